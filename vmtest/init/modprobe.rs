@@ -1,0 +1,123 @@
+//! Loads modules by name or alias. The kernel calls this, so the host needs no kmod.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::{Context, Result, sys, wire};
+
+/// `modprobe [-q] [--] NAME [PARAMETER…]`
+pub fn main() -> Result<()> {
+    let mut words = std::env::args().skip(1).skip_while(|word| word == "-q" || word == "--");
+    match words.next() {
+        Some(name) if !name.starts_with('-') => probe(&name, &words.collect::<Vec<_>>().join(" ")),
+        _ => Err("usage: modprobe NAME [PARAMETER...]; install kmod on the host for more".into()),
+    }
+}
+
+/// Loads a module that the user asked for.
+pub fn load(module: &wire::Module) -> Result<()> {
+    match Path::new(&module.name) {
+        path if path.is_absolute() => insert(path, &module.parameters),
+        name => probe(&name.to_string_lossy(), &module.parameters),
+    }
+}
+
+/// Loads one file. A module that is already there counts as loaded.
+pub fn insert(path: &Path, parameters: &str) -> Result<()> {
+    let compressed = path.extension().is_some_and(|end| end == "xz" || end == "zst" || end == "gz");
+    match File::open(path).and_then(|file| sys::load_module(&file, parameters, compressed)) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        result => result.cannot(format_args!("load the module {}", path.display())),
+    }
+}
+
+/// Loads the module that `name` names, or every module that has it as an alias.
+pub fn probe(name: &str, parameters: &str) -> Result<()> {
+    let index = Index::open();
+    let name = name.replace('-', "_");
+    if index.files(&name).is_some() {
+        return index.load(&name, parameters);
+    }
+    let aliased = index.aliased(&name);
+    let mut results: Vec<_> = aliased.iter().map(|module| index.load(module, parameters)).collect();
+    if results.iter().any(Result::is_ok)
+        || index.read("modules.builtin").lines().any(|file| stem(file) == name)
+    {
+        return Ok(());
+    }
+    results.pop().unwrap_or_else(|| Err(format!("this kernel has no module {name}")))
+}
+
+struct Index {
+    dir: PathBuf,
+    dependencies: String,
+}
+
+impl Index {
+    fn open() -> Self {
+        let dir = Path::new(wire::GUEST_MARKER).join("modules");
+        let dependencies = fs::read_to_string(dir.join("modules.dep")).unwrap_or_default();
+        Self { dir, dependencies }
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.dir.join(file)).unwrap_or_default()
+    }
+
+    /// A module's file, and the files that it needs, last to be loaded first.
+    fn files(&self, name: &str) -> Option<(&str, &str)> {
+        let mut entries = self.dependencies.lines().filter_map(|line| line.split_once(':'));
+        entries.find(|(file, _)| stem(file) == name)
+    }
+
+    fn aliased(&self, name: &str) -> Vec<String> {
+        let aliases = self.read("modules.alias");
+        let entries = aliases.lines().filter_map(|line| line.strip_prefix("alias ")?.rsplit_once(' '));
+        let matching = entries.filter(|(pattern, _)| matches(pattern.as_bytes(), name.as_bytes()));
+        matching.map(|(_, module)| module.to_owned()).collect()
+    }
+
+    fn load(&self, name: &str, parameters: &str) -> Result<()> {
+        let (file, needed) = self.files(name).ok_or_else(|| format!("this kernel has no module {name}"))?;
+        let soft = self.read("modules.softdep");
+        for file in needed.split_whitespace().rev() {
+            self.load_wanted_before(&stem(file), &soft);
+            insert(&self.dir.join(file), "")?;
+        }
+        self.load_wanted_before(name, &soft);
+        insert(&self.dir.join(file), parameters)
+    }
+
+    /// Loads the `pre:` soft dependencies of `name`. They are wishes, so failures do not count.
+    fn load_wanted_before(&self, name: &str, soft: &str) {
+        let prefix = format!("softdep {name} pre: ");
+        let lists = soft.lines().filter_map(|line| line.strip_prefix(&prefix));
+        for wish in lists.flat_map(|list| list.split(' ').take_while(|word| *word != "post:")) {
+            let wish = wish.replace('-', "_");
+            for module in self.aliased(&wish).into_iter().chain([wish]) {
+                if let Some((file, needed)) = self.files(&module) {
+                    let mut files = needed.split_whitespace().rev().chain([file]);
+                    let _ = files.try_for_each(|file| insert(&self.dir.join(file), ""));
+                }
+            }
+        }
+    }
+}
+
+fn stem(file: &str) -> String {
+    let name = file.rsplit('/').next().unwrap_or(file);
+    name.trim_end_matches(".ko").replace('-', "_")
+}
+
+/// Matches an alias, in which `*` and `?` are wildcards and `-` equals `_`.
+fn matches(pattern: &[u8], name: &[u8]) -> bool {
+    match (pattern, name) {
+        ([], _) => name.is_empty(),
+        ([b'*', rest @ ..], _) => (0..=name.len()).any(|skip| matches(rest, &name[skip..])),
+        ([want, pattern @ ..], [have, name @ ..]) => {
+            (want == have || *want == b'?' || (*want, *have) == (b'-', b'_')) && matches(pattern, name)
+        }
+        _ => false,
+    }
+}

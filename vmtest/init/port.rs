@@ -1,0 +1,161 @@
+//! The line to the host, which also carries the kernel's log.
+//!
+//! One thread owns the port and never blocks on it: a poll beside a blocking write can lose
+//! the wake-up.
+
+use std::collections::VecDeque;
+use std::fs::{self, File, OpenOptions};
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
+use crate::wire::{self, Bytes, FromGuest, ToGuest};
+use crate::{Context, Result, processes};
+
+/// With this much unsent, the kernel's log is left in the kernel's buffer.
+const BACKLOG: usize = 4 << 20;
+
+pub struct Port {
+    device: File,
+    log: File,
+    inbox: Vec<u8>,
+    outbox: VecDeque<u8>,
+    messages: VecDeque<ToGuest>,
+    scratch: Vec<u8>,
+}
+
+impl Port {
+    pub fn open() -> Result<Self> {
+        let open = |path: &Path| {
+            let file = OpenOptions::new().read(true).write(true).custom_flags(sys::O_NONBLOCK).open(path);
+            file.cannot(format_args!("open {}", path.display()))
+        };
+        Ok(Self {
+            device: open(&find_device()?)?,
+            log: open(Path::new("/dev/kmsg"))?,
+            inbox: Vec::new(),
+            outbox: VecDeque::new(),
+            messages: VecDeque::new(),
+            scratch: vec![0; 64 << 10],
+        })
+    }
+
+    pub fn send(&mut self, message: &FromGuest) {
+        let mut frame = Vec::new();
+        wire::encode(message, &mut frame);
+        self.outbox.extend(&frame);
+    }
+
+    /// Sends `message` behind all that the kernel has logged, so the host can tell what came first.
+    pub fn send_after_log(&mut self, message: &FromGuest) {
+        self.forward_log(usize::MAX);
+        self.send(message);
+    }
+
+    /// Queues log records until none is left or `backlog` bytes are unsent.
+    fn forward_log(&mut self, backlog: usize) {
+        // A kernel that logs faster than we read must not keep us here for good.
+        let backlog = backlog.min(self.outbox.len() + 4 * BACKLOG);
+        while self.outbox.len() < backlog {
+            let record = match self.log.read(&mut self.scratch) {
+                Ok(len) => self.scratch[..len].to_vec(),
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                    format!("0,0,0,-;{}\n", wire::LOG_OVERRUN).into_bytes()
+                }
+                Err(_) => return,
+            };
+            self.send(&FromGuest::Log { record: Bytes(record) });
+        }
+    }
+
+    /// Waits for the next message that the port does not answer itself.
+    pub fn receive(&mut self) -> Result<ToGuest> {
+        loop {
+            match self.next_message() {
+                Some(message) => return Ok(message),
+                None => self.wait(&mut Vec::new())?,
+            }
+        }
+    }
+
+    pub fn next_message(&mut self) -> Option<ToGuest> {
+        self.messages.pop_front()
+    }
+
+    /// Serves the port until it, or one of `others`, has something to do.
+    pub fn wait(&mut self, others: &mut Vec<PollFd>) -> Result<()> {
+        self.flush();
+        let watch = |file: &File, events| PollFd { fd: file.as_raw_fd(), events, revents: 0 };
+        others.push(watch(&self.device, if self.outbox.is_empty() { POLLIN } else { POLLIN | POLLOUT }));
+        if self.outbox.len() < BACKLOG {
+            others.push(watch(&self.log, POLLIN));
+        }
+        sys::poll(others, -1).cannot("wait")?;
+        let ready =
+            |file: &File| others.iter().find(|fd| fd.fd == file.as_raw_fd()).map_or(0, |fd| fd.revents);
+        let (device, log) = (ready(&self.device), ready(&self.log));
+        if log != 0 {
+            self.forward_log(BACKLOG);
+        }
+        if device & POLLIN != 0 {
+            self.read_messages()?;
+        } else if device & POLLHUP != 0 {
+            // The host's end is not open yet, and a hang-up cannot be waited out with poll.
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self) {
+        while !self.outbox.is_empty() {
+            match self.device.write(self.outbox.as_slices().0) {
+                Ok(len @ 1..) => drop(self.outbox.drain(..len)),
+                _ => return,
+            }
+        }
+    }
+
+    fn read_messages(&mut self) -> Result<()> {
+        while let Ok(len @ 1..) = self.device.read(&mut self.scratch) {
+            self.inbox.extend_from_slice(&self.scratch[..len]);
+        }
+        let inbox = std::mem::take(&mut self.inbox);
+        let mut rest = &inbox[..];
+        while let Some(message) = wire::decode(&mut rest).map_err(|_| "the host sent a garbled message")? {
+            match message {
+                ToGuest::Ping => self.send_after_log(&FromGuest::Pong),
+                ToGuest::ListProcesses => {
+                    self.send_after_log(&FromGuest::Processes { listing: processes::list() });
+                }
+                other => self.messages.push_back(other),
+            }
+        }
+        self.inbox = rest.to_vec();
+        Ok(())
+    }
+}
+
+/// The driver learns of ports and their names a moment after it has loaded, and this early there
+/// is nothing to wait on.
+fn find_device() -> Result<PathBuf> {
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while let Ok(ports) = fs::read_dir("/sys/class/virtio-ports") {
+        for port in ports.flatten() {
+            if fs::read_to_string(port.path().join("name")).is_ok_and(|name| name.trim() == wire::PORT_NAME) {
+                return Ok(Path::new("/dev").join(port.file_name()));
+            }
+        }
+        let has_bus =
+            fs::read_dir("/sys/bus/virtio/devices").is_ok_and(|mut devices| devices.next().is_some());
+        if !has_bus || Instant::now() > deadline {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Err("no virtio port leads to the host (are CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_CONSOLE set, \
+         and their modules beside the image?)"
+        .into())
+}

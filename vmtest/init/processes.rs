@@ -1,0 +1,55 @@
+//! Describes what the guest is doing, for the report of a hang.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+
+const MAX_THREADS: usize = 64;
+const MAX_FRAMES: usize = 12;
+
+/// Every user thread, and every kernel thread that is busy or blocked, with its kernel stack.
+pub fn list() -> String {
+    let mut listing = String::new();
+    let threads = numbered("/proc").into_iter().filter(|pid| *pid != 1).flat_map(|pid| {
+        let tids = numbered(format!("/proc/{pid}/task"));
+        tids.into_iter().filter_map(move |tid| describe(pid, tid))
+    });
+    for (count, thread) in threads.enumerate() {
+        if count == MAX_THREADS {
+            listing.push_str("(and more)\n");
+            break;
+        }
+        listing.push_str(&thread);
+    }
+    listing
+}
+
+fn numbered(dir: impl AsRef<Path>) -> Vec<u32> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn describe(pid: u32, tid: u32) -> Option<String> {
+    const PF_KTHREAD: u64 = 0x20_0000;
+    let read = |file: &str| {
+        let bytes = fs::read(format!("/proc/{pid}/task/{tid}/{file}")).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    };
+    // Not `cmdline`, which takes a lock that a stuck process may hold.
+    let stat = read("stat");
+    let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    let fields: Vec<_> = fields.split(' ').collect();
+    let state = match *fields.first()? {
+        "R" => "running",
+        "D" => "blocked",
+        _ if fields.get(6)?.parse::<u64>().ok()? & PF_KTHREAD != 0 => return None,
+        "Z" => "exited",
+        "T" | "t" => "stopped",
+        _ => "sleeping",
+    };
+    let mut text = format!("{name} (pid {tid}) is {state}\n");
+    for frame in read("stack").lines().take(MAX_FRAMES) {
+        let _ = writeln!(text, "    {}", frame.split_once("] ").map_or(frame, |(_, symbol)| symbol));
+    }
+    Some(text)
+}

@@ -1,0 +1,123 @@
+//! Carries a running command's input, output, signals and exit between it and the host.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+
+use crate::Result;
+use crate::job::Running;
+use crate::port::Port;
+use crate::sys::{self, POLLIN, POLLOUT, PollFd};
+use crate::wire::{self, Bytes, FromGuest, Stream, ToGuest};
+
+struct Output {
+    stream: Stream,
+    file: File,
+    /// Bytes sent that the host's reader has not taken yet.
+    in_flight: u32,
+}
+
+#[derive(Default)]
+struct Input {
+    file: Option<File>,
+    pending: VecDeque<u8>,
+    ended: bool,
+    written: u64,
+}
+
+/// Returns once the command has exited and all that it wrote is queued for the host.
+pub fn run(port: &mut Port, running: Running, mut exits: File, sync: bool) -> Result<()> {
+    let mut input = Input { file: running.stdin, ..Input::default() };
+    let outputs = running.outputs.into_iter();
+    let mut outputs: Vec<_> = outputs.map(|(stream, file)| Output { stream, file, in_flight: 0 }).collect();
+    let mut buffer = vec![0; 64 << 10];
+    let status = loop {
+        while let Some(message) = port.next_message() {
+            match message {
+                ToGuest::Stdin { data } => input.pending.extend(&data.0),
+                ToGuest::StdinEnd => input.ended = true,
+                ToGuest::Consumed { stream, bytes } => {
+                    for output in outputs.iter_mut().filter(|output| output.stream == stream) {
+                        output.in_flight = output.in_flight.saturating_sub(bytes);
+                    }
+                }
+                ToGuest::Close { stream } => outputs.retain(|output| output.stream != stream),
+                // To the whole process group, as a terminal would.
+                ToGuest::Signal { number } => drop(sys::kill(-running.pid, number)),
+                ToGuest::Resize { size } => {
+                    let _ = running.terminal.as_ref().map(|pty| sys::resize_terminal(&pty.master, size));
+                }
+                _ => {}
+            }
+        }
+        input.deliver(port);
+
+        let watch = |file: &File, events| PollFd { fd: file.as_raw_fd(), events, revents: 0 };
+        let mut fds = vec![watch(&exits, POLLIN)];
+        fds.extend(input.file.iter().filter(|_| !input.pending.is_empty()).map(|file| watch(file, POLLOUT)));
+        let with_room = outputs.iter().filter(|output| output.in_flight < wire::WINDOW);
+        fds.extend(with_room.map(|output| watch(&output.file, POLLIN)));
+        port.wait(&mut fds)?;
+        let ready = |file: &File| fds.iter().any(|fd| fd.fd == file.as_raw_fd() && fd.revents != 0);
+
+        outputs.retain_mut(|output| !ready(&output.file) || output.forward(port, &mut buffer).is_some());
+        if ready(&exits) {
+            let _ = exits.read(&mut buffer);
+            // Orphans are ours to reap too.
+            if let Some((_, status)) = std::iter::from_fn(sys::reap).find(|(pid, _)| *pid == running.pid) {
+                break status;
+            }
+        }
+    };
+
+    for output in &mut outputs {
+        // A child left in the background may write for ever; a pipe holds 1 MiB at most.
+        let mut budget: usize = 1 << 20;
+        while budget > 0
+            && let Some(len @ 1..) = output.forward(port, &mut buffer)
+        {
+            budget = budget.saturating_sub(len);
+        }
+    }
+    if sync {
+        sys::sync();
+    }
+    let unread = running.unread.as_ref().map_or(0, sys::unread_bytes) as u64;
+    port.send_after_log(&FromGuest::Exited { status, stdin_read: input.written.saturating_sub(unread) });
+    port.flush();
+    Ok(())
+}
+
+impl Output {
+    /// Sends what can be read now. Returns its length, or `None` at the end of the stream.
+    fn forward(&mut self, port: &mut Port, buffer: &mut [u8]) -> Option<usize> {
+        match self.file.read(buffer) {
+            Ok(len @ 1..) => {
+                self.in_flight += len as u32;
+                port.send_after_log(&FromGuest::Output {
+                    stream: self.stream,
+                    data: Bytes(buffer[..len].to_vec()),
+                });
+                Some(len)
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Some(0),
+            _ => None,
+        }
+    }
+}
+
+impl Input {
+    fn deliver(&mut self, port: &mut Port) {
+        let Some(file) = &mut self.file else { return };
+        while !self.pending.is_empty() {
+            let Ok(len) = file.write(self.pending.as_slices().0) else { return };
+            self.pending.drain(..len);
+            self.written += len as u64;
+            port.send(&FromGuest::StdinConsumed { bytes: len as u32 });
+        }
+        if self.ended {
+            self.file = None;
+        }
+    }
+}

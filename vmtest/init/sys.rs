@@ -1,0 +1,260 @@
+//! The system calls that `std` lacks. The init is built without Cargo, so without the libc crate.
+//!
+//! The numbers here are Linux's generic ones, the same on x86-64 and arm64, but for `FINIT_MODULE`.
+
+use std::ffi::{CString, OsStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::ptr;
+
+use crate::wire::WindowSize;
+
+pub const MS_RDONLY: c_ulong = 1;
+pub const MS_BIND: c_ulong = 0x1000;
+pub const MS_MOVE: c_ulong = 0x2000;
+pub const MS_REC: c_ulong = 0x4000;
+pub const O_NOCTTY: c_int = 0o400;
+pub const O_NONBLOCK: c_int = 0o4000;
+pub const POLLIN: i16 = 1;
+pub const POLLOUT: i16 = 4;
+pub const POLLHUP: i16 = 0x10;
+pub const ENOENT: i32 = 2;
+pub const ENODEV: i32 = 19;
+const O_CLOEXEC: c_int = 0o2_000_000;
+
+#[cfg(target_arch = "x86_64")]
+const FINIT_MODULE: c_long = 313;
+
+#[repr(C)]
+pub struct PollFd {
+    pub fd: RawFd,
+    pub events: i16,
+    pub revents: i16,
+}
+
+/// The C library's `sigset_t`.
+type SignalSet = [u64; 16];
+
+mod c {
+    use super::{PollFd, SignalSet, c_char, c_int, c_long, c_uint, c_ulong, c_void};
+
+    unsafe extern "C" {
+        pub static mut environ: *const *const c_char;
+        pub fn clock_settime(clock: c_int, time: *const [i64; 2]) -> c_int;
+        pub fn execvp(file: *const c_char, argv: *const *const c_char) -> c_int;
+        pub fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
+        pub fn fork() -> c_int;
+        pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
+        pub fn mknod(path: *const c_char, mode: c_uint, device: u64) -> c_int;
+        pub fn mount(
+            source: *const c_char,
+            target: *const c_char,
+            kind: *const c_char,
+            flags: c_ulong,
+            data: *const c_void,
+        ) -> c_int;
+        pub fn poll(fds: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
+        pub fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
+        pub fn signal(number: c_int, handler: usize) -> usize;
+        pub fn signalfd(fd: c_int, set: *const SignalSet, flags: c_int) -> c_int;
+        pub fn sigprocmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
+        pub fn syscall(number: c_long, ...) -> c_long;
+        pub fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
+
+        pub safe fn _exit(status: c_int) -> !;
+        pub safe fn dup2(old: c_int, new: c_int) -> c_int;
+        pub safe fn kill(pid: c_int, signal: c_int) -> c_int;
+        pub safe fn setsid() -> c_int;
+        pub safe fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
+        pub safe fn sync();
+        pub safe fn tcdrain(fd: c_int) -> c_int;
+        pub safe fn umask(mask: c_uint) -> c_uint;
+    }
+}
+pub use c::{_exit as exit_now, dup2, kill, setsid, sync, tcdrain as drain_terminal, umask};
+
+fn check(result: c_int) -> io::Result<c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn new_file(result: c_int) -> io::Result<File> {
+    // SAFETY: every caller passes what a call that creates a descriptor has just returned.
+    check(result).map(|fd| unsafe { File::from_raw_fd(fd) })
+}
+
+pub fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    Ok(CString::new(text.as_ref().as_bytes())?)
+}
+
+pub fn mount(
+    source: impl AsRef<OsStr>,
+    target: impl AsRef<OsStr>,
+    kind: &str,
+    flags: c_ulong,
+    options: &str,
+) -> io::Result<()> {
+    let (source, target) = (c_string(source)?, c_string(target)?);
+    let (kind, options) = (c_string(kind)?, c_string(options)?);
+    // SAFETY: four C strings that outlive the call.
+    check(unsafe {
+        c::mount(source.as_ptr(), target.as_ptr(), kind.as_ptr(), flags, options.as_ptr().cast())
+    })
+    .map(drop)
+}
+
+pub fn make_device(path: &str, block: bool, major: u64, minor: u64) -> io::Result<()> {
+    let kind = if block { 0o60_000 } else { 0o20_000 };
+    let device = (major << 8) | (minor & 0xff) | ((minor & !0xff) << 12);
+    let path = c_string(path)?;
+    // SAFETY: a C string that outlives the call.
+    check(unsafe { c::mknod(path.as_ptr(), kind | 0o600, device) }).map(drop)
+}
+
+pub fn load_module(file: &File, parameters: &str, compressed: bool) -> io::Result<()> {
+    let parameters = c_string(parameters)?;
+    let flags: c_int = if compressed { 4 } else { 0 };
+    // SAFETY: an open descriptor, and a C string that outlives the call.
+    check(unsafe { c::syscall(FINIT_MODULE, file.as_raw_fd(), parameters.as_ptr(), flags) } as c_int)
+        .map(drop)
+}
+
+pub fn set_clock(unix_nanos: u64) -> io::Result<()> {
+    let time = [(unix_nanos / 1_000_000_000) as i64, (unix_nanos % 1_000_000_000) as i64];
+    // SAFETY: `time` is laid out as a 64-bit `timespec`.
+    check(unsafe { c::clock_settime(0, &time) }).map(drop)
+}
+
+/// Credits `entropy` to the kernel and makes it draw a new key, which a restored kernel
+/// would otherwise share with every other run of its snapshot.
+pub fn reseed(entropy: &[u8]) -> io::Result<()> {
+    const RNDADDENTROPY: c_ulong = 0x4008_5203;
+    const RNDRESEEDCRNG: c_ulong = 0x5207;
+    let random = File::open("/dev/urandom")?;
+    let len = entropy.len() as u32;
+    let request = [&(len * 8).to_ne_bytes()[..], &len.to_ne_bytes(), entropy].concat();
+    // SAFETY: `request` is a `rand_pool_info`, followed by as many bytes as it names.
+    check(unsafe { c::ioctl(random.as_raw_fd(), RNDADDENTROPY, request.as_ptr()) })?;
+    // SAFETY: this request takes no argument.
+    check(unsafe { c::ioctl(random.as_raw_fd(), RNDRESEEDCRNG, 0) }).map(drop)
+}
+
+/// Sets the limits on open files that a systemd machine has.
+pub fn raise_file_limit() -> io::Result<()> {
+    // SAFETY: the array is laid out as a 64-bit `rlimit`.
+    check(unsafe { c::setrlimit(7, &[1024, 524_288]) }).map(drop)
+}
+
+pub fn poll(fds: &mut [PollFd], timeout_ms: c_int) -> io::Result<()> {
+    // SAFETY: the pointer and length are those of one slice.
+    match check(unsafe { c::poll(fds.as_mut_ptr(), fds.len() as c_ulong, timeout_ms) }) {
+        Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub fn set_nonblocking(file: &File) -> io::Result<()> {
+    // SAFETY: F_SETFL takes an integer.
+    check(unsafe { c::fcntl(file.as_raw_fd(), 4, O_NONBLOCK) }).map(drop)
+}
+
+/// How many bytes wait in a pipe. Either end can be asked.
+pub fn unread_bytes(pipe: &File) -> usize {
+    let mut count: c_int = 0;
+    // SAFETY: FIONREAD writes one integer.
+    unsafe { c::ioctl(pipe.as_raw_fd(), 0x541b, &raw mut count) };
+    count as usize
+}
+
+fn mask_signals(set: &SignalSet) -> io::Result<()> {
+    // SAFETY: `set` is as large as a `sigset_t`, and the old mask is not asked for.
+    check(unsafe { c::sigprocmask(2, set, ptr::null_mut()) }).map(drop)
+}
+
+/// A descriptor that becomes readable when a child has exited.
+pub fn child_exits() -> io::Result<File> {
+    let mut sigchld: SignalSet = [0; 16];
+    sigchld[0] = 1 << 16;
+    mask_signals(&sigchld)?;
+    // SAFETY: `sigchld` is as large as a `sigset_t`.
+    new_file(unsafe { c::signalfd(-1, &sigchld, O_NONBLOCK | O_CLOEXEC) })
+}
+
+/// Undoes what `child_exits` and Rust's start-up did to signals, for a child about to `exec`.
+pub fn reset_signals() -> io::Result<()> {
+    // SAFETY: gives SIGPIPE its default action, which runs none of our code.
+    unsafe { c::signal(13, 0) };
+    mask_signals(&[0; 16])
+}
+
+/// The id and wait status of a child that has exited, if there is one.
+pub fn reap() -> Option<(i32, i32)> {
+    let mut status = 0;
+    // SAFETY: `status` is one writable integer.
+    let pid = unsafe { c::waitpid(-1, &raw mut status, 1) };
+    (pid > 0).then_some((pid, status))
+}
+
+pub fn fork() -> io::Result<i32> {
+    // SAFETY: the init has one thread, so the child inherits no lock that is held.
+    check(unsafe { c::fork() })
+}
+
+/// Runs `argv[0]`, looked up in the `PATH` of `env` as a shell would. Returns only on failure.
+pub fn exec(argv: &[CString], env: &[CString]) -> io::Error {
+    let pointers = |strings: &[CString]| -> Vec<*const c_char> {
+        strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+    };
+    let (argv, env) = (pointers(argv), pointers(env));
+    // SAFETY: both arrays end in a null pointer and outlive the call. There is one thread, and
+    // after a failure it only exits, so nothing reads `environ` once `env` is gone.
+    unsafe {
+        c::environ = env.as_ptr();
+        c::execvp(argv[0], argv.as_ptr());
+    }
+    io::Error::last_os_error()
+}
+
+/// Unlocks and opens the other end of a new pseudo-terminal.
+pub fn terminal_peer(master: &File) -> io::Result<File> {
+    let unlocked: c_int = 0;
+    // SAFETY: TIOCSPTLCK reads one integer.
+    check(unsafe { c::ioctl(master.as_raw_fd(), 0x4004_5431, &raw const unlocked) })?;
+    // SAFETY: TIOCGPTPEER takes the flags to open with.
+    new_file(unsafe { c::ioctl(master.as_raw_fd(), 0x5441, 2 | O_NOCTTY | O_CLOEXEC) })
+}
+
+pub fn set_terminal_modes(terminal: &File, modes: &[u8]) -> io::Result<()> {
+    let mut termios = [0u8; 64];
+    termios.iter_mut().zip(modes).for_each(|(to, from)| *to = *from);
+    // SAFETY: TCSETS reads a `termios`, which is shorter than the array.
+    check(unsafe { c::ioctl(terminal.as_raw_fd(), 0x5402, termios.as_ptr()) }).map(drop)
+}
+
+pub fn resize_terminal(terminal: &File, size: WindowSize) -> io::Result<()> {
+    let winsize = [size.rows, size.columns, 0, 0];
+    // SAFETY: TIOCSWINSZ reads four 16-bit numbers.
+    check(unsafe { c::ioctl(terminal.as_raw_fd(), 0x5414, winsize.as_ptr()) }).map(drop)
+}
+
+pub fn take_control_of(terminal: &File) -> io::Result<()> {
+    // SAFETY: TIOCSCTTY takes an integer.
+    check(unsafe { c::ioctl(terminal.as_raw_fd(), 0x540e, 0) }).map(drop)
+}
+
+/// The requests that configure an IPv4 interface.
+#[derive(Clone, Copy)]
+pub enum NetRequest {
+    AddRoute = 0x890b,
+    SetFlags = 0x8914,
+    SetAddress = 0x8916,
+    SetNetmask = 0x891c,
+}
+
+/// Issues `request`. `argument` is its `ifreq` or `rtentry`, with every pointer in it null.
+pub fn configure_network(request: NetRequest, argument: &mut [u8; 128]) -> io::Result<()> {
+    let socket = new_file(c::socket(2, 2 | O_CLOEXEC, 0))?;
+    // SAFETY: both structures are shorter than the array, and the kernel checks what they hold.
+    check(unsafe { c::ioctl(socket.as_raw_fd(), request as c_ulong, argument.as_mut_ptr()) }).map(drop)
+}

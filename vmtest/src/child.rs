@@ -1,0 +1,144 @@
+//! Child processes that cannot outlive this one, even if it is killed.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+/// A child that is killed and reaped when this is dropped.
+pub struct Tethered {
+    child: Child,
+    stderr: File,
+    /// Hangs up when the child, which holds the other end, has exited.
+    alive: io::PipeReader,
+}
+
+type Request = (Command, mpsc::Sender<io::Result<Child>>);
+
+/// The kernel sends the parent-death signal when the *thread* that forked ends, so one thread
+/// that never ends does all the forking.
+static SPAWNER: LazyLock<mpsc::Sender<Request>> = LazyLock::new(|| {
+    let (sender, requests) = mpsc::channel::<Request>();
+    std::thread::spawn(move || {
+        for (mut command, reply) in requests {
+            let child = command.spawn();
+            drop(command);
+            let _ = reply.send(child);
+        }
+    });
+    sender
+});
+
+/// A file in memory with no name in any folder, so that nothing is left behind.
+pub fn memory_file(name: &str) -> io::Result<File> {
+    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC)?.into())
+}
+
+impl Tethered {
+    /// Starts `command`, which inherits `passed` under their present numbers. Its standard error
+    /// is kept for [`Self::stderr`].
+    pub fn spawn(mut command: Command, mut passed: Vec<OwnedFd>) -> io::Result<Self> {
+        let stderr = memory_file("stderr")?;
+        let (alive, held) = io::pipe()?;
+        passed.push(held.into());
+        let parent = std::process::id();
+        // A group of its own keeps the terminal's Ctrl-C from it: we decide when it ends.
+        command.stderr(stderr.try_clone()?).process_group(0);
+        // SAFETY: the closure makes only async-signal-safe calls, on descriptors that it owns.
+        unsafe {
+            command.pre_exec(move || {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                if libc::getppid() as u32 != parent {
+                    libc::_exit(1);
+                }
+                for fd in &passed {
+                    libc::fcntl(fd.as_raw_fd(), libc::F_SETFD, 0);
+                }
+                Ok(())
+            });
+        }
+        let (reply, spawned) = mpsc::channel();
+        let _ = SPAWNER.send((command, reply));
+        let child = spawned.recv().map_err(io::Error::other)??;
+        Ok(Self { child, stderr, alive })
+    }
+
+    /// The exit status, if the child ends within `limit`.
+    pub fn wait_for(&mut self, limit: Duration) -> Option<ExitStatus> {
+        let limit = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
+        match poll(&mut [PollFd::new(std::os::fd::AsFd::as_fd(&self.alive), PollFlags::POLLIN)], limit) {
+            Ok(1) => self.child.wait().ok(),
+            _ => self.child.try_wait().ok().flatten(),
+        }
+    }
+
+    /// The last lines of what the child has written to standard error.
+    pub fn stderr(&self) -> String {
+        use std::os::unix::fs::FileExt;
+        let len = self.stderr.metadata().map_or(0, |meta| meta.len());
+        let mut tail = vec![0; len.min(4096) as usize];
+        let start = len - tail.len() as u64;
+        let _ = self.stderr.read_exact_at(&mut tail, start);
+        String::from_utf8_lossy(&tail).trim().to_owned()
+    }
+
+    /// Ends the child without waiting for it.
+    pub fn kill(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            // Its whole group, for a QEMU behind a wrapper script that does not `exec`.
+            let group = nix::unistd::Pid::from_raw(self.child.id() as i32);
+            let _ = nix::sys::signal::killpg(group, nix::sys::signal::SIGKILL);
+        }
+    }
+}
+
+impl Drop for Tethered {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Runs a tool to its end, calling `tick` ten times a second. Returns its standard output, or
+/// what it said as it failed.
+pub fn run(mut command: Command, mut tick: impl FnMut()) -> io::Result<String> {
+    let mut stdout = memory_file("stdout")?;
+    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).env("LC_ALL", "C");
+    let mut child = Tethered::spawn(command, Vec::new())?;
+    let status = loop {
+        match child.wait_for(Duration::from_millis(100)) {
+            Some(status) => break status,
+            None => tick(),
+        }
+    };
+    if !status.success() {
+        let said = child.stderr();
+        let full = said.contains("No space left on device");
+        let kind = if full { io::ErrorKind::StorageFull } else { io::ErrorKind::Other };
+        return Err(io::Error::new(kind, if said.is_empty() { status.to_string() } else { said }));
+    }
+    let mut bytes = Vec::new();
+    stdout.rewind().and_then(|()| stdout.read_to_end(&mut bytes))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Finds a program as a shell would.
+pub fn find_program(name: impl AsRef<OsStr>) -> Option<PathBuf> {
+    let runnable = |path: &PathBuf| {
+        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
+    let name = Path::new(&name);
+    if name.components().count() > 1 {
+        return std::path::absolute(name).ok().filter(runnable);
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(runnable)
+}

@@ -1,0 +1,100 @@
+//! Keeps the end of the serial console, which matters only once the init has fallen silent.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use crate::arch;
+use crate::fault::{Scanner, Severity};
+use crate::kmsg::Line;
+
+const MAX_LINES: usize = 4000;
+const MAX_LINE_BYTES: u64 = 2048;
+
+#[derive(Default)]
+struct State {
+    lines: VecDeque<String>,
+    seen: u64,
+    closed: bool,
+}
+
+pub struct Console {
+    socket: UnixStream,
+    state: Arc<(Mutex<State>, Condvar)>,
+}
+
+impl Console {
+    /// `alarm` is called, on another thread, for a line that says the kernel is stuck or dead.
+    /// Any process can write such a line, so it is a reason to look, and no more.
+    pub fn new(socket: UnixStream, alarm: impl Fn(bool) + Send + 'static) -> io::Result<Self> {
+        let state: Arc<(Mutex<State>, Condvar)> = Arc::default();
+        let (mut reader, shared) = (BufReader::new(socket.try_clone()?), state.clone());
+        thread::spawn(move || {
+            let update = |change: &mut dyn FnMut(&mut State)| {
+                change(&mut shared.0.lock().unwrap_or_else(PoisonError::into_inner));
+                shared.1.notify_all();
+            };
+            let mut scanner = Scanner::new(&[]);
+            scanner.booted();
+            let mut bytes = Vec::new();
+            while let Ok(1..) = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes) {
+                let line: String = String::from_utf8_lossy(&bytes)
+                    .chars()
+                    .filter(|c| !c.is_control() || *c == '\t')
+                    .collect();
+                bytes.clear();
+                let severity = Line::from_console(&line).and_then(|line| scanner.push(line));
+                let halted = arch::EARLY_DEATHS.iter().any(|words| line.contains(words));
+                update(&mut |state| {
+                    if state.lines.len() == MAX_LINES {
+                        state.lines.pop_front();
+                    }
+                    state.lines.push_back(line.clone());
+                    state.seen += 1;
+                });
+                if halted || severity >= Some(Severity::Oops) {
+                    alarm(halted);
+                }
+            }
+            update(&mut |state| state.closed = true);
+        });
+        Ok(Self { socket, state })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until the console has closed, or been silent for `quiet`. Returns whether it said more.
+    pub fn settle(&self, quiet: Duration) -> bool {
+        let mut state = self.lock();
+        let start = state.seen;
+        // A console that never stops has said enough after one buffer's worth.
+        while !state.closed && state.seen - start < MAX_LINES as u64 / 2 {
+            let before = state.seen;
+            let unchanged = |state: &mut State| state.seen == before && !state.closed;
+            state = self
+                .state
+                .1
+                .wait_timeout_while(state, quiet, unchanged)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
+            if state.seen == before {
+                break;
+            }
+        }
+        state.seen > start
+    }
+
+    /// The lines kept so far, which are then forgotten.
+    pub fn take(&self) -> Vec<String> {
+        self.lock().lines.drain(..).collect()
+    }
+
+    pub fn type_key(&self, key: u8) {
+        let _ = (&self.socket).write_all(&[key]);
+    }
+}

@@ -1,0 +1,190 @@
+//! Finds the kernel's reports of its own faults in its log.
+
+mod headline;
+#[cfg(test)]
+mod tests;
+mod title;
+
+use std::fmt;
+
+use self::headline::Headline;
+pub use self::headline::Severity;
+use crate::excerpt::Excerpt;
+use crate::kmsg::Line;
+
+const MAX_FAULTS: usize = 32;
+const MAX_REPORT_LINES: usize = 1000;
+const MAX_LOG_BYTES: usize = 256 << 10;
+/// A line that comes this long after the one before belongs to no report that is open.
+const REPORT_GAP_MICROS: u64 = 1_000_000;
+
+/// A warning, oops, lock-up, sanitizer report or panic of the guest's kernel, or its sudden end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    title: String,
+    report: String,
+    severity: Severity,
+}
+
+impl Fault {
+    /// One line that is the same each time the fault happens, such as `WARNING in tcp_close`.
+    /// It holds no address, process id or line number.
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    /// The kernel's whole report.
+    pub fn report(&self) -> &str {
+        &self.report
+    }
+
+    #[doc(hidden)]
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kernel fault: {}", self.title)?;
+        self.report.lines().try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}
+
+/// What the kernel said over some stretch of time.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Its lines, the middle cut if they are many.
+    pub log: String,
+    /// The reports among them that are not allowed.
+    pub faults: Vec<Fault>,
+}
+
+struct Report {
+    headline: Headline,
+    /// Where in `lines` the headline is.
+    start: usize,
+    lines: Vec<Line>,
+    /// The end marker was seen. An oops goes on for a few lines after it.
+    marked_end: bool,
+}
+
+/// Reads a log line by line, in bounded memory.
+pub struct Scanner {
+    allowed: Vec<String>,
+    booted: bool,
+    log: Excerpt,
+    /// The lines since `cut here`, which say why the report that follows was made.
+    preface: Vec<Line>,
+    open: Option<Report>,
+    faults: Vec<Fault>,
+    last_micros: u64,
+}
+
+impl Scanner {
+    /// `allowed` holds parts of the titles to pass over.
+    pub fn new(allowed: &[String]) -> Self {
+        let allowed = allowed.iter().map(|text| text.trim().to_owned()).collect();
+        let log = Excerpt::new(MAX_LOG_BYTES);
+        Self {
+            allowed,
+            booted: false,
+            log,
+            preface: Vec::new(),
+            open: None,
+            faults: Vec::new(),
+            last_micros: 0,
+        }
+    }
+
+    /// Ends the boot: its log is dropped, its faults are kept, and a boot banner is now a fault.
+    pub fn booted(&mut self) {
+        self.close();
+        self.log.take();
+        self.booted = true;
+        self.faults.iter_mut().for_each(|fault| fault.report.insert_str(0, "(while booting)\n"));
+    }
+
+    /// Returns the severity of the report that `line` starts, if it starts one.
+    pub fn push(&mut self, line: Line) -> Option<Severity> {
+        self.log.push(format!("{line}\n").as_bytes());
+        let quiet_for = line.micros.saturating_sub(self.last_micros);
+        self.last_micros = self.last_micros.max(line.micros);
+        line.kernel_level()?;
+        let cut = line.text.starts_with("------------[ cut here ]");
+        if cut || quiet_for > REPORT_GAP_MICROS {
+            self.close();
+            self.preface.clear();
+        }
+        if let Some(headline) = Headline::of(&line, self.booted) {
+            match &mut self.open {
+                Some(open) if headline.continues(&open.headline, open.marked_end) => {
+                    open.headline.severity = open.headline.severity.max(headline.severity);
+                    open.lines.push(line);
+                }
+                _ => {
+                    self.close();
+                    let mut lines = std::mem::take(&mut self.preface);
+                    lines.push(line);
+                    self.open = Some(Report { headline, start: lines.len() - 1, lines, marked_end: false });
+                }
+            }
+            return self.open.as_ref().map(|open| open.headline.severity);
+        }
+        if let Some(open) = &mut self.open {
+            open.marked_end |= line.text.starts_with("---[ end ");
+            open.lines.push(line);
+            let whole = open.marked_end && open.headline.severity == Severity::Warning;
+            if whole || open.lines.len() >= MAX_REPORT_LINES {
+                self.close();
+            }
+        } else if cut || (1..16).contains(&self.preface.len()) {
+            self.preface.push(line);
+        }
+        None
+    }
+
+    pub(crate) fn push_all(&mut self, lines: impl IntoIterator<Item = Line>) {
+        for line in lines {
+            self.push(line);
+        }
+    }
+
+    /// Whether a report has begun whose end has not been seen.
+    pub fn mid_report(&self) -> bool {
+        self.open.is_some() || !self.preface.is_empty()
+    }
+
+    /// The time of the newest line.
+    pub(crate) fn last_micros(&self) -> u64 {
+        self.last_micros
+    }
+
+    pub(crate) fn close(&mut self) {
+        let Some(open) = self.open.take() else { return };
+        let title = title::compose(&open.headline, &open.lines[open.start..]);
+        let report = open.lines.iter().map(|line| format!("{line}\n")).collect();
+        self.add(title, report, open.headline.severity);
+    }
+
+    pub(crate) fn add(&mut self, title: String, report: String, severity: Severity) {
+        let fatal = severity == Severity::Fatal;
+        let allowed = self.allowed.iter().any(|text| title.contains(text));
+        let repeated = self.faults.iter().any(|fault| fault.title == title && fault.severity >= severity);
+        if !repeated && (fatal || !allowed) && self.faults.len() < MAX_FAULTS + usize::from(fatal) {
+            self.faults.push(Fault { title, report, severity });
+        }
+    }
+
+    /// The gravest fault whose report is closed.
+    pub(crate) fn worst(&self) -> Option<Severity> {
+        self.faults.iter().map(|fault| fault.severity).max()
+    }
+
+    /// What has been found since the last call.
+    pub fn take(&mut self) -> Findings {
+        self.close();
+        self.preface.clear();
+        Findings { log: self.log.take(), faults: std::mem::take(&mut self.faults) }
+    }
+}

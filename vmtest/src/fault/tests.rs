@@ -1,0 +1,139 @@
+//! The scanner against logs in the shapes that kernels print. The names in them are made up.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::testing::seeded;
+
+fn scan(allowed: &[&str], priority: u32, log: &str) -> Vec<Fault> {
+    let mut scanner = Scanner::new(&allowed.iter().map(|text| (*text).to_owned()).collect::<Vec<_>>());
+    scanner.booted();
+    for text in log.lines() {
+        for line in Line::from_record(format!("{priority},0,5,-;{text}\n").as_bytes()) {
+            scanner.push(line);
+        }
+    }
+    scanner.take().faults
+}
+
+fn titles(log: &str) -> Vec<String> {
+    scan(&[], 4, log).into_iter().map(|fault| fault.title).collect()
+}
+
+const TRACE: &str = "Call Trace:\n <TASK>\n dump_stack_lvl+0x5d/0x80\n ? stale+0x1/0x2\n __schedule+0x1/0x2\n toy_ioctl.cold+0x1c/0x40 [toy]\n </TASK>";
+
+#[test]
+fn each_kind_of_report_gets_its_title() {
+    for (headline, title) in [
+        ("WARNING: CPU: 1 PID: 93 at lib/toy.c:12 toy_open.isra.0+0x1/0x9 [toy]", "WARNING in toy_open"),
+        ("WARNING: lib/toy.c:12 at toy_open+0x1/0x9 [toy], CPU#1: cat/93", "WARNING in toy_open"),
+        (
+            "WARNING: CPU: 1 PID: 9 at lib/refcount.c:28 refcount_warn_saturate+0x1/0x9",
+            "WARNING in toy_ioctl",
+        ),
+        (
+            "WARNING: possible circular locking dependency detected",
+            "WARNING: possible circular locking dependency detected in toy_ioctl",
+        ),
+        (
+            "BUG: kernel NULL pointer dereference, address: 0000000000000008",
+            "BUG: kernel NULL pointer dereference in toy_ioctl",
+        ),
+        (
+            "BUG: unable to handle page fault for address: ffff8880",
+            "BUG: unable to handle page fault in toy_ioctl",
+        ),
+        (
+            "BUG: KASAN: slab-use-after-free in toy_read+0x4/0x8",
+            "BUG: KASAN: slab-use-after-free in toy_read",
+        ),
+        (
+            "BUG: sleeping function called from invalid context at mm/x.c:1",
+            "BUG: sleeping function called from invalid context in toy_ioctl",
+        ),
+        ("BUG: scheduling while atomic: cat/93/0x00000002", "BUG: scheduling while atomic in toy_ioctl"),
+        ("BUG kmalloc-64 (Not tainted): Poison overwritten", "BUG: slab: Poison overwritten in toy_ioctl"),
+        ("kernel BUG at lib/toy.c:7!", "kernel BUG in toy_ioctl"),
+        ("UBSAN: shift-out-of-bounds in lib/toy.c:7:9", "UBSAN: shift-out-of-bounds in toy_ioctl"),
+        ("Oops: 0002 [#1] SMP", "Oops in toy_ioctl"),
+        (
+            "general protection fault, probably for non-canonical address 0xdead: 0000 [#1] SMP",
+            "general protection fault in toy_ioctl",
+        ),
+        ("Oops: divide error: 0000 [#1] SMP", "divide error in toy_ioctl"),
+        ("watchdog: BUG: soft lockup - CPU#0 stuck for 22s! [cat:93]", "soft lockup in toy_ioctl"),
+        ("NMI watchdog: Watchdog detected hard LOCKUP on cpu 1", "hard lockup in toy_ioctl"),
+        ("rcu: INFO: rcu_preempt self-detected stall on CPU", "RCU stall in toy_ioctl"),
+        ("INFO: task cat:93 blocked for more than 120 seconds.", "hung task in toy_ioctl"),
+        ("unregister_netdevice: waiting for veth0 to become free. Usage count = 2", "leaked net device"),
+        (
+            "Kernel panic - not syncing: Attempted to kill init! exitcode=0x9",
+            "kernel panic: Attempted to kill init",
+        ),
+        (crate::wire::LOG_OVERRUN, "the kernel log overflowed, so a fault may have been lost"),
+    ] {
+        assert_eq!(titles(&format!("{headline}\n{TRACE}")), [title], "{headline}");
+    }
+    assert_eq!(scan(&[], 5, "Linux version 6.6.0 (me)")[0].title, "the kernel booted a second time");
+}
+
+#[test]
+fn a_lock_up_is_named_for_what_was_interrupted() {
+    let log = format!(
+        "rcu: INFO: rcu_preempt self-detected stall on CPU\n <IRQ>\n update_process_times+0x1/0x2\n </IRQ>\n{TRACE}"
+    );
+    assert_eq!(titles(&log), ["RCU stall in toy_ioctl"]);
+}
+
+#[test]
+fn an_oops_and_the_panic_that_it_causes_are_one_fault() {
+    let log = "BUG: kernel NULL pointer dereference, address: 0\nOops: 0000 [#1]\nRIP: 0010:toy_irq+0x1/0x2\n\
+               ---[ end trace 0 ]---\nKernel panic - not syncing: Fatal exception in interrupt";
+    let faults = scan(&["toy_irq"], 4, log);
+    assert_eq!(faults.len(), 1, "the allow list does not cover a death");
+    assert_eq!(
+        (faults[0].title(), faults[0].severity),
+        ("BUG: kernel NULL pointer dereference in toy_irq", Severity::Fatal)
+    );
+    assert_eq!(faults[0].report.lines().count(), 5);
+}
+
+#[test]
+fn a_report_runs_from_its_cut_line_to_its_end_and_an_allowed_one_hides_no_other() {
+    let warn = |function| {
+        format!(
+            "------------[ cut here ]------------\nwhy\nWARNING: CPU: 0 PID: 1 at a.c:1 {function}+0x1/0x2\n---[ end trace 0 ]---\nlater\n"
+        )
+    };
+    let faults = scan(&["in known"], 4, &(warn("known") + &warn("fresh") + &warn("fresh")));
+    assert_eq!(faults.len(), 1);
+    assert_eq!(faults[0].title, "WARNING in fresh");
+    assert!(faults[0].report.contains("why") && !faults[0].report.contains("later"));
+}
+
+#[test]
+fn only_the_kernel_can_report_a_fault() {
+    assert!(
+        scan(&[], 8, "Kernel panic - not syncing: a user wrote this\nWARNING: CPU: 0 PID: 1 at x").is_empty()
+    );
+    assert!(scan(&[], 6, "BUG: x[93]: segfault at 0 ip 0").is_empty());
+    assert!(titles("Spectre V2 : WARNING: Unprivileged eBPF is enabled with eIBRS on").is_empty());
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_title_does_not_depend_on_numbers(cpu in 0..64u32, pid: u16, address: u64) {
+        let log = format!(
+            "BUG: unable to handle page fault for address: {address:016x}\nOops: 0000 [#1]\nRIP: 0010:toy+{pid:#x}/0x2\n\
+             watchdog: BUG: soft lockup - CPU#{cpu} stuck for 22s! [cat:{pid}]\nRIP: 0010:spin+{pid:#x}/0x2"
+        );
+        prop_assert_eq!(titles(&log), ["BUG: unable to handle page fault in toy", "soft lockup in spin"]);
+    }
+
+    #[test]
+    fn any_text_after_a_headline_is_still_a_fault(start in "(WARNING|BUG|UBSAN): ", rest in "\\PC{0,30}(\\+0x| in | at )\\PC{0,9}") {
+        prop_assert_eq!(titles(&format!("{start}{rest}")).len(), 1);
+    }
+}

@@ -1,0 +1,206 @@
+//! One running QEMU, and the threads that turn its sockets into one queue of arrivals.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::Vm;
+use crate::child::Tethered;
+use crate::console::Console;
+use crate::qemu::Invocation;
+use crate::qmp::Qmp;
+use crate::wire::{self, Bytes, FromGuest, Stream, ToGuest};
+
+pub enum Arrival {
+    Message(FromGuest),
+    /// QEMU has gone, or the guest has written nonsense to its port.
+    Closed,
+    /// The console says that the kernel is in trouble, or with `halted`, that it never started.
+    Alarm {
+        halted: bool,
+    },
+    /// QEMU has stopped the CPUs.
+    Stopped,
+    Migration(String),
+    Note(Note),
+}
+
+/// From one of our own threads to the one that runs the session.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Note {
+    Kill,
+    /// The user has sent this signal, and will want out if the guest is too stuck to take it.
+    Signalled(i32),
+    /// One output has been written to its end.
+    Flushed,
+}
+
+/// Sends to a running guest, from any thread, without ever waiting for it.
+#[derive(Clone)]
+pub struct Control {
+    to_guest: Sender<ToGuest>,
+    to_session: SyncSender<Arrival>,
+}
+
+impl Control {
+    pub(crate) fn send(&self, message: ToGuest) {
+        // The session finds out by itself that the guest has gone.
+        let _ = self.to_guest.send(message);
+    }
+
+    pub(crate) fn note(&self, note: Note) {
+        let _ = self.to_session.send(Arrival::Note(note));
+    }
+
+    /// Adds to the command's standard input.
+    pub fn write(&self, data: Vec<u8>) {
+        self.send(ToGuest::Stdin { data: Bytes(data) });
+    }
+
+    /// Makes room for `bytes` more of `stream`.
+    pub fn consumed(&self, stream: Stream, bytes: usize) {
+        self.send(ToGuest::Consumed { stream, bytes: bytes as u32 });
+    }
+
+    /// Signals the command's process group. If the guest is too stuck for that, the VM is ended.
+    pub fn signal(&self, number: i32) {
+        self.send(ToGuest::Signal { number });
+        self.note(Note::Signalled(number));
+    }
+
+    /// Gives the guest's terminal the size of ours.
+    pub fn resize(&self) {
+        if let Some(size) = [1, 2, 0].into_iter().find_map(crate::terminal::size) {
+            self.send(ToGuest::Resize { size });
+        }
+    }
+}
+
+pub struct Guest {
+    qemu: Tethered,
+    servers: Vec<Tethered>,
+    pub qmp: Qmp,
+    pub console: Console,
+    pub control: Control,
+    arrivals: Receiver<Arrival>,
+}
+
+impl Guest {
+    pub fn spawn(mut invocation: Invocation, servers: Vec<Tethered>, vm: &Vm) -> io::Result<Self> {
+        let mut connect = |id| {
+            let (ours, theirs) = UnixStream::pair()?;
+            invocation.socket(id, theirs);
+            io::Result::Ok(ours)
+        };
+        let (port, console, qmp) = (connect("port")?, connect("console")?, connect("qmp")?);
+        let qemu = invocation.spawn(vm)?;
+
+        // Bounded, so that a guest that floods us is slowed, and not buffered.
+        let (to_session, arrivals) = mpsc::sync_channel(1024);
+        let (to_guest, outgoing) = mpsc::channel();
+        let (reading, sender) = (port.try_clone()?, to_session.clone());
+        thread::spawn(move || read_port(reading, &sender));
+        thread::spawn(move || write_port(port, &outgoing));
+        let sender = to_session.clone();
+        let console = Console::new(console, move |halted| drop(sender.try_send(Arrival::Alarm { halted })))?;
+        let sender = to_session.clone();
+        let qmp =
+            Qmp::new(qmp, vm.boot_timeout, move |event, data| match (event, data["status"].as_str()) {
+                ("STOP", _) => drop(sender.try_send(Arrival::Stopped)),
+                ("MIGRATION", Some(status)) => drop(sender.try_send(Arrival::Migration(status.to_owned()))),
+                _ => {}
+            })?;
+        Ok(Self { qemu, servers, qmp, console, control: Control { to_guest, to_session }, arrivals })
+    }
+
+    /// The next arrival, or `None` once `deadline` has passed.
+    pub fn receive(&self, deadline: Option<Instant>) -> Option<Arrival> {
+        match deadline {
+            Some(deadline) => {
+                self.arrivals.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok()
+            }
+            None => self.arrivals.recv().ok(),
+        }
+    }
+
+    /// Whether QEMU stopped the CPUs because it cannot go on, as when KVM fails, and not for gdb.
+    pub fn is_broken(&mut self) -> bool {
+        let state = self.qmp.execute("query-status", json!({}));
+        state.is_ok_and(|state| {
+            ["internal-error", "guest-panicked", "io-error"].iter().any(|bad| state["status"] == *bad)
+        })
+    }
+
+    /// Ends QEMU, and says why it had ended or was about to.
+    pub fn finish(&mut self) -> Finish {
+        let status = self.qemu.wait_for(Duration::from_millis(500));
+        self.qemu.kill();
+        self.console.settle(Duration::from_millis(200));
+        match self.qmp.shutdown_reason().as_deref() {
+            Some("guest-shutdown") => Finish::PoweredOff,
+            Some("guest-reset") => Finish::Reset,
+            _ => {
+                let said = [&self.qemu].into_iter().chain(&self.servers).map(Tethered::stderr);
+                let said: Vec<_> = said.filter(|text| !text.is_empty()).collect();
+                Finish::Qemu { status, said: said.join("\n") }
+            }
+        }
+    }
+
+    /// What a file server said, if one has died. The guest would wait for it for ever.
+    pub fn dead_server(&mut self) -> Option<String> {
+        self.servers.iter_mut().find_map(|server| {
+            let status = server.wait_for(Duration::ZERO)?;
+            Some(format!("the file server ended ({status})\n{}", server.stderr()))
+        })
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        // All at once, before each is waited for.
+        self.servers.iter_mut().chain([&mut self.qemu]).for_each(Tethered::kill);
+    }
+}
+
+pub enum Finish {
+    PoweredOff,
+    Reset,
+    /// Not the guest's doing. There is no status if we had to kill QEMU.
+    Qemu {
+        status: Option<std::process::ExitStatus>,
+        said: String,
+    },
+}
+
+fn read_port(mut port: UnixStream, arrivals: &SyncSender<Arrival>) {
+    let (mut chunk, mut inbox) = (vec![0; 256 << 10], Vec::new());
+    'open: while let Ok(len @ 1..) = port.read(&mut chunk) {
+        inbox.extend_from_slice(&chunk[..len]);
+        let mut rest = &inbox[..];
+        while let Some(frame) = wire::decode(&mut rest).transpose() {
+            if !frame.is_ok_and(|message| arrivals.send(Arrival::Message(message)).is_ok()) {
+                break 'open;
+            }
+        }
+        inbox.drain(..inbox.len() - rest.len());
+    }
+    let _ = arrivals.send(Arrival::Closed);
+}
+
+fn write_port(mut port: UnixStream, messages: &Receiver<ToGuest>) {
+    while let Ok(first) = messages.recv() {
+        let mut frames = Vec::new();
+        [first]
+            .into_iter()
+            .chain(messages.try_iter())
+            .for_each(|message| wire::encode(&message, &mut frames));
+        if port.write_all(&frames).is_err() {
+            return;
+        }
+    }
+}

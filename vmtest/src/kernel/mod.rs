@@ -1,0 +1,110 @@
+//! Turns a kernel's name into a cache entry that is ready to boot.
+//!
+//! Whatever it came from, an entry holds `vmlinuz`, `config` if that is known, `modules/` and
+//! `kernel.json`. They are copies, so a rebuild cannot change a kernel under a run.
+
+mod apt;
+mod apt_index;
+mod compression;
+mod config;
+mod download;
+mod headers;
+mod image;
+mod kmod_index;
+mod layout;
+mod modules;
+mod package;
+mod resolve;
+mod spec;
+mod store;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::config::KernelConfig;
+pub use self::resolve::{Listed, list};
+pub use self::spec::relative_to;
+use crate::Result;
+use crate::cache::Entry;
+
+/// A kernel in the cache, where it stays while this is held.
+#[derive(Debug)]
+pub struct Kernel {
+    spec: String,
+    record: Record,
+    entry: Entry,
+    pin: Option<apt::Pin>,
+}
+
+/// `kernel.json`
+#[derive(Debug, Deserialize, Serialize)]
+struct Record {
+    /// The name that it was first asked for by.
+    origin: String,
+    release: String,
+    sha256: String,
+    /// The image's length and time, which spare hashing it at every start.
+    image_stamp: String,
+    config_source: Option<String>,
+    symbols: Option<PathBuf>,
+}
+
+impl Kernel {
+    /// The name that it was asked for by.
+    pub fn spec(&self) -> &str {
+        &self.spec
+    }
+
+    /// What `uname -r` prints in it.
+    pub fn release(&self) -> &str {
+        &self.record.release
+    }
+
+    /// The SHA-256 of the image that is booted.
+    pub fn sha256(&self) -> &str {
+        &self.record.sha256
+    }
+
+    /// The folder in the cache.
+    pub fn dir(&self) -> &Path {
+        self.entry.path()
+    }
+
+    pub(crate) fn image(&self) -> PathBuf {
+        self.dir().join("vmlinuz")
+    }
+
+    pub(crate) fn modules_dir(&self) -> PathBuf {
+        self.dir().join("modules")
+    }
+
+    pub(crate) fn config_file(&self) -> Option<PathBuf> {
+        self.record.config_source.as_ref().map(|_| self.dir().join("config"))
+    }
+
+    pub(crate) fn symbols(&self) -> Option<&Path> {
+        self.record.symbols.as_deref()
+    }
+
+    /// The module files that the init must load to reach the host, in order.
+    pub(crate) fn boot_modules(&self) -> Vec<PathBuf> {
+        let installed = modules::Installed::open(&self.modules_dir());
+        let mut files = Vec::new();
+        for file in config::BOOT_MODULES.iter().flat_map(|(name, _)| installed.files(name)) {
+            if !files.contains(&file) {
+                files.push(file);
+            }
+        }
+        files
+    }
+
+    /// Names the options that keep this kernel from being a guest, if its config is known.
+    pub fn check(&self) -> Result<()> {
+        let text = self.config_file().and_then(|file| std::fs::read_to_string(file).ok());
+        let (Some(text), Some(source)) = (text, &self.record.config_source) else { return Ok(()) };
+        let installed = modules::Installed::open(&self.modules_dir());
+        let has_module = |name: &str| !installed.files(name).is_empty();
+        KernelConfig::parse(&text).check(self.release(), source, image::is_vmlinux(&self.image()), has_module)
+    }
+}

@@ -1,0 +1,66 @@
+//! How a command ended, and what its kernel had to say.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use crate::Fault;
+
+/// How a command ended, and what its kernel had to say.
+#[derive(Clone, Debug)]
+#[must_use = "the kernel may have had a fault, whatever the command's status"]
+pub struct Outcome {
+    pub(crate) status: Option<ExitStatus>,
+    pub(crate) stuck: Option<String>,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) kernel_log: String,
+}
+
+impl Outcome {
+    /// Whether the command exited with 0 *and* the kernel had no fault.
+    pub fn success(&self) -> bool {
+        self.code() == 0
+    }
+
+    /// The status that `kernbed run` exits with: 123 after a kernel fault, else 124 after the
+    /// time limit, else 128 + N after signal N, else the command's own.
+    pub fn code(&self) -> u8 {
+        match self.status {
+            _ if !self.faults.is_empty() => 123,
+            None => 124,
+            Some(status) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(255) as u8,
+        }
+    }
+
+    /// The command's own status, unless the time limit or the kernel's death came first.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        self.status
+    }
+
+    /// What the guest was doing when the time limit passed, if it did.
+    pub fn timed_out(&self) -> Option<&str> {
+        self.stuck.as_deref()
+    }
+
+    /// The faults that the kernel reported, those of its boot included, less the allowed ones.
+    /// Each title is there once, and only the first 32 are kept.
+    pub fn faults(&self) -> &[Fault] {
+        &self.faults
+    }
+
+    /// What the kernel logged while the command ran: the first and last 128 KiB.
+    pub fn kernel_log(&self) -> &str {
+        &self.kernel_log
+    }
+}
+
+/// The [`Outcome`] of a command, with what it wrote.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Output {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Its standard output.
+    pub stdout: Vec<u8>,
+    /// Its standard error.
+    pub stderr: Vec<u8>,
+}

@@ -1,0 +1,153 @@
+//! QEMU's command line.
+//!
+//! Every file and socket is passed as a descriptor. So no path needs quoting for QEMU's option
+//! syntax, and a killed run leaves nothing on disk.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+
+use crate::child::{self, Tethered};
+use crate::qmp::Qmp;
+use crate::{Accel, Error, Result, Vm, arch, wire};
+
+/// Shares take the upper half of the PCI bus, and leave the rest to the user's own devices.
+const FIRST_SHARE_SLOT: usize = 16;
+pub const MAX_SHARES: usize = 16;
+
+/// The QEMU that `vm` asks for.
+pub fn find(vm: &Vm) -> Result<PathBuf> {
+    let name = vm.qemu.as_deref().unwrap_or(Path::new(arch::QEMU));
+    child::find_program(name).ok_or_else(|| match vm.qemu {
+        Some(_) => Error::infrastructure(format_args!("cannot find the QEMU {}", name.display()))
+            .help("correct or unset KERNBED_QEMU, or vm.qemu in kernbed.toml"),
+        None => {
+            Error::infrastructure(format_args!("QEMU is not installed: there is no {} in PATH", arch::QEMU))
+                .help(format_args!("install {}, or name one with KERNBED_QEMU", arch::QEMU_PACKAGES))
+        }
+    })
+}
+
+/// The arguments that shape the booted kernel, and so its snapshot.
+pub fn shape(vm: &Vm, accel: Accel) -> Vec<String> {
+    let mut kernel_args = arch::kernel_args(accel);
+    kernel_args.extend([
+        // Reports reach the console, which is all that a dead kernel leaves us, and chatter does not.
+        "loglevel=5",
+        // With these a console line says when it was logged, and whether by the kernel.
+        "console_msg_format=syslog",
+        "printk.time=1",
+        // Room for a burst of reports while the init waits for a CPU.
+        "log_buf_len=1M",
+        // A panic resets the machine at once, which ends QEMU.
+        "panic=-1",
+        // So that a hung guest can be asked what it is doing.
+        "sysrq_always_enabled",
+    ]);
+    kernel_args.extend(vm.gdb.then_some("nokaslr"));
+    kernel_args.extend(vm.kernel_args.iter().map(String::as_str));
+    let (accel_name, cpus, memory) = (accel.to_string(), vm.cpus.to_string(), format!("{}M", vm.memory_mib));
+    let port = format!("virtserialport,chardev=port,name={}", wire::PORT_NAME);
+    let args = [
+        &["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"][..],
+        &["-accel", &accel_name, "-smp", &cpus, "-m", &memory],
+        &arch::machine_args(accel),
+        &["-serial", "chardev:console", "-mon", "chardev=qmp,mode=control"],
+        &["-device", "virtio-serial-pci,addr=2,max_ports=2,disable-legacy=on", "-device", &port],
+        &[
+            "-device",
+            "pci-bridge,id=shares,addr=4,chassis_nr=1,shpc=off,mem-reserve=2M,pref64-reserve=2M,io-reserve=0",
+        ],
+        &["-append", &kernel_args.join(" ")],
+    ];
+    args.concat().into_iter().map(str::to_owned).collect()
+}
+
+/// Adds the device of share `index` to a running machine. QEMU will neither save nor restore a
+/// machine that has one.
+pub fn plug_share(qmp: &mut Qmp, index: usize) -> std::io::Result<()> {
+    let (tag, slot) = (wire::share_tag(index), format!("{:x}", FIRST_SHARE_SLOT + index));
+    qmp.execute(
+        "device_add",
+        json!({ "driver": "vhost-user-fs-pci", "chardev": tag, "tag": tag, "bus": "shares", "addr": slot }),
+    )
+    .map(drop)
+}
+
+/// A command line, and the descriptors that it names.
+pub struct Invocation {
+    command: Command,
+    passed: Vec<OwnedFd>,
+}
+
+impl Invocation {
+    pub fn new(program: &Path, vm: &Vm, accel: Accel) -> Self {
+        let mut command = Command::new(program);
+        command.args(shape(vm, accel)).stdin(Stdio::null()).stdout(Stdio::null());
+        Self { command, passed: Vec::new() }
+    }
+
+    fn pass(&mut self, fd: impl Into<OwnedFd>) -> i32 {
+        let fd = fd.into();
+        let number = fd.as_raw_fd();
+        self.passed.push(fd);
+        number
+    }
+
+    /// Shared with the file servers, which read requests straight from it.
+    pub fn memory(&mut self, file: impl Into<OwnedFd>, mib: u64) {
+        let fd = self.pass(file);
+        self.command
+            .arg("-object")
+            .arg(format!("memory-backend-file,id=ram,size={mib}M,share=on,mem-path=/proc/self/fd/{fd}"));
+    }
+
+    /// `option` is `-kernel` or `-initrd`.
+    pub fn file(&mut self, option: &str, file: impl Into<OwnedFd>) {
+        let fd = self.pass(file);
+        self.command.arg(option).arg(format!("/proc/self/fd/{fd}"));
+    }
+
+    pub fn socket(&mut self, id: &str, connected: impl Into<OwnedFd>) {
+        let fd = self.pass(connected);
+        self.command.arg("-chardev").arg(format!("socket,id={id},fd={fd}"));
+    }
+
+    /// Connects share `index` to its server. Its device comes later, with [`plug_share`].
+    pub fn share(&mut self, index: usize, connection: OwnedFd) {
+        self.socket(&wire::share_tag(index), connection);
+    }
+
+    pub fn network(&mut self) {
+        // No option ROM: it would be a block of memory that the snapshot lacks.
+        self.command.args([
+            "-netdev",
+            "user,id=net,ipv6=off",
+            "-device",
+            "virtio-net-pci,netdev=net,addr=3,romfile=,disable-legacy=on",
+        ]);
+    }
+
+    pub fn gdb(&mut self, listener: impl Into<OwnedFd>) {
+        let fd = self.pass(listener);
+        self.command
+            .arg("-chardev")
+            .arg(format!("socket,id=gdb,fd={fd},server=on,wait=off"))
+            .args(["-gdb", "chardev:gdb"]);
+    }
+
+    pub fn args(&mut self, args: &[&str]) {
+        self.command.args(args);
+    }
+
+    pub fn await_snapshot(&mut self) {
+        self.command.args(["-incoming", "defer"]);
+    }
+
+    pub fn spawn(mut self, vm: &Vm) -> std::io::Result<Tethered> {
+        self.command.args(&vm.qemu_args);
+        Tethered::spawn(self.command, self.passed)
+    }
+}

@@ -1,0 +1,317 @@
+//! One command in one guest, as a stream of events, with a watch kept on the kernel's health.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::cache::Staging;
+use crate::fault::{Findings, Scanner, Severity};
+use crate::guest::{Arrival, Control, Finish, Guest, Note};
+use crate::kmsg::Line;
+use crate::machine::Idle;
+use crate::wire::{FromGuest, Job, Setup, Stream, ToGuest};
+use crate::{Accel, Error, ErrorKind, Result, Vm, notice};
+
+/// How long an init that is alive may take to answer, on a busy host.
+const ANSWER: Duration = Duration::from_secs(5);
+/// A report is over when the kernel has been silent this long.
+const QUIET: Duration = Duration::from_millis(300);
+/// How often the file servers are looked at while nothing arrives.
+const PULSE: Duration = Duration::from_secs(2);
+
+/// What happens in a session.
+#[derive(Debug)]
+pub enum Event {
+    /// Answer with [`Control::consumed`], or the command will come to a stop.
+    Output(Stream, Vec<u8>),
+    /// This many more bytes of input have reached the command's pipe.
+    StdinConsumed(u32),
+    /// The command has ended, and all its output has arrived.
+    Exited {
+        /// How it ended.
+        status: ExitStatus,
+        /// How much of its input it read.
+        stdin_read: u64,
+    },
+    /// The kernel has begun a report. [`Session::findings`] has it, unless it is allowed.
+    Fault(Severity),
+    /// The kernel has panicked, locked up, restarted or powered off. The findings say which.
+    Died,
+    /// The caller's deadline has passed.
+    Deadline,
+    /// The VM was killed, or did not answer after this signal.
+    Abandoned(i32),
+    /// One of the host's outputs has been written to its end.
+    Flushed,
+}
+
+/// A command that runs in a guest. Dropping this ends the VM.
+pub struct Session {
+    guest: Guest,
+    scanner: Scanner,
+    /// Events that arrived while we were waiting for something else.
+    backlog: VecDeque<Event>,
+    /// Pings that have not been answered.
+    pings: u32,
+    /// When to give the init up unless it answers, and the signal that made us ask, if one did.
+    doubt: Option<(Instant, Option<i32>)>,
+    /// When the report of a lock-up will be whole.
+    locked_up: Option<Instant>,
+    processes: Option<String>,
+    started: bool,
+    dead: bool,
+    debugged: bool,
+    accel: Accel,
+    _gdb: Option<Staging>,
+}
+
+impl Session {
+    pub(crate) fn begin(idle: Idle, setup: Setup, job: Job, vm: &Vm, accel: Accel) -> Result<Self> {
+        let mut scanner = Scanner::new(&vm.allowed_faults);
+        scanner.push_all(idle.log);
+        scanner.booted();
+        let program = job.argv[0].clone();
+        idle.guest.control.send(ToGuest::Start { setup: Box::new(setup), job: Box::new(job) });
+        let mut session = Self {
+            guest: idle.guest,
+            scanner,
+            backlog: VecDeque::new(),
+            pings: 0,
+            doubt: None,
+            locked_up: None,
+            processes: None,
+            started: false,
+            dead: false,
+            debugged: vm.gdb,
+            accel,
+            _gdb: idle.gdb,
+        };
+        let deadline = Instant::now().checked_add(vm.boot_timeout);
+        match session.wait_until(deadline, |session| session.started) {
+            // A kernel that dies of a module that it was asked to load has had a fault like any other.
+            Ok(true) => Ok(session),
+            Ok(false) if session.dead => Ok(session),
+            Ok(false) => Err(Error::infrastructure("the guest hung before it could start the command")
+                .detail(session.diagnose())),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotExecutable) => {
+                Err(Error::new(error.kind(), format_args!("cannot run {}: {error}", program.display())))
+            }
+            Err(error) => {
+                let findings = session.scanner.take();
+                let last: Vec<_> = findings.log.lines().rev().take(3).collect();
+                let error = last.iter().rev().fold(error, Error::detail);
+                Err(findings.faults.iter().fold(error, Error::detail))
+            }
+        }
+    }
+
+    /// A handle for other threads.
+    pub fn control(&self) -> Control {
+        self.guest.control.clone()
+    }
+
+    /// The next event. An error means that QEMU or a file server failed, which is no fault of the kernel's.
+    pub fn next(&mut self, deadline: Option<Instant>) -> Result<Event> {
+        self.wait_until(deadline, |session| !session.backlog.is_empty())?;
+        Ok(self.backlog.pop_front().unwrap_or(if self.dead { Event::Died } else { Event::Deadline }))
+    }
+
+    /// The kernel's log and faults since the last call. A report in progress is waited for.
+    pub fn findings(&mut self) -> Findings {
+        let give_up = Instant::now() + ANSWER;
+        while self.scanner.mid_report() && !self.dead && Instant::now() < give_up {
+            let before = self.scanner.last_micros();
+            let _ = self.wait_until(Some(Instant::now() + QUIET), |session| !session.scanner.mid_report());
+            if self.scanner.last_micros() == before {
+                break;
+            }
+        }
+        self.scanner.take()
+    }
+
+    /// Whether the kernel is gone.
+    pub fn is_dead(&self) -> bool {
+        self.dead
+    }
+
+    /// Waits for the one other thing that can follow the command's end: a note from our own threads.
+    pub(crate) fn await_flush(&mut self, deadline: Option<Instant>) -> bool {
+        if let Some(place) = self.backlog.iter().position(|event| matches!(event, Event::Flushed)) {
+            return self.backlog.remove(place).is_some();
+        }
+        let notes = std::iter::from_fn(|| self.guest.receive(deadline))
+            .find(|arrival| matches!(arrival, Arrival::Note(_)));
+        matches!(notes, Some(Arrival::Note(Note::Flushed)))
+    }
+
+    /// Says what a guest that makes no progress is doing. The kernel may not survive being asked.
+    pub fn diagnose(&mut self) -> String {
+        self.guest.control.send(ToGuest::ListProcesses);
+        let _ = self.wait_until(Some(Instant::now() + ANSWER), |session| session.processes.is_some());
+        if let Some(listing) = self.processes.take() {
+            return listing;
+        }
+        if self.dead {
+            return String::new();
+        }
+        // What follows is of our making, so it is no fault, and the scanner must not see it.
+        self.read_console();
+        self.dead = true;
+        for key in *b"lw" {
+            let _ = self.guest.qmp.execute("chardev-send-break", json!({ "id": "console" }));
+            self.guest.console.type_key(key);
+            self.guest.console.settle(QUIET * 2);
+        }
+        let mut lines = self.guest.console.take();
+        if !lines.iter().any(|line| line.contains("+0x")) && self.accel == Accel::Tcg {
+            let _ = self.guest.qmp.execute("inject-nmi", json!({}));
+            self.guest.console.settle(QUIET * 2);
+            lines = self.guest.console.take();
+        }
+        let stacks = lines.iter().filter_map(|line| Line::from_console(line)).map(|line| format!("{line}\n"));
+        format!("the guest's init does not answer\n{}", stacks.collect::<String>())
+    }
+
+    /// Takes arrivals until `done` holds, the deadline passes or the kernel dies. Returns `done`.
+    fn wait_until(&mut self, deadline: Option<Instant>, done: impl Fn(&Self) -> bool) -> Result<bool> {
+        while !done(self) && !self.dead {
+            let now = Instant::now();
+            if deadline.is_some_and(|deadline| deadline <= now) {
+                break;
+            }
+            let timers = [deadline, self.doubt.map(|(when, _)| when), self.locked_up, Some(now + PULSE)];
+            match self.guest.receive(timers.into_iter().flatten().min()) {
+                Some(arrival) => self.take(arrival)?,
+                None => self.check_timers()?,
+            }
+        }
+        Ok(done(self))
+    }
+
+    fn take(&mut self, arrival: Arrival) -> Result<()> {
+        match arrival {
+            Arrival::Message(message) => return self.take_message(message),
+            Arrival::Closed => return self.bury(),
+            Arrival::Stopped if self.guest.is_broken() => return self.bury(),
+            Arrival::Alarm { .. } => self.question(None),
+            Arrival::Note(Note::Signalled(signal)) => self.question(Some(signal)),
+            Arrival::Note(Note::Kill) => self.backlog.push_back(Event::Abandoned(libc::SIGKILL)),
+            Arrival::Note(Note::Flushed) => self.backlog.push_back(Event::Flushed),
+            Arrival::Stopped | Arrival::Migration(_) => {}
+        }
+        Ok(())
+    }
+
+    fn take_message(&mut self, message: FromGuest) -> Result<()> {
+        match message {
+            FromGuest::Log { record } => {
+                Line::from_record(&record.0).into_iter().for_each(|line| self.take_line(line))
+            }
+            FromGuest::Output { stream, data } => self.backlog.push_back(Event::Output(stream, data.0)),
+            FromGuest::StdinConsumed { bytes } => self.backlog.push_back(Event::StdinConsumed(bytes)),
+            FromGuest::Exited { status, stdin_read } => {
+                self.backlog.push_back(Event::Exited { status: ExitStatus::from_raw(status), stdin_read });
+            }
+            FromGuest::Pong => {
+                self.pings = self.pings.saturating_sub(1);
+                self.doubt = self.doubt.filter(|_| self.pings > 0);
+            }
+            FromGuest::Processes { listing } => self.processes = Some(listing),
+            FromGuest::Started { overlay } => {
+                static ONCE: std::sync::Once = std::sync::Once::new();
+                if !overlay {
+                    ONCE.call_once(|| notice::say("this kernel has no overlayfs (CONFIG_OVERLAY_FS), so the host's files are read-only and /tmp is the guest's own"));
+                }
+                self.started = true;
+            }
+            FromGuest::ExecFailed { errno } => {
+                let kind = if errno == libc::ENOENT { ErrorKind::NotFound } else { ErrorKind::NotExecutable };
+                return Err(Error::new(kind, io::Error::from_raw_os_error(errno)));
+            }
+            FromGuest::Failed { reason } => {
+                return Err(Error::infrastructure("cannot set the guest up").detail(reason));
+            }
+            FromGuest::Ready { .. } => {
+                self.scanner.add("the kernel booted a second time".into(), String::new(), Severity::Fatal);
+                self.dead = true;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_line(&mut self, line: Line) {
+        if let Some(severity) = self.scanner.push(line) {
+            self.backlog.push_back(Event::Fault(severity));
+            if severity >= Severity::LockUp && !self.debugged {
+                self.locked_up.get_or_insert(Instant::now() + QUIET * 4);
+            }
+        }
+    }
+
+    /// Asks whether the init is still there.
+    fn question(&mut self, signal: Option<i32>) {
+        if signal.is_some() || !self.debugged {
+            self.guest.control.send(ToGuest::Ping);
+            self.pings += 1;
+            let (when, earlier) = self.doubt.unwrap_or((Instant::now() + ANSWER, None));
+            self.doubt = Some((when, signal.or(earlier)));
+        }
+    }
+
+    fn check_timers(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if let Some(said) =
+            self.guest.dead_server().filter(|_| self.guest.qmp.execute("query-status", json!({})).is_ok())
+        {
+            return Err(Error::infrastructure("the guest has lost the host's files").detail(said));
+        }
+        if self.locked_up.take_if(|when| *when <= now).is_some() {
+            self.scanner.close();
+            self.dead = self.scanner.worst() >= Some(Severity::LockUp);
+        }
+        if let Some((_, signal)) = self.doubt.take_if(|(when, _)| *when <= now) {
+            self.read_console();
+            self.scanner.close();
+            match signal {
+                Some(signal) => self.backlog.push_back(Event::Abandoned(signal)),
+                None => self.dead = self.scanner.worst() >= Some(Severity::Oops),
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the scanner what the console has, and the init did not live to send.
+    fn read_console(&mut self) {
+        let known = self.scanner.last_micros();
+        let lines = self.guest.console.take();
+        self.scanner.push_all(
+            lines.iter().filter_map(|line| Line::from_console(line)).filter(|line| line.micros > known),
+        );
+    }
+
+    /// Finds out why the line to the guest has closed.
+    fn bury(&mut self) -> Result<()> {
+        let finish = self.guest.finish();
+        self.dead = true;
+        self.read_console();
+        self.scanner.close();
+        let title = match finish {
+            _ if self.scanner.worst() == Some(Severity::Fatal) => return Ok(()),
+            Finish::PoweredOff => "the guest powered off",
+            Finish::Reset => "the guest restarted",
+            Finish::Qemu { status, said } => {
+                let how = status.map_or("it stopped, or the guest garbled its line to us".into(), |status| {
+                    status.to_string()
+                });
+                return Err(Error::infrastructure(format_args!("QEMU ended while the command ran ({how})"))
+                    .detail(said));
+            }
+        };
+        self.scanner.add(title.into(), String::new(), Severity::Fatal);
+        Ok(())
+    }
+}

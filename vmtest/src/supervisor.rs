@@ -1,0 +1,115 @@
+//! Sees a [`Command`](crate::Command) through from its start to its [`Outcome`].
+
+use std::io::IsTerminal;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use crate::error::Context;
+use crate::session::{Event, Session};
+use crate::streams::{Sink, Source};
+use crate::terminal::{self, RawMode};
+use crate::wire::{Channel, Job, Stream};
+use crate::{Outcome, Result};
+
+/// The host's ends of the three streams. `None` is `/dev/null`.
+pub struct Ends {
+    pub stdin: Option<OwnedFd>,
+    pub stdout: Option<OwnedFd>,
+    pub stderr: Option<OwnedFd>,
+}
+
+impl Ends {
+    /// Gives `job` descriptors of the same kind as these. With `interactive`, a terminal that is
+    /// both input and output is handed over whole, keys and all.
+    pub fn shape(&mut self, job: &mut Job, interactive: bool) {
+        let identity = |fd: &Option<OwnedFd>| {
+            nix::sys::stat::fstat(fd.as_ref()?).ok().map(|stat| (stat.st_dev, stat.st_ino))
+        };
+        let is_terminal = |fd: &Option<OwnedFd>| fd.as_ref().is_some_and(IsTerminal::is_terminal);
+        let plain = |fd: &Option<OwnedFd>| if fd.is_some() { Channel::Pipe } else { Channel::Null };
+        (job.stdin, job.stdout, job.stderr) = (plain(&self.stdin), plain(&self.stdout), plain(&self.stderr));
+
+        let whole = interactive && is_terminal(&self.stdin) && is_terminal(&self.stdout);
+        let whole = whole && !self.stdin.as_ref().is_some_and(terminal::in_background);
+        for (fd, channel) in [(&self.stdout, &mut job.stdout), (&self.stderr, &mut job.stderr)] {
+            if job.terminal.is_none() {
+                job.terminal = fd.as_ref().and_then(|fd| terminal::describe(fd, whole));
+                *channel = if job.terminal.is_some() { Channel::Terminal } else { *channel };
+            }
+        }
+        if whole && job.stdout == Channel::Terminal {
+            job.stdin = Channel::Terminal;
+        }
+        // After `2>&1`, only one descriptor keeps the two in the order in which they were written.
+        if identity(&self.stdout).is_some_and(|stdout| Some(stdout) == identity(&self.stderr)) {
+            (job.stderr, self.stderr) = (Channel::Stdout, None);
+        }
+    }
+}
+
+/// `raw` says that the guest has been handed the terminal.
+pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Duration>) -> Result<Outcome> {
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let control = session.control();
+    let keyboard = ends.stdin.as_ref().filter(|_| raw);
+    let _raw =
+        keyboard.map(|fd| RawMode::enter(fd.try_clone()?)).transpose().cannot("set up the terminal")?;
+    let source = ends
+        .stdin
+        .map(|fd| Source::start(fd, raw, control.clone()))
+        .transpose()
+        .cannot("read standard input")?;
+    let outputs = [(Stream::Stdout, ends.stdout), (Stream::Stderr, ends.stderr)].into_iter();
+    let sinks: Vec<_> =
+        outputs.filter_map(|(stream, fd)| Some(Sink::start(fd?, stream, control.clone()))).collect();
+
+    let (mut status, mut stuck, mut stdin_read) = (None, None, u64::MAX);
+    let ended = loop {
+        match session.next(deadline) {
+            Ok(Event::Output(stream, chunk)) => {
+                if let Some(sink) = sinks.iter().find(|sink| sink.stream == stream) {
+                    sink.push(chunk);
+                }
+            }
+            Ok(Event::StdinConsumed(bytes)) => source.iter().for_each(|source| source.grant(bytes)),
+            Ok(Event::Fault(_) | Event::Flushed) => {}
+            Ok(Event::Exited { status: exit, stdin_read: read }) => {
+                (status, stdin_read) = (Some(exit), read);
+                break Ok(true);
+            }
+            Ok(Event::Abandoned(signal)) => {
+                status = Some(ExitStatus::from_raw(signal));
+                break Ok(false);
+            }
+            Ok(Event::Deadline) => {
+                stuck = Some(session.diagnose());
+                break Ok(false);
+            }
+            Ok(Event::Died) => break Ok(true),
+            Err(error) => break Err(error),
+        }
+    };
+    if let Some(source) = source {
+        source.finish(stdin_read);
+    }
+    let findings = session.findings();
+
+    // Output that is still on its way is waited for as the command would have waited, unless we are giving up.
+    let writers: Vec<_> = sinks.into_iter().map(Sink::close).collect();
+    let soon = Instant::now() + Duration::from_secs(1);
+    let patience =
+        if matches!(ended, Ok(true)) { deadline.map(|deadline| deadline.max(soon)) } else { Some(soon) };
+    let flushed = writers.iter().all(|_| session.await_flush(patience));
+    if flushed {
+        for writer in writers {
+            writer.join().expect("copying does not panic").cannot("write the command's output")?;
+        }
+    } else if ended.as_ref().is_ok_and(|by_itself| *by_itself) {
+        let late = deadline.is_some_and(|deadline| deadline <= Instant::now());
+        status = Some(ExitStatus::from_raw(libc::SIGKILL)).filter(|_| !late);
+        stuck = late.then(|| "the command has ended, but nothing reads the rest of its output\n".into());
+    }
+    ended.map(|_| Outcome { status, stuck, faults: findings.faults, kernel_log: findings.log })
+}

@@ -1,0 +1,57 @@
+//! The host's terminal, as far as a guest's must copy it.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+
+use nix::sys::termios::{self, OutputFlags, SetArg, Termios};
+
+use crate::wire::{Bytes, Terminal, WindowSize};
+
+nix::ioctl_read_bad!(window_size, libc::TIOCGWINSZ, libc::winsize);
+
+pub fn size(fd: RawFd) -> Option<WindowSize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request writes one `winsize`.
+    unsafe { window_size(fd, &raw mut size) }.ok()?;
+    Some(WindowSize { rows: size.ws_row, columns: size.ws_col })
+}
+
+/// A terminal like the one at `fd`. Unless ours goes `raw`, it still does the output processing,
+/// so the guest's must not.
+pub fn describe(fd: &OwnedFd, raw: bool) -> Option<Terminal> {
+    let mut modes = termios::tcgetattr(fd).ok()?;
+    if !raw {
+        modes.output_flags.remove(OutputFlags::OPOST);
+    }
+    let modes = libc::termios::from(modes);
+    let flags = [modes.c_iflag, modes.c_oflag, modes.c_cflag, modes.c_lflag].map(u32::to_ne_bytes);
+    let bytes = [flags.as_flattened(), &[modes.c_line], &modes.c_cc].concat();
+    Some(Terminal { size: size(fd.as_raw_fd())?, modes: Bytes(bytes) })
+}
+
+/// Whether `fd` is a terminal that another job has, so that reading it would stop us.
+pub fn in_background(fd: impl AsFd) -> bool {
+    nix::unistd::tcgetpgrp(fd).is_ok_and(|group| group != nix::unistd::getpgrp())
+}
+
+/// Passes every key through to the guest until it is dropped.
+pub struct RawMode {
+    fd: OwnedFd,
+    before: Termios,
+}
+
+impl RawMode {
+    pub fn enter(fd: OwnedFd) -> io::Result<Self> {
+        let before = termios::tcgetattr(&fd)?;
+        let mut raw = before.clone();
+        termios::cfmakeraw(&mut raw);
+        termios::tcsetattr(&fd, SetArg::TCSADRAIN, &raw)?;
+        Ok(Self { fd, before })
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        let _ = termios::tcsetattr(&self.fd, SetArg::TCSADRAIN, &self.before);
+    }
+}

@@ -1,0 +1,257 @@
+//! The settings of a virtual machine.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+/// How guest code is run.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Accel {
+    /// KVM where it works, else emulation.
+    #[default]
+    Auto,
+    /// KVM, or an error.
+    Kvm,
+    /// QEMU's emulator.
+    Tcg,
+}
+
+impl FromStr for Accel {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim() {
+            "auto" => Ok(Self::Auto),
+            "kvm" => Ok(Self::Kvm),
+            "tcg" => Ok(Self::Tcg),
+            _ => Err(Error::usage(format_args!("{name:?} is no accelerator")).help("use auto, kvm or tcg")),
+        }
+    }
+}
+
+impl fmt::Display for Accel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Kvm => "kvm",
+            Self::Tcg => "tcg",
+        })
+    }
+}
+
+/// Which kernel to boot, and on what machine. Nothing is checked or fetched until a command runs.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Vm {
+    pub(crate) kernel: Option<OsString>,
+    pub(crate) accel: Accel,
+    pub(crate) qemu: Option<PathBuf>,
+    pub(crate) cpus: u32,
+    pub(crate) memory_mib: u64,
+    pub(crate) kernel_args: Vec<String>,
+    pub(crate) qemu_args: Vec<OsString>,
+    pub(crate) modules: Vec<(OsString, String)>,
+    pub(crate) writable: Vec<PathBuf>,
+    pub(crate) network: bool,
+    pub(crate) cold: bool,
+    pub(crate) gdb: bool,
+    pub(crate) allowed_faults: Vec<String>,
+    pub(crate) boot_timeout: Duration,
+    pub(crate) cache_dir: Option<PathBuf>,
+    pub(crate) cache_limit_mib: u64,
+    pub(crate) apt_archive: Option<String>,
+    pub(crate) apt_keyring: Option<PathBuf>,
+}
+
+impl Default for Vm {
+    fn default() -> Self {
+        Self {
+            kernel: None,
+            accel: Accel::Auto,
+            qemu: None,
+            cpus: 2,
+            memory_mib: 1024,
+            kernel_args: Vec::new(),
+            qemu_args: Vec::new(),
+            modules: Vec::new(),
+            writable: Vec::new(),
+            network: false,
+            cold: false,
+            gdb: false,
+            allowed_faults: Vec::new(),
+            boot_timeout: Duration::from_secs(60),
+            cache_dir: None,
+            cache_limit_mib: 8 << 10,
+            apt_archive: None,
+            apt_keyring: None,
+        }
+    }
+}
+
+impl Vm {
+    /// The defaults: apt's newest kernel, 2 CPUs, 1 GiB, no network, nothing writable.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Applies `KERNBED_KERNEL`, `KERNBED_ACCEL`, `KERNBED_QEMU` and `KERNBED_CACHE`, where they
+    /// are set and not empty.
+    pub fn with_env(mut self) -> Result<Self> {
+        let var = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        self.kernel = var("KERNBED_KERNEL").or(self.kernel);
+        self.qemu = var("KERNBED_QEMU").map(PathBuf::from).or(self.qemu);
+        self.cache_dir = var("KERNBED_CACHE").map(PathBuf::from).or(self.cache_dir);
+        if let Some(accel) = var("KERNBED_ACCEL") {
+            self.accel =
+                accel.to_string_lossy().parse().map_err(|e: Error| e.within("KERNBED_ACCEL is wrong"))?;
+        }
+        Ok(self)
+    }
+
+    /// The kernel: `apt:6.12`, `host`, a URL with `#sha256=…`, or the path of an image, a build
+    /// tree, a package or a folder of packages.
+    pub fn kernel(mut self, kernel: impl Into<OsString>) -> Self {
+        self.kernel = Some(kernel.into());
+        self
+    }
+
+    /// How guest code is run.
+    pub fn accel(mut self, accel: Accel) -> Self {
+        self.accel = accel;
+        self
+    }
+
+    /// The QEMU to run, in place of the one in `PATH`.
+    pub fn qemu(mut self, program: impl Into<PathBuf>) -> Self {
+        self.qemu = Some(program.into());
+        self
+    }
+
+    /// The number of CPUs, from 1 to 255.
+    pub fn cpus(mut self, count: u32) -> Self {
+        self.cpus = count;
+        self
+    }
+
+    /// The memory in MiB, from 128 up. The throwaway layer may take half of it.
+    pub fn memory_mib(mut self, mib: u64) -> Self {
+        self.memory_mib = mib;
+        self
+    }
+
+    /// Adds to the kernel's command line.
+    pub fn kernel_arg(mut self, arg: impl Into<String>) -> Self {
+        self.kernel_args.push(arg.into());
+        self
+    }
+
+    /// Adds one argument to QEMU's. The machine then boots cold every time, as a device may
+    /// hold state that a snapshot cannot see.
+    pub fn qemu_arg(mut self, arg: impl Into<OsString>) -> Self {
+        self.qemu_args.push(arg.into());
+        self
+    }
+
+    /// Loads a module before the command starts: one of the kernel's by name, or a `.ko` file.
+    /// `parameters` may be empty.
+    pub fn module(mut self, module: impl Into<OsString>, parameters: impl Into<String>) -> Self {
+        self.modules.push((module.into(), parameters.into()));
+        self
+    }
+
+    /// Lets the guest's writes under `dir` reach the host.
+    pub fn writable(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.writable.push(dir.into());
+        self
+    }
+
+    /// Gives the guest an outbound IPv4 network.
+    pub fn network(mut self, enabled: bool) -> Self {
+        self.network = enabled;
+        self
+    }
+
+    /// Boots the kernel for every command, instead of restoring a snapshot.
+    pub fn cold(mut self, cold: bool) -> Self {
+        self.cold = cold;
+        self
+    }
+
+    /// Ignores kernel faults whose [title](crate::Fault::title) contains `text`, unless the kernel dies of them.
+    pub fn allow_fault(mut self, text: impl Into<String>) -> Self {
+        self.allowed_faults.push(text.into());
+        self
+    }
+
+    /// How long the kernel may take to boot. The default is a minute.
+    pub fn boot_timeout(mut self, limit: Duration) -> Self {
+        self.boot_timeout = limit;
+        self
+    }
+
+    /// Where kernels and snapshots are kept, in place of `~/.cache/kernbed`.
+    pub fn cache_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(dir.into());
+        self
+    }
+
+    /// The size to which the cache is trimmed when something is added. The default is 8 GiB.
+    pub fn cache_limit_mib(mut self, mib: u64) -> Self {
+        self.cache_limit_mib = mib;
+        self
+    }
+
+    /// The archive that `apt:` kernels come from, in place of the one that apt is set up for.
+    pub fn apt_archive(mut self, url: impl Into<String>) -> Self {
+        self.apt_archive = Some(url.into());
+        self
+    }
+
+    /// The keys that sign the archive, in place of those that apt trusts.
+    pub fn apt_keyring(mut self, file: impl Into<PathBuf>) -> Self {
+        self.apt_keyring = Some(file.into());
+        self
+    }
+
+    /// Opens a socket for gdb, and boots without address randomisation so that symbols match.
+    #[doc(hidden)]
+    pub fn gdb(mut self, enabled: bool) -> Self {
+        self.gdb = enabled;
+        self
+    }
+
+    /// The CPUs and the MiB of memory that one such machine takes.
+    #[doc(hidden)]
+    pub fn footprint(&self) -> (u32, u64) {
+        (self.cpus, self.memory_mib)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let refuse = |what: String, help: &str| Err(Error::usage(what).help(help));
+        if !(1..=255).contains(&self.cpus) {
+            return refuse(format!("a guest cannot have {} CPUs", self.cpus), "give it 1 to 255");
+        }
+        if !(128..=1 << 20).contains(&self.memory_mib) {
+            return refuse(
+                format!("a guest cannot have {} MiB of memory", self.memory_mib),
+                "give it 128M to 1T",
+            );
+        }
+        if self.allowed_faults.iter().any(|text| text.trim().is_empty()) {
+            return refuse(
+                "an empty entry would allow every kernel fault".into(),
+                "give a part of the fault's title",
+            );
+        }
+        // The kernel cuts its command line at 2048 bytes without a word, and ours takes 250.
+        if self.kernel_args.iter().map(|arg| arg.len() + 1).sum::<usize>() > 1700 {
+            return refuse("the kernel arguments are too long".into(), "keep them under 1700 bytes");
+        }
+        Ok(())
+    }
+}
