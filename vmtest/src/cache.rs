@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use crate::error::Context;
 use crate::{Error, Result, Vm};
 
-/// The kinds of entry, in the order in which they are given up for space.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+/// The kinds of entry. Downloads are the last to be given up for space.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Shelf {
     /// Booted kernels, ready to restore.
     Snapshots,
@@ -151,7 +151,7 @@ impl Cache {
         };
         let path = place().cannot("add to the cache")?;
         let _ = staging.dir.keep();
-        self.trim(self.limit, Shelf::Downloads)?;
+        self.trim()?;
         Ok(Entry { path, _lock: staging.lock })
     }
 
@@ -184,17 +184,22 @@ impl Cache {
         all
     }
 
-    /// Removes unused entries, from shelves up to `last`, until `limit` bytes remain. Returns
-    /// the bytes freed.
-    pub fn trim(&self, limit: u64, last: Shelf) -> Result<u64> {
+    /// Removes unused entries until the cache is within its limit.
+    fn trim(&self) -> Result<u64> {
+        let excess = self.stored().iter().map(|entry| entry.bytes).sum::<u64>().saturating_sub(self.limit);
+        self.remove_until(excess, |_| true)
+    }
+
+    /// Removes the `unwanted` entries that are not in use. Returns the bytes freed.
+    pub fn remove(&self, unwanted: impl Fn(&Stored) -> bool) -> Result<u64> {
+        self.remove_until(u64::MAX, unwanted)
+    }
+
+    fn remove_until(&self, enough: u64, unwanted: impl Fn(&Stored) -> bool) -> Result<u64> {
         let _sweeping = self.exclusive("sweep")?;
-        let stored = self.stored();
-        let total: u64 = stored.iter().map(|entry| entry.bytes).sum();
         let mut freed = 0;
-        for entry in stored.iter().filter(|entry| entry.shelf <= last) {
-            if total - freed > limit
-                && lock_unused(&entry.path).is_some_and(|_lock| self.retire(&entry.path).is_ok())
-            {
+        for entry in self.stored().iter().filter(|entry| unwanted(entry)) {
+            if freed < enough && lock_unused(&entry.path).is_some_and(|_lock| self.retire(&entry.path).is_ok()) {
                 freed += entry.bytes;
             }
         }

@@ -64,7 +64,7 @@ pub mod internal {
     pub use crate::excerpt::Excerpt;
     pub use crate::fault::{Findings, Scanner, Severity};
     pub use crate::guest::Control;
-    pub use crate::kernel::{Kernel, KernelConfig, Listed, list, relative_to};
+    pub use crate::kernel::{Kernel, KernelConfig, Listed, is_superseded, list, relative_to};
     pub use crate::kmsg::Line;
     pub use crate::machine::Machine;
     pub use crate::notice::say;

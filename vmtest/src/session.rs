@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::cache::Staging;
+use crate::error::Context;
 use crate::fault::{Findings, Scanner, Severity};
 use crate::guest::{Arrival, Control, Finish, Guest, Note};
 use crate::kmsg::Line;
@@ -71,7 +72,7 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn begin(idle: Idle, setup: Setup, job: Job, vm: &Vm, accel: Accel) -> Result<Self> {
-        let mut scanner = Scanner::new(&vm.allowed_faults);
+        let mut scanner = vm.scanner();
         scanner.push_all(idle.log);
         scanner.booted();
         let program = job.argv[0].clone();
@@ -131,6 +132,11 @@ impl Session {
             }
         }
         self.scanner.take()
+    }
+
+    /// Stops the CPUs, until gdb continues them.
+    pub fn pause(&mut self) -> Result<()> {
+        self.guest.qmp.execute("stop", json!({})).map(drop).cannot("stop the guest")
     }
 
     /// Whether the kernel is gone.

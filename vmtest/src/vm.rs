@@ -231,6 +231,12 @@ impl Vm {
         (self.cpus, self.memory_mib)
     }
 
+    /// A reader of kernel logs that has this machine's allow list.
+    #[doc(hidden)]
+    pub fn scanner(&self) -> crate::fault::Scanner {
+        crate::fault::Scanner::new(&self.allowed_faults)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let refuse = |what: String, help: &str| Err(Error::usage(what).help(help));
         if !(1..=255).contains(&self.cpus) {

@@ -38,6 +38,12 @@ impl Fault {
         &self.report
     }
 
+    /// A kernel that has stopped answering without a word. `report` is what it was doing.
+    #[doc(hidden)]
+    pub fn hang(report: String) -> Self {
+        Self { title: "the kernel stopped answering".into(), report, severity: Severity::LockUp }
+    }
+
     #[doc(hidden)]
     pub fn severity(&self) -> Severity {
         self.severity
@@ -144,7 +150,8 @@ impl Scanner {
         None
     }
 
-    pub(crate) fn push_all(&mut self, lines: impl IntoIterator<Item = Line>) {
+    /// Pushes each of `lines`.
+    pub fn push_all(&mut self, lines: impl IntoIterator<Item = Line>) {
         for line in lines {
             self.push(line);
         }

@@ -9,7 +9,7 @@ use super::layout::{self, Found};
 use super::spec::{AptSpec, Spec};
 use super::store::{self, Store};
 use super::{Kernel, Record, image};
-use crate::cache::{Cache, Shelf, read_json};
+use crate::cache::{Cache, Shelf, Stored, read_json};
 use crate::error::Context;
 use crate::{Error, Result, Vm, fingerprint, notice};
 
@@ -155,18 +155,25 @@ pub struct Listed {
     pub used: SystemTime,
 }
 
+/// The names that lead to a cached kernel. There are none if an update has replaced it.
+fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
+    let pins = cache.recall_all::<Pin>("apt-").into_iter().filter(|pin| stored.path.ends_with(key_of(&pin.packages)));
+    let mut names: Vec<_> = pins.map(|pin| pin.spec).collect();
+    names.extend(Some(record.origin.clone()).filter(|origin| !origin.starts_with("apt:")));
+    names.sort();
+    names
+}
+
+/// Whether `stored` is a kernel from apt that no name resolves to any more.
+pub fn is_superseded(cache: &Cache, stored: &Stored) -> bool {
+    read_json(&stored.path.join("kernel.json")).is_none_or(|record| names(cache, stored, &record).is_empty())
+}
+
 /// The kernels in the cache, the last used first.
 pub fn list(cache: &Cache) -> Vec<Listed> {
-    let pins: Vec<Pin> = cache.recall_all("apt-");
     let listed = cache.stored().into_iter().filter_map(|stored| {
         let record: Record = read_json(&stored.path.join("kernel.json"))?;
-        let pinned = pins.iter().filter(|pin| stored.path.ends_with(key_of(&pin.packages)));
-        let mut names: Vec<_> = pinned.map(|pin| pin.spec.clone()).collect();
-        names.sort();
-        if names.is_empty() {
-            names.push(if record.origin.starts_with("apt:") { "(superseded)".into() } else { record.origin });
-        }
-        Some(Listed { release: record.release, names, bytes: stored.bytes, used: stored.used })
+        Some(Listed { names: names(cache, &stored, &record), release: record.release, bytes: stored.bytes, used: stored.used })
     });
     let mut listed: Vec<_> = listed.collect();
     listed.sort_by_key(|kernel| std::cmp::Reverse(kernel.used));

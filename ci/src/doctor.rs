@@ -1,0 +1,107 @@
+//! `kernbed doctor`: tries each thing that a run depends on.
+
+use std::ffi::OsStr;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use indicatif::HumanBytes;
+use kernbed::internal::{Settings, VmFlags};
+use kernbed_vm::internal::{self, Cache, Context, Kernel, find_program};
+use kernbed_vm::{Error, Result, Vm};
+
+use crate::print;
+
+/// Check that this machine can run guests and build tests, and say how to mend it
+#[derive(clap::Args)]
+#[command(after_help = "Exits 0 if nothing is missing, else 3.\n\nExamples:\n  kernbed doctor\n  kernbed doctor -k ~/linux")]
+pub struct Doctor {
+    #[command(flatten)]
+    vm: VmFlags,
+}
+
+#[derive(Default)]
+struct Report {
+    failed: bool,
+}
+
+impl Report {
+    /// Returns whether the check passed.
+    fn check(&mut self, what: &str, result: Result<String>) -> bool {
+        match &result {
+            Ok(found) => print(format_args!("ok    {what}: {found}")),
+            Err(error) => print(format_args!("FAIL  {what}: {}", error.to_string().replace('\n', "\n      "))),
+        }
+        self.failed |= result.is_err();
+        result.is_ok()
+    }
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<u8> {
+        let settings = Settings::load(&self.vm, &std::env::current_dir().cannot("find the working directory")?)?;
+        let (vm, mut report) = (&settings.vm, Report::default());
+        report.check("settings", Ok(settings.file.as_ref().map_or("no kernbed.toml".into(), |file| file.display().to_string())));
+        let has_qemu = report.check("QEMU", qemu(vm));
+        match internal::kvm_problem() {
+            Some(problem) => print(format_args!("note  KVM: {problem}. Guests are emulated, which is slower")),
+            None => print("ok    KVM: available"),
+        }
+        let cache = Cache::open(vm);
+        let describe = |cache: &Cache| format!("{}, holding {}", cache.root().display(), HumanBytes(crate::kernel::size(cache)));
+        report.check("cache", cache.as_ref().map(describe).map_err(Clone::clone));
+        if cache.is_ok_and(|cache| report.check("kernel", kernel(vm, &cache))) && has_qemu {
+            report.check("guest", guest(vm));
+        }
+        report.check("clang", clang());
+        for (library, package) in [("libelf", "libelf-dev"), ("zlib", "zlib1g-dev"), ("libcap-ng", "libcap-ng-dev")] {
+            report.check(library, first_line("pkg-config", &["--modversion", library]).map_err(|_| missing(&format!("pkg-config {package}"))));
+        }
+        Ok(if report.failed { 3 } else { 0 })
+    }
+}
+
+fn missing(packages: &str) -> Error {
+    Error::infrastructure("not found, and building tests needs it").help(format_args!("sudo apt-get install {packages}"))
+}
+
+fn output(program: impl AsRef<OsStr>, args: &[&str]) -> Result<String> {
+    let mut command = Command::new(&program);
+    command.args(args);
+    internal::run(command, || {}).cannot(format_args!("run {}", program.as_ref().display()))
+}
+
+fn first_line(program: impl AsRef<OsStr>, args: &[&str]) -> Result<String> {
+    Ok(output(program, args)?.lines().next().unwrap_or_default().to_owned())
+}
+
+fn qemu(vm: &Vm) -> Result<String> {
+    let program = internal::find_qemu(vm)?;
+    if !output(&program, &["-device", "help"])?.contains("vhost-user-fs-pci") {
+        return Err(Error::infrastructure(format_args!("{} has no virtiofs device", program.display()))
+            .help("install a full QEMU, 7.2 or newer, or name one with KERNBED_QEMU"));
+    }
+    first_line(program, &["--version"])
+}
+
+fn kernel(vm: &Vm, cache: &Cache) -> Result<String> {
+    let kernel = Kernel::resolve(vm, cache, false)?;
+    kernel.check().map(|()| kernel.release().to_owned())
+}
+
+fn guest(vm: &Vm) -> Result<String> {
+    let run = || {
+        let start = Instant::now();
+        let output = kernbed_vm::Command::new("true").vm(vm.clone()).timeout(Duration::from_secs(30)).output()?;
+        let failed = Error::infrastructure(format_args!("`true` ended with status {}", output.outcome.code()));
+        if output.outcome.success() { Ok(start.elapsed()) } else { Err(output.outcome.faults().iter().fold(failed, Error::detail)) }
+    };
+    // The first may have to boot.
+    run().and_then(|_| run()).map(|time| format!("ran `true` in {:.2} s", time.as_secs_f64()))
+}
+
+fn clang() -> Result<String> {
+    let named = std::env::var_os("KERNBED_CLANG").filter(|name| !name.is_empty());
+    let numbered = || (10..100).rev().map(|major| format!("clang-{major}")).chain(["clang".into()]).find_map(find_program);
+    let program = named.map(Into::into).or_else(numbered).ok_or_else(|| missing("clang"))?;
+    first_line(program, &["--version"])
+}

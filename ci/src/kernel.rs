@@ -1,0 +1,99 @@
+//! `kernbed kernel`: the kernels in the cache.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use indicatif::{HumanBytes, HumanDuration};
+use kernbed::internal::{Settings, VmFlags};
+use kernbed_vm::internal::{self, Cache, Kernel, Shelf};
+use kernbed_vm::{Result, Vm};
+
+use crate::print;
+
+const FETCH_EXAMPLES: &str = "\
+Examples:
+  kernbed kernel fetch                     the kernel that tests would use
+  kernbed kernel fetch apt:6.1 apt:6.12    two, to have them offline
+  kernbed kernel fetch --update apt:6.12   move on to the newest 6.12";
+
+/// Fetch, list and remove kernels
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Get kernels into the cache
+    #[command(after_help = FETCH_EXAMPLES)]
+    Fetch {
+        /// The kernels [default: the one that the settings name]
+        #[arg(value_name = "K")]
+        kernels: Vec<OsString>,
+        /// Look apt: names up again, instead of keeping what they first resolved to
+        #[arg(long)]
+        update: bool,
+        #[command(flatten)]
+        config: Config,
+    },
+    /// Show the kernels in the cache
+    #[command(after_help = "Example:\n  kernbed kernel list")]
+    List(Config),
+    /// Remove what can be rebuilt offline, and kernels that an update has superseded
+    #[command(after_help = "Examples:\n  kernbed kernel gc\n  kernbed kernel gc --all")]
+    Gc {
+        /// Remove downloaded kernels too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        config: Config,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Config {
+    /// The settings file, in place of the nearest kernbed.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Config {
+    fn open(self) -> Result<(Vm, Cache)> {
+        let mut flags = VmFlags::default();
+        flags.config = self.config;
+        let vm = Settings::load(&flags, &std::path::absolute(Path::new(".")).unwrap_or_default())?.vm;
+        Cache::open(&vm).map(|cache| (vm, cache))
+    }
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        match self {
+            Self::Fetch { kernels, update, config } => {
+                let (vm, cache) = config.open()?;
+                let named: Vec<_> = kernels.into_iter().map(|kernel| vm.clone().kernel(kernel)).collect();
+                for vm in if named.is_empty() { vec![vm] } else { named } {
+                    let kernel = Kernel::resolve(&vm, &cache, update)?;
+                    print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));
+                }
+            }
+            Self::List(config) => list(&config.open()?.1),
+            Self::Gc { all, config } => {
+                let (_, cache) = config.open()?;
+                let freed = cache.remove(|stored| all || stored.shelf != Shelf::Downloads || internal::is_superseded(&cache, stored))?;
+                print(format_args!("freed {}; {} remain", HumanBytes(freed), HumanBytes(size(&cache))));
+            }
+        }
+        Ok(0)
+    }
+}
+
+pub fn size(cache: &Cache) -> u64 {
+    cache.stored().iter().map(|stored| stored.bytes).sum()
+}
+
+fn list(cache: &Cache) {
+    let kernels = internal::list(cache);
+    let width = kernels.iter().map(|kernel| kernel.release.len()).max().unwrap_or(0);
+    for kernel in &kernels {
+        let age = format!("{} ago", HumanDuration(kernel.used.elapsed().unwrap_or_default()));
+        print(format_args!("{:width$}  {:>11}  {age:>15}  {}", kernel.release, HumanBytes(kernel.bytes).to_string(), kernel.names.join(", ")));
+    }
+    let (used, limit) = (HumanBytes(size(cache)), HumanBytes(cache.limit()));
+    print(format_args!("{} in {}: {used} of {limit}, snapshots included", match kernels.len() { 1 => "1 kernel".into(), count => format!("{count} kernels") }, cache.root().display()));
+}

@@ -1,0 +1,72 @@
+//! The `kernbed` command.
+
+mod doctor;
+mod kernel;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use kernbed_vm::{Error, ErrorKind};
+
+const EXAMPLES: &str = "\
+Examples:
+  kernbed run -- uname -r                  in the newest kernel from apt
+  kernbed run -k ~/linux -- ./my-test      in a kernel that you have built
+  kernbed shell -k apt:6.1                 a shell in another
+  kernbed doctor                           see what this machine lacks";
+
+/// Runs anything in any Linux kernel, in a VM that needs no root, KVM or disk image
+#[derive(Parser)]
+#[command(name = "kernbed", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Shell(run::Shell),
+    #[command(subcommand)]
+    Kernel(kernel::Command),
+    Doctor(doctor::Doctor),
+}
+
+fn main() -> ExitCode {
+    // Every other status of these two may be the command's own.
+    let passes_status_on = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "shell");
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { failure(ErrorKind::Usage, passes_status_on) } else { 0 });
+        }
+    };
+    let status = match cli.command {
+        Command::Run(run) => run.run(),
+        Command::Shell(shell) => shell.run(),
+        Command::Kernel(command) => command.run(),
+        Command::Doctor(doctor) => doctor.run(),
+    };
+    ExitCode::from(status.unwrap_or_else(|error: Error| {
+        let _ = writeln!(std::io::stderr(), "error: {error}");
+        failure(error.kind(), passes_status_on)
+    }))
+}
+
+fn failure(kind: ErrorKind, passes_status_on: bool) -> u8 {
+    match kind {
+        ErrorKind::NotFound if passes_status_on => 127,
+        ErrorKind::NotExecutable if passes_status_on => 126,
+        _ if passes_status_on => 125,
+        ErrorKind::Usage => 2,
+        _ => 3,
+    }
+}
+
+/// Prints a line. A reader that has gone is no reason to panic.
+fn print(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}

@@ -1,0 +1,99 @@
+//! `kernbed run` and `kernbed shell`.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use kernbed::internal::{Settings, VmFlags, parse_seconds};
+use kernbed_vm::internal::{Context, say};
+use kernbed_vm::{Command, Result};
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+
+const RUN_NOTES: &str = "\
+The command runs as root, in this folder and with this environment, and sees the host's files.
+What it writes is thrown away, except under --rw.
+
+Exit status: the command's own, or 128+N for signal N; 123 kernel fault; 124 time limit;
+125 kernbed failed; 126 not executable; 127 not found.
+
+Examples:
+  kernbed run -- uname -r
+  kernbed run -k apt:6.1 --rw out -- sh -c 'dmesg > out/log'
+  kernbed run -k build/arch/x86/boot/bzImage --module ./toy.ko --timeout 60 -- ./toy-test
+  CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='kernbed run --' cargo test";
+
+const SHELL_NOTES: &str = "\
+The shell is $SHELL. Leaving it ends the VM.
+
+Examples:
+  kernbed shell
+  kernbed shell -k ~/linux --gdb --rw .";
+
+/// Run one command in a kernel
+#[derive(clap::Args)]
+#[command(after_help = RUN_NOTES, args_override_self = true)]
+pub struct Run {
+    /// End the VM when the command has run this long, and show what it was doing
+    #[arg(long, value_name = "SECS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+    /// Hand over the whole terminal, keys included, as a full-screen program needs
+    #[arg(short, long)]
+    tty: bool,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    vm: VmFlags,
+}
+
+/// Open an interactive shell in a kernel
+#[derive(clap::Args)]
+#[command(after_help = SHELL_NOTES, args_override_self = true)]
+pub struct Shell {
+    #[command(flatten)]
+    vm: VmFlags,
+}
+
+impl Shell {
+    pub fn run(self) -> Result<u8> {
+        let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+        Run { timeout: None, tty: true, command: vec![shell], vm: self.vm }.run()
+    }
+}
+
+impl Run {
+    pub fn run(self) -> Result<u8> {
+        let folder = Settings::enter_callers_folder()?;
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).current_dir(&folder).interactive(self.tty).vm(Settings::load(&self.vm, &folder)?.vm);
+        let timeout = self.timeout.filter(|limit| !limit.is_zero());
+        if let Some(limit) = timeout {
+            command.timeout(limit);
+        }
+        // Until the command runs, a signal simply ends us, and QEMU with us.
+        let mut child = command.spawn()?;
+        let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().filter(|signal| !is_ignored(*signal));
+        let (mut signals, guest) = (signal_hook::iterator::Signals::new(forwarded).cannot("catch signals")?, child.control());
+        std::thread::spawn(move || {
+            for signal in &mut signals {
+                if signal == SIGWINCH { guest.resize() } else { guest.signal(signal) }
+            }
+        });
+
+        let outcome = child.wait()?;
+        if let Some((activity, limit)) = outcome.timed_out().zip(timeout) {
+            let activity: String = activity.lines().map(|line| format!("\n  {line}")).collect();
+            say(format_args!("the time limit of {} s has passed{activity}", limit.as_secs_f64()));
+        }
+        outcome.faults().iter().for_each(say);
+        Ok(outcome.code())
+    }
+}
+
+/// Under `nohup`, or in a script's background job, a signal that is ignored must stay so.
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}

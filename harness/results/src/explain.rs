@@ -1,0 +1,57 @@
+//! Verdicts as text for a person.
+
+use std::fmt::Write;
+
+use crate::text::one_line;
+use crate::{Run, Status, Test};
+
+/// All that is known of a failure: the output, the kernel's words, the cause, and how to run it again.
+pub fn explain(test: &Test) -> String {
+    let mut text = test.output.clone();
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    let in_report = |line: &&str| test.faults.iter().any(|fault| fault.report.contains(line));
+    let log: String = test.kernel_log.lines().filter(|line| !in_report(line)).map(|line| format!("  {line}\n")).collect();
+    if !log.is_empty() {
+        let _ = write!(text, "kernel log:\n{log}");
+    }
+    for fault in test.faults.iter().filter(|fault| !fault.report.is_empty()) {
+        let report: String = fault.report.lines().map(|line| format!("  {line}\n")).collect();
+        let _ = write!(text, "kernel report:\n{report}");
+    }
+    for subtest in test.subtests.iter().filter(|subtest| subtest.status.is_failure()) {
+        let _ = writeln!(text, "failed subtest: {}/{}", test.name, one_line(&subtest.name));
+    }
+    // A failed assertion is in the output already.
+    let asserted = |reason: &&String| test.failures.first().is_some_and(|first| first.message == **reason) && !test.output.is_empty();
+    if let Some(reason) = test.reason.as_ref().filter(|reason| !asserted(reason)) {
+        let _ = writeln!(text, "FAIL {reason}");
+    }
+    if !test.attempts.is_empty() {
+        let _ = writeln!(text, "it failed in all {} attempts", test.attempts.len() + 1);
+    }
+    if let Some(rerun) = &test.rerun {
+        let _ = writeln!(text, "rerun: {rerun}");
+    }
+    text.trim_end().to_owned()
+}
+
+/// What a line of `ok` or `ignored` would hide: skipped subtests, flaky tests and leaks.
+pub fn remarks(run: &Run) -> Vec<String> {
+    let mut remarks = Vec::new();
+    for test in &run.tests {
+        let name = &test.name;
+        for subtest in test.subtests.iter().filter(|subtest| subtest.status == Status::Skip) {
+            remarks.push(format!("skipped {name}/{}: {}", subtest.name, subtest.reason.as_deref().unwrap_or_default()));
+        }
+        if let Some(first) = test.attempts.first().filter(|_| test.flaky) {
+            let (attempt, reason) = (test.attempts.len() + 1, first.reason.as_deref().unwrap_or_default());
+            remarks.push(format!("flaky {name}: passed at attempt {attempt}, after: {reason}"));
+        }
+        if !test.leaks.is_empty() {
+            remarks.push(format!("leak in {name}: {}", test.leaks.join(", ")));
+        }
+    }
+    remarks.iter().map(|remark| one_line(remark)).collect()
+}

@@ -1,0 +1,173 @@
+//! `results.json`, format 1. Fields may be added, with defaults; none may change or go.
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Results {
+    pub format: u32,
+    pub runs: Vec<Run>,
+}
+
+/// One suite on one kernel.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Run {
+    pub suite: String,
+    pub kernel: Kernel,
+    /// `kvm`, `tcg`, or `none` for the machine's own kernel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accelerator: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shuffle_seed: Option<u64>,
+    /// The same in every process of one `cargo test` or `cargo nextest run`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invocation: Option<String>,
+    /// Why the run as a whole failed or was cut short.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default)]
+    pub faults: Vec<Fault>,
+    pub tests: Vec<Test>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Kernel {
+    pub spec: String,
+    pub release: String,
+    /// Of the image. Empty for the machine's own kernel.
+    pub sha256: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Pass,
+    Fail,
+    Skip,
+    Timeout,
+    /// The kernel or the VM died.
+    Crash,
+    #[default]
+    NotRun,
+}
+
+impl Status {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Fail | Self::Timeout | Self::Crash)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Test {
+    pub name: String,
+    /// What `-n` selects it by.
+    #[serde(default)]
+    pub number: u32,
+    pub status: Status,
+    #[serde(default)]
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub duration_ms: u64,
+    #[serde(default)]
+    pub output: String,
+    #[serde(default)]
+    pub kernel_log: String,
+    #[serde(default)]
+    pub subtests: Vec<Subtest>,
+    /// It passed, but only on a retry.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flaky: bool,
+    /// The failed attempts before this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<Fault>,
+    /// Kernel objects that outlived it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leaks: Vec<String>,
+    /// For a failure, the command that runs it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Subtest {
+    pub name: String,
+    #[serde(default)]
+    pub number: u32,
+    pub status: Status,
+    #[serde(default)]
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub duration_ms: u64,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Attempt {
+    pub status: Status,
+    pub reason: Option<String>,
+    pub output: String,
+}
+
+/// A failed assertion, an error or a panic.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Failure {
+    pub message: String,
+    /// From the workspace's root.
+    pub file: String,
+    pub line: u32,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Fault {
+    pub title: String,
+    pub report: String,
+    /// The test that caused it, if one was found.
+    #[serde(default)]
+    pub owner: Option<String>,
+}
+
+impl Test {
+    /// Makes this a failure. One that already is keeps its status and reason.
+    pub fn fail(&mut self, reason: String) {
+        if !self.status.is_failure() {
+            (self.status, self.reason, self.flaky) = (Status::Fail, Some(reason), false);
+        }
+    }
+
+    /// Takes the place of `earlier`, a failed attempt at the same test.
+    pub fn supersede(&mut self, earlier: Self) {
+        self.flaky = self.status == Status::Pass;
+        self.attempts = earlier.attempts;
+        self.attempts.push(Attempt { status: earlier.status, reason: earlier.reason, output: earlier.output });
+    }
+}
+
+impl Run {
+    /// The faults that no test could be blamed for.
+    pub fn unowned_faults(&self) -> impl Iterator<Item = &Fault> {
+        self.faults.iter().filter(|fault| fault.owner.is_none())
+    }
+
+    /// What went wrong outside any test, as tests that failed, for formats that know only tests.
+    pub fn own_failures(&self) -> Vec<Test> {
+        let failed = |name: &str, reason: &str| Test {
+            name: name.to_owned(),
+            status: Status::Fail,
+            reason: Some(reason.to_owned()),
+            ..Test::default()
+        };
+        let faults = self.unowned_faults().map(|fault| Test {
+            faults: vec![fault.clone()],
+            ..failed("(kernel)", &format!("kernel fault that no test was found to cause: {}", fault.title))
+        });
+        faults.chain(self.error.iter().map(|error| failed("(run)", error))).collect()
+    }
+
+    pub fn failed(&self) -> bool {
+        self.tests.iter().any(|test| test.status.is_failure()) || !self.own_failures().is_empty()
+    }
+}

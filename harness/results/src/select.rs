@@ -1,0 +1,196 @@
+//! Which tests and subtests to run, as `test_progs` lets one say it.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// How a list's names are matched.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Anywhere in the name, as for `-t` and `-b`.
+    Substring,
+    /// The whole name, as for `-a` and `-d`.
+    Glob,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Pattern {
+    /// The texts between the wildcards.
+    Name(Vec<String>),
+    Numbers(Vec<(u32, u32)>),
+}
+
+impl Pattern {
+    /// `*` is the only wildcard, and `\` takes the meaning from what follows it.
+    pub fn glob(text: &str) -> Self {
+        Self::Name(split(text, '*').into_iter().map(unescape).collect())
+    }
+
+    fn name(text: &str, mode: Mode) -> Self {
+        match mode {
+            Mode::Glob if !text.is_empty() => Self::glob(text),
+            _ => Self::Name([""].into_iter().chain(split(text, '*')).chain([""]).map(unescape).collect()),
+        }
+    }
+
+    fn numbers(text: &str) -> Result<Self, String> {
+        let range = |part: &str| {
+            let (low, high) = part.split_once('-').unwrap_or((part, part));
+            match (low.trim().parse(), high.trim().parse()) {
+                (Ok(low), Ok(high)) if low <= high => Ok((low, high)),
+                _ => Err(format!("{part:?} is no number or range; write them as in 1,3-5/2-4")),
+            }
+        };
+        text.split(',').map(range).collect::<Result<_, _>>().map(Self::Numbers)
+    }
+
+    pub fn matches(&self, name: &str, number: u32) -> bool {
+        match self {
+            Self::Numbers(ranges) => ranges.iter().any(|(low, high)| (*low..=*high).contains(&number)),
+            Self::Name(pieces) => match &pieces[..] {
+                [first, middle @ .., last] => {
+                    let inner = name.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
+                    let found = |inner| middle.iter().try_fold(inner, |rest: &str, piece| Some(rest.split_once(&piece[..])?.1));
+                    inner.and_then(found).is_some()
+                }
+                whole => whole.concat() == name,
+            },
+        }
+    }
+}
+
+/// The pieces of `text` between each `separator` that has no `\` before it.
+fn split(text: &str, separator: char) -> Vec<&str> {
+    let mut escaped = false;
+    let is_separator = move |letter| {
+        let separates = letter == separator && !escaped;
+        escaped = letter == '\\' && !escaped;
+        separates
+    };
+    text.split(is_separator).collect()
+}
+
+fn unescape(text: &str) -> String {
+    let mut letters = text.chars();
+    std::iter::from_fn(|| letters.next().map(|letter| if letter == '\\' { letters.next().unwrap_or('\\') } else { letter })).collect()
+}
+
+/// Trims white space, but for a space at the end that is escaped.
+fn trim(text: &str) -> &str {
+    let text = text.trim_start();
+    let bare = text.trim_end();
+    let escaped = (bare.len() - bare.trim_end_matches('\\').len()) % 2 == 1;
+    &text[..bare.len() + text[bare.len()..].chars().next().filter(|_| escaped).map_or(0, char::len_utf8)]
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// As the user wrote it, and where.
+    source: String,
+    allows: bool,
+    test: Pattern,
+    subtest: Option<Pattern>,
+}
+
+/// Allow and deny lists. Deny wins.
+#[derive(Debug, Default)]
+pub struct Selection {
+    entries: Vec<Entry>,
+    /// An allow list was given, even an empty one.
+    restricted: bool,
+}
+
+/// Which of one test's subtests run.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct SubtestFilter {
+    only: Option<Vec<Pattern>>,
+    except: Vec<Pattern>,
+}
+
+impl SubtestFilter {
+    /// A subtest inside another is allowed with it, but can still be denied.
+    pub fn allows(&self, name: &str, number: u32, nested: bool) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name, number));
+        !any(&self.except) && (nested || self.only.as_deref().is_none_or(any))
+    }
+
+    /// Whether the test was selected only for the sake of some subtests.
+    pub fn is_narrowed(&self) -> bool {
+        self.only.is_some()
+    }
+}
+
+impl Selection {
+    /// Adds `value`, which is a comma list or `@FILE`, to the allow or the deny list.
+    pub fn add(&mut self, allows: bool, mode: Mode, value: &str) -> Result<(), String> {
+        match value.strip_prefix('@') {
+            Some(file) => {
+                let text = text::read(Path::new(file)).map_err(|cause| format!("cannot read the list {file}: {cause}"))?;
+                self.add_lines(allows, mode, file, &text);
+            }
+            None => {
+                self.restricted |= allows;
+                split(value, ',').into_iter().for_each(|entry| self.add_entry(allows, mode, entry, ""));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_lines(&mut self, allows: bool, mode: Mode, file: &str, text: &str) {
+        self.restricted |= allows;
+        for (line, number) in text.lines().zip(1..) {
+            self.add_entry(allows, mode, split(line, '#')[0], &format!(" ({file}:{number})"));
+        }
+    }
+
+    fn add_entry(&mut self, allows: bool, mode: Mode, text: &str, place: &str) {
+        let text = trim(text);
+        if !text.is_empty() {
+            let test = split(text, '/')[0];
+            let subtest = text.get(test.len() + 1..).filter(|rest| !rest.is_empty()).map(|rest| Pattern::name(rest, mode));
+            self.entries.push(Entry { source: format!("`{text}`{place}"), allows, test: Pattern::name(test, mode), subtest });
+        }
+    }
+
+    /// Allows tests by number, as in `1,3-5/2-4`.
+    pub fn add_numbers(&mut self, value: &str) -> Result<(), String> {
+        let (tests, subtests) = value.split_once('/').map_or((value, None), |(tests, rest)| (tests, Some(rest)));
+        let (test, subtest) = (Pattern::numbers(tests)?, subtests.map(Pattern::numbers).transpose()?);
+        self.restricted = true;
+        self.entries.push(Entry { source: format!("`-n {value}`"), allows: true, test, subtest });
+        Ok(())
+    }
+
+    /// Whether any list was given.
+    pub fn is_given(&self) -> bool {
+        self.restricted || !self.entries.is_empty()
+    }
+
+    /// The subtests to run of this test, or `None` if it is not selected at all.
+    pub fn select(&self, name: &str, number: u32) -> Option<SubtestFilter> {
+        // `None` if one of the entries is for the whole test.
+        let subtests = |allows| {
+            let entries = self.entries.iter().filter(|entry| entry.allows == allows && entry.test.matches(name, number));
+            entries.map(|entry| entry.subtest.clone()).collect::<Option<Vec<_>>>()
+        };
+        let only = subtests(true).filter(|_| self.restricted);
+        if only.as_ref().is_some_and(Vec::is_empty) {
+            return None;
+        }
+        Some(SubtestFilter { only, except: subtests(false)? })
+    }
+
+    /// The entries that match none of `tests`: each a name, a number and, if they are known, the
+    /// names and numbers of all its subtests.
+    pub fn stale<'a>(&self, tests: impl Iterator<Item = (&'a str, u32, Option<&'a [(String, u32)]>)> + Clone) -> Vec<&str> {
+        let is_used = |entry: &Entry| {
+            tests.clone().filter(|(name, number, _)| entry.test.matches(name, *number)).any(|(.., subtests)| {
+                let (Some(pattern), Some(subtests)) = (&entry.subtest, subtests) else { return true };
+                subtests.iter().any(|(name, number)| pattern.matches(name, *number))
+            })
+        };
+        self.entries.iter().filter(|entry| !is_used(entry)).map(|entry| &entry.source[..]).collect()
+    }
+}

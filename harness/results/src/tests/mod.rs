@@ -1,0 +1,10 @@
+//! This crate's tests, and what they share.
+
+mod reports;
+mod select;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

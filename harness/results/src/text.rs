@@ -1,0 +1,82 @@
+//! Text on its way in from people's editors, and on its way out into other programs' formats.
+
+use std::collections::HashSet;
+use std::io::Read;
+use std::path::Path;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// Reads a file as any editor may have saved it, and gives it Unix line ends.
+pub fn read(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    match read {
+        Err(error) => Err(error.to_string()),
+        Ok(len) if len as u64 > MAX_FILE_BYTES => Err("it is larger than the limit of 16 MiB".into()),
+        Ok(_) => decode(&bytes),
+    }
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = rest.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
+        String::from_utf16(&units).map_err(|_| "it is not valid UTF-16; save it as UTF-8".to_owned())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ if bytes.contains(&0) => return Err("it holds NUL bytes, so it is not text; save it as UTF-8".into()),
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+            format!("line {line} is not valid UTF-8; save the file as UTF-8")
+        })?,
+    };
+    // Files that were joined have a mark in the middle, and old DOS editors end one with Ctrl-Z.
+    Ok(text.replace('\u{feff}', "").trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn escape(text: &str, keep: &[char]) -> String {
+    let mut out = String::with_capacity(text.len());
+    for letter in text.chars() {
+        // XML forbids the last two, and some readers end a line at the two before.
+        let special = letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}');
+        match letter {
+            _ if !special || keep.contains(&letter) => out.push(letter),
+            '\n' => out.push_str("\\n"),
+            '\0'..='\x7f' => out.push_str(&format!("\\x{:02x}", letter as u32)),
+            _ => out.extend(letter.escape_unicode()),
+        }
+    }
+    out
+}
+
+/// `text` with its control characters spelt out, but for line ends and tabs.
+pub fn printable(text: &str) -> String {
+    escape(text, &['\n', '\t'])
+}
+
+/// `text` with all its control characters spelt out.
+pub fn one_line(text: &str) -> String {
+    escape(text, &[])
+}
+
+/// Hands out names that differ, for formats that need them to.
+#[derive(Default)]
+pub(crate) struct UniqueNames {
+    taken: HashSet<String>,
+    /// The last suffix given for a name, so that ten thousand repeats do not take quadratic time.
+    counts: std::collections::HashMap<String, u32>,
+}
+
+impl UniqueNames {
+    pub fn claim(&mut self, name: &str) -> String {
+        let count = self.counts.entry(name.to_owned()).or_insert(0);
+        loop {
+            *count += 1;
+            let candidate = if *count == 1 { name.to_owned() } else { format!("{name}.{count}") };
+            if self.taken.insert(candidate.clone()) {
+                return candidate;
+            }
+        }
+    }
+}

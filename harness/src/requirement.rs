@@ -1,0 +1,106 @@
+//! What a test can ask of its kernel, and how each is looked for.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::process::Command;
+
+use kernbed_vm::internal::{GUEST_MARKER, KernelConfig};
+use libbpf_rs::libbpf_sys;
+use libbpf_rs::{MapType, ProgramType};
+
+use crate::error::During;
+use crate::{Error, Result, sys};
+
+#[doc(hidden)]
+pub enum Requirement {
+    Config(&'static str),
+    ProgramType(ProgramType),
+    MapType(MapType),
+    Helper(ProgramType, &'static str, libbpf_sys::bpf_func_id),
+    Kfunc(&'static str),
+    Symbol(&'static str),
+    Module(&'static str),
+    Cpus(usize),
+}
+
+impl Requirement {
+    /// A skip if the kernel lacks this, and an error if there is no telling.
+    pub(crate) fn check(&self) -> Result<()> {
+        let (met, what) = match *self {
+            Self::Config(option) => {
+                let option = format!("CONFIG_{}", option.trim_start_matches("CONFIG_"));
+                let Some(config) = config() else {
+                    return Err(Error::skip(format_args!("needs {option}, and this kernel's config is not known")));
+                };
+                let met = match option.split_once('=') {
+                    Some((name, value)) => config.get(name).unwrap_or("n") == value,
+                    None => config.get(&option).is_some(),
+                };
+                (met, option)
+            }
+            Self::ProgramType(kind) => (kind.is_supported().during("probing for a program type")?, format!("the program type {kind:?}")),
+            Self::MapType(kind) => (kind.is_supported().during("probing for a map type")?, format!("the map type {kind:?}")),
+            Self::Helper(kind, name, id) => {
+                let probing = format_args!("probing for bpf_{name} in {kind:?} programs (libbpf cannot for Tracing, Lsm, Ext or StructOps: name another type)");
+                (kind.is_helper_supported(id).during(probing)?, format!("the helper bpf_{name} in {kind:?} programs"))
+            }
+            Self::Kfunc(name) => (has_kfunc(name), format!("the kfunc {name}")),
+            Self::Symbol(name) => (has_symbol(name)?, format!("the symbol {name}")),
+            Self::Module(name) => (load_module(name), format!("the module {name}")),
+            Self::Cpus(count) => (std::thread::available_parallelism()?.get() >= count, format!("{count} CPUs")),
+        };
+        if met { Ok(()) } else { Err(Error::skip(format_args!("needs {what}"))) }
+    }
+}
+
+fn config() -> Option<KernelConfig> {
+    let files = [format!("{GUEST_MARKER}/modules/config"), format!("/boot/config-{}", sys::kernel_release())];
+    let built_in = || {
+        let unpacked = Command::new("gzip").args(["-dc", "/proc/config.gz"]).output().ok()?;
+        String::from_utf8(unpacked.stdout).ok().filter(|_| unpacked.status.success())
+    };
+    files.iter().find_map(|file| fs::read_to_string(file).ok()).or_else(built_in).map(|text| KernelConfig::parse(&text))
+}
+
+fn has_symbol(name: &str) -> Result<bool> {
+    let Ok(symbols) = File::open("/proc/kallsyms") else { return Ok(false) };
+    // A line is `ADDRESS TYPE NAME`, then a tab and the module if there is one.
+    let (in_kernel, in_module) = (format!(" {name}\n"), format!(" {name}\t"));
+    let (mut reader, mut line) = (BufReader::with_capacity(64 << 10, symbols), String::new());
+    while reader.read_line(&mut line)? > 0 {
+        if line.ends_with(&in_kernel) || line.ends_with("]\n") && line.contains(&in_module) {
+            return Ok(true);
+        }
+        line.clear();
+    }
+    Ok(false)
+}
+
+/// Whether the BTF of the kernel, or of a loaded module, has a function of this name.
+fn has_kfunc(name: &str) -> bool {
+    let Ok(name) = std::ffi::CString::new(name) else { return false };
+    let modules = fs::read_dir("/sys/kernel/btf").into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut modules = modules.filter(|module| module != "vmlinux").filter_map(|module| std::ffi::CString::new(module.into_encoded_bytes()).ok());
+    // SAFETY: each BTF is checked for null before use, and freed once, a module's before its base.
+    unsafe {
+        let has = |btf: *mut libbpf_sys::btf| !btf.is_null() && libbpf_sys::btf__find_by_name_kind(btf, name.as_ptr(), libbpf_sys::BTF_KIND_FUNC) > 0;
+        let kernel = libbpf_sys::btf__load_vmlinux_btf();
+        let found = has(kernel)
+            || !kernel.is_null()
+                && modules.any(|module| {
+                    let btf = libbpf_sys::btf__load_module_btf(module.as_ptr(), kernel);
+                    let found = has(btf);
+                    libbpf_sys::btf__free(btf);
+                    found
+                });
+        libbpf_sys::btf__free(kernel);
+        found
+    }
+}
+
+/// Loads the module as the kernel would. One that is built in, or loaded, is there already.
+fn load_module(name: &str) -> bool {
+    let helper = fs::read_to_string("/proc/sys/kernel/modprobe").unwrap_or_default();
+    std::path::Path::new("/sys/module").join(name.replace('-', "_")).exists()
+        || Command::new(helper.trim()).args(["-q", "--", name]).output().is_ok_and(|output| output.status.success())
+}

@@ -1,0 +1,208 @@
+//! A test binary's command line: libtest's flags, those of `test_progs`, and our own.
+
+use std::ffi::OsString;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{ArgAction, CommandFactory, Parser, ValueEnum};
+use kernbed_results::{Mode, Selection};
+use kernbed_vm::{Error, Result};
+
+use crate::settings::{VmFlags, parse_seconds};
+
+const EXAMPLES: &str = "\
+Examples:
+  cargo test perf                             the tests whose names contain perf
+  cargo test -- -a 'attach_probe/k*'          some subtests of one test
+  cargo test -- -k apt:6.1 --report-dir out   on another kernel, with reports
+
+Where no flags can be passed, as under nextest, put them in KERNBED_ARGS.";
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Format {
+    Pretty,
+    Terse,
+    Json,
+    TestProgs,
+}
+
+/// Runs kernel selftests inside a real kernel, in a VM
+#[derive(Debug, Parser)]
+#[command(name = "cargo test --", bin_name = "cargo test --", args_override_self = true, after_help = EXAMPLES)]
+pub struct Args {
+    /// Run the tests whose names contain any of these
+    #[arg(value_name = "FILTER", help_heading = "Selection")]
+    pub filters: Vec<String>,
+    /// Match whole names with filters and --skip
+    #[arg(long, help_heading = "Selection")]
+    pub exact: bool,
+    /// Leave out the tests whose names contain this
+    #[arg(long, value_name = "FILTER", help_heading = "Selection")]
+    pub skip: Vec<String>,
+    /// Run only the ignored tests
+    #[arg(long, help_heading = "Selection")]
+    pub ignored: bool,
+    /// Run the ignored tests too
+    #[arg(long, help_heading = "Selection")]
+    pub include_ignored: bool,
+    /// Allow TEST[/SUBTEST] by substring; a comma list or @FILE
+    #[arg(short = 't', long, value_name = "LIST", help_heading = "Selection")]
+    name: Vec<String>,
+    /// Deny by substring
+    #[arg(short = 'b', long, value_name = "LIST", help_heading = "Selection")]
+    name_blacklist: Vec<String>,
+    /// Allow by a glob over the whole name
+    #[arg(short, long, value_name = "LIST", help_heading = "Selection")]
+    allow: Vec<String>,
+    /// Deny by a glob over the whole name
+    #[arg(short, long, value_name = "LIST", help_heading = "Selection")]
+    deny: Vec<String>,
+    /// Allow by number, tests then subtests, as in 1,3-5/2-4
+    #[arg(short, long, value_name = "NUMBERS", help_heading = "Selection")]
+    num: Vec<String>,
+    /// List the tests, as libtest does
+    #[arg(long, help_heading = "Selection")]
+    pub list: bool,
+    /// List the tests' bare names
+    #[arg(short = 'l', help_heading = "Selection")]
+    pub list_names: bool,
+    /// Count the tests
+    #[arg(short, long, help_heading = "Selection")]
+    pub count: bool,
+
+    /// VMs side by side [default: as many as suit this machine]
+    #[arg(short, long, visible_aliases = ["test-threads", "workers"], value_name = "N", help_heading = "Running")]
+    pub jobs: Option<Option<NonZeroUsize>>,
+    /// The time limit of a test that sets none; 0 for no limit [default: 120]
+    #[arg(short = 'w', long, alias = "watchdog-timeout", value_name = "SECS", value_parser = parse_seconds, help_heading = "Running")]
+    pub timeout: Option<Duration>,
+    /// How long to watch for late kernel faults before a VM is given up [default: 0.1]
+    #[arg(long, value_name = "SECS", value_parser = parse_seconds, help_heading = "Running")]
+    pub settle: Option<Duration>,
+    /// Run a failed test up to N more times; one that then passes is flaky
+    #[arg(long, value_name = "N", help_heading = "Running")]
+    pub retries: Option<u32>,
+    /// Run every test N times
+    #[arg(long, value_name = "N", help_heading = "Running")]
+    pub repeat: Option<NonZeroU32>,
+    /// Run in a random order, and print its seed
+    #[arg(long, help_heading = "Running")]
+    pub shuffle: bool,
+    /// Run in the order of this seed
+    #[arg(long, value_name = "SEED", help_heading = "Running")]
+    pub shuffle_seed: Option<u64>,
+    /// Start no more tests after a failure
+    #[arg(long, help_heading = "Running")]
+    pub fail_fast: bool,
+    /// Make every skip a failure
+    #[arg(long, help_heading = "Running")]
+    pub no_skips: bool,
+    /// Under nextest, let the tests that match this glob skip
+    #[arg(long, value_name = "GLOB", help_heading = "Running")]
+    pub allow_skip: Vec<String>,
+    /// Run in this machine's own kernel [env: KERNBED_NO_VM=1]
+    #[arg(long, conflicts_with_all = ["kernel", "gdb"], help_heading = "Running")]
+    pub no_vm: bool,
+
+    /// The form of the output
+    #[arg(long, help_heading = "Output")]
+    format: Option<Format>,
+    /// The same as --format terse
+    #[arg(short, long, help_heading = "Output")]
+    quiet: bool,
+    /// Show what tests print as they print it
+    #[arg(long, visible_alias = "nocapture", help_heading = "Output")]
+    no_capture: bool,
+    /// No capture; twice for libbpf's debug messages; three times for the verifier's full log
+    #[arg(short, long, action = ArgAction::Count, help_heading = "Output")]
+    pub verbose: u8,
+    /// Show what the tests that passed printed, too
+    #[arg(long, help_heading = "Output")]
+    pub show_output: bool,
+    /// When to use colour
+    #[arg(long, value_name = "WHEN", help_heading = "Output")]
+    pub color: Option<libtest_mimic::ColorSetting>,
+    /// Write results.json, junit.xml and results.ktap here [env: KERNBED_REPORT_DIR]
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    pub report_dir: Option<PathBuf>,
+    /// Write the JSON summary of test_progs
+    #[arg(short = 'J', long, value_name = "FILE", help_heading = "Output")]
+    pub json_summary: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub vm: VmFlags,
+
+    /// As `cargo bench` passes it: there are no benchmarks, so nothing runs.
+    #[arg(long, hide = true)]
+    pub bench: bool,
+    // libtest's, which IDEs pass and which change nothing here.
+    #[arg(short = 'Z', hide = true)]
+    _unstable: Vec<String>,
+    #[arg(long = "test", aliases = ["report-time", "ensure-time", "exclude-should-panic"], hide = true)]
+    _ignored: bool,
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+impl Args {
+    /// The command line, on top of `KERNBED_ARGS` and the variables that stand for single flags.
+    pub fn from_environment() -> Result<Self, clap::Error> {
+        let invalid = |message: &str| Self::command().error(ErrorKind::InvalidValue, message);
+        let is_on = |name| match variable(name).unwrap_or_default().to_str().map(str::trim) {
+            Some("" | "0" | "false") => Ok(false),
+            Some("1" | "true") => Ok(true),
+            _ => Err(invalid(&format!("{name} must be 1 or 0"))),
+        };
+        let mut given = std::env::args_os();
+        let mut words: Vec<_> = given.next().into_iter().collect();
+        for (name, flag) in [("KERNBED_REPORT_DIR", "--report-dir="), ("RUST_TEST_THREADS", "--jobs=")] {
+            words.extend(variable(name).map(|value| OsString::from_iter([flag.into(), value])));
+        }
+        let extra = shlex::split(&variable("KERNBED_ARGS").unwrap_or_default().to_string_lossy());
+        let extra = extra.ok_or_else(|| invalid("KERNBED_ARGS has a quote that is not closed"))?;
+        // A bare -j there must not take the first word of the command line for its number.
+        words.extend(extra.into_iter().map(OsString::from).chain(["--test".into()]).chain(given));
+
+        let mut args = Self::try_parse_from(words)?;
+        args.no_capture |= variable("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
+        if is_on("KERNBED_NO_VM")? && args.vm.kernel.is_none() && !args.no_vm {
+            if variable("KERNBED_KERNEL").is_some() {
+                return Err(invalid("KERNBED_NO_VM and KERNBED_KERNEL ask for different kernels; unset one"));
+            }
+            args.no_vm = true;
+        }
+        Ok(args)
+    }
+
+    pub fn format(&self) -> Format {
+        self.format.unwrap_or(if self.quiet { Format::Terse } else { Format::Pretty })
+    }
+
+    pub fn captures(&self) -> bool {
+        !self.no_capture && self.verbose == 0
+    }
+
+    pub fn only_lists(&self) -> bool {
+        self.list || self.list_names || self.count
+    }
+
+    /// What the flags of `test_progs` select.
+    pub fn selection(&self) -> Result<Selection> {
+        let mut selection = Selection::default();
+        for (lists, allows, mode) in [
+            (&self.name, true, Mode::Substring),
+            (&self.name_blacklist, false, Mode::Substring),
+            (&self.allow, true, Mode::Glob),
+            (&self.deny, false, Mode::Glob),
+        ] {
+            lists.iter().try_for_each(|list| selection.add(allows, mode, list)).map_err(Error::usage)?;
+        }
+        self.num.iter().try_for_each(|numbers| selection.add_numbers(numbers)).map_err(Error::usage)?;
+        Ok(selection)
+    }
+}

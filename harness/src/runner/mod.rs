@@ -1,0 +1,103 @@
+//! The half of a test binary that stays on the host, where no crash of the guest can lose a result.
+//!
+//! `plan` selects, `schedule` runs each test on a `bed` and emits events, and `front` and
+//! `reports` only read them.
+
+mod args;
+mod backtrace;
+mod bed;
+mod blame;
+mod front;
+mod link;
+mod locks;
+mod plan;
+mod reports;
+mod rerun;
+mod schedule;
+mod transcript;
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use kernbed_results::{Event, Recorder};
+use kernbed_vm::Result;
+use kernbed_vm::internal::Context;
+use nix::sys::signal::{self, SigHandler, Signal};
+use signal_hook::low_level::emulate_default_handler;
+
+use self::args::Args;
+use self::front::Feed;
+use self::plan::Plan;
+use self::reports::Reports;
+use crate::protocol::AGENT_FLAG;
+use crate::registry::Suite;
+use crate::settings::Settings;
+
+/// What libtest exits with for a failure of any kind.
+const FAILED: u8 = 101;
+
+static INTERRUPTED_BY: AtomicI32 = AtomicI32::new(0);
+
+#[doc(hidden)]
+pub fn main(suite: Suite) -> ExitCode {
+    let first = std::env::args_os().nth(1).unwrap_or_default();
+    let result = match first.to_str().and_then(|arg| arg.strip_prefix(AGENT_FLAG)) {
+        Some(key) => crate::agent::serve(key).map(|()| true).cannot("serve as the runner's agent"),
+        None => run(suite),
+    };
+    match result {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(FAILED),
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::from(FAILED)
+        }
+    }
+}
+
+/// Returns whether all went well.
+fn run(suite: Suite) -> Result<bool> {
+    // SAFETY: the default action runs none of our code. With it, `| head` ends us quietly.
+    let _ = unsafe { signal::signal(Signal::SIGPIPE, SigHandler::SigDfl) };
+    let args = match Args::from_environment() {
+        Ok(args) => args,
+        Err(error) => return Ok(error.print().is_ok() && !error.use_stderr()),
+    };
+    let folder = Settings::enter_callers_folder()?;
+    if args.only_lists() {
+        return front::list(&args).map(|()| true);
+    }
+    let plan = Arc::new(Plan::new(suite, args, folder)?);
+    let reports = Reports::new(&plan);
+    let run = plan.blank_run();
+    reports.begin(&run)?;
+
+    // Bounded, so that uncaptured output waits for its reader.
+    let (events, received) = mpsc::sync_channel(64);
+    forward_interrupts(events.clone())?;
+    let scheduled = plan.clone();
+    thread::spawn(move || schedule::run(&scheduled, &events));
+    let passed = front::show(Feed::new(plan, Recorder::new(run), received, reports));
+    if let signal @ 1.. = INTERRUPTED_BY.load(Ordering::SeqCst) {
+        let _ = emulate_default_handler(signal);
+    }
+    passed
+}
+
+/// Ends the run at the first signal, with its reports whole, and the process at the second.
+fn forward_interrupts(events: mpsc::SyncSender<Event>) -> Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new([libc::SIGINT, libc::SIGTERM, libc::SIGHUP]).cannot("catch Ctrl-C")?;
+    thread::spawn(move || {
+        for signal in &mut signals {
+            if INTERRUPTED_BY.swap(signal, Ordering::SeqCst) != 0 {
+                let _ = emulate_default_handler(signal);
+            }
+            let error = format!("interrupted by {}", Signal::try_from(signal).map_or("a signal", Signal::as_str));
+            let events = events.clone();
+            thread::spawn(move || events.send(Event::Finished { error: Some(error) }));
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! Opens and loads skeletons in one line.
+
+use std::mem::MaybeUninit;
+
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+
+use crate::Result;
+use crate::agent::process::order;
+use crate::error::During;
+
+/// Opens a BPF object without loading it, so that constants and maps can be set first.
+/// `.load()` then loads it.
+///
+/// ```text
+/// let mut open = open!(PerfSkip)?;
+/// open.maps.events.set_max_entries(4096)?;
+/// let skel = open.load()?;
+/// ```
+#[macro_export]
+macro_rules! open {
+    ($object:ty) => {
+        $crate::internal::open::<$object>()
+    };
+}
+
+/// Opens and loads a BPF object, and gives libbpf-rs's skeleton of it. Dropping that unloads it.
+///
+/// `kernbed-build` names the object of `perf_skip.bpf.c` `PerfSkip`. Any `SkelBuilder` will do too.
+#[macro_export]
+macro_rules! load {
+    ($object:ty) => {
+        $crate::internal::load::<$object>()
+    };
+}
+
+fn name<B>() -> &'static str {
+    let path = std::any::type_name::<B>();
+    path.rsplit("::").next().unwrap_or(path).trim_end_matches("SkelBuilder")
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub fn open<B: SkelBuilder<'static> + Default>() -> Result<B::Output> {
+    // The skeleton borrows this place, and closes the object in it when dropped. Leaking the
+    // place itself, which is one pointer wide, spares the test a variable and a lifetime.
+    let place = Box::leak(Box::new(MaybeUninit::uninit()));
+    let mut open = B::default().open(place).during(format_args!("opening {}", name::<B>()))?;
+    if order().is_some_and(|order| order.verbosity >= 3) {
+        open.open_object_mut().progs_mut().for_each(|mut program| program.set_log_level(2));
+    }
+    Ok(open)
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub fn load<B: SkelBuilder<'static> + Default>() -> Result<<B::Output as OpenSkel<'static>>::Output> {
+    open::<B>()?.load().during(format_args!("loading {}", name::<B>()))
+}

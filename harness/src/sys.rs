@@ -1,0 +1,99 @@
+//! The system and C library calls that neither `std` nor nix offers.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
+
+use libbpf_rs::libbpf_sys::{self, perf_event_attr};
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+/// Takes the descriptor that a call has just returned.
+///
+/// # Safety
+/// Unless it is negative, `result` is a descriptor that nothing else owns.
+pub unsafe fn new_fd(result: i32) -> nix::Result<OwnedFd> {
+    // SAFETY: as the caller promises.
+    if result < 0 { Err(Errno::last()) } else { Ok(unsafe { OwnedFd::from_raw_fd(result) }) }
+}
+
+pub fn perf_event_open(attr: &perf_event_attr, pid: i32, cpu: i32) -> nix::Result<OwnedFd> {
+    // The kernel writes its own size back on E2BIG.
+    let mut attr = *attr;
+    // SAFETY: `attr` gives its own size, the kernel checks any pointer in it, and the descriptor is new.
+    unsafe { new_fd(libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, -1, libbpf_sys::PERF_FLAG_FD_CLOEXEC) as i32) }
+}
+
+/// Has the kernel fill in `info`, a `bpf_*_info` whose pointers are null. Returns the length that it knows.
+pub fn bpf_info<T>(fd: BorrowedFd, info: &mut T) -> nix::Result<usize> {
+    let mut len = size_of::<T>() as u32;
+    // SAFETY: the kernel writes at most `len` bytes, and callers pass structures of plain numbers.
+    let result = unsafe { libbpf_sys::bpf_obj_get_info_by_fd(fd.as_raw_fd(), std::ptr::from_mut(info).cast(), &raw mut len) };
+    if result < 0 { Err(Errno::from_raw(-result)) } else { Ok(len as usize) }
+}
+
+/// A child that has exited and its wait status, or `None` if all are running. nix would lose a
+/// child that a real-time signal killed.
+pub fn reap() -> nix::Result<Option<(Pid, i32)>> {
+    let mut status = 0;
+    // SAFETY: the call writes one integer.
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) })?;
+    Ok((pid > 0).then(|| (Pid::from_raw(pid), status)))
+}
+
+/// Ends this process without the exit handlers that it inherited from the agent.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: flushes every C stream, then never returns.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(status)
+    }
+}
+
+/// What C code prints to a pipe would otherwise be lost in a crash, and out of order.
+pub fn unbuffer_c_stdout() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library's own stream, before anything has used it.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0) };
+}
+
+/// The loaded object, and symbol, that `address` lies in.
+pub fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
+    let mut info = MaybeUninit::uninit();
+    // SAFETY: `dladdr` fills `info` whenever it succeeds, and does not follow `address`.
+    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
+}
+
+/// Where this binary is loaded.
+pub fn own_base() -> usize {
+    object_at(own_base as *const c_void).map_or(0, |object| object.dli_fbase as usize)
+}
+
+/// Waits for an RCU grace period, or where the kernel will not, for a moment.
+pub fn await_grace_period() {
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) };
+    std::thread::sleep(Duration::from_millis(1));
+}
+
+/// Lets RCU callbacks that are queued run, and the work that they queue in turn.
+pub fn flush_deferred_work() {
+    await_grace_period();
+    // From Linux 6.7. Unlike a grace period, it also hurries the callbacks that are lazy.
+    let _ = std::fs::write("/sys/module/rcutree/parameters/do_rcu_barrier", "1");
+    await_grace_period();
+}
+
+/// Where tracefs is mounted.
+pub fn tracefs() -> Option<&'static Path> {
+    ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(Path::new).into_iter().find(|dir| dir.join("events").exists())
+}
+
+/// What `uname -r` prints.
+pub fn kernel_release() -> String {
+    nix::sys::utsname::uname().map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default()
+}

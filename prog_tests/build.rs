@@ -1,0 +1,5 @@
+//! Finds the files in `suite/`.
+
+fn main() {
+    kernbed_build::tests("suite");
+}

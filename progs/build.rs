@@ -1,0 +1,5 @@
+//! Compiles every `*.bpf.c` here to a skeleton.
+
+fn main() {
+    kernbed_build::Progs::new(".").build();
+}
