@@ -80,7 +80,11 @@ impl<T, E: Into<Error>> During<T> for Result<T, E> {
     #[track_caller]
     fn during(self, call: impl Display) -> Result<T> {
         let place = Location::caller();
-        self.map_err(Into::into).map_err(|error| Error { message: format!("{call}: {}", error.message), place, ..error })
+        self.map_err(Into::into).map_err(|error| Error {
+            message: format!("{call}: {}", error.message),
+            place,
+            ..error
+        })
     }
 }
 

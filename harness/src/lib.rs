@@ -68,9 +68,9 @@ pub mod prelude {
 
     pub use crate::{
         ASSERT_EQ, ASSERT_ERR, ASSERT_ERR_PTR, ASSERT_ERRNO, ASSERT_FAIL, ASSERT_FALSE, ASSERT_GE, ASSERT_GT,
-        ASSERT_HAS_SUBSTR, ASSERT_LE, ASSERT_LT, ASSERT_MEMEQ, ASSERT_NEQ, ASSERT_NULL, ASSERT_OK, ASSERT_OK_FD,
-        ASSERT_OK_PTR, ASSERT_STREQ, ASSERT_STRNEQ, ASSERT_TRUE, CHECK, Kprobe, PerfAttr, Result, Signals,
-        UprobeTarget, load, open, selftest, skip, subtest,
+        ASSERT_HAS_SUBSTR, ASSERT_LE, ASSERT_LT, ASSERT_MEMEQ, ASSERT_NEQ, ASSERT_NULL, ASSERT_OK,
+        ASSERT_OK_FD, ASSERT_OK_PTR, ASSERT_STREQ, ASSERT_STRNEQ, ASSERT_TRUE, CHECK, Kprobe, PerfAttr,
+        Result, Signals, UprobeTarget, load, open, selftest, skip, subtest,
     };
 }
 

@@ -20,7 +20,9 @@ pub const MAX_RECORD: usize = 2048;
 pub enum Request {
     Run(Order),
     /// Let deferred kernel work finish, then wait this much more.
-    Settle { millis: u64 },
+    Settle {
+        millis: u64,
+    },
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -120,7 +122,8 @@ impl Splitter {
         loop {
             let marker = self.finder.needle();
             let begun = || (1..MARKER_LEN).rev().find(|len| rest.ends_with(&marker[..*len])).unwrap_or(0);
-            let (output, record) = rest.split_at(self.finder.find(rest).unwrap_or_else(|| rest.len() - begun()));
+            let (output, record) =
+                rest.split_at(self.finder.find(rest).unwrap_or_else(|| rest.len() - begun()));
             if !output.is_empty() {
                 pieces.push(Piece::Output(output.to_vec()));
             }

@@ -30,7 +30,9 @@ impl Requirement {
             Self::Config(option) => {
                 let option = format!("CONFIG_{}", option.trim_start_matches("CONFIG_"));
                 let Some(config) = config() else {
-                    return Err(Error::skip(format_args!("needs {option}, and this kernel's config is not known")));
+                    return Err(Error::skip(format_args!(
+                        "needs {option}, and this kernel's config is not known"
+                    )));
                 };
                 let met = match option.split_once('=') {
                     Some((name, value)) => config.get(name).unwrap_or("n") == value,
@@ -38,16 +40,28 @@ impl Requirement {
                 };
                 (met, option)
             }
-            Self::ProgramType(kind) => (kind.is_supported().during("probing for a program type")?, format!("the program type {kind:?}")),
-            Self::MapType(kind) => (kind.is_supported().during("probing for a map type")?, format!("the map type {kind:?}")),
+            Self::ProgramType(kind) => (
+                kind.is_supported().during("probing for a program type")?,
+                format!("the program type {kind:?}"),
+            ),
+            Self::MapType(kind) => {
+                (kind.is_supported().during("probing for a map type")?, format!("the map type {kind:?}"))
+            }
             Self::Helper(kind, name, id) => {
-                let probing = format_args!("probing for bpf_{name} in {kind:?} programs (libbpf cannot for Tracing, Lsm, Ext or StructOps: name another type)");
-                (kind.is_helper_supported(id).during(probing)?, format!("the helper bpf_{name} in {kind:?} programs"))
+                let probing = format_args!(
+                    "probing for bpf_{name} in {kind:?} programs (libbpf cannot for Tracing, Lsm, Ext or StructOps: name another type)"
+                );
+                (
+                    kind.is_helper_supported(id).during(probing)?,
+                    format!("the helper bpf_{name} in {kind:?} programs"),
+                )
             }
             Self::Kfunc(name) => (has_kfunc(name), format!("the kfunc {name}")),
             Self::Symbol(name) => (has_symbol(name)?, format!("the symbol {name}")),
             Self::Module(name) => (load_module(name), format!("the module {name}")),
-            Self::Cpus(count) => (std::thread::available_parallelism()?.get() >= count, format!("{count} CPUs")),
+            Self::Cpus(count) => {
+                (std::thread::available_parallelism()?.get() >= count, format!("{count} CPUs"))
+            }
         };
         if met { Ok(()) } else { Err(Error::skip(format_args!("needs {what}"))) }
     }
@@ -59,7 +73,11 @@ fn config() -> Option<KernelConfig> {
         let unpacked = Command::new("gzip").args(["-dc", "/proc/config.gz"]).output().ok()?;
         String::from_utf8(unpacked.stdout).ok().filter(|_| unpacked.status.success())
     };
-    files.iter().find_map(|file| fs::read_to_string(file).ok()).or_else(built_in).map(|text| KernelConfig::parse(&text))
+    files
+        .iter()
+        .find_map(|file| fs::read_to_string(file).ok())
+        .or_else(built_in)
+        .map(|text| KernelConfig::parse(&text))
 }
 
 fn has_symbol(name: &str) -> Result<bool> {
@@ -79,11 +97,17 @@ fn has_symbol(name: &str) -> Result<bool> {
 /// Whether the BTF of the kernel, or of a loaded module, has a function of this name.
 fn has_kfunc(name: &str) -> bool {
     let Ok(name) = std::ffi::CString::new(name) else { return false };
-    let modules = fs::read_dir("/sys/kernel/btf").into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let mut modules = modules.filter(|module| module != "vmlinux").filter_map(|module| std::ffi::CString::new(module.into_encoded_bytes()).ok());
+    let modules =
+        fs::read_dir("/sys/kernel/btf").into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut modules = modules
+        .filter(|module| module != "vmlinux")
+        .filter_map(|module| std::ffi::CString::new(module.into_encoded_bytes()).ok());
     // SAFETY: each BTF is checked for null before use, and freed once, a module's before its base.
     unsafe {
-        let has = |btf: *mut libbpf_sys::btf| !btf.is_null() && libbpf_sys::btf__find_by_name_kind(btf, name.as_ptr(), libbpf_sys::BTF_KIND_FUNC) > 0;
+        let has = |btf: *mut libbpf_sys::btf| {
+            !btf.is_null()
+                && libbpf_sys::btf__find_by_name_kind(btf, name.as_ptr(), libbpf_sys::BTF_KIND_FUNC) > 0
+        };
         let kernel = libbpf_sys::btf__load_vmlinux_btf();
         let found = has(kernel)
             || !kernel.is_null()
@@ -102,5 +126,8 @@ fn has_kfunc(name: &str) -> bool {
 fn load_module(name: &str) -> bool {
     let helper = fs::read_to_string("/proc/sys/kernel/modprobe").unwrap_or_default();
     std::path::Path::new("/sys/module").join(name.replace('-', "_")).exists()
-        || Command::new(helper.trim()).args(["-q", "--", name]).output().is_ok_and(|output| output.status.success())
+        || Command::new(helper.trim())
+            .args(["-q", "--", name])
+            .output()
+            .is_ok_and(|output| output.status.success())
 }

@@ -16,8 +16,13 @@ struct Slot {
     handler: AtomicPtr<()>,
 }
 
-static SLOTS: [Slot; 65] =
-    [const { Slot { taken: AtomicBool::new(false), seen: AtomicUsize::new(0), handler: AtomicPtr::new(std::ptr::null_mut()) } }; 65];
+static SLOTS: [Slot; 65] = [const {
+    Slot {
+        taken: AtomicBool::new(false),
+        seen: AtomicUsize::new(0),
+        handler: AtomicPtr::new(std::ptr::null_mut()),
+    }
+}; 65];
 
 /// What the kernel says about one signal.
 #[repr(transparent)]
@@ -90,7 +95,9 @@ impl Signals {
             action.sa_flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_RESTART;
             Errno::result(libc::sigaction(number, &action, before.as_mut_ptr())).map(|_| before.assume_init())
         };
-        let before = before.inspect_err(|_| slot.taken.store(false, Ordering::SeqCst)).during(format_args!("sigaction({number})"))?;
+        let before = before
+            .inspect_err(|_| slot.taken.store(false, Ordering::SeqCst))
+            .during(format_args!("sigaction({number})"))?;
         Ok(Self { number, slot, before })
     }
 }
@@ -107,7 +114,9 @@ extern "C" fn dispatch(number: c_int, info: &SignalInfo, _context: *mut c_void) 
     let (errno, slot) = (Errno::last_raw(), &SLOTS[number as usize]);
     slot.seen.fetch_add(1, Ordering::SeqCst);
     // SAFETY: the slot holds null or such a function, and `Option` of one is laid out just so.
-    if let Some(handler) = unsafe { std::mem::transmute::<*mut (), Option<fn(&SignalInfo)>>(slot.handler.load(Ordering::SeqCst)) } {
+    if let Some(handler) = unsafe {
+        std::mem::transmute::<*mut (), Option<fn(&SignalInfo)>>(slot.handler.load(Ordering::SeqCst))
+    } {
         handler(info);
     }
     Errno::set_raw(errno);

@@ -45,7 +45,9 @@ pub(crate) fn allow_writes(mut vm: Vm, suite: &Suite) -> Vm {
         vm = vm.writable(suite.manifest_dir);
     }
     // If this list were lost, `cargo insta test --unreferenced=delete` would delete every snapshot.
-    match std::env::var_os("INSTA_SNAPSHOT_REFERENCES_FILE").and_then(|file| Some(Path::new(&file).parent()?.to_owned())) {
+    match std::env::var_os("INSTA_SNAPSHOT_REFERENCES_FILE")
+        .and_then(|file| Some(Path::new(&file).parent()?.to_owned()))
+    {
         Some(dir) => vm.writable(dir),
         None => vm,
     }
@@ -57,14 +59,19 @@ pub(crate) fn send_pending() {
         for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
             match fs::read(&path) {
                 Ok(content) => {
-                    Record::new(Kind::Snapshot).field(path.strip_prefix(PENDING).unwrap_or(&path).display()).send();
-                    content.chunks(MAX_RECORD - HEADER_LEN).for_each(|chunk| Record::new(Kind::SnapshotData).raw(chunk).send());
+                    Record::new(Kind::Snapshot)
+                        .field(path.strip_prefix(PENDING).unwrap_or(&path).display())
+                        .send();
+                    content
+                        .chunks(MAX_RECORD - HEADER_LEN)
+                        .for_each(|chunk| Record::new(Kind::SnapshotData).raw(chunk).send());
                 }
                 Err(_) => send(&path),
             }
         }
     }
-    if Path::new(PENDING).exists() && std::env::var_os("INSTA_PENDING_DIR").is_some_and(|dir| dir == PENDING) {
+    if Path::new(PENDING).exists() && std::env::var_os("INSTA_PENDING_DIR").is_some_and(|dir| dir == PENDING)
+    {
         send(Path::new(PENDING));
         let _ = fs::remove_dir_all(PENDING);
     }
@@ -78,10 +85,18 @@ pub(crate) fn store(suite: &Suite, relative: &Path, content: &[u8]) -> io::Resul
     if !pending || !relative.components().all(|part| matches!(part, Component::Normal(_))) {
         return Err(io::Error::other("it is no pending snapshot"));
     }
-    let root = std::env::var_os("INSTA_PENDING_DIR").filter(|dir| !dir.is_empty()).unwrap_or_else(|| workspace_root(suite));
+    let root = std::env::var_os("INSTA_PENDING_DIR")
+        .filter(|dir| !dir.is_empty())
+        .unwrap_or_else(|| workspace_root(suite));
     let path = Path::new(&root).join(relative);
     fs::create_dir_all(path.parent().unwrap_or(&path))?;
     // The pending inline snapshots of one source file share a list.
-    fs::File::options().create(true).write(true).append(inline).truncate(!inline).open(&path)?.write_all(content)?;
+    fs::File::options()
+        .create(true)
+        .write(true)
+        .append(inline)
+        .truncate(!inline)
+        .open(&path)?
+        .write_all(content)?;
     Ok(path)
 }

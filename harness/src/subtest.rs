@@ -32,7 +32,8 @@ pub fn subtest(name: impl AsRef<str>, body: impl FnOnce() -> Result<()>) -> bool
         None => (COUNT.fetch_add(1, Ordering::Relaxed) + 1, name.as_ref().to_owned()),
     };
     if name.is_empty() || name.len() > MAX_NAME_BYTES {
-        let error = Error::msg(format_args!("a subtest's name has 1 to {MAX_NAME_BYTES} bytes, not {}", name.len()));
+        let error =
+            Error::msg(format_args!("a subtest's name has 1 to {MAX_NAME_BYTES} bytes, not {}", name.len()));
         attempt(|| Err(error));
         return false;
     }

@@ -23,14 +23,25 @@ pub fn perf_event_open(attr: &perf_event_attr, pid: i32, cpu: i32) -> nix::Resul
     // The kernel writes its own size back on E2BIG.
     let mut attr = *attr;
     // SAFETY: `attr` gives its own size, the kernel checks any pointer in it, and the descriptor is new.
-    unsafe { new_fd(libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, -1, libbpf_sys::PERF_FLAG_FD_CLOEXEC) as i32) }
+    unsafe {
+        new_fd(libc::syscall(
+            libc::SYS_perf_event_open,
+            &raw mut attr,
+            pid,
+            cpu,
+            -1,
+            libbpf_sys::PERF_FLAG_FD_CLOEXEC,
+        ) as i32)
+    }
 }
 
 /// Has the kernel fill in `info`, a `bpf_*_info` whose pointers are null. Returns the length that it knows.
 pub fn bpf_info<T>(fd: BorrowedFd, info: &mut T) -> nix::Result<usize> {
     let mut len = size_of::<T>() as u32;
     // SAFETY: the kernel writes at most `len` bytes, and callers pass structures of plain numbers.
-    let result = unsafe { libbpf_sys::bpf_obj_get_info_by_fd(fd.as_raw_fd(), std::ptr::from_mut(info).cast(), &raw mut len) };
+    let result = unsafe {
+        libbpf_sys::bpf_obj_get_info_by_fd(fd.as_raw_fd(), std::ptr::from_mut(info).cast(), &raw mut len)
+    };
     if result < 0 { Err(Errno::from_raw(-result)) } else { Ok(len as usize) }
 }
 
@@ -90,7 +101,10 @@ pub fn flush_deferred_work() {
 
 /// Where tracefs is mounted.
 pub fn tracefs() -> Option<&'static Path> {
-    ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(Path::new).into_iter().find(|dir| dir.join("events").exists())
+    ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"]
+        .map(Path::new)
+        .into_iter()
+        .find(|dir| dir.join("events").exists())
 }
 
 /// What `uname -r` prints.

@@ -20,7 +20,9 @@ impl UprobeTarget {
     #[track_caller]
     pub fn of(function: *const ()) -> Result<Self> {
         let maps = std::fs::read("/proc/self/maps").during("reading /proc/self/maps")?;
-        let found = String::from_utf8_lossy(&maps).lines().find_map(|mapping| Self::in_mapping(mapping, function.addr()));
+        let found = String::from_utf8_lossy(&maps)
+            .lines()
+            .find_map(|mapping| Self::in_mapping(mapping, function.addr()));
         match found {
             Some(target) => Ok(target),
             None => Err(Error::msg(format_args!("{function:p} is not in the code of any file"))),
@@ -34,8 +36,10 @@ impl UprobeTarget {
         let &[range, permissions, offset, _, _, path] = &fields[..] else { return None };
         let (start, end) = range.split_once('-')?;
         let (start, path) = (hex(start)?, path.trim_start());
-        let holds = (start..hex(end)?).contains(&address) && permissions.contains('x') && path.starts_with('/');
-        Some(Self { path: path.into(), offset: address.wrapping_sub(start).wrapping_add(hex(offset)?) }).filter(|_| holds)
+        let holds =
+            (start..hex(end)?).contains(&address) && permissions.contains('x') && path.starts_with('/');
+        Some(Self { path: path.into(), offset: address.wrapping_sub(start).wrapping_add(hex(offset)?) })
+            .filter(|_| holds)
     }
 
     /// The file that holds the function.

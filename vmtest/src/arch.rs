@@ -1,6 +1,7 @@
 //! All that the host knows about x86-64 guests. Another architecture replaces this file.
 
-use std::fs;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 
 use crate::Accel;
 
@@ -61,8 +62,11 @@ pub fn kernel_args(accel: Accel) -> Vec<&'static str> {
 
 /// Whether this CPU says that it can run guests. `/dev/kvm` can open where it cannot.
 pub fn cpu_virtualises() -> bool {
-    let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let flags = info.lines().find(|line| line.starts_with("flags")).unwrap_or_default();
+    // Only the first CPU's lines, as the whole file is slow to make on a large machine.
+    let mut lines = File::open("/proc/cpuinfo")
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let flags = lines.find(|line| line.starts_with("flags")).unwrap_or_default();
     flags.split(' ').any(|flag| flag == "vmx" || flag == "svm")
 }
 

@@ -199,7 +199,9 @@ impl Cache {
         let _sweeping = self.exclusive("sweep")?;
         let mut freed = 0;
         for entry in self.stored().iter().filter(|entry| unwanted(entry)) {
-            if freed < enough && lock_unused(&entry.path).is_some_and(|_lock| self.retire(&entry.path).is_ok()) {
+            if freed < enough
+                && lock_unused(&entry.path).is_some_and(|_lock| self.retire(&entry.path).is_ok())
+            {
                 freed += entry.bytes;
             }
         }

@@ -1,7 +1,7 @@
 //! Keeps the end of the serial console, which matters only once the init has fallen silent.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -12,7 +12,7 @@ use crate::fault::{Scanner, Severity};
 use crate::kmsg::Line;
 
 const MAX_LINES: usize = 4000;
-const MAX_LINE_BYTES: u64 = 2048;
+const MAX_LINE_BYTES: usize = 2048;
 
 #[derive(Default)]
 struct State {
@@ -39,13 +39,7 @@ impl Console {
             };
             let mut scanner = Scanner::new(&[]);
             scanner.booted();
-            let mut bytes = Vec::new();
-            while let Ok(1..) = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes) {
-                let line: String = String::from_utf8_lossy(&bytes)
-                    .chars()
-                    .filter(|c| !c.is_control() || *c == '\t')
-                    .collect();
-                bytes.clear();
+            while let Some(line) = read_line(&mut reader) {
                 let severity = Line::from_console(&line).and_then(|line| scanner.push(line));
                 let halted = arch::EARLY_DEATHS.iter().any(|words| line.contains(words));
                 update(&mut |state| {
@@ -97,4 +91,19 @@ impl Console {
     pub fn type_key(&self, key: u8) {
         let _ = (&self.socket).write_all(&[key]);
     }
+}
+
+/// The next line, without control characters.
+fn read_line(console: &mut BufReader<UnixStream>) -> Option<String> {
+    let mut line = Vec::new();
+    for byte in console.bytes().map_while(Result::ok) {
+        line.push(byte);
+        // The decompressor does not end its last line.
+        if byte == b'\n' || line.len() == MAX_LINE_BYTES || line.ends_with(arch::EARLY_DEATHS[0].as_bytes()) {
+            break;
+        }
+    }
+    let text = String::from_utf8_lossy(&line);
+    (!line.is_empty())
+        .then(|| text.chars().filter(|letter| !letter.is_control() || *letter == '\t').collect())
 }

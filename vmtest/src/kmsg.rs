@@ -22,8 +22,11 @@ impl Line {
             let (header, text) = record.lines().next()?.split_once(';')?;
             let mut fields = header.split(',');
             let (priority, micros) = (fields.next()?.parse().ok()?, fields.nth(1)?.parse().ok()?);
-            let lines =
-                text.split("\\x0a").map(|text| Self { priority, micros, text: text.replace("\\x09", "\t") });
+            let lines = text.split("\\x0a").map(|text| Self {
+                priority,
+                micros,
+                text: text.replace("\\x09", "\t").replace("\\x5c", "\\"),
+            });
             Some(lines.collect())
         };
         parse().unwrap_or_default()

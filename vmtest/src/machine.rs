@@ -120,8 +120,9 @@ impl Machine {
                 }
             }
         }
+        self.kernel.check()?;
         let (mut idle, ..) = self.boot(accel, Purpose::ColdRun)?;
-        self.plug_shares(&mut idle.guest).map(|()| idle)
+        self.plug_devices(&mut idle.guest).map(|()| idle)
     }
 
     /// The outer error is a kernel that does not boot. The inner one only rules out a warm start.
@@ -143,6 +144,7 @@ impl Machine {
         let snapshot = match Snapshot::open(&self.cache, &key).filter(is_new) {
             Some(made_meanwhile) => Ok(made_meanwhile),
             None => {
+                self.kernel.check()?;
                 let _spinner = notice::progress(
                     format_args!("booting {} once, to start it warm from now on", self.kernel.release()),
                     None,
@@ -179,11 +181,14 @@ impl Machine {
         }
         idle.log = snapshot.boot_log();
         idle.guest.control.send(ToGuest::Ping);
-        self.plug_shares(&mut idle.guest)?;
+        self.plug_devices(&mut idle.guest)?;
         self.await_init(&mut idle).map(|()| idle)
     }
 
-    fn plug_shares(&self, guest: &mut Guest) -> Result<()> {
+    fn plug_devices(&self, guest: &mut Guest) -> Result<()> {
+        if self.vm.network {
+            qemu::plug_network(&mut guest.qmp).cannot("give the guest a network")?;
+        }
         let plugged =
             (0..self.plan.shares().count()).try_for_each(|index| qemu::plug_share(&mut guest.qmp, index));
         plugged
@@ -193,7 +198,6 @@ impl Machine {
 
     /// Returns the idle kernel, its memory, and QEMU's version.
     fn boot(&self, accel: Accel, purpose: Purpose) -> Result<(Idle, File, String)> {
-        self.kernel.check()?;
         let (mut idle, memory) = self.launch(accel, purpose)?;
         let Ok(version) = idle.guest.qmp.greet() else {
             return Err(self.boot_failure(&mut idle.guest, "QEMU did not answer"));
@@ -227,7 +231,6 @@ impl Machine {
                     invocation.share(index, connection);
                     servers.push(server);
                 }
-                // A machine may have more devices than its snapshot, so the network needs none of its own.
                 if self.vm.network {
                     invocation.network();
                 }

@@ -13,7 +13,7 @@ use crate::child::{self, Tethered};
 use crate::qmp::Qmp;
 use crate::{Accel, Error, Result, Vm, arch, wire};
 
-/// Shares take the upper half of the PCI bus, and leave the rest to the user's own devices.
+/// Shares take the upper half of the PCI bus for plugged devices.
 const FIRST_SHARE_SLOT: usize = 16;
 pub const MAX_SHARES: usize = 16;
 
@@ -58,7 +58,7 @@ pub fn shape(vm: &Vm, accel: Accel) -> Vec<String> {
         &["-device", "virtio-serial-pci,addr=2,max_ports=2,disable-legacy=on", "-device", &port],
         &[
             "-device",
-            "pci-bridge,id=shares,addr=4,chassis_nr=1,shpc=off,mem-reserve=2M,pref64-reserve=2M,io-reserve=0",
+            "pci-bridge,id=plugged,addr=4,chassis_nr=1,shpc=off,mem-reserve=2M,pref64-reserve=2M,io-reserve=0",
         ],
         &["-append", &kernel_args.join(" ")],
     ];
@@ -71,9 +71,17 @@ pub fn plug_share(qmp: &mut Qmp, index: usize) -> std::io::Result<()> {
     let (tag, slot) = (wire::share_tag(index), format!("{:x}", FIRST_SHARE_SLOT + index));
     qmp.execute(
         "device_add",
-        json!({ "driver": "vhost-user-fs-pci", "chardev": tag, "tag": tag, "bus": "shares", "addr": slot }),
+        json!({ "driver": "vhost-user-fs-pci", "chardev": tag, "tag": tag, "bus": "plugged", "addr": slot }),
     )
     .map(drop)
+}
+
+/// Adds the network's device, which is plugged too so that it needs no snapshot of its own.
+pub fn plug_network(qmp: &mut Qmp) -> std::io::Result<()> {
+    let device = json!({
+        "driver": "virtio-net-pci", "netdev": "net", "bus": "plugged", "addr": "1", "romfile": "", "disable-legacy": "on",
+    });
+    qmp.execute("device_add", device).map(drop)
 }
 
 /// A command line, and the descriptors that it names.
@@ -120,14 +128,9 @@ impl Invocation {
         self.socket(&wire::share_tag(index), connection);
     }
 
+    /// Makes the network. Its device comes later, with [`plug_network`].
     pub fn network(&mut self) {
-        // No option ROM: it would be a block of memory that the snapshot lacks.
-        self.command.args([
-            "-netdev",
-            "user,id=net,ipv6=off",
-            "-device",
-            "virtio-net-pci,netdev=net,addr=3,romfile=,disable-legacy=on",
-        ]);
+        self.command.args(["-netdev", "user,id=net,ipv6=off"]);
     }
 
     pub fn gdb(&mut self, listener: impl Into<OwnedFd>) {

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
-use nix::sys::termios::{self, OutputFlags, SetArg, Termios};
+use nix::sys::termios::{self, SetArg, Termios};
 
 use crate::wire::{Bytes, Terminal, WindowSize};
 
@@ -19,11 +19,10 @@ pub fn size(fd: RawFd) -> Option<WindowSize> {
 /// A terminal like the one at `fd`. Unless ours goes `raw`, it still does the output processing,
 /// so the guest's must not.
 pub fn describe(fd: &OwnedFd, raw: bool) -> Option<Terminal> {
-    let mut modes = termios::tcgetattr(fd).ok()?;
+    let mut modes = libc::termios::from(termios::tcgetattr(fd).ok()?);
     if !raw {
-        modes.output_flags.remove(OutputFlags::OPOST);
+        modes.c_oflag &= !libc::OPOST;
     }
-    let modes = libc::termios::from(modes);
     let flags = [modes.c_iflag, modes.c_oflag, modes.c_cflag, modes.c_lflag].map(u32::to_ne_bytes);
     let bytes = [flags.as_flattened(), &[modes.c_line], &modes.c_cc].concat();
     Some(Terminal { size: size(fd.as_raw_fd())?, modes: Bytes(bytes) })

@@ -14,7 +14,8 @@ use crate::sys;
 
 /// What the agent sends to a test that is out of time.
 pub const SHOW_STACK: Signal = Signal::SIGQUIT;
-const FATAL: [Signal; 6] = [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGABRT, SHOW_STACK];
+const FATAL: [Signal; 6] =
+    [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGABRT, SHOW_STACK];
 const MAX_FRAMES: usize = 64;
 
 pub fn install() {
@@ -22,7 +23,8 @@ pub fn install() {
     std::panic::set_hook(Box::new(|info| {
         let _ = std::io::stdout().flush();
         let payload = info.payload();
-        let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        let message =
+            payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         let message = message.unwrap_or("with a value that is not text");
         if message.len() > MAX_RECORD / 2 {
             let _ = writeln!(std::io::stderr(), "{message}");
@@ -37,7 +39,11 @@ pub fn install() {
     let stack = libc::stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: 256 << 10 };
     // SAFETY: the memory is leaked, so it stays ours, and `ss_size` is its capacity.
     unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) };
-    let action = SigAction::new(SigHandler::Handler(on_fatal), SaFlags::SA_ONSTACK | SaFlags::SA_RESETHAND, SigSet::empty());
+    let action = SigAction::new(
+        SigHandler::Handler(on_fatal),
+        SaFlags::SA_ONSTACK | SaFlags::SA_RESETHAND,
+        SigSet::empty(),
+    );
     for fatal in FATAL {
         // SAFETY: the handler allocates nothing, and the process ends with it.
         let _ = unsafe { signal::sigaction(fatal, &action) };
@@ -50,14 +56,20 @@ extern "C" fn on_fatal(number: c_int) {
     unsafe { libc::raise(number) };
 }
 
+// The runner shows the frames below this one, which it must be able to find by name.
+#[inline(never)]
 fn send_backtrace() {
     let own = sys::own_base();
     let (mut record, mut frames) = (Record::new(Kind::Backtrace), 0);
     let add = |frame: &backtrace::Frame| {
         match sys::object_at(frame.ip()) {
-            Some(object) if object.dli_fbase as usize == own => record.field(format_args!("+{:x}", frame.ip() as usize - own)),
-            // SAFETY: the loader's name for a symbol is a C string, and lasts as long as its library.
-            Some(object) if !object.dli_sname.is_null() => record.field(unsafe { CStr::from_ptr(object.dli_sname) }.to_str().unwrap_or("")),
+            Some(object) if object.dli_fbase as usize == own => {
+                record.field(format_args!("+{:x}", frame.ip() as usize - own))
+            }
+            Some(object) if !object.dli_sname.is_null() => {
+                // SAFETY: the loader's name for a symbol is a C string, and lasts as long as its library.
+                record.field(unsafe { CStr::from_ptr(object.dli_sname) }.to_str().unwrap_or(""))
+            }
             _ => &mut record,
         };
         frames += 1;

@@ -66,9 +66,14 @@ fn objects() -> Vec<(Class, u32)> {
 fn describe((class, id): (Class, u32)) -> String {
     let program = || libbpf_rs::query::ProgInfoIter::default().find(|info| info.id == id);
     match class {
-        Class::Program => format!("program {}", program().map_or(id.to_string(), |info| info.name.to_string_lossy().into())),
+        Class::Program => {
+            format!("program {}", program().map_or(id.to_string(), |info| info.name.to_string_lossy().into()))
+        }
         Class::Link => format!("link {id}"),
-        Class::Map => format!("map {}", MapHandle::from_map_id(id).map_or(id.to_string(), |map| map.name().display().to_string())),
+        Class::Map => format!(
+            "map {}",
+            MapHandle::from_map_id(id).map_or(id.to_string(), |map| map.name().display().to_string())
+        ),
     }
 }
 

@@ -67,7 +67,8 @@ fn open_channel(key: &str) -> io::Result<()> {
 }
 
 fn run(order: &Order, exits: &Exits, own_fds: [i32; 2]) -> io::Result<()> {
-    let test = TESTS.iter().find(|test| test.name == order.test).ok_or_else(|| io::Error::other("no such test"))?;
+    let test =
+        TESTS.iter().find(|test| test.name == order.test).ok_or_else(|| io::Error::other("no such test"))?;
     let tally = channel().tally;
     tally.failures.store(0, Ordering::SeqCst);
     tally.ending.store(Ending::Unfinished as u32, Ordering::SeqCst);
@@ -107,7 +108,8 @@ fn run(order: &Order, exits: &Exits, own_fds: [i32; 2]) -> io::Result<()> {
 fn abort(pid: Pid, exits: &Exits) {
     for task in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().take(16) {
         let stack = fs::read_to_string(task.path().join("stack")).unwrap_or_default();
-        let frames: String = stack.lines().filter_map(|line| Some(format!("  {}\n", line.split_once("] ")?.1))).collect();
+        let frames: String =
+            stack.lines().filter_map(|line| Some(format!("  {}\n", line.split_once("] ")?.1))).collect();
         if !frames.is_empty() {
             let text = format!("thread {} waits in the kernel:\n{frames}", task.file_name().display());
             let _ = unistd::write(io::stdout(), text.as_bytes());
@@ -130,7 +132,9 @@ impl Exits {
     /// Waits for any child to exit. Returns `false` if the deadline came first.
     fn wait(&self, deadline: Option<Instant>) -> bool {
         let timeout = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
-            Some(Some(left)) => PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX),
+            Some(Some(left)) => {
+                PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
+            }
             Some(None) => return false,
             None => PollTimeout::NONE,
         };

@@ -38,7 +38,8 @@ pub(super) fn run(test: &Selftest, order: &Order, agents_fds: [i32; 2]) -> ! {
         libbpf_rs::set_print(Some((libbpf_rs::PrintLevel::Debug, |_, message| eprint!("{message}"))));
     }
 
-    let skipped = attempt(|| test.requires.iter().try_for_each(|need| need.check()).and_then(|()| (test.body)()));
+    let skipped =
+        attempt(|| test.requires.iter().try_for_each(|need| need.check()).and_then(|()| (test.body)()));
     if let Some(reason) = &skipped {
         Record::new(Kind::Skip).field(reason).send();
     }

@@ -38,7 +38,13 @@ pub fn truth(actual: bool, expected: bool, label: Arguments) -> bool {
 
 /// `broken` is the operator that holds when the asserted one does not.
 #[track_caller]
-pub fn relation<A: Debug + ?Sized, E: Debug + ?Sized>(held: bool, actual: &A, broken: &str, expected: &E, label: Arguments) -> bool {
+pub fn relation<A: Debug + ?Sized, E: Debug + ?Sized>(
+    held: bool,
+    actual: &A,
+    broken: &str,
+    expected: &E,
+    label: Arguments,
+) -> bool {
     let role = match broken {
         "!=" => "expected",
         "==" => "unwanted",
@@ -98,7 +104,9 @@ impl Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (shown, rest) = self.0.split_at(self.0.len().min(SHOWN));
         f.write_str("\"")?;
-        shown.utf8_chunks().try_for_each(|chunk| write!(f, "{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii()))?;
+        shown.utf8_chunks().try_for_each(|chunk| {
+            write!(f, "{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii())
+        })?;
         if rest.is_empty() { f.write_str("\"") } else { write!(f, "\" and {} more bytes", rest.len()) }
     }
 }
@@ -108,11 +116,24 @@ fn first_difference(a: &[u8], b: &[u8]) -> usize {
 }
 
 #[track_caller]
-pub fn same_text(actual: &(impl Text + ?Sized), expected: &(impl Text + ?Sized), len: usize, label: Arguments) -> bool {
+pub fn same_text(
+    actual: &(impl Text + ?Sized),
+    expected: &(impl Text + ?Sized),
+    len: usize,
+    label: Arguments,
+) -> bool {
     let [actual, expected] = [actual.text(), expected.text()].map(|text| &text[..text.len().min(len)]);
     match first_difference(actual, expected) {
         _ if actual == expected => true,
-        at @ SHOWN.. => verdict(false, label, format_args!("from byte {at}, {} != {} (expected)", Quoted(&actual[at..]), Quoted(&expected[at..]))),
+        at @ SHOWN.. => verdict(
+            false,
+            label,
+            format_args!(
+                "from byte {at}, {} != {} (expected)",
+                Quoted(&actual[at..]),
+                Quoted(&expected[at..])
+            ),
+        ),
         _ => verdict(false, label, format_args!("{} != {} (expected)", Quoted(actual), Quoted(expected))),
     }
 }
@@ -129,7 +150,11 @@ pub fn same_bytes(actual: &[u8], expected: &[u8], label: Arguments) -> bool {
     let at = first_difference(actual, expected);
     let [ours, theirs] = [actual, expected].map(|bytes| &bytes[at..bytes.len().min(at + SHOWN_BYTES)]);
     let (len, expected_len) = (actual.len(), expected.len());
-    verdict(actual == expected, label, format_args!("from byte {at}, {ours:02x?} of {len} != {theirs:02x?} of {expected_len} (expected)"))
+    verdict(
+        actual == expected,
+        label,
+        format_args!("from byte {at}, {ours:02x?} of {len} != {theirs:02x?} of {expected_len} (expected)"),
+    )
 }
 
 /// What a call gave.
@@ -168,7 +193,8 @@ fn errno_in_text(error: &dyn Debug) -> Option<i32> {
     use std::io::Write;
     let mut text = [0; 512];
     let _ = write!(&mut text[..], "{error:?}");
-    let number = text[memchr::memmem::find(&text, b"(os error ")? + 10..].split(|byte| *byte == b')').next()?;
+    let number =
+        text[memchr::memmem::find(&text, b"(os error ")? + 10..].split(|byte| *byte == b')').next()?;
     str::from_utf8(number).ok()?.parse().ok()
 }
 
@@ -181,7 +207,9 @@ impl Display for Shown<'_> {
             // Formatting one of these would allocate the C library's text for it.
             (Returned::Err(_, any), Some(errno)) if any.is::<std::io::Error>() => write!(f, "Err({errno:?})"),
             (Returned::Err(error, _), _) => write!(f, "Err({error:?})"),
-            (Returned::Code(code), Some(errno)) if errno != Errno::UnknownErrno => write!(f, "{code} ({errno:?})"),
+            (Returned::Code(code), Some(errno)) if errno != Errno::UnknownErrno => {
+                write!(f, "{code} ({errno:?})")
+            }
             (Returned::Code(code), _) => write!(f, "{code}"),
             (Returned::Pointer(_), Some(errno)) => write!(f, "the error pointer {errno:?}"),
             (Returned::Pointer(0), _) => f.write_str("null"),
@@ -194,7 +222,12 @@ impl Display for Shown<'_> {
 }
 
 #[track_caller]
-fn expect(returned: Returned, holds: impl Fn(&Returned, i32) -> bool, wanted: &dyn Display, label: Arguments) -> bool {
+fn expect(
+    returned: Returned,
+    holds: impl Fn(&Returned, i32) -> bool,
+    wanted: &dyn Display,
+    label: Arguments,
+) -> bool {
     let last = Errno::last_raw();
     let held = holds(&returned, last);
     Errno::set_raw(last);
@@ -246,33 +279,66 @@ returns! {
 
 #[track_caller]
 pub fn ok(call: &impl Call, label: Arguments) -> bool {
-    expect(call.returned(), |returned, _| matches!(returned, Returned::Ok | Returned::Code(0)), &"a success", label)
+    expect(
+        call.returned(),
+        |returned, _| matches!(returned, Returned::Ok | Returned::Code(0)),
+        &"a success",
+        label,
+    )
 }
 
 #[track_caller]
 pub fn err(call: &impl Call, label: Arguments) -> bool {
-    expect(call.returned(), |returned, _| matches!(returned, Returned::Err(..) | Returned::Code(..0)), &"an error", label)
+    expect(
+        call.returned(),
+        |returned, _| matches!(returned, Returned::Err(..) | Returned::Code(..0)),
+        &"an error",
+        label,
+    )
 }
 
 #[track_caller]
 pub fn errno(call: &impl Call, wanted: i32, label: Arguments) -> bool {
     let name = Errno::from_raw(wanted);
     let shown = if name == Errno::UnknownErrno { &wanted as &dyn Debug } else { &name };
-    expect(call.returned(), |returned, last| returned.errno(last) == Some(wanted), &format_args!("{shown:?}"), label)
+    expect(
+        call.returned(),
+        |returned, last| returned.errno(last) == Some(wanted),
+        &format_args!("{shown:?}"),
+        label,
+    )
 }
 
 #[track_caller]
 pub fn ok_fd(call: &impl Call, label: Arguments) -> bool {
-    expect(call.returned(), |returned, _| matches!(returned, Returned::Ok | Returned::Code(0..)), &"a descriptor", label)
+    expect(
+        call.returned(),
+        |returned, _| matches!(returned, Returned::Ok | Returned::Code(0..)),
+        &"a descriptor",
+        label,
+    )
 }
 
 #[track_caller]
 pub fn null(pointer: &impl Nullable, label: Arguments) -> bool {
-    expect(pointer.returned(), |returned, _| matches!(returned, Returned::None | Returned::Pointer(0)), &"null", label)
+    expect(
+        pointer.returned(),
+        |returned, _| matches!(returned, Returned::None | Returned::Pointer(0)),
+        &"null",
+        label,
+    )
 }
 
 #[track_caller]
 pub fn ok_pointer(pointer: &impl Pointer, wanted: bool, label: Arguments) -> bool {
-    let valid = |returned: &Returned| matches!(returned, Returned::Ok | Returned::Some | Returned::Pointer(1..)) && returned.code().is_none();
-    expect(pointer.returned(), |returned, _| valid(returned) == wanted, if wanted { &"a valid pointer" } else { &"an error" }, label)
+    let valid = |returned: &Returned| {
+        matches!(returned, Returned::Ok | Returned::Some | Returned::Pointer(1..))
+            && returned.code().is_none()
+    };
+    expect(
+        pointer.returned(),
+        |returned, _| valid(returned) == wanted,
+        if wanted { &"a valid pointer" } else { &"an error" },
+        label,
+    )
 }

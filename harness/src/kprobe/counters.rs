@@ -65,7 +65,11 @@ pub struct RawQuery {
 }
 
 // The request's number holds the size of a pointer, not that of the structure.
-nix::ioctl_readwrite_bad!(query_kprobe, nix::request_code_readwrite!(b'$', 12, size_of::<*mut RawQuery>()), RawQuery);
+nix::ioctl_readwrite_bad!(
+    query_kprobe,
+    nix::request_code_readwrite!(b'$', 12, size_of::<*mut RawQuery>()),
+    RawQuery
+);
 
 /// Keeps the kernel counting a program's runs.
 #[derive(Debug)]
@@ -105,7 +109,10 @@ impl AttachedKprobe {
         let (hits, misses) = match (&self.probe, self.query_ioctl()) {
             (Some(probe), _) => both(Source::Profile, probe.profile()?),
             (None, Ok(answer)) => both(Source::Ioctl, (answer.hits, answer.misses)),
-            (None, Err(_)) => (runs.map(|[runs, _]| runs).map(count(Source::ProgramStats)), link_misses.map(count(Source::LinkInfo))),
+            (None, Err(_)) => (
+                runs.map(|[runs, _]| runs).map(count(Source::ProgramStats)),
+                link_misses.map(count(Source::LinkInfo)),
+            ),
         };
         Ok(Counters { hits, misses, skipped_runs })
     }

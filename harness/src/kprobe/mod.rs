@@ -10,8 +10,8 @@ use std::os::fd::AsFd;
 use libbpf_rs::{Link, ProgramMut};
 use nix::errno::Errno;
 
-pub use self::counters::{Count, Counters, KprobeQuery, Source};
 use self::counters::RunStats;
+pub use self::counters::{Count, Counters, KprobeQuery, Source};
 use self::tracefs::TracefsProbe;
 use crate::error::During;
 use crate::{Error, PerfAttr, PerfEvent, Result};
@@ -75,7 +75,11 @@ impl Kprobe {
                 Err(error) => Err(error),
             },
         };
-        attached.during(format_args!("{} on {:.80}", if self.on_return { "kretprobe" } else { "kprobe" }, self.symbol.escape_debug().to_string()))
+        attached.during(format_args!(
+            "{} on {:.80}",
+            if self.on_return { "kretprobe" } else { "kprobe" },
+            self.symbol.escape_debug().to_string()
+        ))
     }
 
     fn attach_as(&self, form: KprobeForm, program: &ProgramMut) -> Result<AttachedKprobe> {
@@ -83,9 +87,13 @@ impl Kprobe {
         if !plain || !(1..=MAX_SYMBOL_BYTES).contains(&self.symbol.len()) {
             return Err(Errno::EINVAL).during("that cannot be a symbol's name");
         }
-        let probe = (form == KprobeForm::Tracefs).then(|| TracefsProbe::create(&self.symbol, self.on_return)).transpose()?;
+        let probe = (form == KprobeForm::Tracefs)
+            .then(|| TracefsProbe::create(&self.symbol, self.on_return))
+            .transpose()?;
         let event = match &probe {
-            Some(probe) => PerfAttr::new(libbpf_rs::libbpf_sys::PERF_TYPE_TRACEPOINT, probe.id()?).open_for(-1, 0)?,
+            Some(probe) => {
+                PerfAttr::new(libbpf_rs::libbpf_sys::PERF_TYPE_TRACEPOINT, probe.id()?).open_for(-1, 0)?
+            }
             None => self.open_pmu_event()?,
         };
         let stats = RunStats::start(program.as_fd())?;
@@ -95,10 +103,15 @@ impl Kprobe {
     fn open_pmu_event(&self) -> Result<PerfEvent> {
         // The files hold `6`, and `config:0`.
         let number = |file: &str| -> Result<u32> {
-            let text = fs::read_to_string(format!("{PMU}/{file}")).during("reading the kprobe PMU (is CONFIG_KPROBE_EVENTS set?)")?;
-            text.trim().trim_start_matches("config:").parse().map_err(|_| Error::msg(format_args!("{PMU}/{file} holds {text:?}")))
+            let text = fs::read_to_string(format!("{PMU}/{file}"))
+                .during("reading the kprobe PMU (is CONFIG_KPROBE_EVENTS set?)")?;
+            text.trim()
+                .trim_start_matches("config:")
+                .parse()
+                .map_err(|_| Error::msg(format_args!("{PMU}/{file} holds {text:?}")))
         };
-        let mut attr = PerfAttr::new(number("type")?, u64::from(self.on_return) << number("format/retprobe")?);
+        let mut attr =
+            PerfAttr::new(number("type")?, u64::from(self.on_return) << number("format/retprobe")?);
         let symbol = CString::new(&self.symbol[..])?;
         attr.0.__bindgen_anon_3.kprobe_func = symbol.as_ptr().expose_provenance() as u64;
         attr.open_for(-1, 0)

@@ -21,18 +21,22 @@ impl TracefsProbe {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let tracefs = sys::tracefs().ok_or_else(|| Error::msg("tracefs is not mounted"))?;
         let name = format!("probe_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        command(tracefs, &format!("{}:{GROUP}/{name} {symbol}", if on_return { 'r' } else { 'p' })).during("writing kprobe_events")?;
+        command(tracefs, &format!("{}:{GROUP}/{name} {symbol}", if on_return { 'r' } else { 'p' }))
+            .during("writing kprobe_events")?;
         Ok(Self { tracefs, name })
     }
 
     /// The `config` of its perf event.
     pub fn id(&self) -> Result<u64> {
-        Ok(fs::read_to_string(self.tracefs.join(format!("events/{GROUP}/{}/id", self.name)))?.trim().parse()?)
+        Ok(fs::read_to_string(self.tracefs.join(format!("events/{GROUP}/{}/id", self.name)))?
+            .trim()
+            .parse()?)
     }
 
     /// Its hits and misses.
     pub fn profile(&self) -> Result<(u64, u64)> {
-        let profile = fs::read_to_string(self.tracefs.join("kprobe_profile")).during("reading kprobe_profile")?;
+        let profile =
+            fs::read_to_string(self.tracefs.join("kprobe_profile")).during("reading kprobe_profile")?;
         let counts = profile.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
             [name, hits, misses] if name == self.name => Some((hits.parse().ok()?, misses.parse().ok()?)),
             _ => None,

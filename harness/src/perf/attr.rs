@@ -26,7 +26,12 @@ macro_rules! flags {
 impl PerfAttr {
     /// An event of any `type` and `config`.
     pub fn new(kind: u32, config: u64) -> Self {
-        Self(perf_event_attr { type_: kind, size: size_of::<perf_event_attr>() as u32, config, ..Default::default() })
+        Self(perf_event_attr {
+            type_: kind,
+            size: size_of::<perf_event_attr>() as u32,
+            config,
+            ..Default::default()
+        })
     }
 
     /// A hardware breakpoint on the instruction at `address`, such as `function as *const ()`.

@@ -57,7 +57,9 @@ impl PerfEvent {
         fcntl(self, FcntlArg::F_SETFL(OFlag::O_ASYNC)).during("F_SETFL")?;
         let owner = [F_OWNER_TID, nix::unistd::gettid().as_raw()];
         // SAFETY: the array is laid out as a `struct f_owner_ex`.
-        Errno::result(unsafe { libc::fcntl(self.0.as_raw_fd(), F_SETOWN_EX, owner.as_ptr()) }).map(drop).during("F_SETOWN_EX")
+        Errno::result(unsafe { libc::fcntl(self.0.as_raw_fd(), F_SETOWN_EX, owner.as_ptr()) })
+            .map(drop)
+            .during("F_SETOWN_EX")
     }
 
     /// Runs `program` for each sample, and switches the event on. Dropping the link switches it off.
@@ -65,7 +67,9 @@ impl PerfEvent {
     pub fn attach(&self, program: &ProgramMut) -> Result<Link> {
         // The link closes the descriptor that it is given, but only if it was made.
         let duplicate = self.0.try_clone()?;
-        let link = program.attach_perf_event(duplicate.as_raw_fd()).during(format_args!("attaching {}", program.name().display()))?;
+        let link = program
+            .attach_perf_event(duplicate.as_raw_fd())
+            .during(format_args!("attaching {}", program.name().display()))?;
         let _ = duplicate.into_raw_fd();
         Ok(link)
     }

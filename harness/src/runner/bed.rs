@@ -8,10 +8,10 @@ use kernbed_results::{Event, Status, Test};
 use kernbed_vm::internal::Severity;
 use kernbed_vm::{Error, Fault, Result};
 
-use super::link::{Heard, Link, Target};
+use super::link::{Heard, Link, REBUILT, Target};
 use super::locks;
 use super::plan::{Job, Plan};
-use super::transcript::Transcript;
+use super::transcript::{Echo, Transcript};
 use crate::protocol::{self, Kind, Order, Piece, Request, Splitter};
 
 /// A test that runs this long is pointed out.
@@ -45,15 +45,18 @@ impl<'a> Bed<'a> {
     pub fn start(plan: &'a Plan, target: &Target) -> Result<Self> {
         let key = format!("{:016x}", RandomState::new().hash_one(0));
         let (link, splitter) = (target.connect(plan, &key)?, Splitter::new(&protocol::marker(&key)));
-        let mut bed = Self { plan, link, splitter, pieces: VecDeque::new(), answering: true, boot_faults: Vec::new() };
+        let mut bed =
+            Self { plan, link, splitter, pieces: VecDeque::new(), answering: true, boot_faults: Vec::new() };
         let (deadline, mut said) = (Instant::now() + START_LIMIT, Vec::new());
         let cause = loop {
             match bed.next(Some(deadline))? {
-                Ok(Piece::Record(Kind::Hello, identity)) if identity == protocol::binary_identity().as_bytes() => {
+                Ok(Piece::Record(Kind::Hello, identity))
+                    if identity == protocol::binary_identity().as_bytes() =>
+                {
                     bed.boot_faults = bed.link.findings().faults;
                     return if plan.args.vm.gdb { bed.link.await_debugger().map(|()| bed) } else { Ok(bed) };
                 }
-                Ok(Piece::Record(..)) => break "it was rebuilt during the run".to_owned(),
+                Ok(Piece::Record(..)) => return Err(Error::infrastructure(REBUILT)),
                 Ok(Piece::Output(bytes)) => said.extend(bytes.into_iter().take(4096 - said.len())),
                 Err(Heard::AgentGone(how)) => break format!("it ended at once ({how})"),
                 Err(Heard::KernelDied) => break "the kernel died".to_owned(),
@@ -61,7 +64,9 @@ impl<'a> Bed<'a> {
                 Err(_) => {}
             }
         };
-        let error = Error::infrastructure("the test binary did not start").detail(cause).detail(String::from_utf8_lossy(&said));
+        let error = Error::infrastructure("the test binary did not start")
+            .detail(cause)
+            .detail(String::from_utf8_lossy(&said));
         Err(bed.link.findings().faults.iter().fold(error, Error::detail))
     }
 
@@ -79,7 +84,9 @@ impl<'a> Bed<'a> {
     }
 
     fn request(&mut self, request: &Request) {
-        self.link.send(format!("{}\n", serde_json::to_string(request).expect("a request is plain data")).into_bytes());
+        self.link.send(
+            format!("{}\n", serde_json::to_string(request).expect("a request is plain data")).into_bytes(),
+        );
     }
 
     /// Whether another test can run here.
@@ -93,7 +100,8 @@ impl<'a> Bed<'a> {
         locks::holding(job.test, !plan.in_vm, || {
             emit(Event::Started { index: job.index });
             let live = |bytes: &[u8]| emit(Event::Output { index: job.index, bytes: bytes.to_vec() });
-            let mut transcript = Transcript::new(job, &plan.suite, Some(&live as &dyn Fn(&[u8])).filter(|_| !plan.args.captures()));
+            let mut transcript =
+                Transcript::new(job, &plan.suite, Some(&live as Echo).filter(|_| !plan.args.captures()));
             if let Some((status, reason)) = self.follow(job, &mut transcript, emit) {
                 self.answering = false;
                 transcript.cut_short(status, reason);
@@ -106,7 +114,12 @@ impl<'a> Bed<'a> {
     }
 
     /// Orders the test, and reads to its end. Returns the verdict if the agent never gave one.
-    fn follow(&mut self, job: &Job, transcript: &mut Transcript, emit: &dyn Fn(Event)) -> Option<(Status, String)> {
+    fn follow(
+        &mut self,
+        job: &Job,
+        transcript: &mut Transcript,
+        emit: &dyn Fn(Event),
+    ) -> Option<(Status, String)> {
         let (start, timeout) = (Instant::now(), self.plan.timeout(job));
         self.request(&Request::Run(Order {
             test: job.test.name.into(),
@@ -123,18 +136,25 @@ impl<'a> Bed<'a> {
                 Ok(Err(Heard::Fault(Severity::Oops))) if limit.is_some() && !oopsed => {
                     (limit, oopsed) = (limit.min(Some(Instant::now() + AFTER_OOPS)), true);
                 }
-                Ok(Err(Heard::Deadline)) if slow.take().is_some_and(|slow| Some(slow) < limit || limit.is_none()) => {
+                Ok(Err(Heard::Deadline))
+                    if slow.take().is_some_and(|slow| Some(slow) < limit || limit.is_none()) =>
+                {
                     emit(Event::Slow { index: job.index, seconds: SLOW.as_secs() });
                 }
                 Ok(Err(Heard::Deadline)) => {
                     transcript.note(&self.link.diagnose());
                     return Some(match oopsed {
                         true => (Status::Crash, "the kernel hung after an oops".into()),
-                        false => (Status::Timeout, "the guest hung, and could not end the test at its time limit".into()),
+                        false => (
+                            Status::Timeout,
+                            "the guest hung, and could not end the test at its time limit".into(),
+                        ),
                     });
                 }
                 Ok(Err(Heard::KernelDied)) => return Some((Status::Crash, "the kernel died".into())),
-                Ok(Err(Heard::AgentGone(how))) => return Some((Status::Fail, format!("the process that runs the tests ended ({how})"))),
+                Ok(Err(Heard::AgentGone(how))) => {
+                    return Some((Status::Fail, format!("the process that runs the tests ended ({how})")));
+                }
                 Err(error) => return Some((Status::Crash, error.to_string())),
                 Ok(_) => {}
             }
@@ -149,11 +169,7 @@ impl<'a> Bed<'a> {
         }
         while self.answering {
             match self.next(Some(deadline)) {
-                Ok(Err(Heard::Fault(_))) => match self.link.findings().faults {
-                    allowed if allowed.is_empty() => {}
-                    faults => return faults,
-                },
-                Ok(Ok(Piece::Output(_))) => {}
+                Ok(Ok(Piece::Output(_)) | Err(Heard::Fault(_))) => {}
                 Ok(Err(Heard::Deadline)) => {
                     let activity = self.link.diagnose();
                     let faults = self.link.findings().faults;

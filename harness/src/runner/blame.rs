@@ -27,13 +27,21 @@ pub struct Suspect<'a> {
 }
 
 pub fn record(fault: &Fault, owner: Option<&str>) -> kernbed_results::Fault {
-    kernbed_results::Fault { title: fault.title().into(), report: fault.report().into(), owner: owner.map(Into::into) }
+    kernbed_results::Fault {
+        title: fault.title().into(),
+        report: fault.report().into(),
+        owner: owner.map(Into::into),
+    }
 }
 
 /// Fails `test` for `fault`. `late` says that the test had ended by then.
 pub fn convict(test: &mut Test, fault: &Fault, late: bool) {
     if test.faults.is_empty() {
-        test.reason = Some(format!("kernel fault{}: {}", if late { " after the test had ended" } else { "" }, fault.title()));
+        test.reason = Some(format!(
+            "kernel fault{}: {}",
+            if late { " after the test had ended" } else { "" },
+            fault.title()
+        ));
     }
     test.status = match test.status {
         _ if fault.severity() >= Severity::LockUp => Status::Crash,
@@ -57,7 +65,9 @@ pub fn assign(scheduler: &Scheduler, batch: &mut [Suspect], during: &[Fault], af
     let (last, surfaced) = (batch.len() - 1, Instant::now());
     let mut inquiry = Inquiry { scheduler, batch, surfaced, replays: HashMap::new() };
     let mut verdicts = Vec::new();
-    for (fault, late) in during.iter().map(|fault| (fault, false)).chain(after.iter().map(|fault| (fault, true))) {
+    for (fault, late) in
+        during.iter().map(|fault| (fault, false)).chain(after.iter().map(|fault| (fault, true)))
+    {
         let owner = if last == 0 || !late && is_in_own_process(fault, batch[last].job) {
             Some(last)
         } else if scheduler.plan.in_vm {
@@ -71,7 +81,13 @@ pub fn assign(scheduler: &Scheduler, batch: &mut [Suspect], during: &[Fault], af
 
     // The last test may only have been in the way, and then its own verdict is still to be had.
     if !during.is_empty() && verdicts.iter().all(|(_, late, owner)| *late || *owner != Some(last)) {
-        batch[last].test = scheduler.attempt_alone(batch[last].job).unwrap_or_else(|_| provisional(&batch[last].test, during));
+        let suspect = &mut batch[last];
+        suspect.test = scheduler.attempt_alone(suspect.job).unwrap_or_else(|error| {
+            let mut test = provisional(&suspect.test, during);
+            test.output +=
+                &format!("the fault may be another test's, but this one could not be run again: {error}\n");
+            test
+        });
     }
     let mut unowned = Vec::new();
     for (fault, late, owner) in verdicts {
@@ -79,7 +95,8 @@ pub fn assign(scheduler: &Scheduler, batch: &mut [Suspect], during: &[Fault], af
             Some(owner) if batch[owner].test.faults.iter().any(|known| known.title == fault.title()) => {}
             Some(owner) => {
                 let suspect = &mut batch[owner];
-                suspect.late_by = (late || owner != last).then(|| surfaced.saturating_duration_since(suspect.ended));
+                suspect.late_by =
+                    (late || owner != last).then(|| surfaced.saturating_duration_since(suspect.ended));
                 convict(&mut suspect.test, fault, suspect.late_by.is_some());
             }
             None if batch[last].test.faults.iter().any(|known| known.title == fault.title()) => {}
@@ -118,7 +135,9 @@ impl Inquiry<'_> {
 
     fn replay(&mut self, suspects: Range<usize>) -> &[String] {
         let batch = &self.batch[suspects.clone()];
-        let linger = batch.last().map_or(Duration::ZERO, |last| self.surfaced.saturating_duration_since(last.ended)) + MARGIN;
+        let linger =
+            batch.last().map_or(Duration::ZERO, |last| self.surfaced.saturating_duration_since(last.ended))
+                + MARGIN;
         self.replays.entry(suspects).or_insert_with(|| {
             // With no VM to try it in, the fault stays unowned, and still fails the run.
             let Ok(mut bed) = self.scheduler.new_bed() else { return Vec::new() };

@@ -8,13 +8,17 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use kernbed_results::Kernel;
-use kernbed_vm::internal::{Context, Event, Findings, Line, Machine, Scanner, Session, Severity, Tethered, say};
-use kernbed_vm::Result;
+use kernbed_vm::internal::{
+    Context, Event, Findings, Line, Machine, Scanner, Session, Severity, Tethered, say,
+};
+use kernbed_vm::{Error, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::plan::Plan;
 use crate::protocol::AGENT_FLAG;
 use crate::{snapshots, sys};
+
+pub const REBUILT: &str = "the test binary was rebuilt during the run, so run it again";
 
 /// Where tests run.
 pub enum Target {
@@ -52,7 +56,8 @@ impl Target {
         if !plan.in_vm {
             return Ok(Self::ThisKernel);
         }
-        Machine::prepare(&snapshots::allow_writes(plan.settings.vm.clone(), &plan.suite)).map(|machine| Self::Vm(machine.into()))
+        Machine::prepare(&snapshots::allow_writes(plan.settings.vm.clone(), &plan.suite))
+            .map(|machine| Self::Vm(machine.into()))
     }
 
     /// The kernel, and what runs it.
@@ -60,16 +65,23 @@ impl Target {
         match self {
             Self::Vm(machine) => {
                 let kernel = machine.kernel();
-                let (spec, release, sha256) = (kernel.spec().into(), kernel.release().into(), kernel.sha256().into());
+                let (spec, release, sha256) =
+                    (kernel.spec().into(), kernel.release().into(), kernel.sha256().into());
                 (Kernel { spec, release, sha256 }, machine.accel().to_string())
             }
-            Self::ThisKernel => (Kernel { spec: "running".into(), release: sys::kernel_release(), ..Kernel::default() }, "none".into()),
+            Self::ThisKernel => (
+                Kernel { spec: "running".into(), release: sys::kernel_release(), ..Kernel::default() },
+                "none".into(),
+            ),
         }
     }
 
     /// Starts an agent, in a pristine kernel if this is a VM.
     pub fn connect(&self, plan: &Plan, key: &str) -> Result<Box<dyn Link>> {
         let program = std::env::current_exe().cannot("find the test binary")?;
+        if !program.exists() {
+            return Err(Error::infrastructure(REBUILT));
+        }
         let (flag, root) = (format!("{AGENT_FLAG}{key}"), snapshots::workspace_root(&plan.suite));
         match self {
             Self::Vm(machine) => {
@@ -81,7 +93,9 @@ impl Target {
             Self::ThisKernel => {
                 let mut agent = std::process::Command::new(program);
                 agent.arg(flag).current_dir(&plan.folder).env("INSTA_WORKSPACE_ROOT", root);
-                Ok(Box::new(Local::start(agent, plan.settings.vm.scanner()).cannot("start the tests' agent")?))
+                Ok(Box::new(
+                    Local::start(agent, plan.settings.vm.scanner()).cannot("start the tests' agent")?,
+                ))
             }
         }
     }
@@ -137,7 +151,9 @@ impl Local {
         let log = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg");
         let log = log.and_then(|mut log| log.seek(SeekFrom::End(0)).map(|_| log)).inspect_err(|cause| {
             static ONCE: std::sync::Once = std::sync::Once::new();
-            ONCE.call_once(|| say(format_args!("kernel faults will go unseen, as /dev/kmsg cannot be read: {cause}")));
+            ONCE.call_once(|| {
+                say(format_args!("kernel faults will go unseen, as /dev/kmsg cannot be read: {cause}"))
+            });
         });
         scanner.booted();
         Ok(Self { agent: Tethered::spawn(agent, Vec::new())?, requests, answers, log: log.ok(), scanner })
@@ -166,7 +182,9 @@ impl Link for Local {
     fn next(&mut self, deadline: Option<Instant>) -> Result<Heard> {
         loop {
             let left = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
-                Some(Some(left)) => PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX),
+                Some(Some(left)) => {
+                    PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
+                }
                 Some(None) => return Ok(Heard::Deadline),
                 None => PollTimeout::NONE,
             };
@@ -179,8 +197,14 @@ impl Link for Local {
                 let mut bytes = vec![0; 64 << 10];
                 let len = self.answers.read(&mut bytes).cannot("read from the tests' agent")?;
                 bytes.truncate(len);
-                let ending = |agent: &mut Tethered| agent.wait_for(Duration::from_secs(1)).map(|status| status.to_string());
-                return Ok(if len > 0 { Heard::Bytes(bytes) } else { Heard::AgentGone(ending(&mut self.agent).unwrap_or_default()) });
+                let ending = |agent: &mut Tethered| {
+                    agent.wait_for(Duration::from_secs(1)).map(|status| status.to_string())
+                };
+                return Ok(if len > 0 {
+                    Heard::Bytes(bytes)
+                } else {
+                    Heard::AgentGone(ending(&mut self.agent).unwrap_or_default())
+                });
             }
         }
     }

@@ -42,7 +42,9 @@ fn in_group<T>(group: &str, work: impl FnOnce() -> T) -> T {
     let (mut work, mut result) = (Some(work), None);
     let mut call = || result = work.take().map(|work| work());
     // SAFETY: only the lifetime changes, and the pointer is used before this function returns.
-    WORK.set(Some(unsafe { std::mem::transmute::<&mut dyn FnMut(), *mut (dyn FnMut() + 'static)>(&mut call) }));
+    WORK.set(Some(unsafe {
+        std::mem::transmute::<&mut dyn FnMut(), *mut (dyn FnMut() + 'static)>(&mut call)
+    }));
     serial_test::fs_serial_core(vec![group], own.as_deref(), || {
         if let Some(work) = WORK.take() {
             // SAFETY: it points to `call`, which is alive and otherwise unused.

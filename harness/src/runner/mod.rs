@@ -88,13 +88,15 @@ fn run(suite: Suite) -> Result<bool> {
 
 /// Ends the run at the first signal, with its reports whole, and the process at the second.
 fn forward_interrupts(events: mpsc::SyncSender<Event>) -> Result<()> {
-    let mut signals = signal_hook::iterator::Signals::new([libc::SIGINT, libc::SIGTERM, libc::SIGHUP]).cannot("catch Ctrl-C")?;
+    let mut signals = signal_hook::iterator::Signals::new([libc::SIGINT, libc::SIGTERM, libc::SIGHUP])
+        .cannot("catch Ctrl-C")?;
     thread::spawn(move || {
         for signal in &mut signals {
             if INTERRUPTED_BY.swap(signal, Ordering::SeqCst) != 0 {
                 let _ = emulate_default_handler(signal);
             }
-            let error = format!("interrupted by {}", Signal::try_from(signal).map_or("a signal", Signal::as_str));
+            let error =
+                format!("interrupted by {}", Signal::try_from(signal).map_or("a signal", Signal::as_str));
             let events = events.clone();
             thread::spawn(move || events.send(Event::Finished { error: Some(error) }));
         }

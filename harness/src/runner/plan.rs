@@ -54,14 +54,21 @@ pub fn all_tests() -> Result<Vec<Job>> {
 /// The tests that both dialects of flags leave.
 pub fn select(args: &Args, selection: &Selection) -> Result<Vec<Job>> {
     let mut jobs = all_tests()?;
-    jobs.retain_mut(|job| selection.select(job.test.name, job.number).map(|subtests| job.subtests = subtests).is_some());
+    jobs.retain_mut(|job| {
+        selection.select(job.test.name, job.number).map(|subtests| job.subtests = subtests).is_some()
+    });
     if jobs.is_empty() && selection.is_given() {
         let all = all_tests()?;
         let stale = selection.stale(all.iter().map(|job| (job.test.name, job.number, None)));
-        let error = stale.iter().take(10).fold(Error::usage("the selection leaves no test to run"), |error, entry| {
-            error.detail(format_args!("{entry} matches no test"))
-        });
-        return Err(error.help("`cargo test -- -l` lists the names; -t matches part of one, and -a the whole"));
+        let error = stale
+            .iter()
+            .take(10)
+            .fold(Error::usage("the selection leaves no test to run"), |error, entry| {
+                error.detail(format_args!("{entry} matches no test"))
+            });
+        return Err(
+            error.help("`cargo test -- -l` lists the names; -t matches part of one, and -a the whole")
+        );
     }
     jobs.retain_mut(|job| {
         let test = job.test;
@@ -101,10 +108,14 @@ impl Plan {
         let selected = select(&args, &selection)?;
         let rounds = args.repeat.map_or(1, |rounds| rounds.get() as usize);
         if selected.len().saturating_mul(rounds) > MAX_RUNS {
-            return Err(Error::usage("that is more than the limit of 1,000,000 runs of tests").help("lower --repeat"));
+            return Err(
+                Error::usage("that is more than the limit of 1,000,000 runs of tests").help("lower --repeat")
+            );
         }
         let mut jobs: Vec<_> = selected.iter().cycle().take(selected.len() * rounds).cloned().collect();
-        let seed = args.shuffle_seed.or_else(|| args.shuffle.then(|| RandomState::new().hash_one(0) % 1_000_000_000));
+        let seed = args
+            .shuffle_seed
+            .or_else(|| args.shuffle.then(|| RandomState::new().hash_one(0) % 1_000_000_000));
         seed.into_iter().for_each(|seed| shuffle(&mut jobs, seed));
         jobs.iter_mut().enumerate().for_each(|(index, job)| job.index = index);
         // In one of our guests the kernel has been chosen, unless the user names another here.
@@ -113,7 +124,8 @@ impl Plan {
         let plan = Self { suite, args, settings, selection, folder, jobs, filtered_out, seed, in_vm };
         match plan.runnable().count() {
             count if count != 1 && plan.args.vm.gdb => {
-                Err(Error::usage(format_args!("--gdb is for one test, and {count} are selected")).help("add `--exact NAME`"))
+                Err(Error::usage(format_args!("--gdb is for one test, and {count} are selected"))
+                    .help("add `--exact NAME`"))
             }
             _ => Ok(plan),
         }
@@ -127,10 +139,17 @@ impl Plan {
     pub fn blank_run(&self) -> Run {
         let blank = |job: &Job| match job.ignored {
             Some("") => Test { status: Status::Skip, reason: Some("ignored".into()), ..job.blank() },
-            Some(why) => Test { status: Status::Skip, reason: Some(format!("ignored: {why}")), ..job.blank() },
+            Some(why) => {
+                Test { status: Status::Skip, reason: Some(format!("ignored: {why}")), ..job.blank() }
+            }
             None => job.blank(),
         };
-        Run { suite: self.suite.name.into(), shuffle_seed: self.seed, tests: self.jobs.iter().map(blank).collect(), ..Run::default() }
+        Run {
+            suite: self.suite.name.into(),
+            shuffle_seed: self.seed,
+            tests: self.jobs.iter().map(blank).collect(),
+            ..Run::default()
+        }
     }
 
     /// How many tests run side by side.
@@ -139,7 +158,9 @@ impl Plan {
             let (cpus, mib) = self.settings.vm.footprint();
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
             let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-            let free_kib = memory.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok());
+            let free_kib = memory.lines().find_map(|line| {
+                line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok()
+            });
             let fit = (free_kib.unwrap_or(0u64) / 1024 / mib.max(1)) as usize;
             if self.in_vm { fit.min(cores / cpus.max(1) as usize) } else { cores }
         };
@@ -154,7 +175,8 @@ impl Plan {
 
     pub fn timeout(&self, job: &Job) -> Option<Duration> {
         let general = self.args.timeout.or(self.settings.tests.timeout).unwrap_or(Duration::from_secs(120));
-        Some(job.test.timeout_secs.map_or(general, Duration::from_secs)).filter(|_| !general.is_zero() && !self.args.vm.gdb)
+        Some(job.test.timeout_secs.map_or(general, Duration::from_secs))
+            .filter(|_| !general.is_zero() && !self.args.vm.gdb)
     }
 
     pub fn settle(&self) -> Duration {
@@ -169,15 +191,23 @@ impl Plan {
     pub fn judge_skips(&self, test: &mut Test) {
         let reason = |reason: &Option<String>| reason.clone().unwrap_or_default();
         if self.args.no_skips {
-            let mut skipped: Vec<_> = test.subtests.iter_mut().filter(|subtest| subtest.status == Status::Skip).collect();
+            let mut skipped: Vec<_> =
+                test.subtests.iter_mut().filter(|subtest| subtest.status == Status::Skip).collect();
             skipped.iter_mut().for_each(|subtest| subtest.status = Status::Fail);
-            let inner = skipped.first().map(|subtest| format!("subtest {} skipped: {}", subtest.name, reason(&subtest.reason)));
-            if let Some(what) = inner.or((test.status == Status::Skip).then(|| format!("skipped: {}", reason(&test.reason)))) {
+            let inner = skipped
+                .first()
+                .map(|subtest| format!("subtest {} skipped: {}", subtest.name, reason(&subtest.reason)));
+            if let Some(what) =
+                inner.or((test.status == Status::Skip).then(|| format!("skipped: {}", reason(&test.reason))))
+            {
                 test.fail(format!("{what} (--no-skips forbids that)"));
             }
         }
         let mut allowed = self.args.allow_skip.iter().chain(&self.settings.tests.allow_skips);
-        if test.status == Status::Skip && under_nextest() && !allowed.any(|glob| Pattern::glob(glob.trim()).matches(&test.name, 0)) {
+        if test.status == Status::Skip
+            && under_nextest()
+            && !allowed.any(|glob| Pattern::glob(glob.trim()).matches(&test.name, 0))
+        {
             test.fail(format!(
                 "skipped: {} (nextest would show that as a pass; to accept it, add \"{}\" to tests.allow-skips in kernbed.toml)",
                 reason(&test.reason),

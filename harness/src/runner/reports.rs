@@ -41,21 +41,36 @@ impl Reports {
         match self.merge {
             Merge::Replace => run.error = Some(UNFINISHED.into()),
             // nextest tells no process what the others run, so the first lists the whole suite.
-            Merge::Part => run.tests = plan::all_tests()?.iter().filter(|job| job.ignored.is_none()).map(plan::Job::blank).collect(),
+            Merge::Part => {
+                run.tests = plan::all_tests()?
+                    .iter()
+                    .filter(|job| job.ignored.is_none())
+                    .map(plan::Job::blank)
+                    .collect()
+            }
         }
-        run.tests.iter_mut().for_each(|test| test.reason = test.reason.take().or(Some("it was not started".into())));
+        run.tests
+            .iter_mut()
+            .for_each(|test| test.reason = test.reason.take().or(Some("it was not started".into())));
         self.write(&run)
     }
 
     pub fn write(&self, run: &Run) -> Result<()> {
         if let Some(dir) = &self.dir {
             let run = Run { invocation: self.invocation.clone(), ..run.clone() };
-            write_reports(dir, &run, self.merge).cannot(format_args!("write reports to {}", dir.display()))?;
+            write_reports(dir, &run, self.merge)
+                .cannot(format_args!("write reports to {}", dir.display()))?;
         }
         match &self.summary {
             // A stream cannot be written twice, and would show the placeholder.
-            Some(file) if run.error.as_deref() == Some(UNFINISHED) && file.metadata().is_ok_and(|meta| !meta.is_file()) => Ok(()),
-            Some(file) => write_atomically(file, &test_progs::json(run)).cannot(format_args!("write {}", file.display())),
+            Some(file)
+                if run.error.as_deref() == Some(UNFINISHED)
+                    && file.metadata().is_ok_and(|meta| !meta.is_file()) =>
+            {
+                Ok(())
+            }
+            Some(file) => write_atomically(file, &test_progs::json(run))
+                .cannot(format_args!("write {}", file.display())),
             None => Ok(()),
         }
     }

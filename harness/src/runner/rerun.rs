@@ -14,14 +14,20 @@ pub fn command(plan: &Plan, job: &Job, late_by: Option<Duration>) -> String {
         Some(_) => {
             let release = program.iter().any(|part| part == "release").then_some("--release");
             let (package, target) = (plan.suite.package, target_name(&plan.suite));
-            ["cargo", "test"].into_iter().chain(release).chain(["-p", package, "--test", &target, "--"]).map(Into::into).collect()
+            ["cargo", "test"]
+                .into_iter()
+                .chain(release)
+                .chain(["-p", package, "--test", &target, "--"])
+                .map(Into::into)
+                .collect()
         }
         None => vec![program.display().to_string()],
     };
     words.extend(["--exact", job.test.name].map(Into::into));
     words.extend(plan.args.vm.words());
     let args = &plan.args;
-    let switches = [(job.test.ignored.is_some(), "--ignored"), (args.no_vm, "--no-vm"), (args.no_skips, "--no-skips")];
+    let switches =
+        [(job.test.ignored.is_some(), "--ignored"), (args.no_vm, "--no-vm"), (args.no_skips, "--no-skips")];
     words.extend(switches.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag.to_owned()));
     words.extend(args.timeout.iter().flat_map(|limit| ["-w".into(), limit.as_secs_f64().to_string()]));
     // Alone, the test must wait for a late fault as long as the tests after it made us wait.
@@ -35,6 +41,10 @@ pub fn command(plan: &Plan, job: &Job, late_by: Option<Duration>) -> String {
 fn target_name(suite: &Suite) -> String {
     let package = Path::new(suite.manifest_dir);
     let manifest = std::fs::read_to_string(package.join("Cargo.toml")).unwrap_or_default();
-    let declared = manifest.split("[[test]]").skip(1).flat_map(|table| table.split(['"', '\''])).map(str::to_owned);
-    declared.into_iter().find(|name| name.replace('-', "_") == suite.name).unwrap_or_else(|| suite.name.to_owned())
+    let declared =
+        manifest.split("[[test]]").skip(1).flat_map(|table| table.split(['"', '\''])).map(str::to_owned);
+    declared
+        .into_iter()
+        .find(|name| name.replace('-', "_") == suite.name)
+        .unwrap_or_else(|| suite.name.to_owned())
 }

@@ -42,7 +42,8 @@ pub fn run(plan: &Plan, events: &SyncSender<Event>) {
         Some(_) => Scheduler::new(plan, events)?.run(),
         None => Ok(()),
     }));
-    let result = result.unwrap_or_else(|_| Err(Error::infrastructure("the runner panicked, which is a bug in kernbed")));
+    let result = result
+        .unwrap_or_else(|_| Err(Error::infrastructure("the runner panicked, which is a bug in kernbed")));
     let _ = events.send(Event::Finished { error: result.err().map(|error| error.to_string()) });
 }
 
@@ -64,7 +65,9 @@ impl<'a> Scheduler<'a> {
         let work = || self.work().inspect_err(|_| self.stop.store(true, Ordering::SeqCst));
         thread::scope(|scope| {
             let workers: Vec<_> = (0..self.plan.workers()).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+            workers
+                .into_iter()
+                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
         })?;
         self.check_selection()
     }
@@ -95,8 +98,13 @@ impl<'a> Scheduler<'a> {
             let (mut bed, born, mut batch) = (self.new_bed()?, Instant::now(), Vec::new());
             let faults = loop {
                 let Attempt { test, faults, ended, .. } = self.attempt(&mut bed, job);
-                let spoilt = test.status.is_failure() || !test.leaks.is_empty() || !faults.is_empty() || job.test.pristine;
-                if self.plan.args.fail_fast && (test.status.is_failure() && self.plan.retries() == 0 || !faults.is_empty()) {
+                let spoilt = test.status.is_failure()
+                    || !test.leaks.is_empty()
+                    || !faults.is_empty()
+                    || job.test.pristine;
+                if self.plan.args.fail_fast
+                    && (test.status.is_failure() && self.plan.retries() == 0 || !faults.is_empty())
+                {
                     self.stop.store(true, Ordering::SeqCst);
                 }
                 self.emit(Event::Ended { index: job.index, test: blame::provisional(&test, &faults).into() });
@@ -120,16 +128,25 @@ impl<'a> Scheduler<'a> {
     fn attempt(&self, bed: &mut Bed, job: &Job) -> Attempt {
         let mut attempt = match job.test.pristine && !self.plan.in_vm {
             true => {
-                let test = Test { status: Status::Skip, reason: Some("needs a pristine VM".into()), ..job.blank() };
+                let test =
+                    Test { status: Status::Skip, reason: Some("needs a pristine VM".into()), ..job.blank() };
                 Attempt { test, faults: Vec::new(), subtests_seen: Vec::new(), ended: Instant::now() }
             }
             false => bed.run(job, &|event| self.emit(event)),
         };
         let test = &mut attempt.test;
-        let came_up_empty = job.subtests.is_narrowed() && test.subtests.is_empty() && test.reason.as_deref() == Some(NONE_SELECTED);
+        let came_up_empty = job.subtests.is_narrowed()
+            && test.subtests.is_empty()
+            && test.reason.as_deref() == Some(NONE_SELECTED);
         self.ran_something.fetch_or(!came_up_empty, Ordering::SeqCst);
-        if test.status == Status::Pass || test.reason.as_deref() == Some(NONE_SELECTED) || !test.subtests.is_empty() && test.status == Status::Skip {
-            self.subtests_seen.lock().unwrap_or_else(PoisonError::into_inner).insert(job.number, std::mem::take(&mut attempt.subtests_seen));
+        if test.status == Status::Pass
+            || test.reason.as_deref() == Some(NONE_SELECTED)
+            || !test.subtests.is_empty() && test.status == Status::Skip
+        {
+            self.subtests_seen
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(job.number, std::mem::take(&mut attempt.subtests_seen));
         }
         self.plan.judge_skips(test);
         attempt
@@ -176,8 +193,11 @@ impl<'a> Scheduler<'a> {
 
     /// Subtests are known only once their tests have run, so entries for them are checked last.
     fn check_selection(&self) -> Result<()> {
-        let (all, seen) = (plan::all_tests()?, self.subtests_seen.lock().unwrap_or_else(PoisonError::into_inner));
-        let stale = self.plan.selection.stale(all.iter().map(|job| (job.test.name, job.number, seen.get(&job.number).map(Vec::as_slice))));
+        let (all, seen) =
+            (plan::all_tests()?, self.subtests_seen.lock().unwrap_or_else(PoisonError::into_inner));
+        let stale = self.plan.selection.stale(
+            all.iter().map(|job| (job.test.name, job.number, seen.get(&job.number).map(Vec::as_slice))),
+        );
         if self.ran_something.load(Ordering::SeqCst) || plan::under_nextest() {
             stale.into_iter().for_each(|entry| self.emit(Event::Warning(format!("{entry} matches nothing"))));
             return Ok(());
@@ -185,7 +205,14 @@ impl<'a> Scheduler<'a> {
         let mut names: Vec<_> = seen.values().flatten().map(|(name, _)| &name[..]).take(20).collect();
         names.sort_unstable();
         let error = Error::usage("the selection leaves no subtest to run");
-        let error = stale.iter().take(10).fold(error, |error, entry| error.detail(format_args!("{entry} matches nothing")));
-        Err(if names.is_empty() { error.help("those tests have no subtests") } else { error.help(format_args!("among the subtests are: {}", names.join(", "))) })
+        let error = stale
+            .iter()
+            .take(10)
+            .fold(error, |error, entry| error.detail(format_args!("{entry} matches nothing")));
+        Err(if names.is_empty() {
+            error.help("those tests have no subtests")
+        } else {
+            error.help(format_args!("among the subtests are: {}", names.join(", ")))
+        })
     }
 }

@@ -22,10 +22,13 @@ const MAX_LISTED: usize = 100;
 const MAX_SUBTESTS: usize = 100_000;
 const MAX_SNAPSHOT_BYTES: usize = 16 << 20;
 
+/// Takes output as it comes.
+pub type Echo<'a> = &'a dyn Fn(&[u8]);
+
 pub struct Transcript<'a> {
     job: &'a Job,
     suite: &'a Suite,
-    live: Option<&'a dyn Fn(&[u8])>,
+    live: Option<Echo<'a>>,
     test: Test,
     output: Excerpt,
     mid_line: bool,
@@ -48,8 +51,7 @@ struct End {
 }
 
 impl<'a> Transcript<'a> {
-    /// `live` gets the output as it comes.
-    pub fn new(job: &'a Job, suite: &'a Suite, live: Option<&'a dyn Fn(&[u8])>) -> Self {
+    pub fn new(job: &'a Job, suite: &'a Suite, live: Option<Echo<'a>>) -> Self {
         Self {
             job,
             suite,
@@ -85,7 +87,9 @@ impl<'a> Transcript<'a> {
         match piece {
             Piece::Output(bytes) => self.write(bytes),
             Piece::Record(Kind::SnapshotData, bytes) => {
-                if let Some((_, content)) = self.snapshot.as_mut().filter(|(_, content)| content.len() <= MAX_SNAPSHOT_BYTES) {
+                if let Some((_, content)) =
+                    self.snapshot.as_mut().filter(|(_, content)| content.len() <= MAX_SNAPSHOT_BYTES)
+                {
                     content.extend(bytes);
                 }
             }
@@ -108,17 +112,28 @@ impl<'a> Transcript<'a> {
                 self.seen.push(((*name).to_owned(), number(place)));
                 if kind == Kind::SubtestStart {
                     self.open.push((self.test.subtests.len(), Instant::now()));
-                    self.test.subtests.push(Subtest { name: (*name).to_owned(), number: number(place), ..Subtest::default() });
+                    self.test.subtests.push(Subtest {
+                        name: (*name).to_owned(),
+                        number: number(place),
+                        ..Subtest::default()
+                    });
                 }
             }
-            (Kind::SubtestEnd, [place, name, failures, skip @ ..]) => self.end_subtest(number(place), name, number(failures), skip.first()),
+            (Kind::SubtestEnd, [place, name, failures, skip @ ..]) => {
+                self.end_subtest(number(place), name, number(failures), skip.first())
+            }
             (Kind::Skip, [reason]) => self.skip = Some((*reason).to_owned()),
             (Kind::Backtrace, frames) => self.note(&backtrace::render(frames, self.suite.workspace_root())),
             (Kind::Stray, [name]) if self.strays.len() < MAX_LISTED => self.strays.push((*name).to_owned()),
-            (Kind::Leak, [what]) if self.test.leaks.len() < MAX_LISTED => self.test.leaks.push((*what).to_owned()),
+            (Kind::Leak, [what]) if self.test.leaks.len() < MAX_LISTED => {
+                self.test.leaks.push((*what).to_owned())
+            }
             (Kind::Snapshot, [path]) => self.snapshot = Some((path.into(), Vec::new())),
             (Kind::End, [status, failures, ending, micros]) => {
-                let (status, duration) = (status.parse().ok().map(ExitStatus::from_raw), Duration::from_micros(micros.parse().unwrap_or(0)));
+                let (status, duration) = (
+                    status.parse().ok().map(ExitStatus::from_raw),
+                    Duration::from_micros(micros.parse().unwrap_or(0)),
+                );
                 self.end = Some(End { status, failures: number(failures), ending: number(ending), duration });
             }
             _ => {}
@@ -128,7 +143,11 @@ impl<'a> Transcript<'a> {
     fn add_failure(&mut self, file: &str, line: u32, message: &str) {
         let relative = || Path::new(file).strip_prefix(self.suite.workspace_root()).ok()?.to_str();
         let file = if file.starts_with('/') { relative().unwrap_or(file) } else { file };
-        let inside = self.open.last().map(|(place, _)| format!("[{}] ", self.test.subtests[*place].name)).unwrap_or_default();
+        let inside = self
+            .open
+            .last()
+            .map(|(place, _)| format!("[{}] ", self.test.subtests[*place].name))
+            .unwrap_or_default();
         let place = if file.is_empty() { String::new() } else { format!("  at {file}:{line}") };
         self.note(&format!("FAIL {inside}{message}{place}"));
         for (place, _) in &self.open {
@@ -141,7 +160,13 @@ impl<'a> Transcript<'a> {
 
     fn end_subtest(&mut self, number: u32, name: &str, failures: u32, skip: Option<&&str>) {
         let subtests = &mut self.test.subtests;
-        let Some(open) = self.open.iter().rposition(|(place, _)| subtests[*place].number == number && subtests[*place].name == name) else { return };
+        let Some(open) = self
+            .open
+            .iter()
+            .rposition(|(place, _)| subtests[*place].number == number && subtests[*place].name == name)
+        else {
+            return;
+        };
         let (place, start) = self.open.remove(open);
         let subtest = &mut subtests[place];
         subtest.duration_ms = start.elapsed().as_millis() as u64;
@@ -189,16 +214,25 @@ impl<'a> Transcript<'a> {
         let skip = |reason: &str| (Status::Skip, Some(reason.to_owned()));
         let subtests = &self.test.subtests;
         let Some(status) = end.status else {
-            return (Status::Timeout, Some(format!("still running after its limit of {} s", limit.as_secs_f64())));
+            return (
+                Status::Timeout,
+                Some(format!("still running after its limit of {} s", limit.as_secs_f64())),
+            );
         };
         if let Some(signal) = status.signal() {
-            fail(format!("killed by {}", Signal::try_from(signal).map_or(format!("signal {signal}"), |name| name.to_string())))
+            fail(format!(
+                "killed by {}",
+                Signal::try_from(signal).map_or(format!("signal {signal}"), |name| name.to_string())
+            ))
         } else if end.ending == Ending::Unfinished as u32 || !status.success() {
             fail(format!("exited with status {} before it had finished", status.code().unwrap_or(0)))
         } else if let Some(first) = self.test.failures.first() {
             fail(first.message.clone())
         } else if end.failures > 0 {
-            fail("an assertion failed after the test had closed the descriptor that would have said which".into())
+            fail(
+                "an assertion failed after the test had closed the descriptor that would have said which"
+                    .into(),
+            )
         } else if !self.strays.is_empty() {
             fail(format!("left a process running: {}", self.strays.join(", ")))
         } else if let Some((place, _)) = self.open.first() {

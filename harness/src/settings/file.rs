@@ -70,7 +70,10 @@ struct AptTable {
 }
 
 /// Reads a number or a string with `parse`, as the flag of the same name would be.
-fn parsed<'de, D: Deserializer<'de>, T>(from: D, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, D::Error> {
+fn parsed<'de, D: Deserializer<'de>, T>(
+    from: D,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a number or a string")]
     enum Scalar {
@@ -98,7 +101,8 @@ fn accel<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Accel>, D::Error> 
 
 /// `path` is absolute.
 pub fn read(path: &Path) -> Result<(Vm, TestSettings)> {
-    let text = kernbed_results::text::read(path).map_err(|cause| Error::usage(format_args!("cannot read {}", path.display())).detail(cause))?;
+    let text = kernbed_results::text::read(path)
+        .map_err(|cause| Error::usage(format_args!("cannot read {}", path.display())).detail(cause))?;
     let file: File = toml::from_str(&text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         let line = before.matches('\n').count();
@@ -106,10 +110,16 @@ pub fn read(path: &Path) -> Result<(Vm, TestSettings)> {
             .detail(text.lines().nth(line).map(|line| format!("{:.200}", line.trim())).unwrap_or_default())
     })?;
     let base = path.parent().unwrap_or(path);
-    let at_home = |text: &str| text.strip_prefix("~/").zip(std::env::home_dir()).map_or(PathBuf::from(text), |(rest, home)| home.join(rest));
+    let at_home = |text: &str| {
+        text.strip_prefix("~/")
+            .zip(std::env::home_dir())
+            .map_or(PathBuf::from(text), |(rest, home)| home.join(rest))
+    };
     let place = |text: &String| base.join(at_home(text));
     // A bare name is for `PATH`, or the kernel's own modules, to find.
-    let named_or_placed = |text: &str| if text.contains('/') || text.contains(".ko") { base.join(at_home(text)) } else { text.into() };
+    let named_or_placed = |text: &str| {
+        if text.contains('/') || text.contains(".ko") { base.join(at_home(text)) } else { text.into() }
+    };
 
     let File { kernel, vm: table, tests, cache, apt } = file;
     let mut vm = Vm::new().network(table.net).cold(table.cold);
@@ -169,17 +179,43 @@ keyring = "keys.gpg""#;
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("kernbed.toml"), text).unwrap();
         let anywhere = |text: String| text.replace(dir.path().to_str().unwrap(), "DIR");
-        read(&dir.path().join("kernbed.toml")).map(|read| anywhere(format!("{read:?}"))).map_err(|error| anywhere(error.to_string()))
+        read(&dir.path().join("kernbed.toml"))
+            .map(|read| anywhere(format!("{read:?}")))
+            .map_err(|error| anywhere(error.to_string()))
     }
 
     #[test]
     fn every_key_takes_effect_and_paths_start_at_the_file() {
-        let vm = Vm::new().kernel("DIR/build/bzImage").accel(Accel::Tcg).qemu("qemu-mine").cpus(3).memory_mib(2048);
-        let vm = vm.writable("DIR/out").network(true).cold(true).module("veth", "").module("DIR/my mods/a.ko", "depth=2");
-        let vm = vm.kernel_arg("x=1").qemu_arg("-s").allow_fault("in toy").boot_timeout(Duration::from_millis(1500));
-        let vm = vm.cache_dir("/cache").cache_limit_mib(100).apt_archive("file:/archive").apt_keyring("DIR/keys.gpg");
+        let vm = Vm::new()
+            .kernel("DIR/build/bzImage")
+            .accel(Accel::Tcg)
+            .qemu("qemu-mine")
+            .cpus(3)
+            .memory_mib(2048);
+        let vm = vm
+            .writable("DIR/out")
+            .network(true)
+            .cold(true)
+            .module("veth", "")
+            .module("DIR/my mods/a.ko", "depth=2");
+        let vm = vm
+            .kernel_arg("x=1")
+            .qemu_arg("-s")
+            .allow_fault("in toy")
+            .boot_timeout(Duration::from_millis(1500));
+        let vm = vm
+            .cache_dir("/cache")
+            .cache_limit_mib(100)
+            .apt_archive("file:/archive")
+            .apt_keyring("DIR/keys.gpg");
         let (timeout, settle) = (Some(Duration::from_secs(120)), Some(Duration::from_secs(1)));
-        let tests = TestSettings { timeout, settle, jobs: NonZeroUsize::new(4), retries: Some(2), allow_skips: vec!["a*".into()] };
+        let tests = TestSettings {
+            timeout,
+            settle,
+            jobs: NonZeroUsize::new(4),
+            retries: Some(2),
+            allow_skips: vec!["a*".into()],
+        };
         assert_eq!(parse(EVERY_KEY).unwrap(), format!("{:?}", (vm, tests)));
     }
 
@@ -187,7 +223,11 @@ keyring = "keys.gpg""#;
     fn a_mistake_is_shown_with_its_line() {
         let error = parse("\r\n[vm]\r\ncpu = 2\r\n").unwrap_err();
         assert!(error.starts_with("DIR/kernbed.toml:3: unknown field `cpu`, expected one of"), "{error}");
-        assert!(parse("[vm]\nmemory = \"lots\"").unwrap_err().starts_with("DIR/kernbed.toml:2: \"lots\" is not a size"));
+        assert!(
+            parse("[vm]\nmemory = \"lots\"")
+                .unwrap_err()
+                .starts_with("DIR/kernbed.toml:2: \"lots\" is not a size")
+        );
     }
 
     proptest! {

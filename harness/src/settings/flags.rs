@@ -62,7 +62,11 @@ impl VmFlags {
         vm = self.rw.iter().fold(vm, Vm::writable);
         vm = self.net.then_some(true).into_iter().fold(vm, Vm::network);
         vm = self.cold.then_some(true).into_iter().fold(vm, Vm::cold);
-        vm = self.module.iter().map(|text| split_module(text)).fold(vm, |vm, (name, parameters)| vm.module(name, parameters));
+        vm = self
+            .module
+            .iter()
+            .map(|text| split_module(text))
+            .fold(vm, |vm, (name, parameters)| vm.module(name, parameters));
         vm = self.kernel_arg.iter().fold(vm, Vm::kernel_arg);
         vm = self.qemu_arg.iter().fold(vm, Vm::qemu_arg);
         self.allow_fault.iter().fold(vm, Vm::allow_fault).gdb(self.gdb)
@@ -71,9 +75,14 @@ impl VmFlags {
     /// The flags again, for a command that must get the same machine.
     pub(crate) fn words(&self) -> Vec<String> {
         let mut words = Vec::new();
-        let mut add = |flag: &str, values: Vec<String>| words.extend(values.into_iter().flat_map(|value| [flag.to_owned(), value]));
+        let mut add = |flag: &str, values: Vec<String>| {
+            words.extend(values.into_iter().flat_map(|value| [flag.to_owned(), value]))
+        };
         let from_env = || std::env::var_os("KERNBED_KERNEL").filter(|kernel| !kernel.is_empty());
-        add("-k", self.kernel.clone().or_else(from_env).iter().map(|kernel| kernel.display().to_string()).collect());
+        add(
+            "-k",
+            self.kernel.clone().or_else(from_env).iter().map(|kernel| kernel.display().to_string()).collect(),
+        );
         add("--config", self.config.iter().map(|file| file.display().to_string()).collect());
         add("--accel", self.accel.iter().map(Accel::to_string).collect());
         add("--cpus", self.cpus.iter().map(u32::to_string).collect());
@@ -83,7 +92,12 @@ impl VmFlags {
         add("--kernel-arg", self.kernel_arg.clone());
         add("--qemu-arg", self.qemu_arg.iter().map(|arg| arg.display().to_string()).collect());
         add("--allow-fault", self.allow_fault.clone());
-        words.extend([(self.net, "--net"), (self.cold, "--cold")].into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag.into()));
+        words.extend(
+            [(self.net, "--net"), (self.cold, "--cold")]
+                .into_iter()
+                .filter(|(set, _)| *set)
+                .map(|(_, flag)| flag.into()),
+        );
         words
     }
 }

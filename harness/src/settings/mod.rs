@@ -26,7 +26,13 @@ impl Settings {
     /// Looks for `kernbed.toml` from `start` upward, unless `flags` name one.
     pub fn load(flags: &VmFlags, start: &Path) -> Result<Self> {
         let found = || start.ancestors().map(|dir| dir.join("kernbed.toml")).find(|file| file.exists());
-        let path = flags.config.clone().or_else(found).map(std::path::absolute).transpose().cannot("find kernbed.toml")?;
+        let path = flags
+            .config
+            .clone()
+            .or_else(found)
+            .map(std::path::absolute)
+            .transpose()
+            .cannot("find kernbed.toml")?;
         let (vm, tests) = match &path {
             Some(path) => file::read(path)?,
             None => (Vm::new(), TestSettings::default()),

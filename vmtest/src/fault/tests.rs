@@ -53,6 +53,7 @@ fn each_kind_of_report_gets_its_title() {
         ),
         ("BUG: scheduling while atomic: cat/93/0x00000002", "BUG: scheduling while atomic in toy_ioctl"),
         ("BUG kmalloc-64 (Not tainted): Poison overwritten", "BUG: slab: Poison overwritten in toy_ioctl"),
+        ("WARNING: CPU: 1 PID: 9 at kernel/bpf/v.c:1 check_toy+0x1/0x9", "WARNING in check_toy"),
         ("kernel BUG at lib/toy.c:7!", "kernel BUG in toy_ioctl"),
         ("UBSAN: shift-out-of-bounds in lib/toy.c:7:9", "UBSAN: shift-out-of-bounds in toy_ioctl"),
         ("Oops: 0002 [#1] SMP", "Oops in toy_ioctl"),

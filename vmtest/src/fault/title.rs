@@ -3,94 +3,61 @@
 use super::headline::{Headline, symbol_in};
 use crate::kmsg::Line;
 
-/// Functions that report, wait, lock or copy on behalf of the one at fault, by how their names
+/// Functions that lock, wait, copy or check on behalf of the one at fault, by how their names
 /// start once leading underscores are gone.
-const BYSTANDERS: &[&str] = &[
-    "dump_",
-    "show_",
-    "print_",
-    "report_",
-    "warn",
-    "handle_bug",
-    "exc_",
-    "asm_",
-    "sysvec_",
-    "nmi_",
-    "panic",
-    "kasan_",
-    "asan_",
-    "kfence_",
-    "kmsan_",
-    "kcsan_",
-    "ubsan_",
-    "check_",
-    "object_err",
-    "slab_err",
-    "fortify_",
-    "lock_",
-    "lockdep_",
-    "validate_chain",
-    "mark_lock",
-    "register_lock_class",
-    "assign_lock_key",
-    "raw_spin_",
-    "raw_read_",
-    "raw_write_",
-    "do_raw_",
-    "queued_",
-    "native_",
-    "pv_",
-    "mutex_lock",
-    "rwsem_",
-    "down",
-    "might_",
-    "schedule",
-    "preempt_",
-    "context_switch",
-    "io_schedule",
-    "wait_for_",
-    "msleep",
-    "delay_",
-    "udelay",
-    "const_udelay",
-    "read_tsc",
-    "ktime_get",
-    "kvm_clock_",
-    "sched_clock",
-    "rcu_",
-    "irqentry_",
-    "memcpy",
-    "memmove",
-    "memset",
-    "memcmp",
-    "strlen",
-    "strcmp",
-    "refcount_warn",
-    "list_add_valid",
-    "list_del_entry_valid",
-    "x86_indirect_",
-    "x86_return_",
-    "srso_",
-    "its_",
+#[rustfmt::skip]
+const HELPERS: &[&str] = &[
+    "lock_acquire", "lock_release", "lockdep_", "raw_spin_", "raw_read_", "raw_write_", "do_raw_", "queued_",
+    "native_", "pv_", "mutex_lock", "might_", "delay_", "udelay", "const_udelay", "read_tsc", "ktime_get",
+    "kvm_clock_", "sched_clock", "preempt_count_", "memcpy", "memmove", "memset", "memcmp", "strlen", "strcmp",
+    "refcount_warn", "list_add_valid", "list_del_entry_valid", "fortify_", "kasan_", "asan_", "x86_indirect_",
+    "x86_return_", "srso_", "its_",
 ];
+
+/// Those that make a report or switch tasks. In a call trace they stand above the one at fault,
+/// but when the kernel points at one of them, as at the verifier's `check_…`, it is the one.
+#[rustfmt::skip]
+const REPORTERS: &[&str] = &[
+    "dump_", "show_", "print_", "report_", "warn", "handle_bug", "exc_", "asm_", "sysvec_", "nmi_", "panic",
+    "kfence_", "kmsan_", "kcsan_", "ubsan_", "check_", "object_err", "slab_err", "validate_chain", "mark_lock",
+    "register_lock_class", "assign_lock_key", "rwsem_", "down", "schedule", "preempt_", "context_switch",
+    "io_schedule", "wait_for_", "msleep", "rcu_", "irqentry_",
+];
+
+struct Frame {
+    name: String,
+    /// The report points at it, where others only appear in a call trace.
+    pointed_at: bool,
+    in_interrupt: bool,
+}
+
+impl Frame {
+    fn is_telling(&self) -> bool {
+        let is_one_of =
+            |starts: &[&str]| starts.iter().any(|start| self.name.trim_start_matches('_').starts_with(start));
+        !is_one_of(HELPERS) && (self.pointed_at || !is_one_of(REPORTERS))
+    }
+}
 
 /// `lines` starts with the headline.
 pub fn compose(headline: &Headline, lines: &[Line]) -> String {
-    let mut interrupt = false;
-    let frames = lines.iter().skip(1).map(|line| line.text.trim()).filter_map(|text| {
-        // What runs in an interrupt is usually the detector, not what it detected.
-        interrupt = ["<IRQ>", "<NMI>"].contains(&text) || interrupt && !["</IRQ>", "</NMI>"].contains(&text);
-        let is_frame = text.starts_with("RIP: ") || text.split(' ').next()?.contains("+0x");
-        Some((interrupt, symbol_in(text).filter(|_| is_frame)?))
-    });
-    let mut frames: Vec<_> =
-        headline.function.clone().map(|function| (false, function)).into_iter().chain(frames).collect();
-    frames.sort_by_key(|(interrupt, _)| *interrupt);
-    let telling =
-        |name: &&String| !BYSTANDERS.iter().any(|start| name.trim_start_matches('_').starts_with(start));
-    let names = || frames.iter().map(|(_, name)| name);
-    match names().find(telling).or(names().next()).filter(|_| headline.has_place) {
-        Some(function) => format!("{} in {function}", headline.label),
+    let named = headline.function.clone().map(|name| Frame { name, pointed_at: true, in_interrupt: false });
+    let (mut frames, mut in_interrupt) = (Vec::from_iter(named), false);
+    for text in lines.iter().skip(1).map(|line| line.text.trim()) {
+        in_interrupt =
+            ["<IRQ>", "<NMI>"].contains(&text) || in_interrupt && !["</IRQ>", "</NMI>"].contains(&text);
+        let pointed_at = text.starts_with("RIP: ");
+        let is_frame = pointed_at || text.split(' ').next().is_some_and(|word| word.contains("+0x"));
+        frames.extend(symbol_in(text).filter(|_| is_frame).map(|name| Frame {
+            name,
+            pointed_at,
+            in_interrupt,
+        }));
+    }
+    // What runs in an interrupt is usually the detector, not what it detected.
+    frames.sort_by_key(|frame| frame.in_interrupt);
+    match frames.iter().find(|frame| frame.is_telling()).or(frames.first()).filter(|_| headline.has_place) {
+        Some(frame) => format!("{} in {}", headline.label, frame.name),
         None => headline.label.clone(),
     }
 }

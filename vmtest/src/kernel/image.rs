@@ -28,8 +28,7 @@ pub fn release(path: &Path) -> Result<String> {
     let version = if let Some(header) = BootHeader::new(&head) {
         header.version().and_then(first_word)
     } else if is_elf(&head) && head.get(18..20) == Some(&arch::ELF_MACHINE.to_le_bytes()) {
-        let after = compression::open(path)
-            .and_then(|image| find(image, b"Linux version ", 256, |rest| first_word(rest)));
+        let after = compression::open(path).and_then(|image| find(image, b"Linux version ", 256, first_word));
         after.cannot(reading())?
     } else {
         None

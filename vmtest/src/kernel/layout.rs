@@ -72,9 +72,8 @@ pub fn image_in(dir: &Path) -> Result<Option<PathBuf>> {
     for prefix in ["vmlinuz", "bzImage", "vmlinux"] {
         let named = |file: &&PathBuf| {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            name.strip_prefix(prefix).is_some_and(|rest| {
-                rest.is_empty() || rest.starts_with('-') || COMPRESSED.iter().any(|end| rest == *end)
-            })
+            name.strip_prefix(prefix)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('-') || COMPRESSED.contains(&rest))
         };
         let mut images: Vec<_> =
             files.iter().filter(named).filter_map(|file| file.canonicalize().ok()).collect();

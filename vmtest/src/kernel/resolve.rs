@@ -157,7 +157,10 @@ pub struct Listed {
 
 /// The names that lead to a cached kernel. There are none if an update has replaced it.
 fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
-    let pins = cache.recall_all::<Pin>("apt-").into_iter().filter(|pin| stored.path.ends_with(key_of(&pin.packages)));
+    let pins = cache
+        .recall_all::<Pin>("apt-")
+        .into_iter()
+        .filter(|pin| stored.path.ends_with(key_of(&pin.packages)));
     let mut names: Vec<_> = pins.map(|pin| pin.spec).collect();
     names.extend(Some(record.origin.clone()).filter(|origin| !origin.starts_with("apt:")));
     names.sort();
@@ -173,7 +176,12 @@ pub fn is_superseded(cache: &Cache, stored: &Stored) -> bool {
 pub fn list(cache: &Cache) -> Vec<Listed> {
     let listed = cache.stored().into_iter().filter_map(|stored| {
         let record: Record = read_json(&stored.path.join("kernel.json"))?;
-        Some(Listed { names: names(cache, &stored, &record), release: record.release, bytes: stored.bytes, used: stored.used })
+        Some(Listed {
+            names: names(cache, &stored, &record),
+            release: record.release,
+            bytes: stored.bytes,
+            used: stored.used,
+        })
     });
     let mut listed: Vec<_> = listed.collect();
     listed.sort_by_key(|kernel| std::cmp::Reverse(kernel.used));

@@ -32,10 +32,24 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(plan: Arc<Plan>, recorder: Recorder, events: Receiver<Event>, reports: Reports) -> Self {
-        let capable = io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        let on_terminal = capable && plan.args.captures() && plan.args.format() != Format::Json && !plan.args.vm.gdb;
+        let capable =
+            io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let on_terminal =
+            capable && plan.args.captures() && plan.args.format() != Format::Json && !plan.args.vm.gdb;
         let (warnings, running) = (Vec::new(), Vec::new());
-        Self { plan, recorder, events, reports, reported: Ok(()), warnings, running, ended: 0, failed: 0, speaker: None, on_terminal }
+        Self {
+            plan,
+            recorder,
+            events,
+            reports,
+            reported: Ok(()),
+            warnings,
+            running,
+            ended: 0,
+            failed: 0,
+            speaker: None,
+            on_terminal,
+        }
     }
 
     pub fn await_boot(&mut self) -> &Run {
@@ -69,7 +83,9 @@ impl Feed {
             match self.events.recv_timeout(if show_progress { REDRAW } else { Duration::MAX }) {
                 Ok(event) => self.take(event),
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => self.take(Event::Finished { error: Some("the run was lost".into()) }),
+                Err(RecvTimeoutError::Disconnected) => {
+                    self.take(Event::Finished { error: Some("the run was lost".into()) })
+                }
             }
         }
         if drawn.is_some() {
@@ -90,11 +106,14 @@ impl Feed {
             Event::Ended { index, test } | Event::Judged { index, test } => {
                 self.running.retain(|(running, _)| running != index);
                 if matches!(event, Event::Ended { .. }) {
-                    (self.ended, self.failed) = (self.ended + 1, self.failed + usize::from(test.status.is_failure()));
+                    (self.ended, self.failed) =
+                        (self.ended + 1, self.failed + usize::from(test.status.is_failure()));
                 }
             }
             Event::Output { index, bytes } => self.echo(*index, bytes),
-            Event::Slow { index, seconds } if !self.on_terminal => say(format_args!("{} has been running for {seconds} s", self.name(*index))),
+            Event::Slow { index, seconds } if !self.on_terminal => {
+                say(format_args!("{} has been running for {seconds} s", self.name(*index)))
+            }
             Event::Warning(warning) => self.warnings.push(warning.clone()),
             _ => {}
         }
@@ -124,14 +143,26 @@ impl Feed {
     }
 
     fn progress(&self) -> String {
-        let failed = Some(self.failed).filter(|count| *count > 0).map(|count| format!(", {count} failed")).unwrap_or_default();
-        let running = self.running.iter().map(|(index, since)| format!(" {} {} s", self.name(*index), since.elapsed().as_secs()));
-        format!("[{}/{}{failed}]{}", self.ended, self.plan.runnable().count(), running.collect::<Vec<_>>().join(","))
+        let failed = Some(self.failed)
+            .filter(|count| *count > 0)
+            .map(|count| format!(", {count} failed"))
+            .unwrap_or_default();
+        let running = self
+            .running
+            .iter()
+            .map(|(index, since)| format!(" {} {} s", self.name(*index), since.elapsed().as_secs()));
+        format!(
+            "[{}/{}{failed}]{}",
+            self.ended,
+            self.plan.runnable().count(),
+            running.collect::<Vec<_>>().join(",")
+        )
     }
 }
 
 /// Shows `text` after the cursor, without moving it or wrapping, so that the line that libtest
 /// has begun can be ended where it stands.
 fn draw(text: &str) {
-    let _ = write!(io::stdout(), "\x1b7\x1b[?7l\x1b[K\x1b[2m{text}\x1b[22m\x1b[?7h\x1b8").and_then(|()| io::stdout().flush());
+    let _ = write!(io::stdout(), "\x1b7\x1b[?7l\x1b[K\x1b[2m{text}\x1b[22m\x1b[?7h\x1b8")
+        .and_then(|()| io::stdout().flush());
 }

@@ -28,11 +28,18 @@ pub fn show(feed: Feed) -> Feed {
     };
     // One thread prints in order. The tests themselves are the scheduler's business.
     let (test_threads, skip) = (Some(1), vec![LEFT_OUT.into()]);
-    let arguments = Arguments { test_threads, skip, color: plan.args.color, format: Some(format), ..Arguments::default() };
+    let arguments = Arguments {
+        test_threads,
+        skip,
+        color: plan.args.color,
+        format: Some(format),
+        ..Arguments::default()
+    };
     let (feed, error_shown) = (Arc::new(Mutex::new(feed)), Arc::new(AtomicBool::new(false)));
 
     let trial = |job: &Job| {
-        let (feed, error_shown, index, captured) = (feed.clone(), error_shown.clone(), job.index, plan.args.captures());
+        let (feed, error_shown, index, captured) =
+            (feed.clone(), error_shown.clone(), job.index, plan.args.captures());
         let reason_if_ignored = job.ignored;
         Trial::ignorable_test(job.test.name, move || {
             let mut feed = feed.lock().unwrap_or_else(PoisonError::into_inner);
@@ -42,7 +49,9 @@ pub fn show(feed: Feed) -> Feed {
                 (_, Some("")) => Ok(Completion::ignored()),
                 (_, Some(reason)) => Ok(Completion::ignored_with(one_line(reason))),
                 // A run that was cut short must not close with `ok`.
-                (Some(error), _) if !error_shown.swap(true, Ordering::Relaxed) => Err(format!("not run: {error}").into()),
+                (Some(error), _) if !error_shown.swap(true, Ordering::Relaxed) => {
+                    Err(format!("not run: {error}").into())
+                }
                 _ => completion(Test { output: if captured { test.output } else { String::new() }, ..test }),
             }
         })
@@ -50,7 +59,10 @@ pub fn show(feed: Feed) -> Feed {
     let left_out = std::iter::repeat_with(|| Trial::test(LEFT_OUT, || Ok(()))).take(plan.filtered_out);
     let _ = libtest_mimic::run(&arguments, plan.jobs.iter().map(trial).chain(left_out).collect());
 
-    let mut feed = Arc::into_inner(feed).expect("the trials are gone").into_inner().unwrap_or_else(PoisonError::into_inner);
+    let mut feed = Arc::into_inner(feed)
+        .expect("the trials are gone")
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner);
     let run = feed.await_end();
     if plan.args.show_output && plan.args.captures() {
         for test in run.tests.iter().filter(|test| !test.status.is_failure() && !test.output.is_empty()) {
@@ -62,7 +74,8 @@ pub fn show(feed: Feed) -> Feed {
     let mut own = run.own_failures();
     own.truncate(own.len() - usize::from(error_shown.load(Ordering::Relaxed)));
     if !own.is_empty() {
-        let trials = own.into_iter().map(|test| Trial::ignorable_test(test.name.clone(), || completion(test)));
+        let trials =
+            own.into_iter().map(|test| Trial::ignorable_test(test.name.clone(), || completion(test)));
         let _ = libtest_mimic::run(&arguments, trials.collect());
     }
     feed

@@ -51,7 +51,11 @@ pub fn show(mut feed: Feed) -> Result<bool> {
     let passed = !run.failed();
     remarks(run).iter().for_each(|remark| aside(remark));
     if plan.jobs.is_empty() && plan.filtered_out > 0 {
-        let hint = if plan.args.filters.iter().any(|filter| filter.contains('/')) { "; select subtests with -a" } else { "" };
+        let hint = if plan.args.filters.iter().any(|filter| filter.contains('/')) {
+            "; select subtests with -a"
+        } else {
+            ""
+        };
         eprintln!("warning: no test matches, so nothing ran; `--list` shows the names{hint}");
     }
     feed.finish().map(|()| passed)
@@ -67,7 +71,13 @@ fn header(plan: &Plan, run: &Run) -> String {
         "apt:" => "the newest from apt",
         spec => spec,
     };
-    let workers = Some(plan.workers()).filter(|count| *count > 1).map(|count| format!(", {count} side by side"));
+    let workers =
+        Some(plan.workers()).filter(|count| *count > 1).map(|count| format!(", {count} side by side"));
     let order = plan.seed.map(|seed| format!(", in the order of --shuffle-seed {seed}"));
-    one_line(&format!("kernel {} ({spec}), {how}{}{}", run.kernel.release, workers.unwrap_or_default(), order.unwrap_or_default()))
+    one_line(&format!(
+        "kernel {} ({spec}), {how}{}{}",
+        run.kernel.release,
+        workers.unwrap_or_default(),
+        order.unwrap_or_default()
+    ))
 }
