@@ -23,10 +23,14 @@ impl Clang {
             });
         }
         let entries = env::split_paths(search_path).flat_map(fs::read_dir).flatten().flatten();
-        let is_clang = |name: &str| name == "clang" || name.strip_prefix("clang-").is_some_and(|n| n.parse::<u32>().is_ok());
+        let is_clang = |name: &str| {
+            name == "clang" || name.strip_prefix("clang-").is_some_and(|n| n.parse::<u32>().is_ok())
+        };
         let found = entries.filter(|entry| is_clang(&entry.file_name().to_string_lossy()));
         // The first of the newest, as a shell would pick it.
-        let newest = found.filter_map(|entry| Self::probe(&entry.path())).min_by_key(|clang| std::cmp::Reverse(clang.major));
+        let newest = found
+            .filter_map(|entry| Self::probe(&entry.path()))
+            .min_by_key(|clang| std::cmp::Reverse(clang.major));
         newest.ok_or_else(|| {
             "clang is not installed, and BPF programs are compiled with it\n  \
              help: install the package clang, or name one with KERNBED_CLANG"
@@ -35,7 +39,8 @@ impl Clang {
     }
 
     fn probe(program: &Path) -> Option<Self> {
-        let output = Command::new(program).arg("--version").output().ok().filter(|output| output.status.success())?;
+        let output =
+            Command::new(program).arg("--version").output().ok().filter(|output| output.status.success())?;
         let version = String::from_utf8_lossy(&output.stdout).into_owned();
         let major = version.split_once("clang version ")?.1.split('.').next()?.parse().ok()?;
         Some(Self { program: program.to_owned(), version, major })
@@ -44,7 +49,8 @@ impl Clang {
     /// Where this machine keeps `linux/*.h` and `asm/*.h`, which clang does not search for BPF.
     pub fn system_includes(&self) -> Vec<String> {
         let output = Command::new(&self.program).args(["-v", "-E", "-xc", "/dev/null"]).output();
-        let said = output.map(|output| String::from_utf8_lossy(&output.stderr).into_owned()).unwrap_or_default();
+        let said =
+            output.map(|output| String::from_utf8_lossy(&output.stderr).into_owned()).unwrap_or_default();
         let list = said.lines().skip_while(|line| !line.starts_with("#include <...>")).skip(1);
         list.map_while(|line| line.strip_prefix(' ')).map(str::to_owned).collect()
     }
@@ -62,7 +68,8 @@ mod tests {
         let find = |named: Option<&Path>| Clang::find(named, dir.path().as_os_str()).map(|clang| clang.major);
         assert!(find(None).unwrap_err().starts_with("clang is not installed"));
         for (name, major) in [("clang", 14), ("clang-9", 9), ("clang-19", 19), ("clang-format-21", 21)] {
-            fs::write(dir.path().join("draft"), format!("#!/bin/sh\necho Some clang version {major}.0.1\n")).unwrap();
+            fs::write(dir.path().join("draft"), format!("#!/bin/sh\necho Some clang version {major}.0.1\n"))
+                .unwrap();
             fs::set_permissions(dir.path().join("draft"), fs::Permissions::from_mode(0o755)).unwrap();
             // By another process, as a file that any of our threads' children has open for writing cannot be run.
             assert!(Command::new("cp").current_dir(&dir).args(["draft", name]).status().unwrap().success());

@@ -33,7 +33,8 @@ fn cannot(action: &str, path: &Path) -> impl FnOnce(io::Error) -> String {
 
 /// Runs one step of a build script with its `OUT_DIR`, and fails the build if the step fails.
 fn run(step: impl FnOnce(&Path) -> Result<()>) {
-    let out_dir = std::env::var_os("OUT_DIR").ok_or_else(|| "kernbed-build must be called from a build script".to_owned());
+    let out_dir = std::env::var_os("OUT_DIR")
+        .ok_or_else(|| "kernbed-build must be called from a build script".to_owned());
     if let Err(error) = out_dir.and_then(|dir| step(Path::new(&dir))) {
         // Cargo shows these lines alone, where a failed script would have all its output shown.
         error.lines().for_each(|line| println!("cargo::error={line}"));
@@ -67,7 +68,10 @@ fn module_name(path: &Path, suffix: &str) -> Result<String> {
     if plain && !reserved && name.starts_with(|first: char| first.is_ascii_alphabetic()) {
         return Ok(name);
     }
-    Err(format!("{} cannot be a Rust module\n  help: name it with letters, digits and `_`, starting with a letter", path.display()))
+    Err(format!(
+        "{} cannot be a Rust module\n  help: name it with letters, digits and `_`, starting with a letter",
+        path.display()
+    ))
 }
 
 /// Leaves a file that already has this content alone, so that nothing is rebuilt for its sake.
@@ -75,7 +79,9 @@ fn write_if_changed(path: &Path, content: &str) -> Result<()> {
     if fs::read_to_string(path).is_ok_and(|old| old == content) {
         return Ok(());
     }
-    fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| fs::write(path, content)).map_err(cannot("write", path))
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| fs::write(path, content))
+        .map_err(cannot("write", path))
 }
 
 fn rerun_if_changed(path: &Path) {

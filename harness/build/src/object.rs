@@ -55,10 +55,17 @@ impl Compiler {
     }
 
     fn compile(&self, source: &Path, name: &str) -> Result<()> {
-        let (raw, object, log) = (self.output(name, "raw.o"), self.output(name, "bpf.o"), self.output(name, "log"));
+        let (raw, object, log) =
+            (self.output(name, "raw.o"), self.output(name, "bpf.o"), self.output(name, "log"));
         let mut clang = Command::new(&self.clang.program);
-        clang.args(&self.args).arg("-MD").arg("-MF").arg(self.output(name, "d")).args(["-MT", "object", "-c"]);
-        let output = clang.arg(source).arg("-o").arg(&raw).output().map_err(cannot("run", &self.clang.program))?;
+        clang
+            .args(&self.args)
+            .arg("-MD")
+            .arg("-MF")
+            .arg(self.output(name, "d"))
+            .args(["-MT", "object", "-c"]);
+        let output =
+            clang.arg(source).arg("-o").arg(&raw).output().map_err(cannot("run", &self.clang.program))?;
         let said = String::from_utf8_lossy(&output.stderr);
         if !output.status.success() {
             return Err(format!("cannot compile {}\n{said}", source.display()));
@@ -74,7 +81,9 @@ impl Compiler {
         let mut skeleton = libbpf_cargo::SkeletonBuilder::new();
         // Formatting would take longer than compiling, and a rustfmt that is not found is skipped.
         skeleton.obj(&object).reference_obj(true).rustfmt(self.out_dir.join("no-rustfmt"));
-        skeleton.generate(self.output(name, "skel.rs")).map_err(|error| format!("cannot make a skeleton of {}: {error:#}", source.display()))
+        skeleton
+            .generate(self.output(name, "skel.rs"))
+            .map_err(|error| format!("cannot make a skeleton of {}: {error:#}", source.display()))
     }
 }
 

@@ -52,8 +52,14 @@ impl Progs {
             let built = self.build_in(out_dir)?;
             let inputs: BTreeSet<_> = built.iter().flat_map(|built| &built.inputs).collect();
             // Our own headers are written during the build, so Cargo would see them as changed since.
-            inputs.into_iter().filter(|input| !input.starts_with(out_dir)).for_each(|input| rerun_if_changed(input));
-            built.iter().flat_map(|built| built.warnings.lines()).for_each(|line| println!("cargo::warning={line}"));
+            inputs
+                .into_iter()
+                .filter(|input| !input.starts_with(out_dir))
+                .for_each(|input| rerun_if_changed(input));
+            built
+                .iter()
+                .flat_map(|built| built.warnings.lines())
+                .for_each(|line| println!("cargo::warning={line}"));
             Ok(())
         });
     }
@@ -64,7 +70,11 @@ impl Progs {
         for source in find(&dir, ".bpf.c")? {
             let name = module_name(&source, ".bpf.c")?;
             if let Some((_, other)) = sources.iter().find(|(other, _)| type_name(other) == type_name(&name)) {
-                return Err(format!("{} and {} would have the same name\n  help: rename one", other.display(), source.display()));
+                return Err(format!(
+                    "{} and {} would have the same name\n  help: rename one",
+                    other.display(),
+                    source.display()
+                ));
             }
             sources.push((name, source));
         }
@@ -86,15 +96,20 @@ impl Progs {
     }
 
     fn compiler(&self, dir: &Path, out_dir: &Path) -> Result<Compiler> {
-        let named = env::var_os("KERNBED_CLANG").filter(|name| !name.is_empty()).map(PathBuf::from).or(self.clang.clone());
+        let named = env::var_os("KERNBED_CLANG")
+            .filter(|name| !name.is_empty())
+            .map(PathBuf::from)
+            .or(self.clang.clone());
         let clang = Clang::find(named.as_deref(), &env::var_os("PATH").unwrap_or_default())?;
         let include = out_dir.join("include");
-        let libbpf = libbpf_rs::libbpf_sys::API_HEADERS.map(|(name, text)| (include.join("bpf").join(name), text));
+        let libbpf =
+            libbpf_rs::libbpf_sys::API_HEADERS.map(|(name, text)| (include.join("bpf").join(name), text));
         for (path, text) in HEADERS.map(|(name, text)| (include.join(name), text)).into_iter().chain(libbpf) {
             write_if_changed(&path, text)?;
         }
         // `-g` gives the BTF, and the verifier takes only optimised code.
-        let flags = ["--target=bpf", "-mcpu=v3", "-g", "-O2", "-Wall", "-fno-stack-protector", "-D__TARGET_ARCH_x86"];
+        let flags =
+            ["--target=bpf", "-mcpu=v3", "-g", "-O2", "-Wall", "-fno-stack-protector", "-D__TARGET_ARCH_x86"];
         let mut args: Vec<OsString> = flags.map(Into::into).into();
         args.extend(self.args.iter().cloned());
         args.extend(["-I".into(), dir.into(), "-I".into(), include.into()]);
@@ -105,7 +120,11 @@ impl Progs {
 
 /// As libbpf-cargo names a skeleton: `perf_skip` gives `PerfSkip`.
 fn type_name(module: &str) -> String {
-    module.split('_').filter(|word| !word.is_empty()).map(|word| word[..1].to_uppercase() + &word[1..]).collect()
+    module
+        .split('_')
+        .filter(|word| !word.is_empty())
+        .map(|word| word[..1].to_uppercase() + &word[1..])
+        .collect()
 }
 
 /// Builds side by side, and reports every file that fails.
@@ -122,7 +141,11 @@ fn build_all(compiler: &Compiler, sources: &[(String, PathBuf)]) -> Result<Vec<B
     });
     results.sort_by_key(|(source, _)| *source);
     let errors: Vec<_> = results.iter().filter_map(|(_, result)| result.as_ref().err().cloned()).collect();
-    if errors.is_empty() { results.into_iter().map(|(_, result)| result).collect() } else { Err(errors.join("\n")) }
+    if errors.is_empty() {
+        results.into_iter().map(|(_, result)| result).collect()
+    } else {
+        Err(errors.join("\n"))
+    }
 }
 
 #[cfg(test)]
@@ -145,7 +168,11 @@ mod tests {
         write("a.bpf.c", &format!("#include \"value.h\"\n{PROGRAM}"));
         write("b_two.bpf.c", &format!("#define VALUE 2\n#warning mind this\n{PROGRAM}"));
         assert_eq!(recompiled(), [true, true]);
-        assert!(fs::read_to_string(out.join("progs.rs")).unwrap().contains("pub type BTwo = r#b_two::BTwoSkelBuilder;"));
+        assert!(
+            fs::read_to_string(out.join("progs.rs"))
+                .unwrap()
+                .contains("pub type BTwo = r#b_two::BTwoSkelBuilder;")
+        );
         assert_eq!(recompiled(), [false, false]);
         write("value.h", "#define VALUE 33\n");
         assert_eq!(recompiled(), [true, false]);

@@ -17,7 +17,8 @@ pub fn tests(dir: impl AsRef<Path>) {
 
 fn modules(dir: &Path) -> Result<String> {
     let files = find(dir, ".rs")?;
-    let mut entries: Vec<_> = files.iter().filter_map(|file| Some(dir.join(file.strip_prefix(dir).ok()?.iter().next()?))).collect();
+    let mut entries: Vec<_> =
+        files.iter().filter_map(|file| Some(dir.join(file.strip_prefix(dir).ok()?.iter().next()?))).collect();
     entries.dedup();
     let mut code = String::new();
     for entry in entries {
@@ -38,7 +39,15 @@ mod unit_tests {
     #[test]
     fn files_and_folders_become_modules_and_stray_files_do_not() {
         let dir = tempfile::tempdir().unwrap();
-        for file in ["loop.rs", ".#loop.rs", "notes.md", "net/xdp-drop.rs", "own/mod.rs", "own/part.rs", "snapshots/a.snap"] {
+        for file in [
+            "loop.rs",
+            ".#loop.rs",
+            "notes.md",
+            "net/xdp-drop.rs",
+            "own/mod.rs",
+            "own/part.rs",
+            "snapshots/a.snap",
+        ] {
             fs::create_dir_all(dir.path().join(file).parent().unwrap()).unwrap();
             fs::write(dir.path().join(file), "").unwrap();
         }

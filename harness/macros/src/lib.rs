@@ -10,10 +10,15 @@ use syn::{Error, Expr, Ident, ItemFn, LitInt, LitStr, Meta, Result, Token, paren
 
 #[allow(missing_docs, reason = "documented where it is re-exported")]
 #[proc_macro_attribute]
-pub fn selftest(options: proc_macro::TokenStream, function: proc_macro::TokenStream) -> proc_macro::TokenStream {
+pub fn selftest(
+    options: proc_macro::TokenStream,
+    function: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
     let function = TokenStream::from(function);
     // Keeping the function spares the user errors about its being missing.
-    let keep = |error: Error| [error.into_compile_error(), quote!(#[allow(dead_code)]), function.clone()].into_iter().collect();
+    let keep = |error: Error| {
+        [error.into_compile_error(), quote!(#[allow(dead_code)]), function.clone()].into_iter().collect()
+    };
     expand(options.into(), function.clone()).unwrap_or_else(keep).into()
 }
 
@@ -32,8 +37,13 @@ impl Options {
             "serial" if option.input.peek(Token![=]) => {
                 let group: LitStr = option.value()?.parse()?;
                 let name = group.value();
-                if name.is_empty() || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter)) {
-                    return Err(Error::new(group.span(), "a group's name is made of letters, digits, `_` and `-`"));
+                if name.is_empty()
+                    || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter))
+                {
+                    return Err(Error::new(
+                        group.span(),
+                        "a group's name is made of letters, digits, `_` and `-`",
+                    ));
                 }
                 if self.group.replace(group).is_some() {
                     return Err(option.error("a test can be in one group only"));
@@ -43,11 +53,17 @@ impl Options {
             "pristine" => self.pristine = true,
             "timeout" => {
                 let seconds: LitInt = option.value()?.parse()?;
-                self.timeout = Some(seconds.base10_parse()?).filter(|value| *value > 0 && seconds.suffix().is_empty());
-                self.timeout.ok_or_else(|| Error::new(seconds.span(), "the time limit is a number of seconds, from 1 up"))?;
+                self.timeout =
+                    Some(seconds.base10_parse()?).filter(|value| *value > 0 && seconds.suffix().is_empty());
+                self.timeout.ok_or_else(|| {
+                    Error::new(seconds.span(), "the time limit is a number of seconds, from 1 up")
+                })?;
             }
-            "requires" => option.parse_nested_meta(|need| requirement(&need).map(|tokens| self.requires.push(tokens)))?,
-            _ => return Err(option.error("expected `serial`, `serial = \"group\"`, `pristine`, `timeout = SECONDS` or `requires(…)`")),
+            "requires" => option
+                .parse_nested_meta(|need| requirement(&need).map(|tokens| self.requires.push(tokens)))?,
+            _ => return Err(option.error(
+                "expected `serial`, `serial = \"group\"`, `pristine`, `timeout = SECONDS` or `requires(…)`",
+            )),
         }
         Ok(())
     }
@@ -75,7 +91,8 @@ fn requirement(need: &ParseNestedMeta) -> Result<TokenStream> {
         "prog_type" => inner.parse::<Ident>().map(|kind| quote!(ProgramType(#libbpf::ProgramType::#kind)))?,
         "map_type" => inner.parse::<Ident>().map(|kind| quote!(MapType(#libbpf::MapType::#kind)))?,
         "helper" => {
-            let (kind, _, helper) = (inner.parse::<Ident>()?, inner.parse::<Token![,]>()?, inner.call(Ident::parse_any)?);
+            let (kind, _, helper) =
+                (inner.parse::<Ident>()?, inner.parse::<Token![,]>()?, inner.call(Ident::parse_any)?);
             let name = helper.to_string();
             let name = name.strip_prefix("bpf_").unwrap_or(&name);
             let id = format_ident!("BPF_FUNC_{name}", span = helper.span());
@@ -91,10 +108,15 @@ fn take_ignore(function: &mut ItemFn) -> Result<Option<TokenStream>> {
     let mut reason = None;
     for attribute in std::mem::take(&mut function.attrs) {
         match &attribute.meta {
-            Meta::NameValue(pair) if pair.path.is_ident("ignore") => reason = Some(quote::ToTokens::to_token_stream(&pair.value)),
+            Meta::NameValue(pair) if pair.path.is_ident("ignore") => {
+                reason = Some(quote::ToTokens::to_token_stream(&pair.value))
+            }
             meta if meta.path().is_ident("ignore") => reason = Some(quote!("")),
             meta if meta.path().is_ident("should_panic") || meta.path().is_ident("test") => {
-                return Err(Error::new(attribute.span(), "this attribute is libtest's, and does not work on a selftest"));
+                return Err(Error::new(
+                    attribute.span(),
+                    "this attribute is libtest's, and does not work on a selftest",
+                ));
             }
             _ => function.attrs.push(attribute),
         }
@@ -107,16 +129,24 @@ fn expand(arguments: TokenStream, function: TokenStream) -> Result<TokenStream> 
     syn::meta::parser(|option| options.parse(&option)).parse2(arguments)?;
     let mut function: ItemFn = syn::parse2(function)?;
     let signature = &function.sig;
-    if !signature.inputs.is_empty() || !signature.generics.params.is_empty() || signature.asyncness.is_some() {
+    if !signature.inputs.is_empty() || !signature.generics.params.is_empty() || signature.asyncness.is_some()
+    {
         return Err(Error::new(signature.span(), "a selftest is a plain function with no parameters"));
     }
     let ident = signature.ident.clone();
-    let body = quote_spanned!(signature.output.span()=> || ::kernbed::internal::Verdict::into_result(#ident()));
+    let body =
+        quote_spanned!(signature.output.span()=> || ::kernbed::internal::Verdict::into_result(#ident()));
     let name = ident.unraw().to_string();
-    let optional = |value: Option<TokenStream>| value.map_or(quote!(::core::option::Option::None), |value| quote!(::core::option::Option::Some(#value)));
+    let optional = |value: Option<TokenStream>| {
+        value.map_or(
+            quote!(::core::option::Option::None),
+            |value| quote!(::core::option::Option::Some(#value)),
+        )
+    };
     let ignored = optional(take_ignore(&mut function)?);
     let Options { serial, group, pristine, timeout, requires } = options;
-    let (group, timeout) = (optional(group.map(|group| quote!(#group))), optional(timeout.map(|seconds| quote!(#seconds))));
+    let (group, timeout) =
+        (optional(group.map(|group| quote!(#group))), optional(timeout.map(|seconds| quote!(#seconds))));
     Ok(quote! {
         #function
         const _: () = {
@@ -143,15 +173,32 @@ mod tests {
 
     #[test]
     fn mistakes_are_named() {
-        let plain = || quote!(fn t() {});
+        let plain = || {
+            quote!(
+                fn t() {}
+            )
+        };
         for (options, function, message) in [
             (quote!(seriall), plain(), "expected `serial`"),
             (quote!(timeout = 0), plain(), "from 1 up"),
             (quote!(timeout = 5s), plain(), "number of seconds"),
             (quote!(serial = "../x"), plain(), "a group's name"),
             (quote!(requires(config = "X")), plain(), "expected `config("),
-            (quote!(), quote!(fn t(x: u8) {}), "no parameters"),
-            (quote!(), quote!(#[should_panic] fn t() {}), "is libtest's"),
+            (
+                quote!(),
+                quote!(
+                    fn t(x: u8) {}
+                ),
+                "no parameters",
+            ),
+            (
+                quote!(),
+                quote!(
+                    #[should_panic]
+                    fn t() {}
+                ),
+                "is libtest's",
+            ),
         ] {
             let error = expand(options, function).unwrap_err().to_string();
             assert!(error.contains(message), "{error}");

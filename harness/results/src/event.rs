@@ -6,22 +6,41 @@ use crate::{Fault, Kernel, Run, Status, Test};
 #[derive(Clone, Debug)]
 pub enum Event {
     /// The first guest is up.
-    Booted { kernel: Kernel, accelerator: String },
-    Started { index: usize },
+    Booted {
+        kernel: Kernel,
+        accelerator: String,
+    },
+    Started {
+        index: usize,
+    },
     /// Sent only when output is not being captured.
-    Output { index: usize, bytes: Vec<u8> },
+    Output {
+        index: usize,
+        bytes: Vec<u8>,
+    },
     /// The test has been running for long.
-    Slow { index: usize, seconds: u64 },
+    Slow {
+        index: usize,
+        seconds: u64,
+    },
     /// The test has ended, but a fault that it caused may still surface.
-    Ended { index: usize, test: Box<Test> },
+    Ended {
+        index: usize,
+        test: Box<Test>,
+    },
     /// The verdict is final.
-    Judged { index: usize, test: Box<Test> },
+    Judged {
+        index: usize,
+        test: Box<Test>,
+    },
     /// A kernel fault that no test was found to cause.
     UnownedFault(Fault),
     /// Something for the user to know, which fails nothing.
     Warning(String),
     /// Nothing follows. With `error`, the run was cut short.
-    Finished { error: Option<String> },
+    Finished {
+        error: Option<String>,
+    },
 }
 
 /// Builds a [`Run`] from events. It is whole at every moment: a test is `not_run` until it has ended.
@@ -34,13 +53,19 @@ pub struct Recorder {
 impl Recorder {
     /// `run` lists the planned tests. Those that already have a status are taken as judged.
     pub fn new(run: Run) -> Self {
-        Self { judged: run.tests.iter().map(|test| test.status != Status::NotRun).collect(), run, finished: false }
+        Self {
+            judged: run.tests.iter().map(|test| test.status != Status::NotRun).collect(),
+            run,
+            finished: false,
+        }
     }
 
     pub fn record(&mut self, event: Event) {
         match event {
             _ if self.finished => {}
-            Event::Booted { kernel, accelerator } => (self.run.kernel, self.run.accelerator) = (kernel, Some(accelerator)),
+            Event::Booted { kernel, accelerator } => {
+                (self.run.kernel, self.run.accelerator) = (kernel, Some(accelerator))
+            }
             Event::Ended { index, test } => self.run.tests[index] = *test,
             Event::Judged { index, test } => (self.run.tests[index], self.judged[index]) = (*test, true),
             Event::UnownedFault(fault) => {
@@ -49,7 +74,10 @@ impl Recorder {
                 }
             }
             Event::Finished { error } => {
-                let reason = error.as_deref().and_then(|error| error.lines().next()).unwrap_or("an earlier test failed");
+                let reason = error
+                    .as_deref()
+                    .and_then(|error| error.lines().next())
+                    .unwrap_or("an earlier test failed");
                 for test in self.run.tests.iter_mut().filter(|test| test.status == Status::NotRun) {
                     test.reason = Some(reason.to_owned());
                 }

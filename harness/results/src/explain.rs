@@ -12,7 +12,8 @@ pub fn explain(test: &Test) -> String {
         text.push('\n');
     }
     let in_report = |line: &&str| test.faults.iter().any(|fault| fault.report.contains(line));
-    let log: String = test.kernel_log.lines().filter(|line| !in_report(line)).map(|line| format!("  {line}\n")).collect();
+    let log: String =
+        test.kernel_log.lines().filter(|line| !in_report(line)).map(|line| format!("  {line}\n")).collect();
     if !log.is_empty() {
         let _ = write!(text, "kernel log:\n{log}");
     }
@@ -24,7 +25,9 @@ pub fn explain(test: &Test) -> String {
         let _ = writeln!(text, "failed subtest: {}/{}", test.name, one_line(&subtest.name));
     }
     // A failed assertion is in the output already.
-    let asserted = |reason: &&String| test.failures.first().is_some_and(|first| first.message == **reason) && !test.output.is_empty();
+    let asserted = |reason: &&String| {
+        test.failures.first().is_some_and(|first| first.message == **reason) && !test.output.is_empty()
+    };
     if let Some(reason) = test.reason.as_ref().filter(|reason| !asserted(reason)) {
         let _ = writeln!(text, "FAIL {reason}");
     }
@@ -43,7 +46,11 @@ pub fn remarks(run: &Run) -> Vec<String> {
     for test in &run.tests {
         let name = &test.name;
         for subtest in test.subtests.iter().filter(|subtest| subtest.status == Status::Skip) {
-            remarks.push(format!("skipped {name}/{}: {}", subtest.name, subtest.reason.as_deref().unwrap_or_default()));
+            remarks.push(format!(
+                "skipped {name}/{}: {}",
+                subtest.name,
+                subtest.reason.as_deref().unwrap_or_default()
+            ));
         }
         if let Some(first) = test.attempts.first().filter(|_| test.flaky) {
             let (attempt, reason) = (test.attempts.len() + 1, first.reason.as_deref().unwrap_or_default());

@@ -32,7 +32,9 @@ pub fn read(path: &Path) -> Result<Results, String> {
     };
     match serde_json::from_slice::<Header>(&bytes).map_err(not_ours)?.format {
         FORMAT => serde_json::from_slice(&bytes).map_err(not_ours),
-        other => Err(format!("it has format {other}, and this kernbed reads format {FORMAT}; upgrade kernbed")),
+        other => {
+            Err(format!("it has format {other}, and this kernbed reads format {FORMAT}; upgrade kernbed"))
+        }
     }
 }
 
@@ -69,7 +71,9 @@ fn add_part(whole: &mut Run, part: &Run) {
         match whole.tests.iter_mut().rfind(|known| known.name == test.name) {
             Some(known) if known.status == Status::NotRun => *known = test,
             // nextest has retried it. That excuses a failure, but not a kernel fault.
-            Some(known) if known.status.is_failure() && known.faults.is_empty() && test.status != Status::Skip => {
+            Some(known)
+                if known.status.is_failure() && known.faults.is_empty() && test.status != Status::Skip =>
+            {
                 test.supersede(std::mem::take(known));
                 *known = test;
             }
@@ -85,7 +89,8 @@ pub fn write_atomically(path: &Path, content: &str) -> io::Result<()> {
         return fs::write(path, content);
     }
     let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(dir)?;
+    let mut draft =
+        tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(dir)?;
     draft.write_all(content.as_bytes())?;
     draft.persist(path).map(drop).map_err(Into::into)
 }

@@ -17,7 +17,11 @@ fn suite(run: &Run) -> TestSuite {
     let title = one_line(&format!("{} on {}", run.suite, run.kernel.release));
     let mut suite = TestSuite::new(&title);
     let kernel = &run.kernel;
-    for (name, value) in [("kernel.spec", &kernel.spec), ("kernel.release", &kernel.release), ("kernel.sha256", &kernel.sha256)] {
+    for (name, value) in [
+        ("kernel.spec", &kernel.spec),
+        ("kernel.release", &kernel.release),
+        ("kernel.sha256", &kernel.sha256),
+    ] {
         suite.add_property((name, &one_line(value)[..]));
     }
     let mut names = UniqueNames::default();
@@ -67,7 +71,9 @@ fn test_status(test: &Test) -> TestCaseStatus {
     }
     for attempt in &test.attempts {
         let mut rerun = TestRerun::new(kind(attempt.status));
-        rerun.set_message(one_line(attempt.reason.as_deref().unwrap_or_default())).set_system_out(printable(&attempt.output));
+        rerun
+            .set_message(one_line(attempt.reason.as_deref().unwrap_or_default()))
+            .set_system_out(printable(&attempt.output));
         junit.add_rerun(rerun);
     }
     junit

@@ -9,8 +9,16 @@ use crate::{Results, Status, explain};
 pub fn render(results: &Results) -> String {
     let (mut body, mut count, mut names) = (String::new(), 0, UniqueNames::default());
     for run in &results.runs {
-        let _ = writeln!(body, "# kernel: {}", one_line(&format!("{} ({})", run.kernel.release, run.kernel.spec)));
-        let prefix = if results.runs.len() > 1 { format!("{}:{}:", run.kernel.release, run.suite) } else { String::new() };
+        let _ = writeln!(
+            body,
+            "# kernel: {}",
+            one_line(&format!("{} ({})", run.kernel.release, run.kernel.spec))
+        );
+        let prefix = if results.runs.len() > 1 {
+            format!("{}:{}:", run.kernel.release, run.suite)
+        } else {
+            String::new()
+        };
         let mut result = |name: &str, status, duration_ms, notes: &str| {
             count += 1;
             // Readers nest by `# `, so a line that a test printed must not follow it directly.
@@ -30,7 +38,12 @@ pub fn render(results: &Results) -> String {
         for test in run.tests.iter().chain(&run.own_failures()) {
             for subtest in &test.subtests {
                 let reason = subtest.reason.as_deref().unwrap_or_default();
-                result(&format!("{}/{}", test.name, subtest.name), subtest.status, subtest.duration_ms, reason);
+                result(
+                    &format!("{}/{}", test.name, subtest.name),
+                    subtest.status,
+                    subtest.duration_ms,
+                    reason,
+                );
             }
             let reason = test.reason.as_deref().unwrap_or_default();
             let notes = match test.status {

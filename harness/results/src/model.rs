@@ -142,7 +142,11 @@ impl Test {
     pub fn supersede(&mut self, earlier: Self) {
         self.flaky = self.status == Status::Pass;
         self.attempts = earlier.attempts;
-        self.attempts.push(Attempt { status: earlier.status, reason: earlier.reason, output: earlier.output });
+        self.attempts.push(Attempt {
+            status: earlier.status,
+            reason: earlier.reason,
+            output: earlier.output,
+        });
     }
 }
 

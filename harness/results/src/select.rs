@@ -52,7 +52,11 @@ impl Pattern {
             Self::Name(pieces) => match &pieces[..] {
                 [first, middle @ .., last] => {
                     let inner = name.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
-                    let found = |inner| middle.iter().try_fold(inner, |rest: &str, piece| Some(rest.split_once(&piece[..])?.1));
+                    let found = |inner| {
+                        middle
+                            .iter()
+                            .try_fold(inner, |rest: &str, piece| Some(rest.split_once(&piece[..])?.1))
+                    };
                     inner.and_then(found).is_some()
                 }
                 whole => whole.concat() == name,
@@ -74,7 +78,10 @@ fn split(text: &str, separator: char) -> Vec<&str> {
 
 fn unescape(text: &str) -> String {
     let mut letters = text.chars();
-    std::iter::from_fn(|| letters.next().map(|letter| if letter == '\\' { letters.next().unwrap_or('\\') } else { letter })).collect()
+    std::iter::from_fn(|| {
+        letters.next().map(|letter| if letter == '\\' { letters.next().unwrap_or('\\') } else { letter })
+    })
+    .collect()
 }
 
 /// Trims white space, but for a space at the end that is escaped.
@@ -127,7 +134,8 @@ impl Selection {
     pub fn add(&mut self, allows: bool, mode: Mode, value: &str) -> Result<(), String> {
         match value.strip_prefix('@') {
             Some(file) => {
-                let text = text::read(Path::new(file)).map_err(|cause| format!("cannot read the list {file}: {cause}"))?;
+                let text = text::read(Path::new(file))
+                    .map_err(|cause| format!("cannot read the list {file}: {cause}"))?;
                 self.add_lines(allows, mode, file, &text);
             }
             None => {
@@ -149,14 +157,23 @@ impl Selection {
         let text = trim(text);
         if !text.is_empty() {
             let test = split(text, '/')[0];
-            let subtest = text.get(test.len() + 1..).filter(|rest| !rest.is_empty()).map(|rest| Pattern::name(rest, mode));
-            self.entries.push(Entry { source: format!("`{text}`{place}"), allows, test: Pattern::name(test, mode), subtest });
+            let subtest = text
+                .get(test.len() + 1..)
+                .filter(|rest| !rest.is_empty())
+                .map(|rest| Pattern::name(rest, mode));
+            self.entries.push(Entry {
+                source: format!("`{text}`{place}"),
+                allows,
+                test: Pattern::name(test, mode),
+                subtest,
+            });
         }
     }
 
     /// Allows tests by number, as in `1,3-5/2-4`.
     pub fn add_numbers(&mut self, value: &str) -> Result<(), String> {
-        let (tests, subtests) = value.split_once('/').map_or((value, None), |(tests, rest)| (tests, Some(rest)));
+        let (tests, subtests) =
+            value.split_once('/').map_or((value, None), |(tests, rest)| (tests, Some(rest)));
         let (test, subtest) = (Pattern::numbers(tests)?, subtests.map(Pattern::numbers).transpose()?);
         self.restricted = true;
         self.entries.push(Entry { source: format!("`-n {value}`"), allows: true, test, subtest });
@@ -172,7 +189,10 @@ impl Selection {
     pub fn select(&self, name: &str, number: u32) -> Option<SubtestFilter> {
         // `None` if one of the entries is for the whole test.
         let subtests = |allows| {
-            let entries = self.entries.iter().filter(|entry| entry.allows == allows && entry.test.matches(name, number));
+            let entries = self
+                .entries
+                .iter()
+                .filter(|entry| entry.allows == allows && entry.test.matches(name, number));
             entries.map(|entry| entry.subtest.clone()).collect::<Option<Vec<_>>>()
         };
         let only = subtests(true).filter(|_| self.restricted);
@@ -184,12 +204,17 @@ impl Selection {
 
     /// The entries that match none of `tests`: each a name, a number and, if they are known, the
     /// names and numbers of all its subtests.
-    pub fn stale<'a>(&self, tests: impl Iterator<Item = (&'a str, u32, Option<&'a [(String, u32)]>)> + Clone) -> Vec<&str> {
+    pub fn stale<'a>(
+        &self,
+        tests: impl Iterator<Item = (&'a str, u32, Option<&'a [(String, u32)]>)> + Clone,
+    ) -> Vec<&str> {
         let is_used = |entry: &Entry| {
-            tests.clone().filter(|(name, number, _)| entry.test.matches(name, *number)).any(|(.., subtests)| {
-                let (Some(pattern), Some(subtests)) = (&entry.subtest, subtests) else { return true };
-                subtests.iter().any(|(name, number)| pattern.matches(name, *number))
-            })
+            tests.clone().filter(|(name, number, _)| entry.test.matches(name, *number)).any(
+                |(.., subtests)| {
+                    let (Some(pattern), Some(subtests)) = (&entry.subtest, subtests) else { return true };
+                    subtests.iter().any(|(name, number)| pattern.matches(name, *number))
+                },
+            )
         };
         self.entries.iter().filter(|entry| !is_used(entry)).map(|entry| &entry.source[..]).collect()
     }

@@ -27,7 +27,9 @@ fn lines_of(test: &Test, show: impl Fn(Status) -> bool) -> String {
     }
     let _ = write!(text, "#{:<7} {name}:{}", test.number, word(test.status));
     match count(test, Status::Skip) {
-        skips @ 1.. if test.status == Status::Pass => text + &format!(" (SKIP: {skips}/{})\n", test.subtests.len()),
+        skips @ 1.. if test.status == Status::Pass => {
+            text + &format!(" (SKIP: {skips}/{})\n", test.subtests.len())
+        }
         _ => text + "\n",
     }
 }
@@ -50,7 +52,13 @@ fn totals(run: &Run) -> Totals {
         success: run.tests.iter().filter(|test| matches!(test.status, Status::Pass | Status::Skip)).count(),
         success_subtest: run.tests.iter().map(|test| count(test, Status::Pass)).sum(),
         skipped: run.tests.iter().map(skips).sum(),
-        failed: run.tests.iter().filter(|test| test.status.is_failure()).cloned().chain(run.own_failures()).collect(),
+        failed: run
+            .tests
+            .iter()
+            .filter(|test| test.status.is_failure())
+            .cloned()
+            .chain(run.own_failures())
+            .collect(),
     }
 }
 
@@ -61,7 +69,10 @@ pub fn summary(run: &Run) -> String {
     for test in &failed {
         let _ = write!(text, "{}\n{}", explain(test), lines_of(test, Status::is_failure));
     }
-    text + &format!("Summary: {success}/{success_subtest} PASSED, {skipped} SKIPPED, {} FAILED\n", failed.len())
+    text + &format!(
+        "Summary: {success}/{success_subtest} PASSED, {skipped} SKIPPED, {} FAILED\n",
+        failed.len()
+    )
 }
 
 /// What `-J` writes.

@@ -9,7 +9,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Reads a file as any editor may have saved it, and gives it Unix line ends.
 pub fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     match read {
         Err(error) => Err(error.to_string()),
         Ok(len) if len as u64 > MAX_FILE_BYTES => Err("it is larger than the limit of 16 MiB".into()),
@@ -25,7 +26,9 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ if bytes.contains(&0) => return Err("it holds NUL bytes, so it is not text; save it as UTF-8".into()),
+        _ if bytes.contains(&0) => {
+            return Err("it holds NUL bytes, so it is not text; save it as UTF-8".into());
+        }
         _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
             let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
             format!("line {line} is not valid UTF-8; save the file as UTF-8")
@@ -39,7 +42,8 @@ fn escape(text: &str, keep: &[char]) -> String {
     let mut out = String::with_capacity(text.len());
     for letter in text.chars() {
         // XML forbids the last two, and some readers end a line at the two before.
-        let special = letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}');
+        let special =
+            letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}');
         match letter {
             _ if !special || keep.contains(&letter) => out.push(letter),
             '\n' => out.push_str("\\n"),

@@ -14,7 +14,8 @@ fn run(invocation: &str, tests: Vec<Test>) -> Run {
 
 #[test]
 fn test_progs_lines_and_totals_are_as_its_readers_expect() {
-    let subtest = |name: &str, number, status| Subtest { name: name.into(), number, status, ..Subtest::default() };
+    let subtest =
+        |name: &str, number, status| Subtest { name: name.into(), number, status, ..Subtest::default() };
     let subtests = vec![subtest("a", 1, Status::Pass), subtest("b", 2, Status::Skip)];
     let failed = Test { reason: Some("why".into()), ..test("bar", 13, Status::Fail) };
     let run = run("", vec![Test { subtests, ..test("foo", 12, Status::Pass) }, failed]);
@@ -39,7 +40,12 @@ fn parts_of_one_invocation_add_up_and_another_starts_afresh() {
         let tests = vec![test("a", 1, statuses[0]), test("b", 2, statuses[1])];
         write_reports(dir.path(), &run(invocation, tests), Merge::Part).unwrap();
         let results = read(&dir.path().join("results.json")).unwrap();
-        results.runs.iter().flat_map(|run| &run.tests).map(|test| (test.status, test.flaky)).collect::<Vec<_>>()
+        results
+            .runs
+            .iter()
+            .flat_map(|run| &run.tests)
+            .map(|test| (test.status, test.flaky))
+            .collect::<Vec<_>>()
     };
     use Status::{Fail, NotRun, Pass};
     assert_eq!(write("one", [Fail, NotRun]), [(Fail, false), (NotRun, false)]);

@@ -4,7 +4,8 @@ use proptest::prelude::*;
 
 use crate::{Mode, Pattern, Selection, text};
 
-const SUITE: [(&str, &[&str]); 4] = [("a", &[]), ("foo", &["bar", "baz"]), ("foobar", &[]), ("odd", &["x/y, #1", "*"])];
+const SUITE: [(&str, &[&str]); 4] =
+    [("a", &[]), ("foo", &["bar", "baz"]), ("foobar", &[]), ("odd", &["x/y, #1", "*"])];
 
 /// Every test without subtests, and every subtest, that would run.
 fn selected(selection: &Selection) -> Vec<String> {

@@ -1,0 +1,81 @@
+//! Kernels that warn, die or hang.
+
+use kernbed_fixtures::{Ran, Running, toy_module};
+use nix::sys::signal::SIGINT;
+
+use crate::{run, script, text};
+
+fn with_toy(flags: &[&str], text_of_script: &str) -> Ran {
+    run(&[&["--module", text(&toy_module(env!("CARGO_TARGET_TMPDIR")))], flags].concat(), text_of_script)
+}
+
+#[test]
+fn a_warning_fails_a_command_that_succeeds_unless_it_is_allowed() {
+    let warn = "echo warn > /proc/toy; echo fine";
+    let ran = with_toy(&["--allow-fault", "in other"], warn);
+    ran.exits(123)
+        .prints("fine\n")
+        .says("kernel fault: WARNING in toy_warn\n")
+        .says("asked to warn")
+        .says("---[ end trace");
+    with_toy(&["--allow-fault", "WARNING in toy_warn"], warn).exits(0).omits("kernel fault");
+}
+
+#[test]
+fn an_oops_a_panic_and_a_power_off_are_faults() {
+    with_toy(&[], "echo oops > /proc/toy")
+        .exits(123)
+        .says("kernel fault: BUG: kernel NULL pointer dereference in toy_oops\n");
+    with_toy(&[], "echo panic > /proc/toy")
+        .exits(123)
+        .says("kernel fault: kernel panic: asked to panic\n")
+        .says("toy_write");
+    run(&[], "echo o > /proc/sysrq-trigger; sleep 100")
+        .exits(123)
+        .says("kernel fault: the guest powered off");
+    run(&[], "echo b > /proc/sysrq-trigger").exits(123).says("kernel fault: the guest restarted");
+}
+
+#[test]
+fn a_lock_up_of_the_only_cpu_ends_the_run_with_no_time_limit() {
+    let ran = with_toy(&["--cpus=1"], "echo 2 > /proc/sys/kernel/watchdog_thresh; echo lockup > /proc/toy");
+    ran.exits(123).says("kernel fault: soft lockup in toy_spin\n");
+}
+
+#[test]
+fn at_the_time_limit_a_guest_shows_what_it_was_doing() {
+    run(&["--timeout=1"], "exec sleep 100")
+        .exits(124)
+        .says("time limit of 1 s")
+        .says("sleep (pid ")
+        .says("nanosleep");
+    let frozen = with_toy(&["--cpus=1", "--timeout=1", "--accel=tcg"], "echo freeze > /proc/toy");
+    frozen.exits(124).says("the guest's init does not answer").says("toy_spin");
+}
+
+#[test]
+fn ctrl_c_ends_a_guest_that_is_too_stuck_to_take_it() {
+    let toy = toy_module(env!("CARGO_TARGET_TMPDIR"));
+    let freeze = "trap '' INT; echo ready; sleep 0.2; echo freeze > /proc/toy";
+    let mut frozen = Running::start(&mut script(&["--cpus=1", "--module", text(&toy)], freeze));
+    frozen.await_line("ready");
+    // A guest that still answers ignores these, so go on until one finds it frozen.
+    kernbed_fixtures::wait_until("it has ended", || {
+        frozen.signal(SIGINT);
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        !kernbed_fixtures::is_alive(frozen.child.id())
+    });
+    frozen.finish().exits(130);
+}
+
+#[test]
+fn a_fault_during_the_boot_fails_every_warm_run() {
+    // The kernel warns that this is too small, and boots on.
+    let flags = ["--kernel-arg=rcutree.rcu_fanout_leaf=1"];
+    for _ in 0..2 {
+        run(&flags, "echo ran")
+            .exits(123)
+            .prints("ran\n")
+            .says("WARNING in rcu_init_geometry\n  (while booting)");
+    }
+}

@@ -1,0 +1,108 @@
+//! Other machines than this one: other QEMUs, accelerators and kernels, and ones that lack something.
+
+use std::fs;
+
+use kernbed_fixtures::{output, sh};
+
+use crate::kernels::as_plain_user;
+use crate::{KERNBED, SmallKernel, kernbed, on_host, scratch};
+
+#[test]
+fn a_kvm_that_opens_and_cannot_run_a_guest_gives_way_to_emulation_and_says_so_once() {
+    let dir = scratch();
+    SmallKernel::new(dir.path());
+    fs::write(dir.path().join("cpuinfo"), "flags : vmx\n").unwrap();
+    let steps = "mkdir dev; mount --rbind /dev dev; mount -t tmpfs none /dev; for node in null urandom; do ln -s $PWD/dev/$node /dev; done; : > /dev/kvm
+        mount --bind cpuinfo /proc/cpuinfo; export KERNBED_CACHE=cache KERNBED_KERNEL=tree
+        kernbed run -- echo first; kernbed run -- echo second; kernbed run --accel kvm -- true; echo $?";
+    let ran = on_host(dir.path(), &format!("unshare --map-root-user --mount sh -c '{steps}'"));
+    ran.prints("first\nsecond\n125\n").says("error: QEMU could not run kernel");
+    assert_eq!(
+        ran.stderr.matches("using emulation (KVM could not run the guest: ").count(),
+        1,
+        "{}",
+        ran.stderr
+    );
+}
+
+#[test]
+fn doctor_names_what_is_missing() {
+    output(&mut kernbed(&["doctor"]))
+        .exits(0)
+        .says("ok    QEMU: ")
+        .says("ok    kernel: 6.12.")
+        .says("ok    guest: ran `true`");
+    let bare =
+        output(kernbed(&["doctor"]).env("PATH", "").env_remove("KERNBED_QEMU").env_remove("KERNBED_CLANG"));
+    bare.exits(3)
+        .says("FAIL  QEMU: ")
+        .says("help: install qemu-system-x86")
+        .says("help: sudo apt-get install clang");
+}
+
+#[test]
+#[ignore = "full: matrix"]
+fn matrix_of_kernels_and_qemus_as_a_plain_user() {
+    let dir = scratch();
+    let unpack_qemu_10 = r#"archive=$(apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' | awk '$1 == "bookworm" { print $2; exit }')
+        mkdir -p apt/lists/partial; echo "deb $archive bookworm-backports main" > apt/sources.list
+        set -- -oDir::State::Lists="$PWD/apt/lists" -oDir::Etc::SourceList="$PWD/apt/sources.list" -oDir::Etc::SourceParts=/dev/null -oDir::Cache="$PWD/apt"
+        apt-get -qq "$@" update; apt-get -qq "$@" -t bookworm-backports download qemu-system-x86 qemu-system-common qemu-system-data seabios
+        for deb in *.deb; do dpkg-deb -x "$deb" q; done
+        printf '#!/bin/sh\nQEMU_MODULE_DIR=%s/usr/lib/x86_64-linux-gnu/qemu exec %s/usr/bin/qemu-system-x86_64 -L %s/usr/share/qemu -L %s/usr/share/seabios "$@"\n' \
+            "$PWD/q" "$PWD/q" "$PWD/q" "$PWD/q" > qemu-10; chmod +x qemu-10; ./qemu-10 --version"#;
+    assert!(sh(&dir, unpack_qemu_10, &[]).contains("version 10."));
+    let kernels = [
+        ("apt:6.1", "6.1.0-", true),
+        ("apt:6.12", "6.12.", true),
+        ("apt:6.12:generic", "6.12.", false),
+        ("apt:trixie-backports/7.3", "7.3.", true),
+    ];
+    for (spec, series, small) in kernels {
+        for qemu in ["qemu-system-x86_64", "./qemu-10"] {
+            for start in ["first", "warm"] {
+                let args = ["run", "-k", spec, "--", "sh", "-ec", "uname -r; : < /dev/net/tun; : > /written"];
+                let ran = output(as_plain_user(dir.path(), &args).env("KERNBED_QEMU", qemu));
+                let release = ran.exits(0).omits("cold").stdout.trim();
+                assert!(
+                    release.starts_with(series) && release.contains("cloud") == small,
+                    "{spec} is {release}"
+                );
+                assert_eq!(ran.stderr.contains("booting"), start == "first", "{}", ran.stderr);
+                println!("{spec} with {qemu}, {start}: {release}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "full: nested_kvm"]
+fn nested_kvm_runs_cold_and_warm_and_a_denied_one_falls_back() {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
+    let steps = r#"cp "$1" kernbed; printf '[vm]\ncpus = 1\nmemory = 256\nboot-timeout = 600\n' > kernbed.toml
+        export KERNBED_KERNEL=tree KERNBED_CACHE=/dev/shm/cache; unset KERNBED_QEMU
+        where='cat /sys/devices/system/clocksource/*/available_clocksource | grep -c kvm-clock'
+        for flags in --cold '' ''; do ./kernbed run $flags -- sh -c "$where"; done
+        KERNBED_CACHE=/dev/shm/other setpriv --reuid=65534 --regid=65534 --clear-groups ./kernbed run --cold -- uname -r"#;
+    let outer = [
+        "run",
+        "-k",
+        "apt:6.12:generic",
+        "--accel=tcg",
+        "--memory=3G",
+        "--module=kvm_amd",
+        "--",
+        "sh",
+        "-ec",
+        steps,
+        "sh",
+        KERNBED,
+    ];
+    let ran = output(kernbed(&outer).current_dir(&dir));
+    ran.exits(0)
+        .prints(&format!("1\n1\n1\n{}\n", kernel.release))
+        .says("using emulation (/dev/kvm is closed to this user")
+        .omits("booting cold");
+    assert_eq!(ran.stderr.matches("once, to start it warm").count(), 1, "{}", ran.stderr);
+}

@@ -1,0 +1,210 @@
+//! Every way to name a kernel, and what is said of one that will not do.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::Path;
+
+use kernbed_fixtures::{Ran, output, scrubbed, sh, unprivileged};
+
+use crate::{KERNBED, SmallKernel, on_host, scratch, text};
+
+/// `kernbed ARGS` in `dir` as a user without root, who has a cache there.
+pub fn as_plain_user(dir: &Path, args: &[&str]) -> std::process::Command {
+    // The build folder may be closed to that user.
+    sh(dir, r#"test -e kernbed || cp "$1" kernbed"#, &[KERNBED.as_ref()]);
+    let mut command = scrubbed(dir.join("kernbed"));
+    unprivileged(&mut command)
+        .current_dir(dir)
+        .env("PATH", "/usr/bin:/bin")
+        .env("KERNBED_CACHE", "cache")
+        .args(args);
+    command
+}
+
+/// Boots `spec`, and checks that it is that release and has its modules.
+fn boots(dir: &Path, spec: &str, release: &str) {
+    let check = [
+        "run",
+        "-k",
+        spec,
+        "--cold",
+        "--module=veth",
+        "--rw=.",
+        "--",
+        "sh",
+        "-ec",
+        "uname -r; : > /written; : > written",
+    ];
+    output(&mut as_plain_user(dir, &check)).exits(0).prints(&format!("{release}\n"));
+}
+
+fn fetch(dir: &Path, args: &[&str]) -> Ran {
+    output(&mut as_plain_user(dir, &[&["kernel", "fetch"], args].concat()))
+}
+
+const MAKE_DEB: &str = r#"mkdir -p "$1/DEBIAN"; printf 'Package: %s\nVersion: %s\nArchitecture: amd64\nDescription: x\nMaintainer: x\n' "$2" "$3" > "$1/DEBIAN/control"
+    dpkg-deb -Zgzip -z1 --root-owner-group --build "$1" "$2_$3_amd64.deb"; rm -r "$1/DEBIAN""#;
+
+fn make_deb(dir: &Path, tree: &str, name: &str, version: &str) -> String {
+    sh(dir, MAKE_DEB, &[tree.as_ref(), name.as_ref(), version.as_ref()]);
+    format!("{name}_{version}_amd64.deb")
+}
+
+#[test]
+fn a_deb_boots_from_a_url_whose_checksum_is_verified() {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
+    let deb = make_deb(dir.path(), "tree", "linux-image-x", "1");
+    let (server, body) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), fs::read(dir.path().join(&deb)).unwrap());
+    let url = format!("http://{}/k.deb#sha256=", server.local_addr().unwrap());
+    let serving = std::thread::spawn(move || {
+        for mut client in server.incoming().take(2).flatten() {
+            BufReader::new(&client).lines().find(|line| line.as_ref().unwrap().is_empty());
+            write!(client, "HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n", body.len())
+                .and_then(|()| client.write_all(&body))
+                .unwrap();
+        }
+    });
+    fetch(dir.path(), &[&format!("{url}{}", "0".repeat(64))])
+        .exits(3)
+        .says("k.deb is not the file that was asked for");
+    assert!(kernel.stored("downloads").is_empty() && kernel.stored("tmp").is_empty());
+    let url = url + &sh(&dir, r#"sha256sum "$1""#, &[deb.as_ref()])[..64];
+    fetch(dir.path(), &[&url]).exits(0);
+    serving.join().unwrap();
+    boots(dir.path(), &url, &kernel.release);
+    boots(dir.path(), &deb, &kernel.release);
+}
+
+#[test]
+fn an_rpm_and_an_arch_package_boot() {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
+    // Both distributions keep the image and the config beside the modules.
+    let repack = r#"mv "tree/boot/vmlinuz-$1" "tree/usr/lib/modules/$1/vmlinuz"; mv "tree/boot/config-$1" "tree/usr/lib/modules/$1/config"
+        tar -C tree --zstd -cf linux.pkg.tar.zst usr
+        printf 'Name: kernel\nVersion: 1\nRelease: 1\nSummary: x\nLicense: x\nAutoReqProv: no\n%%description\n%%files\n/usr\n' > spec
+        rpmbuild -bb --quiet --buildroot "$PWD/tree" -D "_topdir $PWD" -D '_binary_payload w1.zstdio' -D '_rpmfilename kernel.rpm' -D "_rpmdir $PWD" spec"#;
+    sh(&dir, repack, &[kernel.release.as_ref()]);
+    boots(dir.path(), "kernel.rpm", &kernel.release);
+    boots(dir.path(), "linux.pkg.tar.zst", &kernel.release);
+}
+
+#[test]
+fn a_bare_image_boots_even_with_nothing_beside_it() {
+    let (dir, elsewhere) = (scratch(), scratch());
+    let kernel = SmallKernel::new(elsewhere.path());
+    sh(&dir, r#"gzip -1 < "$1" > image.gz; echo seen > file"#, &[&kernel.image()]);
+    let ran = output(&mut as_plain_user(
+        dir.path(),
+        &["run", "-k", "image.gz", "--", "sh", "-ec", "uname -r; cat file; : > /tmp/own"],
+    ));
+    ran.exits(0).prints(&format!("{}\nseen\n", kernel.release)).says("this kernel has no overlayfs");
+}
+
+#[test]
+fn a_build_tree_with_an_uncompressed_vmlinux_boots() {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
+    let lay_out = r#"mkdir -p build/fs; cp "tree/boot/config-$2" build/.config; cp tree/usr/lib/modules/*/kernel/* build/fs; cd build
+        zstd -qd --rm fs/overlay.ko.zst; gunzip fs/veth.ko.gz; printf 'fs/overlay.o\nfs/veth.o\n' > modules.order
+        start=$(( ($(od -An -tu1 -j497 -N1 "$1") + 1) * 512 + $(od -An -tu4 -j584 -N4 "$1") ))
+        tail -c "+$((start + 1))" "$1" | head -c "$(( $(od -An -tu4 -j588 -N4 "$1") - 4 ))" | zstd -qd > vmlinux"#;
+    sh(&dir, lay_out, &[&kernel.image(), kernel.release.as_ref()]);
+    boots(dir.path(), "build", &kernel.release);
+}
+
+#[test]
+fn a_kernel_split_over_packages_and_the_hosts_own_are_found() {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
+    sh(
+        &dir,
+        "mkdir split; tar -C tree -cf split/a.tar boot; tar -C tree -czf split/b.tgz usr; : > split/README",
+        &[],
+    );
+    let ran = fetch(dir.path(), &["split", "tree", text(&kernel.image())]);
+    for line in ran.exits(0).stdout.lines() {
+        assert!(Path::new(line.split_once('\t').unwrap().1).join("modules/kernel/veth.ko").exists());
+    }
+    fetch(dir.path(), &["split/b.tgz"]).exits(2).says("holds no kernel").says("put them all in one folder");
+    // The one machine whose own kernel is sure to have an image is a guest.
+    let modules = "rm /lib/modules/$(uname -r); cp -r tree/usr/lib/modules/* /lib/modules; cp tree/boot/vmlinuz-* /boot";
+    let inside = format!("kernbed run -- sh -ec '{modules}; KERNBED_CACHE=/tmp/c kernbed kernel fetch host'");
+    on_host(dir.path(), &inside).exits(0).says(&format!("{}\t/tmp/c/", kernel.release));
+}
+
+#[test]
+fn a_kernel_that_will_not_do_is_refused_before_it_boots() {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
+    let deb = make_deb(dir.path(), "tree", "linux-image-x", "1");
+    let damage = r#"head -c 5000000 "$1" > short; head -c 5000000 "$2" > short.deb; mkdir source; : > source/Kbuild; mkfifo fifo
+        sed -i '/^CONFIG_VIRTIO_FS=/d' tree/boot/config-*"#;
+    sh(&dir, damage, &[&kernel.image(), deb.as_ref()]);
+    for (spec, message) in [
+        ("short", "it is truncated: 5000000 bytes of "),
+        ("short.deb", "cannot unpack "),
+        ("/etc/passwd", "is no x86_64 kernel or kernel package"),
+        ("/bin/sh", "is no x86_64 kernel or kernel package"),
+        ("absent", "cannot find the kernel absent"),
+        ("fifo", "neither a file nor a folder"),
+        ("source", "has not been built"),
+        ("tree", "cannot share the host's files\n  CONFIG_VIRTIO_FS is not set in "),
+    ] {
+        output(&mut as_plain_user(dir.path(), &["run", "-k", spec, "--", "true"]))
+            .exits(125)
+            .says(message)
+            .omits("booting");
+    }
+}
+
+#[test]
+fn an_apt_name_keeps_its_kernel_offline_until_it_is_updated() {
+    let dir = scratch();
+    SmallKernel::new(dir.path());
+    let publish = |version: &str| {
+        fs::write(dir.path().join("tree/version"), version).unwrap();
+        let deb = make_deb(
+            dir.path(),
+            "tree",
+            &format!("linux-image-{version}+x-cloud-amd64"),
+            &format!("{version}-1"),
+        );
+        let index = r#"mkdir -p archive/dists/local/main/binary-amd64; mv "$1" archive; cd archive
+            for deb in *.deb; do
+                dpkg-deb -f "$deb"; printf 'Filename: %s\nSize: %s\nSHA256: %.64s\n\n' "$deb" "$(wc -c < "$deb")" "$(sha256sum "$deb")"
+            done > dists/local/main/binary-amd64/Packages
+            export GNUPGHOME="$PWD/../gnupg"; cd dists/local; list=main/binary-amd64/Packages
+            if mkdir -m700 "$GNUPGHOME"; then gpg -q --batch --passphrase '' --quick-gen-key archive ed25519; gpg --export > ../../../key.gpg; fi
+            printf 'Suite: local\nDate: %s\nSHA256:\n %.64s %s %s\n' "$(date -Ru)" "$(sha256sum $list)" "$(wc -c < $list)" $list | gpg -q --clearsign > InRelease
+            gpgconf --kill gpg-agent"#;
+        sh(&dir, index, &[deb.as_ref()]);
+    };
+    let settings = |keyring: &str| {
+        fs::write(
+            dir.path().join("kernbed.toml"),
+            format!("[apt]\narchive = \"file:{}/archive\"\n{keyring}", text(dir.path())),
+        )
+    };
+    let spec = "apt:local/9.1";
+    publish("9.1.9");
+    settings("").unwrap();
+    fetch(dir.path(), &[spec]).exits(3).says("cannot get apt:local/9.1").says("is not signed");
+    settings("keyring = \"key.gpg\"").unwrap();
+    fetch(dir.path(), &["apt:local/9.2"]).exits(2).says("the archive has 9.1");
+    let first = fetch(dir.path(), &[spec]).exits(0).says("linux-image-9.1.9+x").stdout.clone();
+
+    publish("9.1.10");
+    fs::rename(dir.path().join("archive"), dir.path().join("offline")).unwrap();
+    fetch(dir.path(), &["--update", spec]).exits(3);
+    fetch(dir.path(), &[spec]).exits(0).prints(&first);
+    fs::rename(dir.path().join("offline"), dir.path().join("archive")).unwrap();
+    fetch(dir.path(), &[spec]).exits(0).prints(&first);
+    let second = fetch(dir.path(), &["--update", spec]).exits(0).says("linux-image-9.1.10+x").stdout.clone();
+    output(&mut as_plain_user(dir.path(), &["kernel", "gc"])).exits(0);
+    output(&mut as_plain_user(dir.path(), &["kernel", "list"])).says("apt:local/9.1\n1 kernel in ");
+    fetch(dir.path(), &[spec]).exits(0).prints(&second).omits("downloading");
+}

@@ -1,0 +1,97 @@
+//! The `kernbed` command, on real kernels in real VMs.
+
+mod cache;
+mod faults;
+mod guest;
+mod hosts;
+mod kernels;
+mod streams;
+mod terminal;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use kernbed_fixtures::{KERNEL, Ran, fetch, output, scrubbed, sh};
+use tempfile::TempDir;
+
+const KERNBED: &str = env!("CARGO_BIN_EXE_kernbed");
+
+fn kernbed(args: &[&str]) -> Command {
+    let mut command = scrubbed(KERNBED);
+    command.env("KERNBED_KERNEL", KERNEL).args(args);
+    command
+}
+
+/// `kernbed run FLAGS -- sh -c SCRIPT`
+fn script(flags: &[&str], script: &str) -> Command {
+    kernbed(&[&["run"], flags, &["--", "sh", "-ec", script]].concat())
+}
+
+fn run(flags: &[&str], text: &str) -> Ran {
+    output(&mut script(flags, text))
+}
+
+/// A host script in which `kernbed` is the command under test.
+fn on_host(dir: &Path, text: &str) -> Ran {
+    let bin = Path::new(KERNBED).parent().unwrap().display();
+    let path = format!("{bin}:{}", std::env::var("PATH").unwrap());
+    output(
+        scrubbed("bash").current_dir(dir).env("PATH", path).env("KERNBED_KERNEL", KERNEL).args(["-c", text]),
+    )
+}
+
+/// A folder that any user can write to.
+fn scratch() -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    fs::set_permissions(&dir, fs::Permissions::from_mode(0o777)).unwrap();
+    dir
+}
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+/// [`KERNEL`] laid out in `dir/tree` as a package is, with only two modules so that it is quick to use.
+struct SmallKernel {
+    tree: PathBuf,
+    release: String,
+}
+
+impl SmallKernel {
+    fn new(dir: &Path) -> Self {
+        let (kernel, _) = fetch(KERNEL);
+        let layout = r#"mkdir -p tree/boot "tree/usr/lib/modules/$2/kernel"
+            cp "$1/vmlinuz" "tree/boot/vmlinuz-$2"; cp "$1/config" "tree/boot/config-$2"
+            cd "tree/usr/lib/modules/$2/kernel"
+            cp "$1/modules/kernel/fs/overlayfs/overlay.ko" "$1/modules/kernel/drivers/net/veth.ko" .
+            zstd -q --rm overlay.ko; gzip veth.ko"#;
+        sh(dir, layout, &[kernel.dir(), kernel.release().as_ref()]);
+        Self { tree: dir.join("tree"), release: kernel.release().to_owned() }
+    }
+
+    fn image(&self) -> PathBuf {
+        self.tree.join(format!("boot/vmlinuz-{}", self.release))
+    }
+
+    /// `kernbed ARGS` on this kernel, with a cache of its own.
+    fn kernbed(&self, args: &[&str]) -> Command {
+        let mut command = kernbed(args);
+        command.env("KERNBED_KERNEL", &self.tree).env("KERNBED_CACHE", self.cache());
+        command
+    }
+
+    fn cache(&self) -> PathBuf {
+        self.tree.with_file_name("cache")
+    }
+
+    /// The folders on one of its cache's shelves.
+    fn stored(&self, shelf: &str) -> Vec<PathBuf> {
+        fs::read_dir(self.cache().join("v1").join(shelf))
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path())
+            .collect()
+    }
+}
