@@ -13,7 +13,9 @@ use crate::print;
 
 /// Check that this machine can run guests and build tests, and say how to mend it
 #[derive(clap::Args)]
-#[command(after_help = "Exits 0 if nothing is missing, else 3.\n\nExamples:\n  kernbed doctor\n  kernbed doctor -k ~/linux")]
+#[command(
+    after_help = "Exits 0 if nothing is missing, else 3.\n\nExamples:\n  kernbed doctor\n  kernbed doctor -k ~/linux"
+)]
 pub struct Doctor {
     #[command(flatten)]
     vm: VmFlags,
@@ -29,7 +31,9 @@ impl Report {
     fn check(&mut self, what: &str, result: Result<String>) -> bool {
         match &result {
             Ok(found) => print(format_args!("ok    {what}: {found}")),
-            Err(error) => print(format_args!("FAIL  {what}: {}", error.to_string().replace('\n', "\n      "))),
+            Err(error) => {
+                print(format_args!("FAIL  {what}: {}", error.to_string().replace('\n', "\n      ")))
+            }
         }
         self.failed |= result.is_err();
         result.is_ok()
@@ -38,30 +42,45 @@ impl Report {
 
 impl Doctor {
     pub fn run(self) -> Result<u8> {
-        let settings = Settings::load(&self.vm, &std::env::current_dir().cannot("find the working directory")?)?;
+        let settings =
+            Settings::load(&self.vm, &std::env::current_dir().cannot("find the working directory")?)?;
         let (vm, mut report) = (&settings.vm, Report::default());
-        report.check("settings", Ok(settings.file.as_ref().map_or("no kernbed.toml".into(), |file| file.display().to_string())));
+        report.check(
+            "settings",
+            Ok(settings.file.as_ref().map_or("no kernbed.toml".into(), |file| file.display().to_string())),
+        );
         let has_qemu = report.check("QEMU", qemu(vm));
         match internal::kvm_problem() {
-            Some(problem) => print(format_args!("note  KVM: {problem}. Guests are emulated, which is slower")),
+            Some(problem) => {
+                print(format_args!("note  KVM: {problem}. Guests are emulated, which is slower"))
+            }
             None => print("ok    KVM: available"),
         }
         let cache = Cache::open(vm);
-        let describe = |cache: &Cache| format!("{}, holding {}", cache.root().display(), HumanBytes(crate::kernel::size(cache)));
+        let describe = |cache: &Cache| {
+            format!("{}, holding {}", cache.root().display(), HumanBytes(crate::kernel::size(cache)))
+        };
         report.check("cache", cache.as_ref().map(describe).map_err(Clone::clone));
         if cache.is_ok_and(|cache| report.check("kernel", kernel(vm, &cache))) && has_qemu {
             report.check("guest", guest(vm));
         }
         report.check("clang", clang());
-        for (library, package) in [("libelf", "libelf-dev"), ("zlib", "zlib1g-dev"), ("libcap-ng", "libcap-ng-dev")] {
-            report.check(library, first_line("pkg-config", &["--modversion", library]).map_err(|_| missing(&format!("pkg-config {package}"))));
+        for (library, package) in
+            [("libelf", "libelf-dev"), ("zlib", "zlib1g-dev"), ("libcap-ng", "libcap-ng-dev")]
+        {
+            report.check(
+                library,
+                first_line("pkg-config", &["--modversion", library])
+                    .map_err(|_| missing(&format!("pkg-config {package}"))),
+            );
         }
         Ok(if report.failed { 3 } else { 0 })
     }
 }
 
 fn missing(packages: &str) -> Error {
-    Error::infrastructure("not found, and building tests needs it").help(format_args!("sudo apt-get install {packages}"))
+    Error::infrastructure("not found, and building tests needs it")
+        .help(format_args!("sudo apt-get install {packages}"))
 }
 
 fn output(program: impl AsRef<OsStr>, args: &[&str]) -> Result<String> {
@@ -91,9 +110,15 @@ fn kernel(vm: &Vm, cache: &Cache) -> Result<String> {
 fn guest(vm: &Vm) -> Result<String> {
     let run = || {
         let start = Instant::now();
-        let output = kernbed_vm::Command::new("true").vm(vm.clone()).timeout(Duration::from_secs(30)).output()?;
-        let failed = Error::infrastructure(format_args!("`true` ended with status {}", output.outcome.code()));
-        if output.outcome.success() { Ok(start.elapsed()) } else { Err(output.outcome.faults().iter().fold(failed, Error::detail)) }
+        let output =
+            kernbed_vm::Command::new("true").vm(vm.clone()).timeout(Duration::from_secs(30)).output()?;
+        let failed =
+            Error::infrastructure(format_args!("`true` ended with status {}", output.outcome.code()));
+        if output.outcome.success() {
+            Ok(start.elapsed())
+        } else {
+            Err(output.outcome.faults().iter().fold(failed, Error::detail))
+        }
     };
     // The first may have to boot.
     run().and_then(|_| run()).map(|time| format!("ran `true` in {:.2} s", time.as_secs_f64()))
@@ -101,7 +126,9 @@ fn guest(vm: &Vm) -> Result<String> {
 
 fn clang() -> Result<String> {
     let named = std::env::var_os("KERNBED_CLANG").filter(|name| !name.is_empty());
-    let numbered = || (10..100).rev().map(|major| format!("clang-{major}")).chain(["clang".into()]).find_map(find_program);
+    let numbered = || {
+        (10..100).rev().map(|major| format!("clang-{major}")).chain(["clang".into()]).find_map(find_program)
+    };
     let program = named.map(Into::into).or_else(numbered).ok_or_else(|| missing("clang"))?;
     first_line(program, &["--version"])
 }

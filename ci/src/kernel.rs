@@ -75,7 +75,9 @@ impl Command {
             Self::List(config) => list(&config.open()?.1),
             Self::Gc { all, config } => {
                 let (_, cache) = config.open()?;
-                let freed = cache.remove(|stored| all || stored.shelf != Shelf::Downloads || internal::is_superseded(&cache, stored))?;
+                let freed = cache.remove(|stored| {
+                    all || stored.shelf != Shelf::Downloads || internal::is_superseded(&cache, stored)
+                })?;
                 print(format_args!("freed {}; {} remain", HumanBytes(freed), HumanBytes(size(&cache))));
             }
         }
@@ -92,8 +94,20 @@ fn list(cache: &Cache) {
     let width = kernels.iter().map(|kernel| kernel.release.len()).max().unwrap_or(0);
     for kernel in &kernels {
         let age = format!("{} ago", HumanDuration(kernel.used.elapsed().unwrap_or_default()));
-        print(format_args!("{:width$}  {:>11}  {age:>15}  {}", kernel.release, HumanBytes(kernel.bytes).to_string(), kernel.names.join(", ")));
+        print(format_args!(
+            "{:width$}  {:>11}  {age:>15}  {}",
+            kernel.release,
+            HumanBytes(kernel.bytes).to_string(),
+            kernel.names.join(", ")
+        ));
     }
     let (used, limit) = (HumanBytes(size(cache)), HumanBytes(cache.limit()));
-    print(format_args!("{} in {}: {used} of {limit}, snapshots included", match kernels.len() { 1 => "1 kernel".into(), count => format!("{count} kernels") }, cache.root().display()));
+    print(format_args!(
+        "{} in {}: {used} of {limit}, snapshots included",
+        match kernels.len() {
+            1 => "1 kernel".into(),
+            count => format!("{count} kernels"),
+        },
+        cache.root().display()
+    ));
 }

@@ -41,7 +41,11 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { failure(ErrorKind::Usage, passes_status_on) } else { 0 });
+            return ExitCode::from(if error.use_stderr() {
+                failure(ErrorKind::Usage, passes_status_on)
+            } else {
+                0
+            });
         }
     };
     let status = match cli.command {

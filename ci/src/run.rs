@@ -55,7 +55,8 @@ pub struct Shell {
 
 impl Shell {
     pub fn run(self) -> Result<u8> {
-        let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+        let shell =
+            std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
         Run { timeout: None, tty: true, command: vec![shell], vm: self.vm }.run()
     }
 }
@@ -64,15 +65,22 @@ impl Run {
     pub fn run(self) -> Result<u8> {
         let folder = Settings::enter_callers_folder()?;
         let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).current_dir(&folder).interactive(self.tty).vm(Settings::load(&self.vm, &folder)?.vm);
+        command
+            .args(&self.command[1..])
+            .current_dir(&folder)
+            .interactive(self.tty)
+            .vm(Settings::load(&self.vm, &folder)?.vm);
         let timeout = self.timeout.filter(|limit| !limit.is_zero());
         if let Some(limit) = timeout {
             command.timeout(limit);
         }
         // Until the command runs, a signal simply ends us, and QEMU with us.
         let mut child = command.spawn()?;
-        let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().filter(|signal| !is_ignored(*signal));
-        let (mut signals, guest) = (signal_hook::iterator::Signals::new(forwarded).cannot("catch signals")?, child.control());
+        let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH]
+            .into_iter()
+            .filter(|signal| !is_ignored(*signal));
+        let (mut signals, guest) =
+            (signal_hook::iterator::Signals::new(forwarded).cannot("catch signals")?, child.control());
         std::thread::spawn(move || {
             for signal in &mut signals {
                 if signal == SIGWINCH { guest.resize() } else { guest.signal(signal) }
@@ -94,6 +102,7 @@ fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only reads.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
