@@ -104,7 +104,11 @@ impl Tethered {
 impl Drop for Tethered {
     fn drop(&mut self) {
         self.kill();
-        let _ = self.child.wait();
+        if let Ok(None) = self.child.try_wait() {
+            // It runs no more code, but giving a guest's memory back takes the kernel a while.
+            let pid = nix::unistd::Pid::from_raw(self.child.id() as i32);
+            std::thread::spawn(move || nix::sys::wait::waitpid(pid, None));
+        }
     }
 }
 

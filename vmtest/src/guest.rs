@@ -90,7 +90,13 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn spawn(mut invocation: Invocation, servers: Vec<Tethered>, vm: &Vm) -> io::Result<Self> {
+    /// `crowded` is where the `servers` say that they are short of descriptors.
+    pub fn spawn(
+        mut invocation: Invocation,
+        servers: Vec<Tethered>,
+        mut crowded: io::PipeReader,
+        vm: &Vm,
+    ) -> io::Result<Self> {
         let mut connect = |id| {
             let (ours, theirs) = UnixStream::pair()?;
             invocation.socket(id, theirs);
@@ -105,6 +111,11 @@ impl Guest {
         let (reading, sender) = (port.try_clone()?, to_session.clone());
         thread::spawn(move || read_port(reading, &sender));
         thread::spawn(move || write_port(port, &outgoing));
+        let sender = to_guest.clone();
+        thread::spawn(move || {
+            while matches!(crowded.read(&mut [0; 64]), Ok(1..)) && sender.send(ToGuest::ForgetFiles).is_ok() {
+            }
+        });
         let sender = to_session.clone();
         let console = Console::new(console, move |halted| drop(sender.try_send(Arrival::Alarm { halted })))?;
         let sender = to_session.clone();
@@ -157,13 +168,6 @@ impl Guest {
             let status = server.wait_for(Duration::ZERO)?;
             Some(format!("the file server ended ({status})\n{}", server.stderr()))
         })
-    }
-}
-
-impl Drop for Guest {
-    fn drop(&mut self) {
-        // All at once, before each is waited for.
-        self.servers.iter_mut().chain([&mut self.qemu]).for_each(Tethered::kill);
     }
 }
 

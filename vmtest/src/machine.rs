@@ -222,12 +222,12 @@ impl Machine {
                 Purpose::Restore => invocation.await_snapshot(),
                 _ => invocation.file("-initrd", initramfs::build(&self.kernel)?),
             }
-            let mut servers = Vec::new();
+            let (mut servers, (crowded, signal)) = (Vec::new(), io::pipe()?);
             if purpose == Purpose::Snapshot {
                 invocation.args(&crate::arch::HIDE_HOTPLUG);
             } else {
                 for (index, (dir, writable)) in self.plan.shares().enumerate() {
-                    let (server, connection) = share::start(dir, writable)?;
+                    let (server, connection) = share::start(dir, writable, signal.try_clone()?)?;
                     invocation.share(index, connection);
                     servers.push(server);
                 }
@@ -243,7 +243,7 @@ impl Machine {
                     std::os::fd::AsRawFd::as_raw_fd(&dir)
                 ))?);
             }
-            Ok((Guest::spawn(invocation, servers, &self.vm)?, memory))
+            Ok((Guest::spawn(invocation, servers, crowded, &self.vm)?, memory))
         };
         let (guest, memory) = spawn().cannot(format_args!("start {}", self.qemu.display()))?;
         Ok((Idle { guest, log: Vec::new(), gdb }, memory))

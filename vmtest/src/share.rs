@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,8 +29,9 @@ use crate::child::Tethered;
 
 const ROLE: &str = "KERNBED_INTERNAL_SHARE";
 
-/// Starts a server for `dir`. Returns it, and the connection to hand to QEMU.
-pub fn start(dir: &Path, writable: bool) -> io::Result<(Tethered, OwnedFd)> {
+/// Starts a server for `dir`, which writes to `crowded` whenever it is short of descriptors.
+/// Returns it, and the connection to hand to QEMU.
+pub fn start(dir: &Path, writable: bool, crowded: io::PipeWriter) -> io::Result<(Tethered, OwnedFd)> {
     // The address is abstract, so anyone may connect. But the queue has room for one, and the
     // server accepts once: if we are not first, our own `connect` fails and nothing is served.
     let new_socket =
@@ -42,7 +43,7 @@ pub fn start(dir: &Path, writable: bool) -> io::Result<(Tethered, OwnedFd)> {
 
     let mut server = Command::new("/proc/self/exe");
     server.arg0("kernbed-share").env(ROLE, if writable { "rw" } else { "ro" }).current_dir(dir);
-    server.stdin(listener).stdout(Stdio::null());
+    server.stdin(listener).stdout(crowded);
     // Keeps the linker from dropping the entry point along with an object file that nothing names.
     std::hint::black_box(&ENTRY);
     Ok((Tethered::spawn(server, Vec::new())?, connection))
@@ -72,6 +73,12 @@ fn serve(writable: bool) -> Served {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     confine(writable)?;
+    // A server that has lost one of its threads would leave the guest waiting for ever.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{panic}");
+        std::process::abort()
+    }));
+    std::thread::spawn(move || watch_descriptors(most_files));
     let config = Config {
         root_dir: ".".into(),
         // Pages stay cached from one open to the next, and a changed file is noticed within a second.
@@ -87,6 +94,23 @@ fn serve(writable: bool) -> Served {
         ..Config::default()
     };
     if writable { run(PassthroughFs::new(config)?) } else { run(PassthroughFsRo::new(config)?) }
+}
+
+/// The guest keeps every file that it has looked at until its memory runs short, and each costs us
+/// a descriptor. The library has no hook for that, so we look.
+fn watch_descriptors(limit: u64) {
+    loop {
+        std::thread::sleep(Duration::from_millis(10));
+        // A new descriptor gets the lowest free number, so all below it are in use.
+        if !io::stdin()
+            .as_fd()
+            .try_clone_to_owned()
+            .is_ok_and(|lowest| (lowest.as_raw_fd() as u64) < limit / 2)
+        {
+            let _ = nix::unistd::write(io::stdout(), b"!");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
 }
 
 /// The user's files are root's in the guest, and whatever the guest makes is the user's.

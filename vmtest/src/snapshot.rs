@@ -104,13 +104,16 @@ impl Snapshot {
     /// Wakes the snapshot in `guest`, a QEMU that is waiting for it.
     pub fn restore(&self, guest: &mut Guest, memory: &File, patience: Duration) -> io::Result<()> {
         let [pages, extents, devices] = &self.files;
-        // QEMU is starting meanwhile. It leaves memory alone until it has the devices.
-        load_memory(pages, &read_all(extents)?, memory)?;
-        if guest.qmp.greet()? != self.record.qemu {
-            return Err(io::Error::other("it was made by another QEMU"));
-        }
         let (mut ours, theirs) = UnixStream::pair()?;
-        prepare_migration(guest, theirs)?;
+        std::thread::scope(|scope| {
+            // QEMU starts meanwhile. It leaves memory alone until it has the devices.
+            let copying = scope.spawn(|| load_memory(pages, &read_all(extents)?, memory));
+            if guest.qmp.greet()? != self.record.qemu {
+                return Err(io::Error::other("it was made by another QEMU"));
+            }
+            prepare_migration(guest, theirs)?;
+            copying.join().expect("copying does not panic")
+        })?;
         guest.qmp.execute("migrate-incoming", json!({ "uri": "fd:snapshot" }))?;
         ours.set_write_timeout(Some(patience))?;
         ours.write_all(&read_all(devices)?)?;

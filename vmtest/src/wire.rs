@@ -273,6 +273,8 @@ choice! {
         7 Ping,
         /// Answered by `Processes`.
         8 ListProcesses,
+        /// Drop the cached files that nothing uses, so that the file servers can close them.
+        9 ForgetFiles,
     }
 }
 

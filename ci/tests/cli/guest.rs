@@ -158,6 +158,17 @@ fn each_warm_run_is_pristine_and_current() {
 }
 
 #[test]
+fn a_guest_can_visit_more_files_than_the_server_may_have_open() {
+    let dir = scratch();
+    on_host(
+        dir.path(),
+        "seq 6000 | xargs touch; ulimit -n 2048; kernbed run -- sh -c 'find . -type f -size 0 | wc -l'",
+    )
+    .exits(0)
+    .prints("6000\n");
+}
+
+#[test]
 fn root_in_the_guest_changes_only_what_is_writable() {
     let dir = scratch();
     let at = |name: &str| dir.path().join(name);
