@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-/* Four kinds of probe, each of which writes a value of its own. */
+/* Four kinds of probe, each of which writes a value of its own. A return probe adds what was returned. */
 #include <kernbed.h>
 
 __u32 test_pid;
@@ -21,7 +21,7 @@ int on_kprobe(struct pt_regs *regs)
 SEC("kretprobe")
 int on_kretprobe(struct pt_regs *regs)
 {
-	return mark(&kretprobe_value, 22);
+	return mark(&kretprobe_value, 22 + PT_REGS_RC(regs));
 }
 
 SEC("uprobe")
@@ -33,7 +33,7 @@ int on_uprobe(struct pt_regs *regs)
 SEC("uretprobe")
 int on_uretprobe(struct pt_regs *regs)
 {
-	return mark(&uretprobe_value, 44);
+	return mark(&uretprobe_value, 44 + PT_REGS_RC(regs));
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

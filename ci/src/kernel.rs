@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::{HumanBytes, HumanDuration};
 use kernbed::internal::{Settings, VmFlags};
-use kernbed_vm::internal::{self, Cache, Kernel, Shelf};
+use kernbed_vm::internal::{self, Cache, Kernel};
 use kernbed_vm::{Result, Vm};
 
 use crate::print;
@@ -75,9 +75,7 @@ impl Command {
             Self::List(config) => list(&config.open()?.1),
             Self::Gc { all, config } => {
                 let (_, cache) = config.open()?;
-                let freed = cache.remove(|stored| {
-                    all || stored.shelf != Shelf::Downloads || internal::is_superseded(&cache, stored)
-                })?;
+                let freed = cache.remove(|stored| all || internal::is_dispensable(&cache, stored))?;
                 print(format_args!("freed {}; {} remain", HumanBytes(freed), HumanBytes(size(&cache))));
             }
         }

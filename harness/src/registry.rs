@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use kernbed_results::Run;
+
 use crate::Result;
 use crate::requirement::Requirement;
 
@@ -32,6 +34,10 @@ pub struct Suite {
 }
 
 impl Suite {
+    pub(crate) fn empty_run(&self) -> Run {
+        Run { suite: self.name.into(), package: self.package.into(), ..Run::default() }
+    }
+
     /// The root of the Cargo workspace, without the cost of asking Cargo.
     pub(crate) fn workspace_root(&self) -> &'static Path {
         let is_root = |dir: &&Path| {

@@ -1,7 +1,7 @@
 //! What a test can ask of its kernel, and how each is looked for.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::process::Command;
 
 use kernbed_vm::internal::{GUEST_MARKER, KernelConfig};
@@ -26,6 +26,9 @@ pub enum Requirement {
 impl Requirement {
     /// A skip if the kernel lacks this, and an error if there is no telling.
     pub(crate) fn check(&self) -> Result<()> {
+        if matches!(self, Self::ProgramType(_) | Self::MapType(_) | Self::Helper(..)) {
+            may_probe()?;
+        }
         let (met, what) = match *self {
             Self::Config(option) => {
                 let option = format!("CONFIG_{}", option.trim_start_matches("CONFIG_"));
@@ -58,7 +61,7 @@ impl Requirement {
             }
             Self::Kfunc(name) => (has_kfunc(name), format!("the kfunc {name}")),
             Self::Symbol(name) => (has_symbol(name)?, format!("the symbol {name}")),
-            Self::Module(name) => (load_module(name), format!("the module {name}")),
+            Self::Module(name) => (load_module(name)?, format!("the module {name}")),
             Self::Cpus(count) => {
                 (std::thread::available_parallelism()?.get() >= count, format!("{count} CPUs"))
             }
@@ -81,7 +84,10 @@ fn config() -> Option<KernelConfig> {
 }
 
 fn has_symbol(name: &str) -> Result<bool> {
-    let Ok(symbols) = File::open("/proc/kallsyms") else { return Ok(false) };
+    let symbols = match File::open("/proc/kallsyms") {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        symbols => symbols.during("opening /proc/kallsyms")?,
+    };
     // A line is `ADDRESS TYPE NAME`, then a tab and the module if there is one.
     let (in_kernel, in_module) = (format!(" {name}\n"), format!(" {name}\t"));
     let (mut reader, mut line) = (BufReader::with_capacity(64 << 10, symbols), String::new());
@@ -122,12 +128,30 @@ fn has_kfunc(name: &str) -> bool {
     }
 }
 
-/// Loads the module as the kernel would. One that is built in, or loaded, is there already.
-fn load_module(name: &str) -> bool {
-    let helper = fs::read_to_string("/proc/sys/kernel/modprobe").unwrap_or_default();
-    std::path::Path::new("/sys/module").join(name.replace('-', "_")).exists()
-        || Command::new(helper.trim())
-            .args(["-q", "--", name])
-            .output()
-            .is_ok_and(|output| output.status.success())
+/// Loads the module as the kernel would. One that is built in, or loaded, is there already. One
+/// that is there and will not load is an error, unless it says that this machine is not for it.
+fn load_module(name: &str) -> Result<bool> {
+    if std::path::Path::new("/sys/module").join(name.replace('-', "_")).exists() {
+        return Ok(true);
+    }
+    let Ok(helper) = fs::read_to_string("/proc/sys/kernel/modprobe") else { return Ok(false) };
+    let output = Command::new(helper.trim())
+        .args(["--", name])
+        .env("LC_ALL", "C")
+        .output()
+        .during("running modprobe")?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    let absent = ["has no module", "not found", "No such device", "not supported"]
+        .iter()
+        .any(|words| said.contains(words));
+    if output.status.success() || absent { Ok(output.status.success()) } else { Err(Error::msg(said.trim())) }
+}
+
+/// libbpf's probes take a refusal for a feature that is missing.
+fn may_probe() -> Result<()> {
+    // SAFETY: the call writes one id.
+    match unsafe { libbpf_sys::bpf_prog_get_next_id(0, &mut 0) } {
+        result if result == -libc::EPERM => Err(Error::msg("only root can ask the kernel what BPF it has")),
+        _ => Ok(()),
+    }
 }

@@ -9,7 +9,7 @@ use progs::AttachProbe;
 
 #[inline(never)]
 extern "C" fn uprobed() -> u32 {
-    black_box(1)
+    black_box(1000)
 }
 
 #[selftest]
@@ -24,16 +24,16 @@ fn attach_probe() -> Result<()> {
         let _links = [target.attach(&skel.progs.on_uprobe)?, target.attach_return(&skel.progs.on_uretprobe)?];
         black_box(uprobed)();
         ASSERT_EQ!(globals.uprobe_value, 33, "uprobe_value");
-        ASSERT_EQ!(globals.uretprobe_value, 44, "uretprobe_value");
+        ASSERT_EQ!(globals.uretprobe_value, 44 + 1000, "uretprobe_value");
         Ok(())
     });
 
     subtest("kprobe", || {
         let kprobe = entry.attach(&skel.progs.on_kprobe)?;
         let kretprobe = exit.attach(&skel.progs.on_kretprobe)?;
-        getpgid(None)?;
+        let group = getpgid(None)?.as_raw();
         ASSERT_EQ!(globals.kprobe_value, 11, "kprobe_value");
-        ASSERT_EQ!(globals.kretprobe_value, 22, "kretprobe_value");
+        ASSERT_EQ!(globals.kretprobe_value, 22 + group, "kretprobe_value");
         fired_and_never_missed("kprobe", &kprobe)?;
         fired_and_never_missed("kretprobe", &kretprobe)
     });

@@ -72,8 +72,8 @@ pub fn run(port: &mut Port, running: Running, mut exits: File, sync: bool) -> Re
     };
 
     for output in &mut outputs {
-        // A child left in the background may write for ever; a pipe holds 1 MiB at most.
-        let mut budget: usize = 1 << 20;
+        // A child left in the background may write for ever. A terminal does not count all that it holds.
+        let mut budget = sys::unread_bytes(&output.file) + (1 << 20);
         while budget > 0
             && let Some(len @ 1..) = output.forward(port, &mut buffer)
         {
@@ -83,6 +83,8 @@ pub fn run(port: &mut Port, running: Running, mut exits: File, sync: bool) -> Re
     if sync {
         sys::sync();
     }
+    // What the command closed is freed after a grace period, and a fault in that is its doing too.
+    sys::await_grace_period();
     let unread = running.unread.as_ref().map_or(0, sys::unread_bytes) as u64;
     port.send_after_log(&FromGuest::Exited { status, stdin_read: input.written.saturating_sub(unread) });
     port.flush();

@@ -1,6 +1,6 @@
 //! The system calls that `std` lacks. The init is built without Cargo, so without the libc crate.
 //!
-//! The numbers here are Linux's generic ones, the same on x86-64 and arm64, but for `FINIT_MODULE`.
+//! The numbers here are Linux's generic ones, the same on x86-64 and arm64, but for those of system calls.
 
 use std::ffi::{CString, OsStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
 use std::fs::File;
@@ -26,6 +26,8 @@ const O_CLOEXEC: c_int = 0o2_000_000;
 
 #[cfg(target_arch = "x86_64")]
 const FINIT_MODULE: c_long = 313;
+#[cfg(target_arch = "x86_64")]
+const MEMBARRIER: c_long = 324;
 
 #[repr(C)]
 pub struct PollFd {
@@ -118,6 +120,12 @@ pub fn load_module(file: &File, parameters: &str, compressed: bool) -> io::Resul
     // SAFETY: an open descriptor, and a C string that outlives the call.
     check(unsafe { c::syscall(FINIT_MODULE, file.as_raw_fd(), parameters.as_ptr(), flags) } as c_int)
         .map(drop)
+}
+
+/// Waits for an RCU grace period, where the kernel offers that.
+pub fn await_grace_period() {
+    // SAFETY: MEMBARRIER_CMD_GLOBAL takes only numbers.
+    unsafe { c::syscall(MEMBARRIER, 1, 0, 0) };
 }
 
 pub fn set_clock(unix_nanos: u64) -> io::Result<()> {

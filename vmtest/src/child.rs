@@ -20,7 +20,10 @@ pub struct Tethered {
     stderr: File,
     /// Hangs up when the child, which holds the other end, has exited.
     alive: io::PipeReader,
+    _tether: io::PipeWriter,
 }
+
+const F_SETSIG: i32 = 10;
 
 type Request = (Command, mpsc::Sender<io::Result<Child>>);
 
@@ -45,18 +48,25 @@ pub fn memory_file(name: &str) -> io::Result<File> {
 
 impl Tethered {
     /// Starts `command`, which inherits `passed` under their present numbers. Its standard error
-    /// is kept for [`Self::stderr`].
-    pub fn spawn(mut command: Command, mut passed: Vec<OwnedFd>) -> io::Result<Self> {
+    /// is kept for [`Self::stderr`]. It gets `last_signal` if this process dies.
+    pub fn spawn(mut command: Command, mut passed: Vec<OwnedFd>, last_signal: i32) -> io::Result<Self> {
         let stderr = memory_file("stderr")?;
         let (alive, held) = io::pipe()?;
-        passed.push(held.into());
+        let (tether, _tether) = io::pipe()?;
+        let tether_fd = tether.as_raw_fd();
+        passed.extend([held.into(), tether.into()]);
         let parent = std::process::id();
         // A group of its own keeps the terminal's Ctrl-C from it: we decide when it ends.
         command.stderr(stderr.try_clone()?).process_group(0);
         // SAFETY: the closure makes only async-signal-safe calls, on descriptors that it owns.
         unsafe {
             command.pre_exec(move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                libc::prctl(libc::PR_SET_PDEATHSIG, last_signal);
+                // That reaches only our child. When our end of this pipe closes, the kernel signals
+                // its whole group, and so a QEMU behind a wrapper script too.
+                libc::fcntl(tether_fd, libc::F_SETOWN, -libc::getpid());
+                libc::fcntl(tether_fd, F_SETSIG, last_signal);
+                libc::fcntl(tether_fd, libc::F_SETFL, libc::O_ASYNC);
                 if libc::getppid() as u32 != parent {
                     libc::_exit(1);
                 }
@@ -69,7 +79,7 @@ impl Tethered {
         let (reply, spawned) = mpsc::channel();
         let _ = SPAWNER.send((command, reply));
         let child = spawned.recv().map_err(io::Error::other)??;
-        Ok(Self { child, stderr, alive })
+        Ok(Self { child, stderr, alive, _tether })
     }
 
     /// The exit status, if the child ends within `limit`.
@@ -117,7 +127,7 @@ impl Drop for Tethered {
 pub fn run(mut command: Command, mut tick: impl FnMut()) -> io::Result<String> {
     let mut stdout = memory_file("stdout")?;
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).env("LC_ALL", "C");
-    let mut child = Tethered::spawn(command, Vec::new())?;
+    let mut child = Tethered::spawn(command, Vec::new(), libc::SIGKILL)?;
     let status = loop {
         match child.wait_for(Duration::from_millis(100)) {
             Some(status) => break status,

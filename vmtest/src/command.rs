@@ -285,10 +285,15 @@ pub struct Child {
 }
 
 impl Child {
-    /// Sends a signal to the command's process group. If the guest is too stuck to take it
-    /// within five seconds, the VM is ended, and the command counts as killed by that signal.
-    pub fn signal(&self, number: i32) {
+    /// Sends a signal to the command's process group. If it is `SIGHUP`, `SIGINT`, `SIGQUIT`,
+    /// `SIGKILL` or `SIGTERM`, and the guest is too stuck to take it within five seconds, the VM is
+    /// ended, and the command counts as killed by that signal.
+    pub fn signal(&self, number: i32) -> Result<()> {
+        if !(1..=64).contains(&number) {
+            return Err(Error::usage(format_args!("there is no signal {number}")));
+        }
         self.control.signal(number);
+        Ok(())
     }
 
     /// Ends the VM. The command counts as killed by `SIGKILL`.

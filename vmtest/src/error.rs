@@ -27,6 +27,8 @@ pub struct Error {
     summary: String,
     details: Vec<String>,
     help: Option<String>,
+    /// The guest never got as far as saying anything, so another accelerator may do better.
+    pub(crate) before_kernel: bool,
 }
 
 impl Error {
@@ -37,7 +39,7 @@ impl Error {
 
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, summary: impl Display) -> Self {
-        Self { kind, summary: summary.to_string(), details: Vec::new(), help: None }
+        Self { kind, summary: summary.to_string(), details: Vec::new(), help: None, before_kernel: false }
     }
 
     #[doc(hidden)]

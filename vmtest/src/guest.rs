@@ -66,10 +66,12 @@ impl Control {
         self.send(ToGuest::Consumed { stream, bytes: bytes as u32 });
     }
 
-    /// Signals the command's process group. If the guest is too stuck for that, the VM is ended.
+    /// Signals the command's process group. If that is to end it, and the guest is too stuck, the VM is ended.
     pub fn signal(&self, number: i32) {
         self.send(ToGuest::Signal { number });
-        self.note(Note::Signalled(number));
+        if [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGKILL, libc::SIGTERM].contains(&number) {
+            self.note(Note::Signalled(number));
+        }
     }
 
     /// Gives the guest's terminal the size of ours.

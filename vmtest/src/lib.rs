@@ -58,13 +58,13 @@ pub use vm::{Accel, Vm};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::accel::kvm_problem;
-    pub use crate::cache::{Cache, Shelf};
+    pub use crate::cache::Cache;
     pub use crate::child::{Tethered, find_program, memory_file, run};
     pub use crate::error::Context;
     pub use crate::excerpt::Excerpt;
     pub use crate::fault::{Findings, Scanner, Severity};
     pub use crate::guest::Control;
-    pub use crate::kernel::{Kernel, KernelConfig, Listed, is_superseded, list, relative_to};
+    pub use crate::kernel::{Kernel, KernelConfig, Listed, is_dispensable, list, relative_to};
     pub use crate::kmsg::Line;
     pub use crate::machine::Machine;
     pub use crate::notice::say;

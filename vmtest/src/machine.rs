@@ -79,11 +79,7 @@ impl Machine {
     pub(crate) fn start_job(&self, job: Job) -> Result<Session> {
         let accel = self.accel();
         let idle = match self.wake(accel) {
-            Err(error)
-                if accel == Accel::Kvm
-                    && self.vm.accel == Accel::Auto
-                    && error.kind() != crate::ErrorKind::Usage =>
-            {
+            Err(error) if accel == Accel::Kvm && self.vm.accel == Accel::Auto && error.before_kernel => {
                 // If this fails too, the kernel is at fault, and KVM is not blamed.
                 let idle = self.wake(Accel::Tcg)?;
                 if self.kvm.swap(false, Ordering::Relaxed) {
@@ -158,11 +154,8 @@ impl Machine {
     }
 
     fn save(&self, mut idle: Idle, memory: &File, version: String, key: &str) -> Result<Snapshot> {
-        let mut scanner = Scanner::new(&[]);
-        let alarming = idle.log.iter().any(|line| scanner.push(line.clone()).is_some());
-        let log = if alarming { idle.log } else { Vec::new() };
         let staging = self.cache.stage()?;
-        Snapshot::save(&mut idle.guest, memory, version, log, staging.path(), self.vm.boot_timeout)
+        Snapshot::save(&mut idle.guest, memory, version, idle.log, staging.path(), self.vm.boot_timeout)
             .cannot("save a snapshot")?;
         let _held = self.cache.commit(staging, Shelf::Snapshots, key)?;
         Snapshot::open(&self.cache, key)
@@ -171,15 +164,15 @@ impl Machine {
 
     fn restore(&self, accel: Accel, snapshot: &Snapshot) -> Result<Idle> {
         let (mut idle, memory) = self.launch(accel, Purpose::Restore)?;
-        if let Err(error) =
-            snapshot.restore(&mut idle.guest, &memory, self.vm.boot_timeout).cannot("restore the snapshot")
+        if let Err(error) = snapshot
+            .restore(&mut idle.guest, &mut idle.log, &memory, self.vm.boot_timeout)
+            .cannot("restore the snapshot")
         {
             return Err(match idle.guest.finish() {
                 Finish::Qemu { said, .. } => error.detail(said),
                 _ => error,
             });
         }
-        idle.log = snapshot.boot_log();
         idle.guest.control.send(ToGuest::Ping);
         self.plug_devices(&mut idle.guest)?;
         self.await_init(&mut idle).map(|()| idle)
@@ -278,15 +271,24 @@ impl Machine {
     }
 
     fn boot_failure(&self, guest: &mut Guest, symptom: &str) -> Error {
-        let release = self.kernel.release();
+        let broken = guest.is_broken();
         let finish = guest.finish();
+        let console = guest.console.take();
+        // A kernel that got to say why it died has had a fault, which emulation must not paper over.
+        let before_kernel = broken || console.iter().all(|line| Line::from_console(line).is_none());
+        let mut error = self.explain_boot_failure(finish, &console, symptom);
+        error.before_kernel = before_kernel;
+        error
+    }
+
+    fn explain_boot_failure(&self, finish: Finish, console: &[String], symptom: &str) -> Error {
+        let release = self.kernel.release();
         if let Finish::Qemu { status: Some(status), said } = &finish {
             return Error::infrastructure(format_args!("QEMU could not run kernel {release} ({status})"))
                 .detail(said)
                 .help("`kernbed doctor` checks QEMU and the accelerator");
         }
         let mut error = Error::infrastructure(format_args!("kernel {release} did not boot"));
-        let console = guest.console.take();
         if let Some((_, reason)) = console.iter().find_map(|line| line.split_once(wire::CONSOLE_PREFIX)) {
             return error.detail(reason).help(
                 "name the package or build tree that the image came from, to bring its modules and config",

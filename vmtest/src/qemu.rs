@@ -151,6 +151,6 @@ impl Invocation {
 
     pub fn spawn(mut self, vm: &Vm) -> std::io::Result<Tethered> {
         self.command.args(&vm.qemu_args);
-        Tethered::spawn(self.command, self.passed)
+        Tethered::spawn(self.command, self.passed, libc::SIGKILL)
     }
 }

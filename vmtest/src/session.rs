@@ -92,22 +92,20 @@ impl Session {
             _gdb: idle.gdb,
         };
         let deadline = Instant::now().checked_add(vm.boot_timeout);
-        match session.wait_until(deadline, |session| session.started) {
+        let error = match session.wait_until(deadline, |session| session.started) {
             // A kernel that dies of a module that it was asked to load has had a fault like any other.
-            Ok(true) => Ok(session),
-            Ok(false) if session.dead => Ok(session),
-            Ok(false) => Err(Error::infrastructure("the guest hung before it could start the command")
-                .detail(session.diagnose())),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotExecutable) => {
-                Err(Error::new(error.kind(), format_args!("cannot run {}: {error}", program.display())))
-            }
-            Err(error) => {
-                let findings = session.scanner.take();
-                let last: Vec<_> = findings.log.lines().rev().take(3).collect();
-                let error = last.iter().rev().fold(error, Error::detail);
-                Err(findings.faults.iter().fold(error, Error::detail))
-            }
-        }
+            Ok(started) if started || session.dead => return Ok(session),
+            Ok(_) => Error::infrastructure("the guest hung before it could start the command")
+                .detail(session.diagnose()),
+            Err(error) if error.kind() == ErrorKind::Infrastructure => error,
+            Err(error) => Error::new(error.kind(), format_args!("cannot run {}: {error}", program.display())),
+        };
+        let Findings { log, faults } = session.scanner.take();
+        // The kernel's log says why a module or a mount was refused.
+        let last: Vec<_> =
+            log.lines().rev().take(2).filter(|_| error.kind() == ErrorKind::Infrastructure).collect();
+        let error = last.iter().rev().fold(error, Error::detail);
+        Err(faults.iter().fold(error, Error::detail))
     }
 
     /// A handle for other threads.
@@ -144,14 +142,21 @@ impl Session {
         self.dead
     }
 
-    /// Waits for the one other thing that can follow the command's end: a note from our own threads.
+    /// After the command's end, waits for an output to be flushed, and watches the kernel meanwhile.
+    /// Returns `false` if the deadline, a signal or a kill came first.
     pub(crate) fn await_flush(&mut self, deadline: Option<Instant>) -> bool {
         if let Some(place) = self.backlog.iter().position(|event| matches!(event, Event::Flushed)) {
             return self.backlog.remove(place).is_some();
         }
-        let notes = std::iter::from_fn(|| self.guest.receive(deadline))
-            .find(|arrival| matches!(arrival, Arrival::Note(_)));
-        matches!(notes, Some(Arrival::Note(Note::Flushed)))
+        while let Some(arrival) = self.guest.receive(deadline) {
+            match arrival {
+                Arrival::Note(note) => return note == Note::Flushed,
+                // The command has had its end, so QEMU's changes nothing.
+                other if !self.dead => drop(self.take(other)),
+                _ => {}
+            }
+        }
+        false
     }
 
     /// Says what a guest that makes no progress is doing. The kernel may not survive being asked.

@@ -46,7 +46,7 @@ pub fn start(dir: &Path, writable: bool, crowded: io::PipeWriter) -> io::Result<
     server.stdin(listener).stdout(crowded);
     // Keeps the linker from dropping the entry point along with an object file that nothing names.
     std::hint::black_box(&ENTRY);
-    Ok((Tethered::spawn(server, Vec::new())?, connection))
+    Ok((Tethered::spawn(server, Vec::new(), libc::SIGKILL)?, connection))
 }
 
 #[used]

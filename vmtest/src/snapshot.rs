@@ -16,9 +16,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::cache::{Cache, Entry, Shelf, read_json, write_json};
+use crate::fault::Scanner;
 use crate::fingerprint;
 use crate::guest::{Arrival, Guest};
 use crate::kmsg::Line;
+use crate::wire::FromGuest;
 
 const PAGE: usize = 4096;
 /// The pages that are not empty, their places in memory as pairs of `u64`, and QEMU's stream.
@@ -34,6 +36,7 @@ struct Record {
     qemu: String,
     /// Of [`FILES`]. Any write to one changes its stamp, so damage shows without reading them.
     stamps: Vec<String>,
+    /// The boot's log, if it holds a fault, which each run of this snapshot must then report.
     alarming: Vec<Line>,
 }
 
@@ -66,17 +69,12 @@ impl Snapshot {
         self.record.stamps == other.record.stamps
     }
 
-    /// The boot's log, if it holds a fault, which each run of this snapshot must then report.
-    pub fn boot_log(&self) -> Vec<Line> {
-        self.record.alarming.clone()
-    }
-
     /// Stores the idle `guest`, whose memory is `memory`, in `dir`.
     pub fn save(
         guest: &mut Guest,
         memory: &File,
         qemu: String,
-        alarming: Vec<Line>,
+        mut log: Vec<Line>,
         dir: &Path,
         patience: Duration,
     ) -> io::Result<()> {
@@ -86,7 +84,16 @@ impl Snapshot {
         ours.set_read_timeout(Some(patience))?;
         let mut devices = Vec::new();
         ours.read_to_end(&mut devices)?;
-        await_migration(guest, Instant::now() + patience)?;
+        await_migration(guest, &mut log, patience)?;
+        // The guest has stopped. What it had sent by then is past, for every copy of it.
+        while let Some(arrival) = guest.receive(Some(Instant::now() + Duration::from_millis(50))) {
+            if let Arrival::Message(FromGuest::Log { record }) = arrival {
+                log.extend(Line::from_record(&record.0));
+            }
+        }
+        let mut scanner = Scanner::new(&[]);
+        let alarming =
+            if log.iter().any(|line| scanner.push(line.clone()).is_some()) { log } else { Vec::new() };
 
         let [pages, extents, stream] = FILES.map(|name| dir.join(name));
         fs::write(extents, save_memory(memory, &pages)?)?;
@@ -102,7 +109,13 @@ impl Snapshot {
     }
 
     /// Wakes the snapshot in `guest`, a QEMU that is waiting for it.
-    pub fn restore(&self, guest: &mut Guest, memory: &File, patience: Duration) -> io::Result<()> {
+    pub fn restore(
+        &self,
+        guest: &mut Guest,
+        log: &mut Vec<Line>,
+        memory: &File,
+        patience: Duration,
+    ) -> io::Result<()> {
         let [pages, extents, devices] = &self.files;
         let (mut ours, theirs) = UnixStream::pair()?;
         std::thread::scope(|scope| {
@@ -118,7 +131,8 @@ impl Snapshot {
         ours.set_write_timeout(Some(patience))?;
         ours.write_all(&read_all(devices)?)?;
         drop(ours);
-        await_migration(guest, Instant::now() + patience)
+        log.clone_from(&self.record.alarming);
+        await_migration(guest, log, patience)
     }
 }
 
@@ -133,9 +147,11 @@ fn prepare_migration(guest: &mut Guest, stream: UnixStream) -> io::Result<()> {
     guest.qmp.pass("snapshot", &stream)
 }
 
-fn await_migration(guest: &Guest, deadline: Instant) -> io::Result<()> {
+fn await_migration(guest: &Guest, log: &mut Vec<Line>, patience: Duration) -> io::Result<()> {
+    let deadline = Instant::now().checked_add(patience);
     loop {
-        match guest.receive(Some(deadline)) {
+        match guest.receive(deadline) {
+            Some(Arrival::Message(FromGuest::Log { record })) => log.extend(Line::from_record(&record.0)),
             Some(Arrival::Migration(status)) if status == "completed" => return Ok(()),
             Some(Arrival::Migration(status)) if status == "failed" => {
                 return Err(io::Error::other("the migration failed"));

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -17,21 +18,24 @@ use crate::wire::{self, Stream, ToGuest};
 pub struct Source {
     room: Sender<u32>,
     stop: PipeWriter,
-    thread: JoinHandle<(File, u64)>,
+    /// The file and the number of bytes read, or why it could not be read.
+    ended: Receiver<io::Result<(File, u64)>>,
+    is_file: bool,
 }
 
 impl Source {
     /// With `raw`, `fd` is a terminal whose Ctrl-C comes as a byte.
     pub fn start(fd: OwnedFd, raw: bool, control: Control) -> io::Result<Self> {
-        let (room, granted) = mpsc::channel();
+        let ((room, granted), (end, ended)) = (mpsc::channel(), mpsc::channel());
         let (stopped, stop) = io::pipe()?;
-        let thread = thread::spawn(move || {
-            let file = File::from(fd);
+        let file = File::from(fd);
+        let is_file = file.metadata()?.is_file();
+        thread::spawn(move || {
             let total = feed(&file, raw, &control, &granted, &stopped);
+            let _ = end.send(total.map(|total| (file, total)));
             control.send(ToGuest::StdinEnd);
-            (file, total)
         });
-        Ok(Self { room, stop, thread })
+        Ok(Self { room, stop, ended, is_file })
     }
 
     pub fn grant(&self, bytes: u32) {
@@ -39,21 +43,31 @@ impl Source {
     }
 
     /// Stops reading. A file gets back what the command did not take, for whoever reads it next.
-    pub fn finish(self, taken: u64) {
+    /// It is an error if the command's input ended only because it could not be read.
+    pub fn finish(self, taken: u64) -> io::Result<()> {
         drop((self.room, self.stop));
-        if let Ok((mut file, total)) = self.thread.join() {
+        // On anything else the thread may be stuck in a read, if another reader took what it had polled.
+        let ended = if self.is_file { self.ended.recv().ok() } else { self.ended.try_recv().ok() };
+        if let Some((mut file, total)) = ended.transpose()? {
             let _ = file.seek_relative(-(total.saturating_sub(taken) as i64));
         }
+        Ok(())
     }
 }
 
 /// Returns the number of bytes read.
-fn feed(mut file: &File, raw: bool, control: &Control, granted: &Receiver<u32>, stopped: &PipeReader) -> u64 {
+fn feed(
+    mut file: &File,
+    raw: bool,
+    control: &Control,
+    granted: &Receiver<u32>,
+    stopped: &PipeReader,
+) -> io::Result<u64> {
     let (mut buffer, mut total, mut room) = (vec![0; 64 << 10], 0, wire::WINDOW as usize);
     loop {
         room += granted.try_iter().sum::<u32>() as usize;
         if room < buffer.len() {
-            let Ok(bytes) = granted.recv() else { return total };
+            let Ok(bytes) = granted.recv() else { return Ok(total) };
             room += bytes as usize;
             continue;
         }
@@ -61,7 +75,7 @@ fn feed(mut file: &File, raw: bool, control: &Control, granted: &Receiver<u32>, 
         let _ = poll(&mut fds, PollTimeout::NONE);
         let [stop, readable] = fds.each_ref().map(|fd| fd.any().unwrap_or(true));
         if stop {
-            return total;
+            return Ok(total);
         }
         if readable && terminal::in_background(file) {
             // Nothing tells a job that it has come to the foreground, so look again shortly.
@@ -76,7 +90,9 @@ fn feed(mut file: &File, raw: bool, control: &Control, granted: &Receiver<u32>, 
                     }
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                _ => return total,
+                // It is an end if a terminal has hung up, or this is the write-only descriptor that nohup gives.
+                Err(error) if !file.metadata()?.file_type().is_char_device() => return Err(error),
+                _ => return Ok(total),
             }
         }
     }

@@ -7,11 +7,12 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use crate::error::Context;
+use crate::fault::Findings;
 use crate::session::{Event, Session};
 use crate::streams::{Sink, Source};
 use crate::terminal::{self, RawMode};
 use crate::wire::{Channel, Job, Stream};
-use crate::{Outcome, Result};
+use crate::{Error, Outcome, Result};
 
 /// The host's ends of the three streams. `None` is `/dev/null`.
 pub struct Ends {
@@ -91,10 +92,8 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
             Err(error) => break Err(error),
         }
     };
-    if let Some(source) = source {
-        source.finish(stdin_read);
-    }
-    let findings = session.findings();
+    let mut copied =
+        source.map_or(Ok(()), |source| source.finish(stdin_read)).cannot("read the command's input");
 
     // Output that is still on its way is waited for as the command would have waited, unless we are giving up.
     let writers: Vec<_> = sinks.into_iter().map(Sink::close).collect();
@@ -104,12 +103,20 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
     let flushed = writers.iter().all(|_| session.await_flush(patience));
     if flushed {
         for writer in writers {
-            writer.join().expect("copying does not panic").cannot("write the command's output")?;
+            let written = writer.join().expect("copying does not panic");
+            copied =
+                copied.and(written.map_err(|cause| {
+                    Error::infrastructure("cannot write the command's output").detail(cause)
+                }));
         }
     } else if ended.as_ref().is_ok_and(|by_itself| *by_itself) {
         let late = deadline.is_some_and(|deadline| deadline <= Instant::now());
         status = Some(ExitStatus::from_raw(libc::SIGKILL)).filter(|_| !late);
         stuck = late.then(|| "the command has ended, but nothing reads the rest of its output\n".into());
     }
-    ended.map(|_| Outcome { status, stuck, faults: findings.faults, kernel_log: findings.log })
+    let Findings { log, faults } = session.findings();
+    match ended.and(copied) {
+        Ok(()) => Ok(Outcome { status, stuck, faults, kernel_log: log }),
+        Err(error) => Err(faults.iter().fold(error, Error::detail)),
+    }
 }

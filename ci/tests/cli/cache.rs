@@ -69,9 +69,18 @@ fn after_kill_9_at_any_stage_nothing_remains_and_the_next_run_works() {
     let kernel = SmallKernel::new(dir.path());
     let has = |shelf: &str, file: &str| kernel.stored(shelf).iter().any(|dir| dir.join(file).exists());
     let has_qemu = |children: &[(u32, String)]| children.iter().any(|(_, name)| name.starts_with("qemu"));
+    // A wrapper that does not `exec` stands between us and QEMU.
+    sh(
+        &dir,
+        r#"printf '#!/bin/sh\n%s "$@"\n' "${KERNBED_QEMU:-qemu-system-x86_64}" > wrapper; chmod +x wrapper"#,
+        &[],
+    );
     for stage in ["preparing", "booting", "saving", "restoring", "running"] {
-        let mut run =
-            Running::start(&mut kernel.kernbed(&["run", "--", "sh", "-c", "echo ready; sleep 1000"]));
+        let mut run = Running::start(
+            kernel
+                .kernbed(&["run", "--", "sh", "-c", "echo ready; sleep 1000"])
+                .env("KERNBED_QEMU", dir.path().join("wrapper")),
+        );
         let mut children = Vec::new();
         if stage == "running" {
             run.await_line("ready");
@@ -81,7 +90,7 @@ fn after_kill_9_at_any_stage_nothing_remains_and_the_next_run_works() {
             match stage {
                 "preparing" => has("tmp", "vmlinuz") || has("local", "vmlinuz"),
                 "saving" => has("tmp", "pages") || has("snapshots", "pages"),
-                "restoring" => has_qemu(&children) && children.len() > 1,
+                "restoring" => has_qemu(&children) && children.len() > 2,
                 _ => has_qemu(&children),
             }
         });
@@ -89,7 +98,7 @@ fn after_kill_9_at_any_stage_nothing_remains_and_the_next_run_works() {
         run.finish().exits(137);
         wait_until("its children have gone", || !children.iter().any(|(pid, _)| is_alive(*pid)));
     }
-    output(&mut kernel.kernbed(&TRUE)).exits(0);
+    output(kernel.kernbed(&TRUE).env("KERNBED_QEMU", dir.path().join("wrapper"))).exits(0);
     assert!(kernel.stored("tmp").is_empty());
 }
 

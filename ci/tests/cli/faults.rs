@@ -33,6 +33,9 @@ fn an_oops_a_panic_and_a_power_off_are_faults() {
     run(&[], "echo o > /proc/sysrq-trigger; sleep 100")
         .exits(123)
         .says("kernel fault: the guest powered off");
+    run(&[], "perl -e 'syscall(169, 0xfee1dead, 672274793, 0xcdef0123, 0)'")
+        .exits(123)
+        .says("kernel fault: the guest halted");
     run(&[], "echo b > /proc/sysrq-trigger").exits(123).says("kernel fault: the guest restarted");
 }
 

@@ -142,6 +142,8 @@ fn a_kernel_that_will_not_do_is_refused_before_it_boots() {
     let kernel = SmallKernel::new(dir.path());
     let deb = make_deb(dir.path(), "tree", "linux-image-x", "1");
     let damage = r#"head -c 5000000 "$1" > short; head -c 5000000 "$2" > short.deb; mkdir source; : > source/Kbuild; mkfifo fifo
+        mkdir -p old/arch/x86/boot old/include/generated; cp "$1" old/arch/x86/boot/bzImage
+        echo '#define UTS_VERSION "2 SMP today"' > old/include/generated/utsversion.h
         sed -i '/^CONFIG_VIRTIO_FS=/d' tree/boot/config-*"#;
     sh(&dir, damage, &[&kernel.image(), deb.as_ref()]);
     for (spec, message) in [
@@ -151,6 +153,7 @@ fn a_kernel_that_will_not_do_is_refused_before_it_boots() {
         ("/bin/sh", "is no x86_64 kernel or kernel package"),
         ("absent", "cannot find the kernel absent"),
         ("fifo", "neither a file nor a folder"),
+        ("old", "bzImage is not from the tree's last build"),
         ("source", "has not been built"),
         ("tree", "cannot share the host's files\n  CONFIG_VIRTIO_FS is not set in "),
     ] {

@@ -25,6 +25,12 @@ fn huge_streams_arrive_whole() {
     let dir = scratch();
     let copy = "head -c 40M /dev/urandom > in; cat in | kernbed run -- tee /dev/stderr 2> err | cmp - in && tail -c 40M err | cmp - in";
     on_host(dir.path(), copy).exits(0);
+    // F_SETPIPE_SZ lets the command end with all of it still in the pipe.
+    on_host(
+        dir.path(),
+        r#"kernbed run -- perl -e 'fcntl(STDOUT, 1031, 16 << 20); syswrite(STDOUT, "x" x 12e6)' | wc -c"#,
+    )
+    .prints("12000000\n");
 }
 
 #[test]
@@ -40,6 +46,7 @@ fn streams_may_be_closed_full_or_never_read() {
     on_host("/".as_ref(), "kernbed run -- echo x > /dev/full")
         .exits(125)
         .says("cannot write the command's output");
+    on_host("/".as_ref(), "kernbed run -- cat < /").exits(125).says("cannot read the command's input");
     let dir = scratch();
     on_host(dir.path(), "mkfifo pipe; exec 3<>pipe; kernbed run --timeout 1 -- yes >&3").exits(124);
 }

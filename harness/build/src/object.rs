@@ -35,9 +35,18 @@ impl Compiler {
         let recompiled = read("stamp") != self.stamp(source, &inputs());
         if recompiled {
             let stamp = self.output(name, "stamp");
-            let _ = fs::remove_file(&stamp);
+            // Emptied first, which also gives the time by the clock that stamps files.
+            let start = fs::write(&stamp, "\n")
+                .and_then(|()| stamp.metadata()?.modified())
+                .map_err(cannot("write", &stamp))?;
             self.compile(source, name)?;
-            fs::write(&stamp, self.stamp(source, &inputs())).map_err(cannot("write", &stamp))?;
+            let is_newer = |input: &PathBuf| {
+                input.metadata().and_then(|meta| meta.modified()).is_ok_and(|time| time > start)
+            };
+            // A file that was saved meanwhile may not be in the object.
+            if !inputs().iter().any(is_newer) {
+                fs::write(&stamp, self.stamp(source, &inputs())).map_err(cannot("write", &stamp))?;
+            }
         }
         Ok(Built { inputs: inputs(), warnings: read("log"), recompiled })
     }

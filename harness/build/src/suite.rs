@@ -11,8 +11,22 @@ pub fn tests(dir: impl AsRef<Path>) {
     run(|out_dir| {
         let dir = dir.as_ref().canonicalize().map_err(cannot("find the folder of tests", dir.as_ref()))?;
         rerun_if_changed(&dir);
+        find(&dir, ".rs")?.iter().try_for_each(|file| refuse_libtest_tests(file))?;
         write_if_changed(&out_dir.join("tests.rs"), &modules(&dir)?)
     });
+}
+
+/// In a binary with a harness of its own, the compiler drops such a function without a word.
+fn refuse_libtest_tests(file: &Path) -> Result<()> {
+    let source = std::fs::read(file).map_err(cannot("read", file))?;
+    match String::from_utf8_lossy(&source).lines().position(|line| line.trim_start().starts_with("#[test]")) {
+        Some(line) => Err(format!(
+            "{}:{}: a #[test] here would never run\n  help: write #[selftest]",
+            file.display(),
+            line + 1
+        )),
+        None => Ok(()),
+    }
 }
 
 fn modules(dir: &Path) -> Result<String> {
@@ -54,7 +68,12 @@ mod unit_tests {
         let code = super::modules(dir.path()).unwrap();
         let names: Vec<_> = code.lines().filter_map(|line| line.strip_prefix("pub(crate) mod r#")).collect();
         assert_eq!(names, ["loop;", "net {", "xdp_drop;", "own;"]);
-        fs::write(dir.path().join("1st try.rs"), "").unwrap();
+        fs::write(dir.path().join("1st try.rs"), "\n#[test]\nfn t() {}").unwrap();
+        assert!(
+            super::refuse_libtest_tests(&dir.path().join("1st try.rs"))
+                .unwrap_err()
+                .contains(":2: a #[test] here")
+        );
         assert!(super::modules(dir.path()).unwrap_err().contains("1st try.rs cannot be a Rust module"));
     }
 }

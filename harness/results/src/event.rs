@@ -33,6 +33,8 @@ pub enum Event {
         index: usize,
         test: Box<Test>,
     },
+    /// A kernel fault whose owner is being looked for.
+    FaultSeen(Fault),
     /// A kernel fault that no test was found to cause.
     UnownedFault(Fault),
     /// Something for the user to know, which fails nothing.
@@ -48,6 +50,9 @@ pub struct Recorder {
     run: Run,
     judged: Vec<bool>,
     finished: bool,
+    seen: Vec<Fault>,
+    /// How much more may be kept of what tests that did not fail have printed and logged.
+    room: usize,
 }
 
 impl Recorder {
@@ -57,6 +62,8 @@ impl Recorder {
             judged: run.tests.iter().map(|test| test.status != Status::NotRun).collect(),
             run,
             finished: false,
+            seen: Vec::new(),
+            room: 24 << 20,
         }
     }
 
@@ -67,7 +74,19 @@ impl Recorder {
                 (self.run.kernel, self.run.accelerator) = (kernel, Some(accelerator))
             }
             Event::Ended { index, test } => self.run.tests[index] = *test,
-            Event::Judged { index, test } => (self.run.tests[index], self.judged[index]) = (*test, true),
+            Event::Judged { index, mut test } => {
+                let len = test.output.len() + test.kernel_log.len();
+                match self.room.checked_sub(len) {
+                    _ if test.status.is_failure() => {}
+                    Some(room) => self.room = room,
+                    None => {
+                        (test.output, test.kernel_log) =
+                            (format!("[... {len} bytes cut ...]\n"), String::new())
+                    }
+                }
+                (self.run.tests[index], self.judged[index]) = (*test, true);
+            }
+            Event::FaultSeen(fault) => self.seen.push(fault),
             Event::UnownedFault(fault) => {
                 if self.run.faults.iter().all(|known| known.title != fault.title) {
                     self.run.faults.push(fault);
@@ -82,6 +101,12 @@ impl Recorder {
                     test.reason = Some(reason.to_owned());
                 }
                 self.run.faults.extend(self.run.tests.iter().flat_map(|test| test.faults.clone()));
+                // Only a run that was cut short has any that are not there yet.
+                for fault in self.seen.drain(..) {
+                    if self.run.faults.iter().all(|known| known.title != fault.title) {
+                        self.run.faults.push(fault);
+                    }
+                }
                 (self.run.error, self.finished) = (error, true);
             }
             Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } | Event::Warning(_) => {}
@@ -90,10 +115,6 @@ impl Recorder {
 
     pub fn run(&self) -> &Run {
         &self.run
-    }
-
-    pub fn run_mut(&mut self) -> &mut Run {
-        &mut self.run
     }
 
     pub fn is_finished(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The folder of reports, which several processes may be filling at once.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -8,7 +9,10 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::model::FORMAT;
-use crate::{Results, Run, Status, junit, ktap};
+use crate::{Results, Run, Status, Test, junit, ktap};
+
+/// The reason that stands in the reports while a run lasts, and so stays there if it is killed.
+pub const UNFINISHED: &str = "the run did not finish";
 
 /// How a run relates to one of the same suite and invocation that is already in the folder.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,16 +43,16 @@ pub fn read(path: &Path) -> Result<Results, String> {
 }
 
 /// Writes `results.json`, `junit.xml` and `results.ktap`. Runs of earlier invocations are dropped.
-pub fn write_reports(dir: &Path, run: &Run, merge: Merge) -> io::Result<()> {
+pub fn write_reports(dir: &Path, run: Run, merge: Merge) -> io::Result<()> {
     fs::create_dir_all(dir)?;
     let lock = File::open(dir)?;
     lock.lock()?;
     let mut runs = read(&dir.join("results.json")).map(|results| results.runs).unwrap_or_default();
     runs.retain(|other| other.invocation.is_some() && other.invocation == run.invocation);
-    match runs.iter_mut().find(|other| other.suite == run.suite) {
+    match runs.iter_mut().find(|other| (&other.package, &other.suite) == (&run.package, &run.suite)) {
         Some(whole) if merge == Merge::Part => add_part(whole, run),
-        Some(whole) => *whole = run.clone(),
-        None => runs.push(run.clone()),
+        Some(whole) => *whole = run,
+        None => runs.push(run),
     }
     let results = Results { format: FORMAT, runs };
     write_atomically(&dir.join("results.json"), &(serde_json::to_string_pretty(&results)? + "\n"))?;
@@ -56,24 +60,27 @@ pub fn write_reports(dir: &Path, run: &Run, merge: Merge) -> io::Result<()> {
     write_atomically(&dir.join("results.ktap"), &ktap::render(&results))
 }
 
-fn add_part(whole: &mut Run, part: &Run) {
+fn add_part(whole: &mut Run, part: Run) {
     if part.accelerator.is_some() {
-        (whole.kernel, whole.accelerator) = (part.kernel.clone(), part.accelerator.clone());
+        (whole.kernel, whole.accelerator) = (part.kernel, part.accelerator);
     }
-    whole.error = whole.error.take().or_else(|| part.error.clone());
-    for fault in &part.faults {
+    whole.error = whole.error.take().or(part.error);
+    for fault in part.faults {
         if fault.owner.is_some() || whole.unowned_faults().all(|known| known.title != fault.title) {
-            whole.faults.push(fault.clone());
+            whole.faults.push(fault);
         }
     }
-    for test in part.tests.iter().filter(|test| test.status != Status::NotRun) {
-        let mut test = test.clone();
-        match whole.tests.iter_mut().rfind(|known| known.name == test.name) {
-            Some(known) if known.status == Status::NotRun => *known = test,
-            // nextest has retried it. That excuses a failure, but not a kernel fault.
-            Some(known)
-                if known.status.is_failure() && known.faults.is_empty() && test.status != Status::Skip =>
-            {
+    let is_begun = |test: &Test| test.reason.as_deref() == Some(UNFINISHED);
+    // A part that begins lists the whole suite. One that has ended lists only its own tests.
+    let begins = part.tests.iter().any(is_begun);
+    let mut placed = HashSet::new();
+    for mut test in part.tests.into_iter().filter(|test| !begins || is_begun(test)) {
+        let is_first = placed.insert(test.name.clone());
+        match whole.tests.iter_mut().rfind(|known| is_first && known.name == test.name) {
+            Some(known) if known.status == Status::NotRun || is_begun(known) => *known = test,
+            Some(_) if begins || test.status == Status::NotRun => {}
+            // nextest has retried it.
+            Some(known) if known.status.is_failure() && test.status != Status::Skip => {
                 test.supersede(std::mem::take(known));
                 *known = test;
             }

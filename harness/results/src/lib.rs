@@ -18,6 +18,6 @@ pub mod text;
 
 pub use event::{Event, Recorder};
 pub use explain::{explain, remarks};
-pub use files::{Merge, read, write_atomically, write_reports};
+pub use files::{Merge, UNFINISHED, read, write_atomically, write_reports};
 pub use model::{Attempt, Failure, Fault, Kernel, Results, Run, Status, Subtest, Test};
 pub use select::{Mode, Pattern, Selection, SubtestFilter};

@@ -14,6 +14,9 @@ pub struct Results {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Run {
     pub suite: String,
+    /// The Cargo package that the suite is a target of.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub package: String,
     pub kernel: Kernel,
     /// `kvm`, `tcg`, or `none` for the machine's own kernel.
     #[serde(default, skip_serializing_if = "Option::is_none")]

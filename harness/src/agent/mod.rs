@@ -124,9 +124,9 @@ struct Exits(SignalFd);
 
 impl Exits {
     fn new() -> nix::Result<Self> {
-        let sigchld = SigSet::from(Signal::SIGCHLD);
-        sigchld.thread_block()?;
-        SignalFd::with_flags(&sigchld, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC).map(Self)
+        let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
+        signals.thread_block()?;
+        SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC).map(Self)
     }
 
     /// Waits for any child to exit. Returns `false` if the deadline came first.
@@ -139,7 +139,15 @@ impl Exits {
             None => PollTimeout::NONE,
         };
         let _ = poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], timeout);
-        let _ = self.0.read_signal();
+        if self
+            .0
+            .read_signal()
+            .is_ok_and(|info| info.is_some_and(|info| info.ssi_signo == Signal::SIGTERM as u32))
+        {
+            // The runner has gone. Without a VM to end, it is for us to end what the test started.
+            strays::end_all(self);
+            sys::exit_now(1);
+        }
         true
     }
 

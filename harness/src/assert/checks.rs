@@ -177,11 +177,9 @@ impl Returned<'_> {
         }
     }
 
-    /// `last` is `errno` as the call left it.
-    fn errno(&self, last: i32) -> Option<i32> {
+    fn errno(&self) -> Option<i32> {
         match (self, self.code()) {
             (Self::Err(error, any), _) => errno_of(*any).or_else(|| errno_in_text(*error)),
-            (Self::Code(-1), _) => Some(last),
             (_, Some(code @ -4095..0)) => Some(-code as i32),
             _ => None,
         }
@@ -198,15 +196,17 @@ fn errno_in_text(error: &dyn Debug) -> Option<i32> {
     str::from_utf8(number).ok()?.parse().ok()
 }
 
+/// With `errno` as the call left it.
 struct Shown<'a>(Returned<'a>, i32);
 
 impl Display for Shown<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let errno = self.0.errno(self.1).map(Errno::from_raw);
+        let errno = self.0.errno().map(Errno::from_raw);
         match (&self.0, errno) {
             // Formatting one of these would allocate the C library's text for it.
             (Returned::Err(_, any), Some(errno)) if any.is::<std::io::Error>() => write!(f, "Err({errno:?})"),
             (Returned::Err(error, _), _) => write!(f, "Err({error:?})"),
+            (Returned::Code(-1), _) => write!(f, "-1 (errno is {:?})", Errno::from_raw(self.1)),
             (Returned::Code(code), Some(errno)) if errno != Errno::UnknownErrno => {
                 write!(f, "{code} ({errno:?})")
             }
@@ -224,12 +224,12 @@ impl Display for Shown<'_> {
 #[track_caller]
 fn expect(
     returned: Returned,
-    holds: impl Fn(&Returned, i32) -> bool,
+    holds: impl Fn(&Returned) -> bool,
     wanted: &dyn Display,
     label: Arguments,
 ) -> bool {
     let last = Errno::last_raw();
-    let held = holds(&returned, last);
+    let held = holds(&returned);
     Errno::set_raw(last);
     verdict(held, label, format_args!("{}, not {wanted}", Shown(returned, last)))
 }
@@ -281,7 +281,7 @@ returns! {
 pub fn ok(call: &impl Call, label: Arguments) -> bool {
     expect(
         call.returned(),
-        |returned, _| matches!(returned, Returned::Ok | Returned::Code(0)),
+        |returned| matches!(returned, Returned::Ok | Returned::Code(0)),
         &"a success",
         label,
     )
@@ -291,7 +291,7 @@ pub fn ok(call: &impl Call, label: Arguments) -> bool {
 pub fn err(call: &impl Call, label: Arguments) -> bool {
     expect(
         call.returned(),
-        |returned, _| matches!(returned, Returned::Err(..) | Returned::Code(..0)),
+        |returned| matches!(returned, Returned::Err(..) | Returned::Code(..0)),
         &"an error",
         label,
     )
@@ -301,19 +301,14 @@ pub fn err(call: &impl Call, label: Arguments) -> bool {
 pub fn errno(call: &impl Call, wanted: i32, label: Arguments) -> bool {
     let name = Errno::from_raw(wanted);
     let shown = if name == Errno::UnknownErrno { &wanted as &dyn Debug } else { &name };
-    expect(
-        call.returned(),
-        |returned, last| returned.errno(last) == Some(wanted),
-        &format_args!("{shown:?}"),
-        label,
-    )
+    expect(call.returned(), |returned| returned.errno() == Some(wanted), &format_args!("{shown:?}"), label)
 }
 
 #[track_caller]
 pub fn ok_fd(call: &impl Call, label: Arguments) -> bool {
     expect(
         call.returned(),
-        |returned, _| matches!(returned, Returned::Ok | Returned::Code(0..)),
+        |returned| matches!(returned, Returned::Ok | Returned::Code(0..)),
         &"a descriptor",
         label,
     )
@@ -323,7 +318,7 @@ pub fn ok_fd(call: &impl Call, label: Arguments) -> bool {
 pub fn null(pointer: &impl Nullable, label: Arguments) -> bool {
     expect(
         pointer.returned(),
-        |returned, _| matches!(returned, Returned::None | Returned::Pointer(0)),
+        |returned| matches!(returned, Returned::None | Returned::Pointer(0)),
         &"null",
         label,
     )
@@ -337,7 +332,7 @@ pub fn ok_pointer(pointer: &impl Pointer, wanted: bool, label: Arguments) -> boo
     };
     expect(
         pointer.returned(),
-        |returned, _| valid(returned) == wanted,
+        |returned| valid(returned) == wanted,
         if wanted { &"a valid pointer" } else { &"an error" },
         label,
     )

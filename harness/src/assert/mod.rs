@@ -149,8 +149,8 @@ macro_rules! ASSERT_ERR {
     };
 }
 
-/// Asserts that a call failed with this `errno`: an `Err` that holds it, a C return code that is its
-/// negative, or -1 with `errno` set to it.
+/// Asserts that a call failed with this `errno`: an `Err` that holds it, or a return code that is its
+/// negative. So -1 is `EPERM`: pass the result of a C library call through nix's `Errno::result`.
 #[macro_export]
 macro_rules! ASSERT_ERRNO {
     ($result:expr, $errno:expr $(, $($label:tt)*)?) => {

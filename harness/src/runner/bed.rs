@@ -5,13 +5,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use kernbed_results::{Event, Status, Test};
-use kernbed_vm::internal::Severity;
+use kernbed_vm::internal::{Findings, Severity};
 use kernbed_vm::{Error, Fault, Result};
 
 use super::link::{Heard, Link, REBUILT, Target};
-use super::locks;
 use super::plan::{Job, Plan};
 use super::transcript::{Echo, Transcript};
+use super::{blame, locks, nextest};
 use crate::protocol::{self, Kind, Order, Piece, Request, Splitter};
 
 /// A test that runs this long is pointed out.
@@ -21,6 +21,9 @@ const AGENT_GRACE: Duration = Duration::from_secs(15);
 /// An oops can leave a lock held, so a test that has not ended by now never will.
 const AFTER_OOPS: Duration = Duration::from_secs(10);
 const START_LIMIT: Duration = Duration::from_secs(60);
+
+const HUNG: &str = "the guest stopped answering";
+const LOST: &str = "the guest was lost while it was watched for late faults";
 
 pub struct Bed<'a> {
     plan: &'a Plan,
@@ -97,20 +100,29 @@ impl<'a> Bed<'a> {
     /// Runs `job`, under the locks that it asks for. `emit` hears of its progress.
     pub fn run(&mut self, job: &Job, emit: &dyn Fn(Event)) -> Attempt {
         let plan = self.plan;
-        locks::holding(job.test, !plan.in_vm, || {
+        let attempt = locks::holding(job.test, !plan.in_vm, || {
+            if !plan.in_vm {
+                // Others have had the kernel while we waited. nextest's processes each watch their own test.
+                let earlier = self.link.findings().faults.into_iter().filter(|_| !nextest::is_active());
+                earlier.for_each(|fault| emit(Event::FaultSeen(blame::record(&fault, None))));
+            }
             emit(Event::Started { index: job.index });
             let live = |bytes: &[u8]| emit(Event::Output { index: job.index, bytes: bytes.to_vec() });
             let mut transcript =
                 Transcript::new(job, &plan.suite, Some(&live as Echo).filter(|_| !plan.args.captures()));
+            let mut hang = None;
             if let Some((status, reason)) = self.follow(job, &mut transcript, emit) {
                 self.answering = false;
+                hang = (status == Status::Timeout).then(|| Fault::observed(HUNG, self.link.diagnose()));
                 transcript.cut_short(status, reason);
             }
             let (mut test, subtests_seen) = transcript.finish(plan.timeout(job));
-            let findings = self.link.findings();
-            test.kernel_log = findings.log;
-            Attempt { test, faults: findings.faults, subtests_seen, ended: Instant::now() }
-        })
+            let Findings { log, mut faults } = self.link.findings();
+            test.kernel_log = log;
+            faults.extend(hang);
+            Attempt { test, faults, subtests_seen, ended: Instant::now() }
+        });
+        attempt.unwrap_or_else(|error| Attempt::without_running(job, Status::Fail, error.to_string()))
     }
 
     /// Orders the test, and reads to its end. Returns the verdict if the agent never gave one.
@@ -141,16 +153,11 @@ impl<'a> Bed<'a> {
                 {
                     emit(Event::Slow { index: job.index, seconds: SLOW.as_secs() });
                 }
-                Ok(Err(Heard::Deadline)) => {
+                Ok(Err(Heard::Deadline)) if oopsed => {
                     transcript.note(&self.link.diagnose());
-                    return Some(match oopsed {
-                        true => (Status::Crash, "the kernel hung after an oops".into()),
-                        false => (
-                            Status::Timeout,
-                            "the guest hung, and could not end the test at its time limit".into(),
-                        ),
-                    });
+                    return Some((Status::Crash, "the kernel hung after an oops".into()));
                 }
+                Ok(Err(Heard::Deadline)) => return Some((Status::Timeout, HUNG.into())),
                 Ok(Err(Heard::KernelDied)) => return Some((Status::Crash, "the kernel died".into())),
                 Ok(Err(Heard::AgentGone(how))) => {
                     return Some((Status::Fail, format!("the process that runs the tests ended ({how})")));
@@ -164,20 +171,27 @@ impl<'a> Bed<'a> {
     /// Gives what the tests have set going in the kernel `linger` more to go wrong, and ends the bed.
     pub fn settle(mut self, linger: Duration) -> Vec<Fault> {
         let deadline = Instant::now() + linger + AGENT_GRACE;
-        if self.answering {
-            self.request(&Request::Settle { millis: linger.as_millis() as u64 });
+        if !self.answering {
+            return self.link.findings().faults;
         }
-        while self.answering {
+        self.request(&Request::Settle { millis: linger.as_millis() as u64 });
+        let trouble = loop {
             match self.next(Some(deadline)) {
-                Ok(Ok(Piece::Output(_)) | Err(Heard::Fault(_))) => {}
-                Ok(Err(Heard::Deadline)) => {
-                    let activity = self.link.diagnose();
-                    let faults = self.link.findings().faults;
-                    return if faults.is_empty() { vec![Fault::hang(activity)] } else { faults };
-                }
-                _ => self.answering = false,
+                Ok(Ok(Piece::Record(Kind::Settled, _)) | Err(Heard::KernelDied)) => break None,
+                Ok(Err(Heard::Deadline)) => break Some(Fault::observed(HUNG, self.link.diagnose())),
+                Ok(Err(Heard::AgentGone(how))) => break Some(Fault::observed(LOST, how)),
+                Err(error) => break Some(Fault::observed(LOST, error.to_string())),
+                Ok(_) => {}
             }
-        }
-        self.link.findings().faults
+        };
+        let faults = self.link.findings().faults;
+        if faults.is_empty() { trouble.into_iter().collect() } else { faults }
+    }
+}
+
+impl Attempt {
+    pub fn without_running(job: &Job, status: Status, reason: String) -> Self {
+        let test = Test { status, reason: Some(reason), ..job.blank() };
+        Self { test, faults: Vec::new(), subtests_seen: Vec::new(), ended: Instant::now() }
     }
 }

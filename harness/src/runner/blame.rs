@@ -55,7 +55,9 @@ pub fn convict(test: &mut Test, fault: &Fault, late: bool) {
 /// The result to report if the run is interrupted before the blame is settled.
 pub fn provisional(test: &Test, faults: &[Fault]) -> Test {
     let mut test = test.clone();
-    faults.iter().for_each(|fault| convict(&mut test, fault, false));
+    if let Some(fault) = faults.first() {
+        test.fail(format!("it was running when the kernel had a fault: {}", fault.title()));
+    }
     test
 }
 
@@ -79,13 +81,15 @@ pub fn assign(scheduler: &Scheduler, batch: &mut [Suspect], during: &[Fault], af
         verdicts.push((fault, late, owner));
     }
 
-    // The last test may only have been in the way, and then its own verdict is still to be had.
-    if !during.is_empty() && verdicts.iter().all(|(_, late, owner)| *late || *owner != Some(last)) {
-        let suspect = &mut batch[last];
+    // The last test may only have been in the way, and then its own verdict is still to be had,
+    // unless it has already failed an assertion.
+    let bystander =
+        !during.is_empty() && verdicts.iter().all(|(_, late, owner)| *late || *owner != Some(last));
+    if let Some(suspect) = batch.last_mut().filter(|suspect| bystander && suspect.test.failures.is_empty()) {
         suspect.test = scheduler.attempt_alone(suspect.job).unwrap_or_else(|error| {
             let mut test = provisional(&suspect.test, during);
             test.output +=
-                &format!("the fault may be another test's, but this one could not be run again: {error}\n");
+                &format!("it could not be run again, to see whether the fault is its own: {error}\n");
             test
         });
     }

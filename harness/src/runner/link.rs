@@ -156,7 +156,13 @@ impl Local {
             });
         });
         scanner.booted();
-        Ok(Self { agent: Tethered::spawn(agent, Vec::new())?, requests, answers, log: log.ok(), scanner })
+        Ok(Self {
+            agent: Tethered::spawn(agent, Vec::new(), libc::SIGTERM)?,
+            requests,
+            answers,
+            log: log.ok(),
+            scanner,
+        })
     }
 
     fn read_log(&mut self) {

@@ -6,17 +6,20 @@
 use std::cell::Cell;
 use std::fs::File;
 
+use kernbed_vm::Result;
+use kernbed_vm::internal::{Context, say};
+
 use crate::registry::Selftest;
 
 /// Runs `work` under the locks that `test` asks for. `shared_kernel` is for `--no-vm`.
-pub fn holding<T>(test: &Selftest, shared_kernel: bool, work: impl FnOnce() -> T) -> T {
+pub fn holding<T>(test: &Selftest, shared_kernel: bool, work: impl FnOnce() -> T) -> Result<T> {
     let work = || {
         let _kernel = shared_kernel.then(|| lock_kernel(test.serial));
         work()
     };
     match test.group {
         Some(group) => in_group(group, work),
-        None => work(),
+        None => Ok(work()),
     }
 }
 
@@ -30,14 +33,21 @@ fn lock_kernel(alone: bool) -> Option<File> {
 }
 
 /// Takes the lock of `#[serial_test::file_serial(group)]`, so libtest's tests can share the group.
-fn in_group<T>(group: &str, work: impl FnOnce() -> T) -> T {
+fn in_group<T>(group: &str, work: impl FnOnce() -> T) -> Result<T> {
     thread_local! {
         /// serial_test calls a plain `fn()`, so the work reaches it through here.
         static WORK: Cell<Option<*mut dyn FnMut()>> = const { Cell::new(None) };
     }
-    let usual = std::env::temp_dir().join(format!("serial-test-{group}"));
-    let anothers = usual.exists() && File::options().write(true).open(&usual).is_err();
-    let own = anothers.then(|| format!("{}-{}", usual.display(), nix::unistd::geteuid()));
+    let usual = std::env::temp_dir().join(format!("serial-test-{group}")).display().to_string();
+    // The usual file may be another user's.
+    let can_open = |path: &str| File::options().create(true).append(true).open(path).map(|_| path.to_owned());
+    let path = can_open(&usual).or_else(|_| can_open(&format!("{usual}-{}", nix::unistd::geteuid())));
+    let path = path.cannot(format_args!("open {usual}, the lock of the group {group}"))?;
+    if std::fs::read(format!("{path}-count")).is_ok_and(|count| count.iter().any(|byte| *byte != 0)) {
+        say(format_args!(
+            "waiting for #[file_parallel({group})] tests; if they were killed, remove {path}-count"
+        ));
+    }
 
     let (mut work, mut result) = (Some(work), None);
     let mut call = || result = work.take().map(|work| work());
@@ -45,11 +55,11 @@ fn in_group<T>(group: &str, work: impl FnOnce() -> T) -> T {
     WORK.set(Some(unsafe {
         std::mem::transmute::<&mut dyn FnMut(), *mut (dyn FnMut() + 'static)>(&mut call)
     }));
-    serial_test::fs_serial_core(vec![group], own.as_deref(), || {
+    serial_test::fs_serial_core(vec![group], Some(&path), || {
         if let Some(work) = WORK.take() {
             // SAFETY: it points to `call`, which is alive and otherwise unused.
             unsafe { (*work)() }
         }
     });
-    result.expect("serial_test calls the function that it is given")
+    Ok(result.expect("serial_test calls the function that it is given"))
 }

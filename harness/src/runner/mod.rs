@@ -10,6 +10,7 @@ mod blame;
 mod front;
 mod link;
 mod locks;
+mod nextest;
 mod plan;
 mod reports;
 mod rerun;
@@ -21,9 +22,9 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use kernbed_results::{Event, Recorder};
-use kernbed_vm::Result;
+use kernbed_results::{Event, Recorder, Run};
 use kernbed_vm::internal::Context;
+use kernbed_vm::{Error, Result};
 use nix::sys::signal::{self, SigHandler, Signal};
 use signal_hook::low_level::emulate_default_handler;
 
@@ -69,8 +70,13 @@ fn run(suite: Suite) -> Result<bool> {
     if args.only_lists() {
         return front::list(&args).map(|()| true);
     }
-    let plan = Arc::new(Plan::new(suite, args, folder)?);
-    let reports = Reports::new(&plan);
+    let reports = Reports::new(&args)?;
+    let plan = Plan::new(suite, args, folder)
+        .and_then(|plan| nextest::refuse_retry_after_fault(&plan.blank_run()).map(|()| plan));
+    // Even a run that cannot begin must not leave the last one's reports standing.
+    let unplanned =
+        |error: &Error| drop(reports.write(&Run { error: Some(error.to_string()), ..suite.empty_run() }));
+    let plan = Arc::new(plan.inspect_err(unplanned)?);
     let run = plan.blank_run();
     reports.begin(&run)?;
 

@@ -9,6 +9,7 @@ use kernbed_vm::internal::GUEST_MARKER;
 use kernbed_vm::{Error, Result};
 
 use super::args::Args;
+use super::nextest;
 use crate::registry::{Selftest, Suite, TESTS};
 use crate::settings::Settings;
 
@@ -106,6 +107,16 @@ impl Plan {
         let settings = Settings::load(&args.vm, &folder)?;
         let selection = args.selection()?;
         let selected = select(&args, &selection)?;
+        if TESTS.is_empty() {
+            return Err(Error::usage("this binary has no #[selftest]")
+                .help("does its main file include the tests.rs that kernbed_build::tests writes?"));
+        }
+        let by_lists_alone =
+            selection.is_given() && args.filters.is_empty() && args.skip.is_empty() && !args.bench;
+        if by_lists_alone && selected.iter().all(|job| job.ignored.is_some()) {
+            return Err(Error::usage("the selection leaves no test to run")
+                .help("--include-ignored runs ignored tests too"));
+        }
         let rounds = args.repeat.map_or(1, |rounds| rounds.get() as usize);
         if selected.len().saturating_mul(rounds) > MAX_RUNS {
             return Err(
@@ -145,10 +156,9 @@ impl Plan {
             None => job.blank(),
         };
         Run {
-            suite: self.suite.name.into(),
             shuffle_seed: self.seed,
             tests: self.jobs.iter().map(blank).collect(),
-            ..Run::default()
+            ..self.suite.empty_run()
         }
     }
 
@@ -205,7 +215,7 @@ impl Plan {
         }
         let mut allowed = self.args.allow_skip.iter().chain(&self.settings.tests.allow_skips);
         if test.status == Status::Skip
-            && under_nextest()
+            && nextest::is_active()
             && !allowed.any(|glob| Pattern::glob(glob.trim()).matches(&test.name, 0))
         {
             test.fail(format!(
@@ -215,10 +225,6 @@ impl Plan {
             ));
         }
     }
-}
-
-pub fn under_nextest() -> bool {
-    std::env::var_os("NEXTEST").is_some_and(|value| value == "1")
 }
 
 /// Fisher and Yates's shuffle over SplitMix64, our own so that a seed gives one order in every release.

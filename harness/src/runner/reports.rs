@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use kernbed_results::{Merge, Run, test_progs, write_atomically, write_reports};
-use kernbed_vm::Result;
+use kernbed_results::{Merge, Run, Status, Test, UNFINISHED, test_progs, write_atomically, write_reports};
 use kernbed_vm::internal::Context;
+use kernbed_vm::{Error, Result};
 
-use super::plan::{self, Plan};
+use super::args::Args;
+use super::{nextest, plan};
 use crate::settings::cargo_process;
-
-const UNFINISHED: &str = "the run did not finish";
 
 pub struct Reports {
     dir: Option<PathBuf>,
@@ -19,59 +18,60 @@ pub struct Reports {
 }
 
 impl Reports {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(args: &Args) -> Result<Self> {
         // A process's id and its start time, the 22nd field, tell it from every other.
         let cargo = || {
             let stat = std::fs::read_to_string(cargo_process()?.join("stat")).ok()?;
             Some(format!("{}-{}", stat.split(' ').next()?, stat.split(' ').nth(21)?))
         };
-        let nextest = std::env::var("NEXTEST_RUN_ID").ok().filter(|_| plan::under_nextest());
-        Self {
-            dir: plan.args.report_dir.clone(),
-            summary: plan.args.json_summary.clone(),
+        let nextest = nextest::run_id();
+        if nextest.is_some() && args.json_summary.is_some() {
+            return Err(Error::usage("under nextest, each test's process would overwrite the file of -J")
+                .help("use --report-dir"));
+        }
+        Ok(Self {
+            dir: args.report_dir.clone(),
+            summary: args.json_summary.clone(),
             merge: if nextest.is_some() { Merge::Part } else { Merge::Replace },
             invocation: nextest.or_else(cargo),
-        }
+        })
     }
 
     /// Replaces any older reports before anything runs. So a folder that cannot be written is
     /// found at once, and a run that is killed does not leave the last one's green behind.
     pub fn begin(&self, blank: &Run) -> Result<()> {
         let mut run = blank.clone();
-        match self.merge {
-            Merge::Replace => run.error = Some(UNFINISHED.into()),
+        if self.merge == Merge::Replace {
+            run.error = Some(UNFINISHED.into());
+        } else {
             // nextest tells no process what the others run, so the first lists the whole suite.
-            Merge::Part => {
-                run.tests = plan::all_tests()?
-                    .iter()
-                    .filter(|job| job.ignored.is_none())
-                    .map(plan::Job::blank)
-                    .collect()
-            }
+            let entry = |job: &plan::Job| match blank.tests.iter().any(|ours| ours.number == job.number) {
+                true => Some(Test { status: Status::Fail, reason: Some(UNFINISHED.into()), ..job.blank() }),
+                false => job.ignored.is_none().then(|| job.blank()),
+            };
+            run.tests = plan::all_tests()?.iter().filter_map(entry).collect();
         }
-        run.tests
-            .iter_mut()
-            .for_each(|test| test.reason = test.reason.take().or(Some("it was not started".into())));
-        self.write(&run)
+        for test in &mut run.tests {
+            test.reason.get_or_insert_with(|| "it was not started".into());
+        }
+        // A stream cannot be written twice.
+        let is_stream = self.summary.iter().any(|file| file.metadata().is_ok_and(|meta| !meta.is_file()));
+        self.write_dir(&run).and_then(|()| if is_stream { Ok(()) } else { self.write_summary(&run) })
     }
 
     pub fn write(&self, run: &Run) -> Result<()> {
-        if let Some(dir) = &self.dir {
-            let run = Run { invocation: self.invocation.clone(), ..run.clone() };
-            write_reports(dir, &run, self.merge)
-                .cannot(format_args!("write reports to {}", dir.display()))?;
-        }
-        match &self.summary {
-            // A stream cannot be written twice, and would show the placeholder.
-            Some(file)
-                if run.error.as_deref() == Some(UNFINISHED)
-                    && file.metadata().is_ok_and(|meta| !meta.is_file()) =>
-            {
-                Ok(())
-            }
-            Some(file) => write_atomically(file, &test_progs::json(run))
-                .cannot(format_args!("write {}", file.display())),
-            None => Ok(()),
-        }
+        nextest::note_fault(run);
+        self.write_dir(run).and_then(|()| self.write_summary(run))
+    }
+
+    fn write_dir(&self, run: &Run) -> Result<()> {
+        let Some(dir) = &self.dir else { return Ok(()) };
+        let run = Run { invocation: self.invocation.clone(), ..run.clone() };
+        write_reports(dir, run, self.merge).cannot(format_args!("write reports to {}", dir.display()))
+    }
+
+    fn write_summary(&self, run: &Run) -> Result<()> {
+        let Some(file) = &self.summary else { return Ok(()) };
+        write_atomically(file, &test_progs::json(run)).cannot(format_args!("write {}", file.display()))
     }
 }

@@ -18,8 +18,8 @@ use super::bed::{Attempt, Bed};
 use super::blame::{self, Suspect};
 use super::link::Target;
 use super::plan::{self, Job, Plan};
-use super::rerun;
 use super::transcript::NONE_SELECTED;
+use super::{nextest, rerun};
 
 const BED_LIFE: Duration = Duration::from_secs(10);
 
@@ -127,20 +127,14 @@ impl<'a> Scheduler<'a> {
     /// Runs `job` for a result that may be reported.
     fn attempt(&self, bed: &mut Bed, job: &Job) -> Attempt {
         let mut attempt = match job.test.pristine && !self.plan.in_vm {
-            true => {
-                let test =
-                    Test { status: Status::Skip, reason: Some("needs a pristine VM".into()), ..job.blank() };
-                Attempt { test, faults: Vec::new(), subtests_seen: Vec::new(), ended: Instant::now() }
-            }
+            true => Attempt::without_running(job, Status::Skip, "needs a pristine VM".into()),
             false => bed.run(job, &|event| self.emit(event)),
         };
         let test = &mut attempt.test;
-        let came_up_empty = job.subtests.is_narrowed()
-            && test.subtests.is_empty()
-            && test.reason.as_deref() == Some(NONE_SELECTED);
+        let came_up_empty = test.reason.as_deref() == Some(NONE_SELECTED);
         self.ran_something.fetch_or(!came_up_empty, Ordering::SeqCst);
         if test.status == Status::Pass
-            || test.reason.as_deref() == Some(NONE_SELECTED)
+            || came_up_empty
             || !test.subtests.is_empty() && test.status == Status::Skip
         {
             self.subtests_seen
@@ -165,6 +159,7 @@ impl<'a> Scheduler<'a> {
     /// faults that surfaced while the last one ran.
     fn conclude(&self, bed: Bed, mut batch: Vec<Suspect>, during: Vec<Fault>) -> Result<()> {
         let after = bed.settle(self.plan.settle());
+        during.iter().chain(&after).for_each(|fault| self.emit(Event::FaultSeen(blame::record(fault, None))));
         for fault in blame::assign(self, &mut batch, &during, &after) {
             self.emit(Event::UnownedFault(blame::record(&fault, None)));
         }
@@ -198,7 +193,7 @@ impl<'a> Scheduler<'a> {
         let stale = self.plan.selection.stale(
             all.iter().map(|job| (job.test.name, job.number, seen.get(&job.number).map(Vec::as_slice))),
         );
-        if self.ran_something.load(Ordering::SeqCst) || plan::under_nextest() {
+        if self.ran_something.load(Ordering::SeqCst) || nextest::is_active() {
             stale.into_iter().for_each(|entry| self.emit(Event::Warning(format!("{entry} matches nothing"))));
             return Ok(());
         }

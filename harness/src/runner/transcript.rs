@@ -168,11 +168,12 @@ impl<'a> Transcript<'a> {
             return;
         };
         let (place, start) = self.open.remove(open);
+        let skip = skip.map(|reason| (*reason).to_owned()).or_else(|| all_skipped(&subtests[place + 1..]));
         let subtest = &mut subtests[place];
         subtest.duration_ms = start.elapsed().as_millis() as u64;
         (subtest.status, subtest.reason) = match skip {
             _ if failures > 0 => (Status::Fail, subtest.reason.take()),
-            Some(reason) => (Status::Skip, Some((*reason).to_owned())),
+            Some(reason) => (Status::Skip, Some(reason)),
             None => (Status::Pass, None),
         };
     }
@@ -241,10 +242,17 @@ impl<'a> Transcript<'a> {
             skip(self.skip.as_deref().unwrap_or("no reason arrived"))
         } else if subtests.is_empty() && (self.job.subtests.is_narrowed() || !self.seen.is_empty()) {
             skip(NONE_SELECTED)
-        } else if !subtests.is_empty() && subtests.iter().all(|subtest| subtest.status == Status::Skip) {
-            skip(&format!("every subtest skipped: {}", subtests[0].reason.as_deref().unwrap_or_default()))
+        } else if let Some(reason) = all_skipped(subtests) {
+            skip(&reason)
         } else {
             (Status::Pass, None)
         }
     }
+}
+
+/// The reason to skip what holds `subtests`, if there are some and each has skipped.
+fn all_skipped(subtests: &[Subtest]) -> Option<String> {
+    let innermost =
+        subtests.last().filter(|_| subtests.iter().all(|subtest| subtest.status == Status::Skip))?;
+    Some(format!("every subtest skipped: {}", innermost.reason.as_deref().unwrap_or_default()))
 }

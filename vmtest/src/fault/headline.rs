@@ -52,7 +52,13 @@ impl Headline {
         if booted && level == 5 && text.starts_with("Linux version ") {
             return new("the kernel booted a second time", Fatal, false);
         }
-        // Milder lines can start with a name that a process chose, as a segfault's does.
+        if text.starts_with("kmemleak: ") && text.contains(" new suspected memory leaks") {
+            return new("kmemleak: suspected memory leaks", Warning, false);
+        }
+        if text.starts_with("BUG: MAX_") && text.ends_with(" too low!") {
+            return new("lockdep has run out of room, and is off", Warning, false);
+        }
+        // Other mild lines can start with a name that a process chose, as a segfault's does.
         if level > 4 {
             return None;
         }
@@ -95,8 +101,8 @@ impl Headline {
             new(&format!("UBSAN: {}", stable(rest)), Warning, true)
         } else if text.starts_with("unregister_netdevice: waiting for ") {
             new("leaked net device", Warning, false)
-        } else if text.starts_with("kmemleak: ") && text.contains("new suspected memory leaks") {
-            new("kmemleak: suspected memory leaks", Warning, false)
+        } else if text == "reboot: System halted" {
+            new("the guest halted", Fatal, false)
         } else if text == LOG_OVERRUN {
             new("the kernel log overflowed, so a fault may have been lost", Warning, false)
         } else {

@@ -38,10 +38,10 @@ impl Fault {
         &self.report
     }
 
-    /// A kernel that has stopped answering without a word. `report` is what it was doing.
+    /// An end of the kernel that was seen from outside, with no report of its own.
     #[doc(hidden)]
-    pub fn hang(report: String) -> Self {
-        Self { title: "the kernel stopped answering".into(), report, severity: Severity::LockUp }
+    pub fn observed(title: &str, report: String) -> Self {
+        Self { title: title.into(), report, severity: Severity::LockUp }
     }
 
     #[doc(hidden)]
@@ -169,6 +169,12 @@ impl Scanner {
 
     pub(crate) fn close(&mut self) {
         let Some(open) = self.open.take() else { return };
+        // Some notices start so too. lockdep's reports and the like come with a stack.
+        if open.headline.label.starts_with("WARNING: ")
+            && open.lines.iter().all(|line| !line.text.contains("+0x"))
+        {
+            return;
+        }
         let title = title::compose(&open.headline, &open.lines[open.start..]);
         let report = open.lines.iter().map(|line| format!("{line}\n")).collect();
         self.add(title, report, open.headline.severity);
@@ -178,7 +184,10 @@ impl Scanner {
         let fatal = severity == Severity::Fatal;
         let allowed = self.allowed.iter().any(|text| title.contains(text));
         let repeated = self.faults.iter().any(|fault| fault.title == title && fault.severity >= severity);
-        if !repeated && (fatal || !allowed) && self.faults.len() < MAX_FAULTS + usize::from(fatal) {
+        if !repeated
+            && (fatal || !allowed)
+            && (self.faults.len() < MAX_FAULTS || Some(severity) > self.worst())
+        {
             self.faults.push(Fault { title, report, severity });
         }
     }

@@ -75,6 +75,14 @@ fn each_kind_of_report_gets_its_title() {
     ] {
         assert_eq!(titles(&format!("{headline}\n{TRACE}")), [title], "{headline}");
     }
+    assert_eq!(
+        scan(&[], 6, "kmemleak: 2 new suspected memory leaks (see …)")[0].title,
+        "kmemleak: suspected memory leaks"
+    );
+    assert_eq!(
+        scan(&[], 7, "BUG: MAX_LOCKDEP_CHAINS too low!")[0].title,
+        "lockdep has run out of room, and is off"
+    );
     assert_eq!(scan(&[], 5, "Linux version 6.6.0 (me)")[0].title, "the kernel booted a second time");
 }
 
@@ -118,6 +126,7 @@ fn only_the_kernel_can_report_a_fault() {
         scan(&[], 8, "Kernel panic - not syncing: a user wrote this\nWARNING: CPU: 0 PID: 1 at x").is_empty()
     );
     assert!(scan(&[], 6, "BUG: x[93]: segfault at 0 ip 0").is_empty());
+    assert!(titles("WARNING: this mount option is deprecated").is_empty());
     assert!(titles("Spectre V2 : WARNING: Unprivileged eBPF is enabled with eIBRS on").is_empty());
 }
 
@@ -135,6 +144,6 @@ proptest! {
 
     #[test]
     fn any_text_after_a_headline_is_still_a_fault(start in "(WARNING|BUG|UBSAN): ", rest in "\\PC{0,30}(\\+0x| in | at )\\PC{0,9}") {
-        prop_assert_eq!(titles(&format!("{start}{rest}")).len(), 1);
+        prop_assert_eq!(titles(&format!("{start}{rest}\n{TRACE}")).len(), 1);
     }
 }

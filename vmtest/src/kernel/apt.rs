@@ -49,6 +49,9 @@ pub fn resolve(spec: &AptSpec, vm: &Vm, cache: &Cache) -> Result<Pin> {
             .detail(format_args!("the archive has {has}"))
             .help("name one of those, or another suite, as in apt:trixie-backports/7.3"));
     };
+    if let Err(error) = updated {
+        notice::say(error.within("not every source of apt answered, so there may be a newer kernel"));
+    }
     Ok(Pin {
         spec: spec.to_string(),
         packages: apt.locate(&choice.kernel)?,

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::package;
+use crate::arch::{self, BootHeader};
 use crate::cache::list;
-use crate::{Error, Result, arch};
+use crate::{Error, Result};
 
 /// What a path holds.
 pub enum Found {
@@ -40,6 +41,7 @@ pub fn find(path: &Path) -> Result<Found> {
         });
     }
     if let Some(image) = image_in(path)? {
+        refuse_stale(path, &image)?;
         return Ok(Found::Image(image));
     }
     if path.join("Kbuild").is_file() || path.join(".config").is_file() {
@@ -53,6 +55,23 @@ pub fn find(path: &Path) -> Result<Found> {
         return Err(no_image(&path.display().to_string()));
     }
     Ok(Found::Packages(packages))
+}
+
+/// After `make vmlinux`, or a build that failed late, a tree's image is that of an earlier build.
+fn refuse_stale(tree: &Path, image: &Path) -> Result<()> {
+    let generated = ["utsversion.h", "compile.h"]
+        .map(|name| fs::read_to_string(tree.join("include/generated").join(name)));
+    let version =
+        generated.iter().flatten().find_map(|text| text.split_once("UTS_VERSION \"")?.1.split('"').next());
+    let head = super::compression::head(image, BootHeader::SPAN).unwrap_or_default();
+    match version.zip(BootHeader::new(&head).and_then(|header| header.version())) {
+        Some((version, stamped)) if memchr::memmem::find(stamped, version.as_bytes()).is_none() => {
+            Err(Error::usage(format_args!("{} is not from the tree's last build", image.display()))
+                .detail(format_args!("that was {version}"))
+                .help("run make there, or name the image itself"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn no_image(place: &str) -> Error {

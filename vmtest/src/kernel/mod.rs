@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use self::config::KernelConfig;
-pub use self::resolve::{Listed, is_superseded, list};
+pub use self::resolve::{Listed, is_dispensable, list};
 pub use self::spec::relative_to;
 use crate::Result;
 use crate::cache::Entry;

@@ -41,6 +41,10 @@ impl Kernel {
 /// The newest from apt, else the host's.
 fn default(vm: &Vm, cache: &Cache, update: bool) -> Result<Kernel> {
     from_apt(&AptSpec::default(), vm, cache, update).or_else(|error| match layout::host_image() {
+        // Once there is a default, it stays the default.
+        _ if cache.recall::<Pin>(&pin_name(&AptSpec::default(), vm)).is_some() => {
+            Err(error.within("cannot get the default kernel"))
+        }
         Ok(image) => {
             notice::say(format_args!("using this machine's kernel, as apt gave none: {}", error.summary()));
             from_path(Store { cache, spec: "host".into() }, &image)
@@ -51,9 +55,12 @@ fn default(vm: &Vm, cache: &Cache, update: bool) -> Result<Kernel> {
     })
 }
 
+fn pin_name(spec: &AptSpec, vm: &Vm) -> String {
+    format!("apt-{}", fingerprint::key([spec.to_string(), vm.apt_archive.clone().unwrap_or_default()]))
+}
+
 fn from_apt(spec: &AptSpec, vm: &Vm, cache: &Cache, update: bool) -> Result<Kernel> {
-    let note =
-        format!("apt-{}", fingerprint::key([spec.to_string(), vm.apt_archive.clone().unwrap_or_default()]));
+    let note = pin_name(spec, vm);
     let fetch = |pin: Pin| {
         let kernel = downloaded(Store { cache, spec: spec.to_string() }, &pin.packages, Client::Apt)?;
         Ok(Kernel { pin: Some(pin), ..kernel })
@@ -167,9 +174,16 @@ fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
     names
 }
 
-/// Whether `stored` is a kernel from apt that no name resolves to any more.
-pub fn is_superseded(cache: &Cache, stored: &Stored) -> bool {
-    read_json(&stored.path.join("kernel.json")).is_none_or(|record| names(cache, stored, &record).is_empty())
+/// Whether `stored` can be rebuilt offline, or is from apt and no name resolves to it any more.
+pub fn is_dispensable(cache: &Cache, stored: &Stored) -> bool {
+    match stored.shelf {
+        Shelf::Snapshots | Shelf::Local => true,
+        Shelf::Headers => {
+            cache.recall_all::<Pin>("apt-").iter().all(|pin| !stored.path.ends_with(key_of(&pin.headers)))
+        }
+        Shelf::Downloads => read_json(&stored.path.join("kernel.json"))
+            .is_none_or(|record| names(cache, stored, &record).is_empty()),
+    }
 }
 
 /// The kernels in the cache, the last used first.

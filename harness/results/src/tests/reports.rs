@@ -38,7 +38,7 @@ fn parts_of_one_invocation_add_up_and_another_starts_afresh() {
     let dir = tempfile::tempdir().unwrap();
     let write = |invocation, statuses: [Status; 2]| {
         let tests = vec![test("a", 1, statuses[0]), test("b", 2, statuses[1])];
-        write_reports(dir.path(), &run(invocation, tests), Merge::Part).unwrap();
+        write_reports(dir.path(), run(invocation, tests), Merge::Part).unwrap();
         let results = read(&dir.path().join("results.json")).unwrap();
         results
             .runs
@@ -52,6 +52,23 @@ fn parts_of_one_invocation_add_up_and_another_starts_afresh() {
     assert_eq!(write("one", [NotRun, Pass]), [(Fail, false), (Pass, false)]);
     assert_eq!(write("one", [Pass, NotRun]), [(Pass, true), (Pass, false)]);
     assert_eq!(write("two", [NotRun, Fail]), [(NotRun, false), (Fail, false)]);
+}
+
+#[test]
+fn a_part_that_is_killed_fails_its_test_and_a_repeat_is_no_retry() {
+    let dir = tempfile::tempdir().unwrap();
+    let write = |package: &str, tests: &[Test]| {
+        write_reports(dir.path(), Run { package: package.into(), ..run("one", tests.to_vec()) }, Merge::Part)
+            .unwrap();
+        let results = read(&dir.path().join("results.json")).unwrap();
+        results.runs.iter().flat_map(|run| &run.tests).map(|test| test.status).collect::<Vec<_>>()
+    };
+    use Status::{Fail, NotRun, Pass};
+    let begun = |name, number| Test { reason: Some(crate::UNFINISHED.into()), ..test(name, number, Fail) };
+    write("p", &[begun("a", 1), test("b", 2, NotRun)]);
+    assert_eq!(write("p", &[test("a", 1, NotRun), begun("b", 2)]), [Fail, Fail]);
+    assert_eq!(write("p", &[test("b", 2, Fail), test("b", 2, Pass)]), [Fail, Fail, Pass]);
+    assert_eq!(write("another package", &[test("a", 1, Pass)]), [Fail, Fail, Pass, Pass]);
 }
 
 #[test]
