@@ -277,6 +277,9 @@ impl Machine {
         // A kernel that got to say why it died has had a fault, which emulation must not paper over.
         let before_kernel = broken || console.iter().all(|line| Line::from_console(line).is_none());
         let mut error = self.explain_boot_failure(finish, &console, symptom);
+        if before_kernel && self.accel() == Accel::Kvm {
+            error = error.help("KVM may not work on this machine; try --accel tcg");
+        }
         error.before_kernel = before_kernel;
         error
     }

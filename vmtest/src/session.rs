@@ -98,13 +98,21 @@ impl Session {
             Ok(_) => Error::infrastructure("the guest hung before it could start the command")
                 .detail(session.diagnose()),
             Err(error) if error.kind() == ErrorKind::Infrastructure => error,
-            Err(error) => Error::new(error.kind(), format_args!("cannot run {}: {error}", program.display())),
+            Err(error) => {
+                let error =
+                    Error::new(error.kind(), format_args!("cannot run {}: {error}", program.display()));
+                let is_line = program.as_encoded_bytes().contains(&b' ');
+                if is_line {
+                    error.help("give each word as an argument of its own, or use sh -c")
+                } else {
+                    error
+                }
+            }
         };
         let Findings { log, faults } = session.scanner.take();
-        // The kernel's log says why a module or a mount was refused.
-        let last: Vec<_> =
-            log.lines().rev().take(2).filter(|_| error.kind() == ErrorKind::Infrastructure).collect();
-        let error = last.iter().rev().fold(error, Error::detail);
+        // The kernel's log says why it refused a module or a mount, after the shares have announced themselves.
+        let said = log.lines().rev().take_while(|line| !line.contains("virtio")).take(4);
+        let error = said.collect::<Vec<_>>().iter().rev().fold(error, Error::detail);
         Err(faults.iter().fold(error, Error::detail))
     }
 

@@ -248,6 +248,9 @@ impl Vm {
                 "give it 128M to 1T",
             );
         }
+        if self.boot_timeout < Duration::from_secs(1) {
+            return refuse("no kernel boots in less than a second".into(), "raise vm.boot-timeout");
+        }
         if self.allowed_faults.iter().any(|text| text.trim().is_empty()) {
             return refuse(
                 "an empty entry would allow every kernel fault".into(),

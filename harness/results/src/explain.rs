@@ -34,6 +34,11 @@ pub fn explain(test: &Test) -> String {
     if !test.attempts.is_empty() {
         let _ = writeln!(text, "it failed in all {} attempts", test.attempts.len() + 1);
     }
+    if !test.ran_after.is_empty() {
+        let (older, latest) = test.ran_after.split_at(test.ran_after.len().saturating_sub(5));
+        let more = if older.is_empty() { String::new() } else { format!("{} others, then ", older.len()) };
+        let _ = writeln!(text, "before it in its VM ran: {more}{}", latest.join(", "));
+    }
     if let Some(rerun) = &test.rerun {
         let _ = writeln!(text, "rerun: {rerun}");
     }

@@ -91,6 +91,9 @@ pub struct Test {
     /// Kernel objects that outlived it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leaks: Vec<String>,
+    /// For a failure, the tests that had run in its VM before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ran_after: Vec<String>,
     /// For a failure, the command that runs it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<String>,

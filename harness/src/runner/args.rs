@@ -191,6 +191,20 @@ impl Args {
         self.list || self.list_names || self.count
     }
 
+    /// The flags of `test_progs` again, as they were given.
+    pub fn selection_words(&self) -> impl Iterator<Item = String> {
+        let lists = [
+            ("-t", &self.name),
+            ("-b", &self.name_blacklist),
+            ("-a", &self.allow),
+            ("-d", &self.deny),
+            ("-n", &self.num),
+        ];
+        lists
+            .into_iter()
+            .flat_map(|(flag, values)| values.iter().flat_map(move |value| [flag.to_owned(), value.clone()]))
+    }
+
     /// What the flags of `test_progs` select.
     pub fn selection(&self) -> Result<Selection> {
         let mut selection = Selection::default();

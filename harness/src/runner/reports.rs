@@ -52,7 +52,7 @@ impl Reports {
             run.tests = plan::all_tests()?.iter().filter_map(entry).collect();
         }
         for test in &mut run.tests {
-            test.reason.get_or_insert_with(|| "it was not started".into());
+            test.reason.get_or_insert_with(|| "no verdict was written".into());
         }
         // A stream cannot be written twice.
         let is_stream = self.summary.iter().any(|file| file.metadata().is_ok_and(|meta| !meta.is_file()));

@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
+use kernbed_results::{SubtestFilter, Test};
+
 use super::plan::{Job, Plan};
 use crate::registry::Suite;
 use crate::settings::cargo_process;
 
 /// `late_by` is how long after the test's end a fault of its making surfaced.
-pub fn command(plan: &Plan, job: &Job, late_by: Option<Duration>) -> String {
+pub fn command(plan: &Plan, job: &Job, test: &Test, late_by: Option<Duration>) -> String {
     let program = std::env::current_exe().unwrap_or_default();
     let mut words: Vec<String> = match cargo_process() {
         Some(_) => {
@@ -26,8 +28,15 @@ pub fn command(plan: &Plan, job: &Job, late_by: Option<Duration>) -> String {
     words.extend(["--exact", job.test.name].map(Into::into));
     words.extend(plan.args.vm.words());
     let args = &plan.args;
-    let switches =
-        [(job.test.ignored.is_some(), "--ignored"), (args.no_vm, "--no-vm"), (args.no_skips, "--no-skips")];
+    if job.subtests != SubtestFilter::default() {
+        words.extend(args.selection_words());
+    }
+    let failed_for_skipping = test.reason.as_ref().is_some_and(|reason| reason.starts_with("skipped: "));
+    let switches = [
+        (job.test.ignored.is_some(), "--ignored"),
+        (args.no_vm, "--no-vm"),
+        (args.no_skips || failed_for_skipping, "--no-skips"),
+    ];
     words.extend(switches.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag.to_owned()));
     words.extend(args.timeout.iter().flat_map(|limit| ["-w".into(), limit.as_secs_f64().to_string()]));
     // Alone, the test must wait for a late fault as long as the tests after it made us wait.

@@ -97,7 +97,11 @@ impl<'a> Scheduler<'a> {
         while let Some(mut job) = waiting.take() {
             let (mut bed, born, mut batch) = (self.new_bed()?, Instant::now(), Vec::new());
             let faults = loop {
-                let Attempt { test, faults, ended, .. } = self.attempt(&mut bed, job);
+                let Attempt { mut test, faults, ended, .. } = self.attempt(&mut bed, job);
+                if test.status.is_failure() {
+                    test.ran_after =
+                        batch.iter().map(|earlier: &Suspect| earlier.test.name.clone()).collect();
+                }
                 let spoilt = test.status.is_failure()
                     || !test.leaks.is_empty()
                     || !faults.is_empty()
@@ -178,7 +182,7 @@ impl<'a> Scheduler<'a> {
                 }
             }
             if test.status.is_failure() {
-                test.rerun = Some(rerun::command(self.plan, job, late_by));
+                test.rerun = Some(rerun::command(self.plan, job, &test, late_by));
                 self.stop.fetch_or(self.plan.args.fail_fast, Ordering::SeqCst);
             }
             self.emit(Event::Judged { index: job.index, test: test.into() });

@@ -28,7 +28,13 @@ pub fn resolve(spec: &AptSpec, vm: &Vm, cache: &Cache) -> Result<Pin> {
         return Err(Error::infrastructure("this machine has no apt")
             .help("name a kernel image, a package file or its URL, or `host`"));
     }
-    let _spinner = notice::progress(format_args!("looking up {spec}"), None);
+    let _spinner = notice::progress(
+        format_args!(
+            "asking apt for {}",
+            if *spec == AptSpec::default() { "its newest kernel".into() } else { spec.to_string() }
+        ),
+        None,
+    );
     let apt = Apt::new(spec, vm, cache.stage()?)?;
     // One archive of several may fail and leave the others usable, so judge by what is found.
     let updated = apt.run("apt-get", &["update", "-oAPT::Update::Error-Mode=any"]);

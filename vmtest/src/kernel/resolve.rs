@@ -105,9 +105,13 @@ fn downloaded(store: Store, remotes: &[Remote], client: Client) -> Result<Kernel
 
 fn from_path(store: Store, path: &Path) -> Result<Kernel> {
     let path = path.canonicalize().map_err(|cause| {
-        Error::usage(format_args!("cannot find the kernel {}", path.display()))
-            .detail(cause)
-            .help("name a file or folder, a URL, `host`, or a kernel from apt such as apt:6.12")
+        let version = path.to_str().filter(|text| text.starts_with(|first: char| first.is_ascii_digit()));
+        Error::usage(format_args!("cannot find the kernel {}", path.display())).detail(cause).help(
+            format_args!(
+                "name a file or folder, a URL, `host`, or a kernel from apt such as apt:{}",
+                version.unwrap_or("6.12")
+            ),
+        )
     })?;
     if !path.is_file() && !path.is_dir() {
         return Err(Error::usage(format_args!(

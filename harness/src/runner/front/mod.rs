@@ -53,6 +53,8 @@ pub fn show(mut feed: Feed) -> Result<bool> {
     if plan.jobs.is_empty() && plan.filtered_out > 0 {
         let hint = if plan.args.filters.iter().any(|filter| filter.contains('/')) {
             "; select subtests with -a"
+        } else if plan.selection.is_given() {
+            "; a test must match both the filters and the lists"
         } else {
             ""
         };
