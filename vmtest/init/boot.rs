@@ -48,8 +48,8 @@ pub fn prepare() -> Result<String> {
     let _ = network::bring_up("lo");
     let _ = fs::write("/proc/sys/kernel/hostname", "kernbed");
     sys::raise_file_limit().cannot("raise the limit on open files")?;
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease");
-    Ok(release.cannot("read the release (is CONFIG_PROC_SYSCTL set?)")?.trim().to_owned())
+    let version = fs::read_to_string("/proc/version").cannot("read the release")?;
+    Ok(version.split(' ').nth(2).unwrap_or_default().to_owned())
 }
 
 pub fn make_dirs(path: impl AsRef<Path>) -> std::io::Result<()> {

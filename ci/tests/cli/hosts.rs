@@ -80,7 +80,8 @@ fn matrix_of_kernels_and_qemus_as_a_plain_user() {
 fn nested_kvm_runs_cold_and_warm_and_a_denied_one_falls_back() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());
-    let steps = r#"cp "$1" kernbed; printf '[vm]\ncpus = 1\nmemory = 256\nboot-timeout = 600\n' > kernbed.toml
+    // The emulated CPU under KVM gives sizes for its XSAVE areas that the inner kernel warns about.
+    let steps = r#"cp "$1" kernbed; printf '[vm]\nkernel-args = ["noxsave"]\ncpus = 1\nmemory = 256\nboot-timeout = 600\n' > kernbed.toml
         export KERNBED_KERNEL=tree KERNBED_CACHE=/dev/shm/cache; unset KERNBED_QEMU
         where='cat /sys/devices/system/clocksource/*/available_clocksource | grep -c kvm-clock'
         for flags in --cold '' ''; do ./kernbed run $flags -- sh -c "$where"; done
@@ -104,5 +105,5 @@ fn nested_kvm_runs_cold_and_warm_and_a_denied_one_falls_back() {
         .prints(&format!("1\n1\n1\n{}\n", kernel.release))
         .says("using emulation (/dev/kvm is closed to this user")
         .omits("booting cold");
-    assert_eq!(ran.stderr.matches("once, to start it warm").count(), 1, "{}", ran.stderr);
+    assert_eq!(ran.stderr.matches(&format!("booting {} once", kernel.release)).count(), 1, "{}", ran.stderr);
 }

@@ -12,17 +12,7 @@ pub struct KernelConfig(HashMap<String, String>);
 const NEEDS: [(&str, &[&str]); 4] = [
     (
         "run the guest's init",
-        &[
-            "64BIT",
-            "BLK_DEV_INITRD",
-            "BINFMT_ELF",
-            "DEVTMPFS",
-            "PROC_FS",
-            "PROC_SYSCTL",
-            "SYSFS",
-            "TMPFS",
-            "SIGNALFD",
-        ],
+        &["64BIT", "BLK_DEV_INITRD", "BINFMT_ELF", "DEVTMPFS", "PROC_FS", "SYSFS", "TMPFS", "SIGNALFD"],
     ),
     ("talk to the host", &["PCI", "VIRTIO_PCI", "VIRTIO_CONSOLE"]),
     ("share the host's files", &["FUSE_FS", "VIRTIO_FS"]),
