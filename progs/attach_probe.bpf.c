@@ -2,12 +2,11 @@
 /* Four kinds of probe, each of which writes a value of its own. A return probe adds what was returned. */
 #include <kernbed.h>
 
-__u32 test_pid;
 int kprobe_value, kretprobe_value, uprobe_value, uretprobe_value;
 
 static __always_inline int mark(int *place, int value)
 {
-	if (current_pid() == test_pid)
+	if (in_test())
 		*place = value;
 	return 0;
 }
@@ -36,4 +35,4 @@ int on_uretprobe(struct pt_regs *regs)
 	return mark(&uretprobe_value, 44 + PT_REGS_RC(regs));
 }
 
-char LICENSE[] SEC("license") = "Dual MIT/GPL";
+license(Dual MIT/GPL);

@@ -10,4 +10,4 @@ int filter(struct bpf_perf_event_data *sample)
 	return PT_REGS_IP(&sample->regs) != skipped_ip;
 }
 
-char LICENSE[] SEC("license") = "Dual MIT/GPL";
+license(Dual MIT/GPL);

@@ -20,8 +20,13 @@
 
 mod agent;
 mod assert;
+mod bpf;
 mod error;
+mod fixtures;
+pub mod kallsyms;
 mod kprobe;
+pub mod net;
+mod notifier;
 mod perf;
 mod protocol;
 mod registry;
@@ -29,13 +34,17 @@ mod requirement;
 mod runner;
 mod settings;
 mod signals;
-mod skeleton;
 mod snapshots;
 mod subtest;
 mod sys;
+mod tracepoint;
 mod uprobe;
 
+pub use bpf::{BufferReader, Event, Plain, TestRun, TypedMap, attach_all, rejection, test_run};
 pub use error::{Error, Result};
+pub use fixtures::{
+    BpfPin, Capability, Cgroup, CpuPin, CuedChild, DroppedCapabilities, KernelModule, Sysctl,
+};
 /// Makes a function a test. It returns `()` or [`Result<()>`].
 ///
 /// | option | meaning |
@@ -54,7 +63,8 @@ pub use error::{Error, Result};
 pub use kernbed_macros::selftest;
 pub use kprobe::{AttachedKprobe, Count, Counters, Kprobe, KprobeForm, KprobeQuery, Source};
 pub use libbpf_rs;
-pub use perf::{PerfAttr, PerfEvent};
+pub use notifier::{Notification, Notifier, NotifierGroup, Notify};
+pub use perf::{PerfAttr, PerfEvent, SampleBuffer};
 pub use signals::{SignalInfo, Signals};
 pub use snapshots::by_kernel_series;
 pub use subtest::subtest;
@@ -69,8 +79,9 @@ pub mod prelude {
     pub use crate::{
         ASSERT_EQ, ASSERT_ERR, ASSERT_ERR_PTR, ASSERT_ERRNO, ASSERT_FAIL, ASSERT_FALSE, ASSERT_GE, ASSERT_GT,
         ASSERT_HAS_SUBSTR, ASSERT_LE, ASSERT_LT, ASSERT_MEMEQ, ASSERT_NEQ, ASSERT_NULL, ASSERT_OK,
-        ASSERT_OK_FD, ASSERT_OK_PTR, ASSERT_STREQ, ASSERT_STRNEQ, ASSERT_TRUE, CHECK, Kprobe, PerfAttr,
-        Result, Signals, UprobeTarget, load, open, selftest, skip, subtest,
+        ASSERT_OK_FD, ASSERT_OK_PTR, ASSERT_STREQ, ASSERT_STRNEQ, ASSERT_TRUE, BufferReader, CHECK, CpuPin,
+        CuedChild, Kprobe, PerfAttr, Result, Signals, TypedMap, UprobeTarget, attach_all, globals, load,
+        open, selftest, skip, subtest, test_run,
     };
 }
 
@@ -80,12 +91,12 @@ pub mod internal {
     pub use linkme;
 
     pub use crate::assert::checks;
+    pub use crate::bpf::skeleton::{load, open};
     pub use crate::error::Verdict;
     pub use crate::registry::{Selftest, Suite, TESTS};
     pub use crate::requirement::Requirement;
     pub use crate::runner::main;
     pub use crate::settings::{Settings, VmFlags, parse_seconds};
-    pub use crate::skeleton::{load, open};
 }
 
 /// Defines the `main` of a test binary.

@@ -1,7 +1,6 @@
 //! What a test can ask of its kernel, and how each is looked for.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::fs;
 use std::process::Command;
 
 use kernbed_vm::internal::{GUEST_MARKER, KernelConfig};
@@ -9,7 +8,7 @@ use libbpf_rs::libbpf_sys;
 use libbpf_rs::{MapType, ProgramType};
 
 use crate::error::During;
-use crate::{Error, Result, sys};
+use crate::{Error, Result, fixtures, kallsyms, sys};
 
 #[doc(hidden)]
 pub enum Requirement {
@@ -60,8 +59,8 @@ impl Requirement {
                 )
             }
             Self::Kfunc(name) => (has_kfunc(name), format!("the kfunc {name}")),
-            Self::Symbol(name) => (has_symbol(name)?, format!("the symbol {name}")),
-            Self::Module(name) => (load_module(name)?, format!("the module {name}")),
+            Self::Symbol(name) => (kallsyms::address_of(name)?.is_some(), format!("the symbol {name}")),
+            Self::Module(name) => (fixtures::modprobe(name)?, format!("the module {name}")),
             Self::Cpus(count) => {
                 (std::thread::available_parallelism()?.get() >= count, format!("{count} CPUs"))
             }
@@ -81,23 +80,6 @@ fn config() -> Option<KernelConfig> {
         .find_map(|file| fs::read_to_string(file).ok())
         .or_else(built_in)
         .map(|text| KernelConfig::parse(&text))
-}
-
-fn has_symbol(name: &str) -> Result<bool> {
-    let symbols = match File::open("/proc/kallsyms") {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-        symbols => symbols.during("opening /proc/kallsyms")?,
-    };
-    // A line is `ADDRESS TYPE NAME`, then a tab and the module if there is one.
-    let (in_kernel, in_module) = (format!(" {name}\n"), format!(" {name}\t"));
-    let (mut reader, mut line) = (BufReader::with_capacity(64 << 10, symbols), String::new());
-    while reader.read_line(&mut line)? > 0 {
-        if line.ends_with(&in_kernel) || line.ends_with("]\n") && line.contains(&in_module) {
-            return Ok(true);
-        }
-        line.clear();
-    }
-    Ok(false)
 }
 
 /// Whether the BTF of the kernel, or of a loaded module, has a function of this name.
@@ -126,25 +108,6 @@ fn has_kfunc(name: &str) -> bool {
         libbpf_sys::btf__free(kernel);
         found
     }
-}
-
-/// Loads the module as the kernel would. One that is built in, or loaded, is there already. One
-/// that is there and will not load is an error, unless it says that this machine is not for it.
-fn load_module(name: &str) -> Result<bool> {
-    if std::path::Path::new("/sys/module").join(name.replace('-', "_")).exists() {
-        return Ok(true);
-    }
-    let Ok(helper) = fs::read_to_string("/proc/sys/kernel/modprobe") else { return Ok(false) };
-    let output = Command::new(helper.trim())
-        .args(["--", name])
-        .env("LC_ALL", "C")
-        .output()
-        .during("running modprobe")?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    let absent = ["has no module", "not found", "No such device", "not supported"]
-        .iter()
-        .any(|words| said.contains(words));
-    if output.status.success() || absent { Ok(output.status.success()) } else { Err(Error::msg(said.trim())) }
 }
 
 /// libbpf's probes take a refusal for a feature that is missing.

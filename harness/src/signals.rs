@@ -2,16 +2,17 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
 use crate::error::During;
-use crate::{Error, Result};
+use crate::{Error, Result, sys};
 
 struct Slot {
     taken: AtomicBool,
-    seen: AtomicUsize,
+    seen: AtomicU32,
     /// A `fn(&SignalInfo)`, or null.
     handler: AtomicPtr<()>,
 }
@@ -19,7 +20,7 @@ struct Slot {
 static SLOTS: [Slot; 65] = [const {
     Slot {
         taken: AtomicBool::new(false),
-        seen: AtomicUsize::new(0),
+        seen: AtomicU32::new(0),
         handler: AtomicPtr::new(std::ptr::null_mut()),
     }
 }; 65];
@@ -38,6 +39,12 @@ impl SignalInfo {
     pub fn address(&self) -> usize {
         // SAFETY: every variant of the union is plain data.
         unsafe { self.0.si_addr() }.addr()
+    }
+
+    /// `si_perf_data` of a `TRAP_PERF`: what was given to [`PerfAttr::sig_data`](crate::PerfAttr::sig_data).
+    pub fn perf_data(&self) -> u64 {
+        // SAFETY: the field follows `si_addr`, well within the structure, which is plain data.
+        unsafe { std::ptr::from_ref(&self.0).cast::<u64>().add(3).read() }
     }
 
     /// All of it.
@@ -74,7 +81,29 @@ impl Signals {
 
     /// How many times the signal has arrived.
     pub fn seen(&self) -> usize {
-        self.slot.seen.load(Ordering::SeqCst)
+        self.slot.seen.load(Ordering::SeqCst) as usize
+    }
+
+    /// Waits until it has arrived `count` times, and been handled. If that has not happened `within`
+    /// that time, the error's `errno` is `ETIMEDOUT`.
+    #[track_caller]
+    pub fn wait_for(&self, count: usize, within: Duration) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            match (self.seen(), within.checked_sub(start.elapsed())) {
+                (seen, _) if seen >= count => return Ok(()),
+                (seen, Some(left)) => {
+                    sys::futex_wait(&self.slot.seen, seen as u32, left.min(Duration::from_secs(3600)))
+                }
+                (seen, None) => {
+                    let waiting = format_args!(
+                        "waiting {within:?} for {count} of signal {}, of which {seen} came",
+                        self.number
+                    );
+                    return Err(Errno::ETIMEDOUT).during(waiting);
+                }
+            }
+        }
     }
 
     #[track_caller]
@@ -112,12 +141,13 @@ impl Drop for Signals {
 
 extern "C" fn dispatch(number: c_int, info: &SignalInfo, _context: *mut c_void) {
     let (errno, slot) = (Errno::last_raw(), &SLOTS[number as usize]);
-    slot.seen.fetch_add(1, Ordering::SeqCst);
     // SAFETY: the slot holds null or such a function, and `Option` of one is laid out just so.
     if let Some(handler) = unsafe {
         std::mem::transmute::<*mut (), Option<fn(&SignalInfo)>>(slot.handler.load(Ordering::SeqCst))
     } {
         handler(info);
     }
+    slot.seen.fetch_add(1, Ordering::SeqCst);
+    sys::futex_wake(&slot.seen);
     Errno::set_raw(errno);
 }

@@ -4,10 +4,13 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
-use std::time::Duration;
+use std::sync::atomic::AtomicU32;
+use std::time::{Duration, Instant};
 
 use libbpf_rs::libbpf_sys::{self, perf_event_attr};
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::time::TimeSpec;
 use nix::unistd::Pid;
 
 /// Takes the descriptor that a call has just returned.
@@ -52,6 +55,73 @@ pub fn reap() -> nix::Result<Option<(Pid, i32)>> {
     // SAFETY: the call writes one integer.
     let pid = Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) })?;
     Ok((pid > 0).then(|| (Pid::from_raw(pid), status)))
+}
+
+/// Waits for one child to exit, and gives its wait status.
+pub fn wait_for_child(pid: Pid) -> nix::Result<i32> {
+    let mut status = 0;
+    loop {
+        // SAFETY: the call writes one integer.
+        match Errno::result(unsafe { libc::waitpid(pid.as_raw(), &raw mut status, 0) }) {
+            Err(Errno::EINTR) => {}
+            result => return result.map(|_| status),
+        }
+    }
+}
+
+/// The time from now to `deadline`, as `poll` takes it, or `None` if it has passed.
+pub fn time_left(deadline: Option<Instant>) -> Option<PollTimeout> {
+    let Some(deadline) = deadline else { return Some(PollTimeout::NONE) };
+    let left = deadline.checked_duration_since(Instant::now())?;
+    Some(PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX))
+}
+
+/// Waits until `fd` is readable. Returns `false` if the deadline came first.
+pub fn await_readable(fd: BorrowedFd, deadline: Option<Instant>) -> nix::Result<bool> {
+    while let Some(left) = time_left(deadline) {
+        match poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], left) {
+            Ok(0) | Err(Errno::EINTR) => {}
+            result => return result.map(|_| true),
+        }
+    }
+    Ok(false)
+}
+
+/// Sleeps until `word` is woken, unless it no longer holds `value`, or for `limit` at most.
+pub fn futex_wait(word: &AtomicU32, value: u32, limit: Duration) {
+    let limit = TimeSpec::from_duration(limit);
+    // SAFETY: the call reads the word and the time, which both outlive it.
+    unsafe {
+        libc::syscall(
+            libc::SYS_futex,
+            word.as_ptr(),
+            libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG,
+            value,
+            limit.as_ref() as *const libc::timespec,
+        )
+    };
+}
+
+/// Wakes all who wait on `word`. It is async-signal-safe.
+pub fn futex_wake(word: &AtomicU32) {
+    // SAFETY: the call uses only the word's address.
+    unsafe {
+        libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, i32::MAX)
+    };
+}
+
+/// Changes the calling thread's effective capabilities, a bit for each, and returns what they were.
+pub fn change_capabilities(change: impl FnOnce(u64) -> u64) -> nix::Result<u64> {
+    // Version 3, and this thread. Then effective, permitted and inheritable, for each half of the bits.
+    let (mut header, mut sets) = ([0x2008_0522u32, 0], [[0u32; 3]; 2]);
+    // SAFETY: the arrays are laid out as the structures of that version.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) })?;
+    let before = u64::from(sets[0][0]) | u64::from(sets[1][0]) << 32;
+    let after = change(before);
+    (sets[0][0], sets[1][0]) = (after as u32, (after >> 32) as u32);
+    // SAFETY: as above.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets) })
+        .map(|_| before)
 }
 
 /// Ends this process without the exit handlers that it inherited from the agent.
@@ -110,4 +180,8 @@ pub fn tracefs() -> Option<&'static Path> {
 /// What `uname -r` prints.
 pub fn kernel_release() -> String {
     nix::sys::utsname::uname().map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default()
+}
+
+pub fn page_size() -> usize {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
 }

@@ -15,8 +15,7 @@ extern "C" fn uprobed() -> u32 {
 #[selftest]
 fn attach_probe() -> Result<()> {
     let mut skel = load!(AttachProbe)?;
-    let globals = skel.maps.bss_data.as_deref_mut().unwrap();
-    globals.test_pid = std::process::id();
+    let globals = globals!(skel);
     let (entry, exit) = (Kprobe::syscall("getpgid"), Kprobe::syscall("getpgid").on_return());
 
     subtest("uprobe", || {

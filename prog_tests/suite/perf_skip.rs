@@ -30,7 +30,7 @@ fn perf_skip() -> Result<()> {
     let (sigio, sigtrap) =
         unsafe { (Signals::handle(libc::SIGIO, on_sigio)?, Signals::handle(libc::SIGTRAP, on_sigtrap)?) };
     let mut skel = load!(PerfSkip)?;
-    let globals = skel.maps.bss_data.as_deref_mut().unwrap();
+    let globals = globals!(skel);
 
     let breakpoint = PerfAttr::breakpoint(sampled as *const ()).sample_period(1).sample_ip().precise_ip(3);
     let event = match breakpoint.pinned().exclude_kernel().exclude_hv().sigtrap().remove_on_exec().open() {

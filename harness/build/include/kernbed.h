@@ -1,26 +1,42 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
-/* What a BPF program needs to start: the kernel's user-space types and libbpf's helpers. */
+/*
+ * What a BPF program needs to start: the kernel's user-space types, libbpf's helpers, our
+ * short-hand and the annotations. A vmlinux.h that is included first takes the types' place.
+ */
 #ifndef KERNBED_H
 #define KERNBED_H
 
+#ifndef __VMLINUX_H__
 #include <stdbool.h>
 #include <stddef.h>
 
 #include <linux/bpf.h>
 #include <linux/bpf_perf_event.h>
-#include <linux/errno.h>
 #include <linux/ptrace.h>
 #include <linux/types.h>
+#endif
+#include <linux/errno.h>
 
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_tracing.h>
 
+#include <kernbed/shorthand.h>
+
 /* The id of the process that the program runs for, as getpid() gives it. */
 static __always_inline __u32 current_pid(void)
 {
 	return bpf_get_current_pid_tgid() >> 32;
+}
+
+/* load! and open! fill this in. */
+static const volatile __u32 __kernbed_pid SEC(".rodata.kernbed");
+
+/* Whether the program runs for the test that loaded it, in any of its threads. */
+static __always_inline bool in_test(void)
+{
+	return current_pid() == __kernbed_pid;
 }
 
 #endif

@@ -15,6 +15,7 @@
 mod clang;
 mod object;
 mod progs;
+mod skeleton;
 mod suite;
 
 use std::path::{Path, PathBuf};

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::UNIX_EPOCH;
 
 use crate::clang::Clang;
-use crate::{Result, cannot};
+use crate::{Result, cannot, skeleton};
 
 pub struct Compiler {
     pub clang: Clang,
@@ -87,12 +87,8 @@ impl Compiler {
             linker.add_file(&raw).and_then(|()| linker.link())
         };
         link().map_err(|error| format!("libbpf cannot link {}: {error:#}", source.display()))?;
-        let mut skeleton = libbpf_cargo::SkeletonBuilder::new();
-        // Formatting would take longer than compiling, and a rustfmt that is not found is skipped.
-        skeleton.obj(&object).reference_obj(true).rustfmt(self.out_dir.join("no-rustfmt"));
-        skeleton
-            .generate(self.output(name, "skel.rs"))
-            .map_err(|error| format!("cannot make a skeleton of {}: {error:#}", source.display()))
+        skeleton::generate(&object, &self.output(name, "skel.rs"))
+            .map_err(|error| format!("cannot make a skeleton of {}: {error}", source.display()))
     }
 }
 

@@ -11,7 +11,11 @@ use crate::clang::Clang;
 use crate::object::{Built, Compiler};
 use crate::{Result, cannot, find, module_name, rerun_if_changed, run, write_if_changed};
 
-const HEADERS: [(&str, &str); 1] = [("kernbed.h", include_str!("../include/kernbed.h"))];
+const HEADERS: [(&str, &str); 3] = [
+    ("kernbed.h", include_str!("../include/kernbed.h")),
+    ("kernbed/shorthand.h", include_str!("../include/kernbed/shorthand.h")),
+    ("kernbed/types.h", include_str!("../include/kernbed/types.h")),
+];
 
 /// Compiles every `*.bpf.c` in a folder and its subfolders.
 ///

@@ -15,7 +15,6 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -131,14 +130,9 @@ impl Exits {
 
     /// Waits for any child to exit. Returns `false` if the deadline came first.
     fn wait(&self, deadline: Option<Instant>) -> bool {
-        let timeout = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
-            Some(Some(left)) => {
-                PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
-            }
-            Some(None) => return false,
-            None => PollTimeout::NONE,
-        };
-        let _ = poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], timeout);
+        if sys::await_readable(self.0.as_fd(), deadline) == Ok(false) {
+            return false;
+        }
         if self
             .0
             .read_signal()

@@ -75,18 +75,20 @@ impl Kprobe {
                 Err(error) => Err(error),
             },
         };
-        attached.during(format_args!(
-            "{} on {:.80}",
-            if self.on_return { "kretprobe" } else { "kprobe" },
-            self.symbol.escape_debug().to_string()
-        ))
+        attached.during(self.describe())
     }
 
-    fn attach_as(&self, form: KprobeForm, program: &ProgramMut) -> Result<AttachedKprobe> {
+    /// A name that the kernel would cut, or that would say more to tracefs than a name, is refused.
+    fn check_symbol(&self) -> Result<()> {
         let plain = self.symbol.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
         if !plain || !(1..=MAX_SYMBOL_BYTES).contains(&self.symbol.len()) {
             return Err(Errno::EINVAL).during("that cannot be a symbol's name");
         }
+        Ok(())
+    }
+
+    fn attach_as(&self, form: KprobeForm, program: &ProgramMut) -> Result<AttachedKprobe> {
+        self.check_symbol()?;
         let probe = (form == KprobeForm::Tracefs)
             .then(|| TracefsProbe::create(&self.symbol, self.on_return))
             .transpose()?;
@@ -98,6 +100,17 @@ impl Kprobe {
         };
         let stats = RunStats::start(program.as_fd())?;
         Ok(AttachedKprobe { link: event.attach(program)?, event, probe, stats })
+    }
+
+    /// Makes the probe as an event of the kprobe PMU, with no program.
+    #[track_caller]
+    pub fn open(&self) -> Result<PerfEvent> {
+        self.check_symbol().and_then(|()| self.open_pmu_event()).during(self.describe())
+    }
+
+    fn describe(&self) -> String {
+        let kind = if self.on_return { "kretprobe" } else { "kprobe" };
+        format!("{kind} on {:.80}", self.symbol.escape_debug().to_string())
     }
 
     fn open_pmu_event(&self) -> Result<PerfEvent> {

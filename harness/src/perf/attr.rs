@@ -4,8 +4,10 @@ use libbpf_rs::libbpf_sys::{self, perf_event_attr};
 
 use super::PerfEvent;
 use crate::error::During;
-use crate::{Result, sys};
+use crate::{Result, sys, tracepoint};
 
+const HW_BREAKPOINT_W: u32 = 2;
+const HW_BREAKPOINT_RW: u32 = 3;
 const HW_BREAKPOINT_X: u32 = 4;
 
 /// Describes a perf event. Each method sets the field of `perf_event_attr` that it is named for.
@@ -39,6 +41,27 @@ impl PerfAttr {
         Self::hardware_break(HW_BREAKPOINT_X, address.addr(), size_of::<libc::c_long>())
     }
 
+    /// A hardware watchpoint on writes to `place`, which has 1, 2, 4 or 8 bytes and is aligned to its size.
+    pub fn watch_writes<T>(place: *const T) -> Self {
+        Self::hardware_break(HW_BREAKPOINT_W, place.addr(), size_of::<T>())
+    }
+
+    /// A hardware watchpoint on reads of and writes to `place`.
+    pub fn watch_accesses<T>(place: *const T) -> Self {
+        Self::hardware_break(HW_BREAKPOINT_RW, place.addr(), size_of::<T>())
+    }
+
+    /// A software event, such as `libbpf_sys::PERF_COUNT_SW_PAGE_FAULTS`.
+    pub fn software(counter: u32) -> Self {
+        Self::new(libbpf_sys::PERF_TYPE_SOFTWARE, counter.into())
+    }
+
+    /// The event of a tracepoint, named as in `"sched/sched_switch"`.
+    #[track_caller]
+    pub fn tracepoint(name: &str) -> Result<Self> {
+        Ok(Self::new(libbpf_sys::PERF_TYPE_TRACEPOINT, tracepoint::read(name, "id")?.trim().parse()?))
+    }
+
     fn hardware_break(kind: u32, address: usize, len: usize) -> Self {
         let mut attr = Self::new(libbpf_sys::PERF_TYPE_BREAKPOINT, 0);
         attr.0.bp_type = kind;
@@ -65,7 +88,23 @@ impl PerfAttr {
         self
     }
 
+    /// What the `SIGTRAP` of [`Self::sigtrap`] carries.
+    pub fn sig_data(mut self, data: u64) -> Self {
+        self.0.sig_data = data;
+        self
+    }
+
+    /// Sets any other field, in libbpf-rs's own form of the structure.
+    pub fn with(mut self, change: impl FnOnce(&mut perf_event_attr)) -> Self {
+        change(&mut self.0);
+        self
+    }
+
     flags! {
+        /// The threads and processes that are started later count too.
+        inherit => set_inherit,
+        /// With [`Self::inherit`], only the threads do.
+        inherit_thread => set_inherit_thread,
         /// The event starts switched off.
         disabled => set_disabled,
         /// The event is never multiplexed out.

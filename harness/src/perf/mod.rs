@@ -2,6 +2,8 @@
 
 mod attr;
 mod event;
+mod samples;
 
 pub use attr::PerfAttr;
 pub use event::PerfEvent;
+pub use samples::SampleBuffer;

@@ -12,7 +12,7 @@ use kernbed_vm::internal::{
     Context, Event, Findings, Line, Machine, Scanner, Session, Severity, Tethered, say,
 };
 use kernbed_vm::{Error, Result};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 
 use super::plan::Plan;
 use crate::protocol::AGENT_FLAG;
@@ -187,13 +187,7 @@ impl Link for Local {
 
     fn next(&mut self, deadline: Option<Instant>) -> Result<Heard> {
         loop {
-            let left = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
-                Some(Some(left)) => {
-                    PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
-                }
-                Some(None) => return Ok(Heard::Deadline),
-                None => PollTimeout::NONE,
-            };
+            let Some(left) = sys::time_left(deadline) else { return Ok(Heard::Deadline) };
             let sources = [self.answers.as_fd()].into_iter().chain(self.log.as_ref().map(AsFd::as_fd));
             let mut fds: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             let _ = poll(&mut fds, left);

@@ -2,8 +2,10 @@
 
 use std::mem::MaybeUninit;
 
+use libbpf_rs::OpenObject;
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 
+use super::title;
 use crate::Result;
 use crate::agent::process::order;
 use crate::error::During;
@@ -33,6 +35,20 @@ macro_rules! load {
     };
 }
 
+/// The global variables of a loaded skeleton that start as zero, to read and to set. The others
+/// are in its `maps.data_data`.
+///
+/// ```text
+/// let mut skel = load!(CountCalls)?;
+/// let globals = globals!(skel);
+/// ```
+#[macro_export]
+macro_rules! globals {
+    ($skeleton:expr) => {
+        $skeleton.maps.bss_data.as_deref_mut().expect("every kernel that has global variables maps them")
+    };
+}
+
 fn name<B>() -> &'static str {
     let path = std::any::type_name::<B>();
     path.rsplit("::").next().unwrap_or(path).trim_end_matches("SkelBuilder")
@@ -45,10 +61,19 @@ pub fn open<B: SkelBuilder<'static> + Default>() -> Result<B::Output> {
     // place itself, which is one pointer wide, spares the test a variable and a lifetime.
     let place = Box::leak(Box::new(MaybeUninit::uninit()));
     let mut open = B::default().open(place).during(format_args!("opening {}", name::<B>()))?;
-    if order().is_some_and(|order| order.verbosity >= 3) {
-        open.open_object_mut().progs_mut().for_each(|mut program| program.set_log_level(2));
-    }
+    prepare(open.open_object_mut()).during(format_args!("opening {}", name::<B>()))?;
     Ok(open)
+}
+
+/// Does for an object what `<kernbed.h>` promises.
+pub(crate) fn prepare(object: &mut OpenObject) -> Result<()> {
+    if let Some(mut map) = object.maps_mut().find(|map| map.name() == ".rodata.kernbed") {
+        map.set_initial_value(&std::process::id().to_ne_bytes())?;
+    }
+    if order().is_some_and(|order| order.verbosity >= 3) {
+        object.progs_mut().for_each(|mut program| program.set_log_level(2));
+    }
+    object.progs_mut().try_for_each(|mut program| title::apply(&mut program))
 }
 
 #[doc(hidden)]

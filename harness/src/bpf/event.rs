@@ -1,0 +1,69 @@
+//! Attaches a whole object, and leads from each of its events back to it.
+
+use std::ffi::OsString;
+use std::rc::Rc;
+
+use libbpf_rs::skel::Skel;
+use libbpf_rs::{Link, Map, MapCore, Program};
+
+use super::title;
+use crate::Result;
+use crate::error::During;
+
+/// One attached program. It keeps the object that it came from loaded, and dropping it detaches
+/// the program.
+#[must_use = "dropping this detaches the program"]
+pub struct Event<S> {
+    _link: Link,
+    name: OsString,
+    skeleton: Rc<S>,
+}
+
+/// Attaches each program of a skeleton where its section title says, and gives an event for each,
+/// in the object's order. A program whose title starts with `!` stays loaded and is not attached.
+///
+/// If one cannot be attached, none is, and the error names it.
+#[track_caller]
+pub fn attach_all<S: Skel<'static>>(skeleton: S) -> Result<Vec<Event<S>>> {
+    let (skeleton, mut events) = (Rc::new(skeleton), Vec::new());
+    for program in skeleton.object().progs_mut() {
+        let (name, title) = (program.name(), program.section());
+        if program.autoload() && title::unattached(title).is_none() {
+            let link = program.attach().during(format_args!(
+                "attaching {} to {}",
+                name.display(),
+                title.display()
+            ))?;
+            events.push(Event { _link: link, name: name.into(), skeleton: skeleton.clone() });
+        }
+    }
+    Ok(events)
+}
+
+impl<S: Skel<'static>> Event<S> {
+    /// The program that this event runs.
+    pub fn program(&self) -> Program<'_> {
+        self.programs().find(|program| program.name() == self.name).expect("an object keeps its programs")
+    }
+
+    /// Every program of its object, attached or not.
+    pub fn programs(&self) -> impl Iterator<Item = Program<'_>> {
+        self.skeleton.object().progs()
+    }
+
+    /// The program of its object that has this name, or else this section title.
+    pub fn find_program(&self, name_or_title: &str) -> Option<Program<'_>> {
+        let named = self.programs().find(|program| program.name() == name_or_title);
+        named.or_else(|| self.programs().find(|program| program.section() == name_or_title))
+    }
+
+    /// The map of its object that has this name.
+    pub fn find_map(&self, name: &str) -> Option<Map<'_>> {
+        self.skeleton.object().maps().find(|map| map.name() == name)
+    }
+
+    /// The skeleton of its object, with the maps and the global variables by name.
+    pub fn skeleton(&self) -> &S {
+        &self.skeleton
+    }
+}

@@ -1,0 +1,64 @@
+//! Values that pass to and from BPF as their bytes.
+
+use crate::{Error, Result};
+
+/// A type that is laid out as its counterpart in C, so that it can be a map's key or value, or a record
+/// in a buffer.
+///
+/// Integers and arrays are such types, and so is every structure in the `types` module of a skeleton that
+/// `kernbed-build` made. For a `#[repr(C)]` structure of your own, implement it.
+pub trait Plain: Copy + 'static {
+    /// The value in `bytes`, which are exactly as many as the type's size.
+    fn from_bytes(bytes: &[u8]) -> Self;
+}
+
+/// What `kernbed-build` lets each generated structure be made from.
+#[doc(hidden)]
+pub struct Bytes<'a>(&'a [u8]);
+
+impl AsRef<[u8]> for Bytes<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self.0
+    }
+}
+
+impl<T: Copy + 'static + for<'a> From<Bytes<'a>>> Plain for T {
+    fn from_bytes(bytes: &[u8]) -> Self {
+        Bytes(bytes).into()
+    }
+}
+
+macro_rules! integers {
+    ($($type:ty)*) => {$(
+        impl Plain for $type {
+            fn from_bytes(bytes: &[u8]) -> Self {
+                Self::from_ne_bytes(bytes.try_into().expect("as many bytes as the type has"))
+            }
+        }
+    )*};
+}
+integers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
+
+/// The key of a map that has none, such as a queue.
+impl Plain for () {
+    fn from_bytes(_: &[u8]) {}
+}
+
+impl<T: Plain, const N: usize> Plain for [T; N] {
+    fn from_bytes(bytes: &[u8]) -> Self {
+        std::array::from_fn(|index| T::from_bytes(&bytes[index * size_of::<T>()..][..size_of::<T>()]))
+    }
+}
+
+/// Refuses a `T` for what has `bytes` bytes, and up to `padding` more.
+#[track_caller]
+pub fn check_size<T>(what: &str, bytes: usize, padding: usize) -> Result<()> {
+    if (size_of::<T>()..=size_of::<T>() + padding).contains(&bytes) {
+        return Ok(());
+    }
+    Err(Error::msg(format_args!(
+        "{what} has {bytes} bytes, and {} has {}",
+        std::any::type_name::<T>(),
+        size_of::<T>()
+    )))
+}
