@@ -25,7 +25,7 @@ struct {
 } stack SEC(".maps");
 
 /* Pays account 1 by its level, and opens account 9. */
-SEC("syscall")
+SEC("raw_tp")
 int pay(void *ctx)
 {
 	struct account *account = map_lookup(&accounts, 1);
@@ -36,7 +36,7 @@ int pay(void *ctx)
 }
 
 /* Returns the sum of the slots, and of a fifth if there is one. */
-SEC("syscall")
+SEC("raw_tp")
 int sum_slots(void *ctx)
 {
 	int sum = 0;
@@ -49,7 +49,7 @@ int sum_slots(void *ctx)
 	return sum;
 }
 
-SEC("syscall")
+SEC("raw_tp")
 int count_on_this_cpu(void *ctx)
 {
 	__u32 *count = map_lookup(&per_cpu, 0);
@@ -60,7 +60,7 @@ int count_on_this_cpu(void *ctx)
 }
 
 /* Moves the queue's next value to the stack. */
-SEC("syscall")
+SEC("raw_tp")
 int move_one(void *ctx)
 {
 	__u32 value;
@@ -68,7 +68,7 @@ int move_one(void *ctx)
 	return bpf_map_pop_elem(&queue, &value) ?: bpf_map_push_elem(&stack, &value, BPF_ANY);
 }
 
-SEC("?syscall")
+SEC("?raw_tp")
 int writes_a_constant(void *ctx)
 {
 	return map_update(&constants, 0, 1);

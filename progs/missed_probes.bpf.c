@@ -5,7 +5,7 @@
 int outer_runs, inner_runs;
 __u64 kept;
 
-SEC("tp/syscalls/sys_enter_getpgid")
+SEC("tp/signal/signal_generate")
 int outer(void *record)
 {
 	if (in_test()) {

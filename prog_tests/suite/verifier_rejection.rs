@@ -6,8 +6,8 @@ use progs::UncheckedLookup;
 #[selftest]
 fn verifier_rejection() -> Result<()> {
     let log = kernbed::rejection(open!(UncheckedLookup)?)?;
-    // Addresses, the registers' states and the statistics differ from kernel to kernel.
-    let filters = vec![
+    // Addresses, the registers' states, the statistics and any advice differ from kernel to kernel.
+    let filters = vec![(r"(?s)\n\nVerification failed: .*", ""), 
         (r"0xffff[0-9a-f]+", "[MAP]"),
         (r"(?m) +; R\d.*$", ""),
         (r"(?m)^(; |0: R1=|processed ).*\n", ""),

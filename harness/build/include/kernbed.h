@@ -30,8 +30,8 @@ static __always_inline __u32 current_pid(void)
 	return bpf_get_current_pid_tgid() >> 32;
 }
 
-/* load! and open! fill this in. */
-static const volatile __u32 __kernbed_pid SEC(".rodata.kernbed");
+/* load! and open! fill this in. Not with SEC, which would keep it in objects that do not use it. */
+static const volatile __u32 __kernbed_pid __attribute__((section(".rodata.kernbed")));
 
 /* Whether the program runs for the test that loaded it, in any of its threads. */
 static __always_inline bool in_test(void)

@@ -4,15 +4,16 @@ use std::fs::File;
 
 use kernbed::prelude::*;
 use kernbed::{Count, NotifierGroup, Notify};
+use nix::sys::signal::{SIGWINCH, raise};
 use progs::MissedProbes;
 
-use crate::triggers::{PATIENCE, getpgid};
+use crate::triggers::PATIENCE;
 
 fn value(count: Option<Count>) -> Option<u64> {
     count.map(|count| count.value)
 }
 
-#[selftest(serial, requires(config("KPROBE_EVENTS"), config("FTRACE_SYSCALLS"), cpus(2)))]
+#[selftest(serial, requires(config("KPROBE_EVENTS"), cpus(2)))]
 fn missed_probes() -> Result<()> {
     let mut skel = load!(MissedProbes)?;
     let (globals, programs) = (globals!(skel), &skel.progs);
@@ -43,7 +44,7 @@ fn missed_probes() -> Result<()> {
         let probe = Kprobe::function("bpf_get_numa_node_id").attach(&programs.inner)?;
         let _outer = programs.outer.attach()?;
         globals.inner_runs = 0;
-        (0..4).for_each(|_| _ = getpgid(0));
+        (0..4).try_for_each(|_| raise(SIGWINCH))?;
         ASSERT_EQ!((globals.outer_runs, globals.inner_runs), (4, 0), "runs");
         let Some(skipped) = value(probe.counters()?.skipped_runs) else {
             skip!("this kernel does not count a kprobe program's skipped runs (recursion_misses)")
