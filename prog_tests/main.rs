@@ -2,4 +2,7 @@
 
 include!(concat!(env!("OUT_DIR"), "/tests.rs"));
 
+// Brings in the annotated programs, each file of which is a test.
+use progs as _;
+
 kernbed::main!();

@@ -5,8 +5,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
-use kernbed::internal::{Settings, VmFlags};
-use kernbed_vm::internal::{self, Cache, Context, Kernel, find_program};
+use kernbed::internal::VmFlags;
+use kernbed_build::internal::Clang;
+use kernbed_vm::internal::{self, Cache, Context, Kernel};
 use kernbed_vm::{Error, Result, Vm};
 
 use crate::print;
@@ -42,8 +43,7 @@ impl Report {
 
 impl Doctor {
     pub fn run(self) -> Result<u8> {
-        let settings =
-            Settings::load(&self.vm, &std::env::current_dir().cannot("find the working directory")?)?;
+        let settings = crate::settings(&self.vm)?;
         let (vm, mut report) = (&settings.vm, Report::default());
         report.check(
             "settings",
@@ -125,10 +125,6 @@ fn guest(vm: &Vm) -> Result<String> {
 }
 
 fn clang() -> Result<String> {
-    let named = std::env::var_os("KERNBED_CLANG").filter(|name| !name.is_empty());
-    let numbered = || {
-        (10..100).rev().map(|major| format!("clang-{major}")).chain(["clang".into()]).find_map(find_program)
-    };
-    let program = named.map(Into::into).or_else(numbered).ok_or_else(|| missing("clang"))?;
-    first_line(program, &["--version"])
+    let clang = Clang::choose(None).map_err(Error::infrastructure)?;
+    Ok(clang.version.lines().next().unwrap_or_default().to_owned())
 }

@@ -1,10 +1,10 @@
 //! `kernbed kernel`: the kernels in the cache.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use indicatif::{HumanBytes, HumanDuration};
-use kernbed::internal::{Settings, VmFlags};
+use kernbed::internal::VmFlags;
 use kernbed_vm::internal::{self, Cache, Kernel};
 use kernbed_vm::{Result, Vm};
 
@@ -31,6 +31,9 @@ pub enum Command {
         #[command(flatten)]
         config: Config,
     },
+    /// Print a vmlinux.h, which has every type of a kernel
+    #[command(after_help = "Example:\n  kernbed kernel types -k apt:6.12 > progs/vmlinux.h")]
+    Types(Box<VmFlags>),
     /// Show the kernels in the cache
     #[command(after_help = "Example:\n  kernbed kernel list")]
     List(Config),
@@ -56,7 +59,7 @@ impl Config {
     fn open(self) -> Result<(Vm, Cache)> {
         let mut flags = VmFlags::default();
         flags.config = self.config;
-        let vm = Settings::load(&flags, &std::path::absolute(Path::new(".")).unwrap_or_default())?.vm;
+        let vm = crate::settings(&flags)?.vm;
         Cache::open(&vm).map(|cache| (vm, cache))
     }
 }
@@ -72,6 +75,7 @@ impl Command {
                     print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));
                 }
             }
+            Self::Types(flags) => print(crate::types::header(Some(&crate::settings(&flags)?.vm))?),
             Self::List(config) => list(&config.open()?.1),
             Self::Gc { all, config } => {
                 let (_, cache) = config.open()?;

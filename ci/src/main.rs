@@ -3,12 +3,18 @@
 mod doctor;
 mod kernel;
 mod run;
+mod selftests;
+mod types;
+mod verify;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use kernbed_vm::{Error, ErrorKind};
+use kernbed::internal::{Ending, Settings, VmFlags};
+use kernbed_vm::internal::Context;
+use kernbed_vm::{Error, ErrorKind, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,12 +35,16 @@ struct Cli {
 enum Command {
     Run(run::Run),
     Shell(run::Shell),
+    Verify(Box<verify::Verify>),
     #[command(subcommand)]
     Kernel(kernel::Command),
     Doctor(doctor::Doctor),
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = kernbed::internal::serve_if_agent() {
+        return status;
+    }
     // Every other status of these two may be the command's own.
     let passes_status_on = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "shell");
     let cli = match Cli::try_parse() {
@@ -51,6 +61,7 @@ fn main() -> ExitCode {
     let status = match cli.command {
         Command::Run(run) => run.run(),
         Command::Shell(shell) => shell.run(),
+        Command::Verify(verify) => verify.run(),
         Command::Kernel(command) => command.run(),
         Command::Doctor(doctor) => doctor.run(),
     };
@@ -67,6 +78,24 @@ fn failure(kind: ErrorKind, passes_status_on: bool) -> u8 {
         _ if passes_status_on => 125,
         ErrorKind::Usage => 2,
         _ => 3,
+    }
+}
+
+fn current_dir() -> Result<PathBuf> {
+    std::env::current_dir().cannot("find the working directory")
+}
+
+/// The settings that hold here, under `flags`.
+fn settings(flags: &VmFlags) -> Result<Settings> {
+    Settings::load(flags, &current_dir()?)
+}
+
+/// The exit status for a run of tests.
+fn status_of(ending: Ending) -> u8 {
+    match ending {
+        Ending::Passed => 0,
+        Ending::Failed => 1,
+        Ending::CutShort(kind) => failure(kind, false),
     }
 }
 

@@ -14,20 +14,25 @@ pub struct Error {
     message: String,
     errno: Option<i32>,
     pub(crate) skips: bool,
-    pub(crate) place: &'static Location<'static>,
+    pub(crate) place: Option<&'static Location<'static>>,
 }
 
 impl Error {
     /// An error that says `message`.
     #[track_caller]
     pub fn msg(message: impl Display) -> Self {
-        Self { message: message.to_string(), errno: None, skips: false, place: Location::caller() }
+        Self { message: message.to_string(), errno: None, skips: false, place: Some(Location::caller()) }
     }
 
     #[doc(hidden)]
     #[track_caller]
     pub fn skip(reason: impl Display) -> Self {
         Self { skips: true, ..Self::msg(reason) }
+    }
+
+    /// For an error that no line of the user's Rust has led to.
+    pub(crate) fn nowhere(self) -> Self {
+        Self { place: None, ..self }
     }
 
     /// The `errno` of the system call that failed, if that is the cause.
@@ -79,7 +84,7 @@ pub(crate) trait During<T> {
 impl<T, E: Into<Error>> During<T> for Result<T, E> {
     #[track_caller]
     fn during(self, call: impl Display) -> Result<T> {
-        let place = Location::caller();
+        let place = Some(Location::caller());
         self.map_err(Into::into).map_err(|error| Error {
             message: format!("{call}: {}", error.message),
             place,

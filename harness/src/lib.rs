@@ -19,6 +19,7 @@
 //! ```
 
 mod agent;
+mod annotated;
 mod assert;
 mod bpf;
 mod error;
@@ -90,12 +91,13 @@ pub mod prelude {
 pub mod internal {
     pub use linkme;
 
+    pub use crate::annotated::Annotated;
     pub use crate::assert::checks;
     pub use crate::bpf::skeleton::{load, open};
     pub use crate::error::Verdict;
-    pub use crate::registry::{Selftest, Suite, TESTS};
+    pub use crate::registry::{Body, Selftest, Suite, TESTS, Work};
     pub use crate::requirement::Requirement;
-    pub use crate::runner::main;
+    pub use crate::runner::{Args, Ending, main, run, serve_if_agent};
     pub use crate::settings::{Settings, VmFlags, parse_seconds};
 }
 
@@ -104,11 +106,11 @@ pub mod internal {
 macro_rules! main {
     () => {
         fn main() -> ::std::process::ExitCode {
-            $crate::internal::main($crate::internal::Suite {
-                name: ::core::env!("CARGO_CRATE_NAME"),
-                package: ::core::env!("CARGO_PKG_NAME"),
-                manifest_dir: ::core::env!("CARGO_MANIFEST_DIR"),
-            })
+            $crate::internal::main($crate::internal::Suite::linked(
+                ::core::env!("CARGO_CRATE_NAME"),
+                ::core::env!("CARGO_PKG_NAME"),
+                ::core::env!("CARGO_MANIFEST_DIR"),
+            ))
         }
     };
 }

@@ -8,6 +8,8 @@ use kernbed_results::SubtestFilter;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
+use crate::registry::Work;
+
 /// Followed by the key to the marker, this argument makes a test binary the agent.
 pub const AGENT_FLAG: &str = "--kernbed-agent=";
 pub const MARKER_LEN: usize = 16;
@@ -28,6 +30,8 @@ pub enum Request {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Order {
     pub test: String,
+    /// What to do, for a test that is not part of the binary.
+    pub work: Option<Work>,
     pub subtests: SubtestFilter,
     pub timeout_millis: Option<u64>,
     pub verbosity: u8,
@@ -49,6 +53,8 @@ pub enum Kind {
     SubtestLeftOut,
     /// Number, name, failures in it, and if it skipped, why.
     SubtestEnd,
+    /// The instructions and states of the verifier, for the subtest that is open.
+    Verified,
     /// The reason.
     Skip,
     /// One field for each frame: `+OFFSET` in the binary, else a name.
@@ -67,12 +73,13 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Hello,
         Self::Failure,
         Self::SubtestStart,
         Self::SubtestLeftOut,
         Self::SubtestEnd,
+        Self::Verified,
         Self::Skip,
         Self::Backtrace,
         Self::Stray,

@@ -1,17 +1,20 @@
-//! The tests in this binary, as `#[selftest]` registers them.
+//! The tests of a suite: those that are linked into this binary, or those that the `kernbed` command gives.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use kernbed_results::Run;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::annotated::Annotated;
 use crate::requirement::Requirement;
 
 #[doc(hidden)]
 pub struct Selftest {
     pub name: &'static str,
     pub module: &'static str,
-    pub body: fn() -> Result<()>,
+    pub body: Body,
     pub ignored: Option<&'static str>,
     pub serial: bool,
     pub group: Option<&'static str>,
@@ -21,19 +24,80 @@ pub struct Selftest {
 }
 
 #[doc(hidden)]
+pub enum Body {
+    Function(fn() -> Result<()>),
+    Linked(&'static Annotated),
+    /// The agent does not know this test, and is told what to do.
+    Given(&'static Work),
+}
+
+#[doc(hidden)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum Work {
+    Annotated(Annotated),
+    /// The test could not even be prepared, and fails with this text.
+    Broken(String),
+}
+
+impl Body {
+    pub(crate) fn run(&self) -> Result<()> {
+        match self {
+            Self::Function(function) => function(),
+            Self::Linked(object) => object.run(),
+            Self::Given(Work::Annotated(object)) => object.run(),
+            Self::Given(Work::Broken(text)) => {
+                println!("{}", text.split_once('\n').unwrap_or_default().1);
+                Err(crate::Error::msg(text.lines().next().unwrap_or_default()).nowhere())
+            }
+        }
+    }
+}
+
+#[doc(hidden)]
 #[linkme::distributed_slice]
 pub static TESTS: [Selftest];
 
-/// Where this binary came from.
+/// The functions and the annotated objects in this binary.
+pub(crate) fn linked() -> &'static [&'static Selftest] {
+    static ALL: LazyLock<Vec<&Selftest>> = LazyLock::new(|| {
+        let annotated = Annotated::linked()
+            .map(|(name, object)| Selftest::plain(name, Body::Linked(Box::leak(object.into()))));
+        TESTS.iter().chain(annotated).collect()
+    });
+    &ALL
+}
+
+/// The tests to choose from, and where they came from.
 #[doc(hidden)]
 #[derive(Clone, Copy)]
 pub struct Suite {
-    pub name: &'static str,
-    pub package: &'static str,
-    pub manifest_dir: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) package: &'static str,
+    pub(crate) manifest_dir: &'static str,
+    pub(crate) tests: &'static [&'static Selftest],
+    /// The command that runs it, unless that is Cargo or this binary alone.
+    pub(crate) command: &'static [String],
 }
 
 impl Suite {
+    /// The suite that this binary is.
+    pub fn linked(name: &'static str, package: &'static str, manifest_dir: &'static str) -> Self {
+        Self { name, package, manifest_dir, tests: linked(), command: &[] }
+    }
+
+    /// A suite that `command` puts together. Paths in its failures are shown from `root`.
+    pub fn given(name: &str, root: &Path, command: Vec<String>, tests: Vec<(String, Work)>) -> Self {
+        let tests = tests.into_iter().map(|(name, work)| Selftest::given(name, work));
+        let manifest_dir = root.display().to_string().leak();
+        Self {
+            name: name.to_owned().leak(),
+            package: "",
+            manifest_dir,
+            tests: tests.collect::<Vec<_>>().leak(),
+            command: command.leak(),
+        }
+    }
+
     pub(crate) fn empty_run(&self) -> Run {
         Run { suite: self.name.into(), package: self.package.into(), ..Run::default() }
     }
@@ -50,6 +114,30 @@ impl Suite {
 }
 
 impl Selftest {
+    /// A test lasts as long as its process, as those that `#[selftest]` makes do.
+    fn plain(name: &'static str, body: Body) -> &'static Self {
+        let (ignored, group, timeout_secs) = (None, None, None);
+        Box::leak(Box::new(Self {
+            name,
+            module: "progs",
+            body,
+            ignored,
+            serial: false,
+            group,
+            pristine: false,
+            timeout_secs,
+            requires: &[],
+        }))
+    }
+
+    pub(crate) fn given(name: String, work: Work) -> &'static Self {
+        Self::plain(name.leak(), Body::Given(Box::leak(work.into())))
+    }
+
+    pub(crate) fn work(&self) -> Option<&Work> {
+        if let Body::Given(work) = self.body { Some(work) } else { None }
+    }
+
     /// What the test's process is called: as much of the name as the kernel keeps.
     pub(crate) fn comm(&self) -> String {
         self.name.chars().map(|letter| if letter.is_ascii() { letter } else { '_' }).take(15).collect()

@@ -38,7 +38,7 @@ pub fn perf_event_open(attr: &perf_event_attr, pid: i32, cpu: i32) -> nix::Resul
     }
 }
 
-/// Has the kernel fill in `info`, a `bpf_*_info` whose pointers are null. Returns the length that it knows.
+/// Has the kernel fill in `info`, a `bpf_*_info` whose pointers are null or to as much room as it says. Returns the length that it knows.
 pub fn bpf_info<T>(fd: BorrowedFd, info: &mut T) -> nix::Result<usize> {
     let mut len = size_of::<T>() as u32;
     // SAFETY: the kernel writes at most `len` bytes, and callers pass structures of plain numbers.

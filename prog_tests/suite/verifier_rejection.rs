@@ -7,7 +7,8 @@ use progs::UncheckedLookup;
 fn verifier_rejection() -> Result<()> {
     let log = kernbed::rejection(open!(UncheckedLookup)?)?;
     // Addresses, the registers' states, the statistics and any advice differ from kernel to kernel.
-    let filters = vec![(r"(?s)\n\nVerification failed: .*", ""), 
+    let filters = vec![
+        (r"(?s)\n\nVerification failed: .*", ""),
         (r"0xffff[0-9a-f]+", "[MAP]"),
         (r"(?m) +; R\d.*$", ""),
         (r"(?m)^(; |0: R1=|processed ).*\n", ""),

@@ -23,6 +23,8 @@ pub enum Shelf {
     Snapshots,
     /// Kernels made from files on this machine.
     Local,
+    /// Folders in which things are compiled, and compiled again.
+    Workshops,
     /// Build files for a downloaded kernel's modules.
     Headers,
     /// Kernels that would have to be downloaded again.
@@ -30,12 +32,13 @@ pub enum Shelf {
 }
 
 impl Shelf {
-    const ALL: [Self; 4] = [Self::Snapshots, Self::Local, Self::Headers, Self::Downloads];
+    const ALL: [Self; 5] = [Self::Snapshots, Self::Local, Self::Workshops, Self::Headers, Self::Downloads];
 
     fn folder(self) -> &'static str {
         match self {
             Self::Snapshots => "snapshots",
             Self::Local => "local",
+            Self::Workshops => "workshops",
             Self::Headers => "headers",
             Self::Downloads => "downloads",
         }
@@ -57,6 +60,7 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The folder.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -71,6 +75,27 @@ pub struct Staging {
 impl Staging {
     pub fn path(&self) -> &Path {
         self.dir.path()
+    }
+}
+
+/// An entry that one run at a time may change.
+pub struct Workshop {
+    cache: Cache,
+    entry: Entry,
+    _turn: File,
+}
+
+impl Workshop {
+    /// The folder.
+    pub fn path(&self) -> &Path {
+        &self.entry.path
+    }
+
+    /// Lets others build here. The folder stays in the cache while the entry is held.
+    pub fn leave(self) -> Result<Entry> {
+        fs::write(self.path().join("size"), disk_usage(self.path()).to_string())
+            .cannot("write to the cache")?;
+        self.cache.trim().map(|_| self.entry)
     }
 }
 
@@ -153,6 +178,24 @@ impl Cache {
         let _ = staging.dir.keep();
         self.trim()?;
         Ok(Entry { path, _lock: staging.lock })
+    }
+
+    /// A folder to build in, which keeps what the last build of `purpose` left. It waits for whoever
+    /// is building there.
+    pub fn workshop(&self, purpose: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Workshop> {
+        let key = crate::fingerprint::key(purpose);
+        let path = self.folder("locks").cannot("lock the cache")?.join(&key);
+        if File::open(path).is_ok_and(|lock| lock.try_lock().is_err()) {
+            crate::notice::say("waiting for another run's build");
+        }
+        let turn = self.exclusive(&key)?;
+        let entry = match self.get(Shelf::Workshops, &key) {
+            Some(entry) => entry,
+            None => self.commit(self.stage()?, Shelf::Workshops, &key)?,
+        };
+        // Until the build ends, its size is whatever it is found to be.
+        let _ = fs::remove_file(entry.path.join("size"));
+        Ok(Workshop { cache: self.clone(), entry, _turn: turn })
     }
 
     /// Moves an entry out of sight, for a sweep to remove once it is no longer used.

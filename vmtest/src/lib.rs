@@ -58,7 +58,7 @@ pub use vm::{Accel, Vm};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::accel::kvm_problem;
-    pub use crate::cache::Cache;
+    pub use crate::cache::{Cache, Entry, Workshop};
     pub use crate::child::{Tethered, find_program, memory_file, run};
     pub use crate::error::Context;
     pub use crate::excerpt::Excerpt;
@@ -67,7 +67,7 @@ pub mod internal {
     pub use crate::kernel::{Kernel, KernelConfig, Listed, is_dispensable, list, relative_to};
     pub use crate::kmsg::Line;
     pub use crate::machine::Machine;
-    pub use crate::notice::say;
+    pub use crate::notice::{progress, say};
     pub use crate::qemu::find as find_qemu;
     pub use crate::session::{Event, Session};
     pub use crate::wire::{GUEST_MARKER, Stream};

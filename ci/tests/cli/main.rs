@@ -7,6 +7,7 @@ mod hosts;
 mod kernels;
 mod streams;
 mod terminal;
+mod verify;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -22,6 +22,7 @@
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_tracing.h>
 
+#include <kernbed/expect.h>
 #include <kernbed/shorthand.h>
 
 /* The id of the process that the program runs for, as getpid() gives it. */

@@ -7,7 +7,9 @@ use std::{env, fs};
 
 use crate::Result;
 
+/// A clang that runs.
 pub struct Clang {
+    /// Where it is.
     pub program: PathBuf,
     /// What `--version` prints, so that an upgrade rebuilds.
     pub version: String,
@@ -15,8 +17,14 @@ pub struct Clang {
 }
 
 impl Clang {
+    /// The one that `KERNBED_CLANG` names, else `preferred`, else the newest in `PATH`.
+    pub fn choose(preferred: Option<&Path>) -> Result<Self> {
+        let named = env::var_os("KERNBED_CLANG").filter(|name| !name.is_empty()).map(PathBuf::from);
+        Self::find(named.as_deref().or(preferred), &env::var_os("PATH").unwrap_or_default())
+    }
+
     /// The one that is `named`, else the newest in `search_path`.
-    pub fn find(named: Option<&Path>, search_path: &OsStr) -> Result<Self> {
+    fn find(named: Option<&Path>, search_path: &OsStr) -> Result<Self> {
         if let Some(named) = named {
             return Self::probe(named).ok_or_else(|| {
                 format!("cannot run the clang {}\n  help: correct or unset KERNBED_CLANG", named.display())

@@ -24,6 +24,13 @@ use std::{fs, io};
 pub use progs::Progs;
 pub use suite::tests;
 
+/// What the `kernbed` command uses. None of it is promised to anyone else.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::clang::Clang;
+    pub use crate::object::{Built, Compiler, Source};
+}
+
 /// Errors here are only ever shown, so they are text.
 type Result<T> = std::result::Result<T, String>;
 

@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{env, thread};
 
 use crate::clang::Clang;
-use crate::object::{Built, Compiler};
+use crate::object::{Built, Compiler, Source};
 use crate::{Result, cannot, find, module_name, rerun_if_changed, run, write_if_changed};
 
-const HEADERS: [(&str, &str); 3] = [
+const HEADERS: [(&str, &str); 4] = [
     ("kernbed.h", include_str!("../include/kernbed.h")),
+    ("kernbed/expect.h", include_str!("../include/kernbed/expect.h")),
     ("kernbed/shorthand.h", include_str!("../include/kernbed/shorthand.h")),
     ("kernbed/types.h", include_str!("../include/kernbed/types.h")),
 ];
@@ -22,6 +21,8 @@ const HEADERS: [(&str, &str); 3] = [
 /// `$OUT_DIR/progs.rs` gets, for `perf_skip.bpf.c`, a module `perf_skip` that holds libbpf-cargo's
 /// skeleton, and the name `PerfSkip` to pass to `kernbed::load!`. The crate that includes it must
 /// depend on `libbpf-rs`.
+///
+/// A file that has annotations is also a test, in every test binary that links that crate.
 #[derive(Debug)]
 #[must_use]
 pub struct Progs {
@@ -83,10 +84,16 @@ impl Progs {
             sources.push((name, source));
         }
         let compiler = self.compiler(&dir, &out_dir.join("progs"))?;
-        let built = build_all(&compiler, &sources)?;
+        let sources: Vec<_> =
+            sources.into_iter().map(|(name, path)| Source { name, path, args: Vec::new() }).collect();
+        let (built, errors): (Vec<_>, Vec<_>) =
+            compiler.build_all(&sources).into_iter().partition(Result::is_ok);
+        if !errors.is_empty() {
+            return Err(errors.into_iter().filter_map(Result::err).collect::<Vec<_>>().join("\n"));
+        }
 
         let mut code = String::new();
-        for (name, _) in &sources {
+        for Source { name, .. } in &sources {
             let (skeleton, short) = (compiler.output(name, "skel.rs"), type_name(name));
             let _ = writeln!(
                 code,
@@ -96,29 +103,15 @@ impl Progs {
                 skeleton.to_string_lossy()
             );
         }
-        write_if_changed(&out_dir.join("progs.rs"), &code).map(|()| built)
+        write_if_changed(&out_dir.join("progs.rs"), &code).map(|()| built.into_iter().flatten().collect())
     }
 
     fn compiler(&self, dir: &Path, out_dir: &Path) -> Result<Compiler> {
-        let named = env::var_os("KERNBED_CLANG")
-            .filter(|name| !name.is_empty())
-            .map(PathBuf::from)
-            .or(self.clang.clone());
-        let clang = Clang::find(named.as_deref(), &env::var_os("PATH").unwrap_or_default())?;
         let include = out_dir.join("include");
-        let libbpf =
-            libbpf_rs::libbpf_sys::API_HEADERS.map(|(name, text)| (include.join("bpf").join(name), text));
-        for (path, text) in HEADERS.map(|(name, text)| (include.join(name), text)).into_iter().chain(libbpf) {
-            write_if_changed(&path, text)?;
-        }
-        // `-g` gives the BTF, and the verifier takes only optimised code.
-        let flags =
-            ["--target=bpf", "-mcpu=v3", "-g", "-O2", "-Wall", "-fno-stack-protector", "-D__TARGET_ARCH_x86"];
-        let mut args: Vec<OsString> = flags.map(Into::into).into();
-        args.extend(self.args.iter().cloned());
-        args.extend(["-I".into(), dir.into(), "-I".into(), include.into()]);
-        args.extend(clang.system_includes().into_iter().flat_map(|dir| ["-idirafter".into(), dir.into()]));
-        Ok(Compiler { clang, args, out_dir: out_dir.to_owned() })
+        HEADERS.iter().try_for_each(|(name, text)| write_if_changed(&include.join(name), text))?;
+        let mut args = self.args.clone();
+        args.extend(["-I".into(), dir.into()]);
+        Compiler::new(Clang::choose(self.clang.as_deref())?, args, out_dir, true)
     }
 }
 
@@ -129,27 +122,6 @@ fn type_name(module: &str) -> String {
         .filter(|word| !word.is_empty())
         .map(|word| word[..1].to_uppercase() + &word[1..])
         .collect()
-}
-
-/// Builds side by side, and reports every file that fails.
-fn build_all(compiler: &Compiler, sources: &[(String, PathBuf)]) -> Result<Vec<Built>> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mine = std::iter::from_fn(|| sources.get(next.fetch_add(1, Ordering::Relaxed)));
-        mine.map(|(name, source)| (source, compiler.build(source, name))).collect::<Vec<_>>()
-    };
-    let jobs = env::var("NUM_JOBS").ok().and_then(|jobs| jobs.parse().ok()).unwrap_or(2usize);
-    let mut results: Vec<_> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..jobs.max(1)).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().flat_map(|worker| worker.join().expect("building does not panic")).collect()
-    });
-    results.sort_by_key(|(source, _)| *source);
-    let errors: Vec<_> = results.iter().filter_map(|(_, result)| result.as_ref().err().cloned()).collect();
-    if errors.is_empty() {
-        results.into_iter().map(|(_, result)| result).collect()
-    } else {
-        Err(errors.join("\n"))
-    }
 }
 
 #[cfg(test)]

@@ -155,7 +155,7 @@ fn expand(arguments: TokenStream, function: TokenStream) -> Result<TokenStream> 
             static TEST: ::kernbed::internal::Selftest = ::kernbed::internal::Selftest {
                 name: #name,
                 module: ::core::module_path!(),
-                body: #body,
+                body: ::kernbed::internal::Body::Function(#body),
                 ignored: #ignored,
                 serial: #serial,
                 group: #group,

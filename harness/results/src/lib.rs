@@ -19,5 +19,5 @@ pub mod text;
 pub use event::{Event, Recorder};
 pub use explain::{explain, remarks};
 pub use files::{Merge, UNFINISHED, read, write_atomically, write_reports};
-pub use model::{Attempt, Failure, Fault, Kernel, Results, Run, Status, Subtest, Test};
-pub use select::{Mode, Pattern, Selection, SubtestFilter};
+pub use model::{Attempt, Effort, Failure, Fault, Kernel, Results, Run, Status, Subtest, Test};
+pub use select::{Mode, Pattern, Selection, SubtestFilter, escape_entry};

@@ -109,6 +109,16 @@ pub struct Subtest {
     pub reason: Option<String>,
     #[serde(default)]
     pub duration_ms: u64,
+    /// For an annotated case, what it cost the verifier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verifier: Option<Effort>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Effort {
+    /// How many the verifier went through, on all paths.
+    pub instructions: u64,
+    pub states: u64,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

@@ -76,6 +76,18 @@ fn split(text: &str, separator: char) -> Vec<&str> {
     text.split(is_separator).collect()
 }
 
+/// `name` as a part of an entry that matches it and nothing else.
+pub fn escape_entry(name: &str) -> String {
+    let last = name.char_indices().next_back().map_or(0, |(at, _)| at);
+    let escape = |(at, letter): (usize, char)| {
+        let special = "\\*/,#".contains(letter)
+            || letter.is_whitespace() && (at == 0 || at == last)
+            || letter == '@' && at == 0;
+        special.then_some('\\').into_iter().chain([letter])
+    };
+    name.char_indices().flat_map(escape).collect()
+}
+
 fn unescape(text: &str) -> String {
     let mut letters = text.chars();
     std::iter::from_fn(|| {

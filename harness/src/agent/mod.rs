@@ -23,7 +23,7 @@ use nix::unistd::{self, ForkResult, Pid};
 use self::leaks::Inventory;
 use self::record::{CHANNEL, Channel, Record, Tally, channel};
 use crate::protocol::{self, Ending, Kind, Order, Request};
-use crate::registry::TESTS;
+use crate::registry::{self, Selftest};
 use crate::{snapshots, sys};
 
 /// Out of the way of tests that count on their descriptors' being the lowest free ones.
@@ -66,8 +66,13 @@ fn open_channel(key: &str) -> io::Result<()> {
 }
 
 fn run(order: &Order, exits: &Exits, own_fds: [i32; 2]) -> io::Result<()> {
-    let test =
-        TESTS.iter().find(|test| test.name == order.test).ok_or_else(|| io::Error::other("no such test"))?;
+    let test = match &order.work {
+        Some(work) => Selftest::given(order.test.clone(), work.clone()),
+        None => registry::linked()
+            .iter()
+            .find(|test| test.name == order.test)
+            .ok_or_else(|| io::Error::other("no such test"))?,
+    };
     let tally = channel().tally;
     tally.failures.store(0, Ordering::SeqCst);
     tally.ending.store(Ending::Unfinished as u32, Ordering::SeqCst);

@@ -39,7 +39,7 @@ pub(super) fn run(test: &Selftest, order: &Order, agents_fds: [i32; 2]) -> ! {
     }
 
     let skipped =
-        attempt(|| test.requires.iter().try_for_each(|need| need.check()).and_then(|()| (test.body)()));
+        attempt(|| test.requires.iter().try_for_each(|need| need.check()).and_then(|()| test.body.run()));
     if let Some(reason) = &skipped {
         Record::new(Kind::Skip).field(reason).send();
     }
@@ -57,7 +57,8 @@ pub fn attempt(body: impl FnOnce() -> Result<()>) -> Option<String> {
         Ok(Ok(())) => None,
         Ok(Err(skip)) if skip.skips => Some(skip.to_string()),
         Ok(Err(error)) => {
-            record::fail(error.place.file(), error.place.line(), format_args!("{error}"));
+            let (file, line) = error.place.map_or(("", 0), |place| (place.file(), place.line()));
+            record::fail(file, line, format_args!("{error}"));
             None
         }
         // The hook has recorded it, unless the test replaced the hook or resumed another thread's panic.

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{ArgAction, CommandFactory, Parser, ValueEnum};
 use kernbed_results::{Mode, Selection};
+use kernbed_vm::internal::GUEST_MARKER;
 use kernbed_vm::{Error, Result};
 
 use crate::settings::{VmFlags, parse_seconds};
@@ -30,9 +31,18 @@ pub enum Format {
 }
 
 /// Runs kernel selftests inside a real kernel, in a VM
-#[derive(Debug, Parser)]
+#[derive(Parser)]
 #[command(name = "cargo test --", bin_name = "cargo test --", args_override_self = true, after_help = EXAMPLES)]
-pub struct Args {
+struct TestBinary {
+    #[command(flatten)]
+    libtest: Libtest,
+    #[command(flatten)]
+    args: Args,
+}
+
+// The flags that only a test binary takes.
+#[derive(Debug, Default, clap::Args)]
+pub struct Libtest {
     /// Run the tests whose names contain any of these
     #[arg(value_name = "FILTER", help_heading = "Selection")]
     pub filters: Vec<String>,
@@ -48,6 +58,26 @@ pub struct Args {
     /// Run the ignored tests too
     #[arg(long, help_heading = "Selection")]
     pub include_ignored: bool,
+    /// Under nextest, let the tests that match this glob skip
+    #[arg(long, value_name = "GLOB", help_heading = "Running")]
+    pub allow_skip: Vec<String>,
+
+    /// As `cargo bench` passes it: there are no benchmarks, so nothing runs.
+    #[arg(long, hide = true)]
+    pub bench: bool,
+    // libtest's, which IDEs pass and which change nothing here.
+    #[arg(short = 'Z', hide = true)]
+    _unstable: Vec<String>,
+    #[arg(long = "test", aliases = ["report-time", "ensure-time", "exclude-should-panic"], hide = true)]
+    _ignored: bool,
+}
+
+// The runner's flags, which `kernbed verify` takes too.
+#[doc(hidden)]
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[arg(skip)]
+    pub(super) libtest: Libtest,
     /// Allow TEST[/SUBTEST] by substring; a comma list or @FILE
     #[arg(short = 't', long, value_name = "LIST", help_heading = "Selection")]
     name: Vec<String>,
@@ -100,9 +130,6 @@ pub struct Args {
     /// Make every skip a failure
     #[arg(long, help_heading = "Running")]
     pub no_skips: bool,
-    /// Under nextest, let the tests that match this glob skip
-    #[arg(long, value_name = "GLOB", help_heading = "Running")]
-    pub allow_skip: Vec<String>,
     /// Run in this machine's own kernel [env: KERNBED_NO_VM=1]
     #[arg(long, conflicts_with_all = ["kernel", "gdb"], help_heading = "Running")]
     pub no_vm: bool,
@@ -134,15 +161,6 @@ pub struct Args {
 
     #[command(flatten)]
     pub vm: VmFlags,
-
-    /// As `cargo bench` passes it: there are no benchmarks, so nothing runs.
-    #[arg(long, hide = true)]
-    pub bench: bool,
-    // libtest's, which IDEs pass and which change nothing here.
-    #[arg(short = 'Z', hide = true)]
-    _unstable: Vec<String>,
-    #[arg(long = "test", aliases = ["report-time", "ensure-time", "exclude-should-panic"], hide = true)]
-    _ignored: bool,
 }
 
 fn variable(name: &str) -> Option<OsString> {
@@ -152,7 +170,7 @@ fn variable(name: &str) -> Option<OsString> {
 impl Args {
     /// The command line, on top of `KERNBED_ARGS` and the variables that stand for single flags.
     pub fn from_environment() -> Result<Self, clap::Error> {
-        let invalid = |message: &str| Self::command().error(ErrorKind::InvalidValue, message);
+        let invalid = |message: &str| TestBinary::command().error(ErrorKind::InvalidValue, message);
         let is_on = |name| match variable(name).unwrap_or_default().to_str().map(str::trim) {
             Some("" | "0" | "false") => Ok(false),
             Some("1" | "true") => Ok(true),
@@ -168,7 +186,8 @@ impl Args {
         // A bare -j there must not take the first word of the command line for its number.
         words.extend(extra.into_iter().map(OsString::from).chain(["--test".into()]).chain(given));
 
-        let mut args = Self::try_parse_from(words)?;
+        let TestBinary { libtest, args } = TestBinary::try_parse_from(words)?;
+        let mut args = Self { libtest, ..args };
         args.no_capture |= variable("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
         if is_on("KERNBED_NO_VM")? && args.vm.kernel.is_none() && !args.no_vm {
             if variable("KERNBED_KERNEL").is_some() {
@@ -185,6 +204,11 @@ impl Args {
 
     pub fn captures(&self) -> bool {
         !self.no_capture && self.verbose == 0
+    }
+
+    /// In one of our guests the kernel has been chosen, unless the user names another.
+    pub fn in_vm(&self) -> bool {
+        !self.no_vm && (self.vm.kernel.is_some() || !Path::new(GUEST_MARKER).exists())
     }
 
     pub fn only_lists(&self) -> bool {

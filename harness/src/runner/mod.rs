@@ -24,11 +24,11 @@ use std::thread;
 
 use kernbed_results::{Event, Recorder, Run};
 use kernbed_vm::internal::Context;
-use kernbed_vm::{Error, Result};
+use kernbed_vm::{Error, ErrorKind, Result};
 use nix::sys::signal::{self, SigHandler, Signal};
 use signal_hook::low_level::emulate_default_handler;
 
-use self::args::Args;
+pub use self::args::Args;
 use self::front::Feed;
 use self::plan::Plan;
 use self::reports::Reports;
@@ -41,34 +41,51 @@ const FAILED: u8 = 101;
 
 static INTERRUPTED_BY: AtomicI32 = AtomicI32::new(0);
 
+/// The `main` of a test binary.
 #[doc(hidden)]
 pub fn main(suite: Suite) -> ExitCode {
-    let first = std::env::args_os().nth(1).unwrap_or_default();
-    let result = match first.to_str().and_then(|arg| arg.strip_prefix(AGENT_FLAG)) {
-        Some(key) => crate::agent::serve(key).map(|()| true).cannot("serve as the runner's agent"),
-        None => run(suite),
-    };
-    match result {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::from(FAILED),
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::from(FAILED)
-        }
+    if let Some(status) = serve_if_agent() {
+        return status;
     }
+    let passed = match Args::from_environment() {
+        Ok(args) => run(suite, args)
+            .inspect_err(|error| eprintln!("error: {error}"))
+            .is_ok_and(|ending| ending == Ending::Passed),
+        Err(error) => error.print().is_ok() && !error.use_stderr(),
+    };
+    if passed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) }
 }
 
-/// Returns whether all went well.
-fn run(suite: Suite) -> Result<bool> {
+/// If this process was started as the runner's agent, does that work and gives its exit status.
+#[doc(hidden)]
+pub fn serve_if_agent() -> Option<ExitCode> {
+    let first = std::env::args_os().nth(1)?;
+    let served =
+        crate::agent::serve(first.to_str()?.strip_prefix(AGENT_FLAG)?).cannot("serve as the runner's agent");
+    Some(
+        served
+            .inspect_err(|error| eprintln!("error: {error}"))
+            .map_or(ExitCode::from(FAILED), |()| ExitCode::SUCCESS),
+    )
+}
+
+/// How a run ended, all of which has been shown.
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Passed,
+    Failed,
+    CutShort(ErrorKind),
+}
+
+/// Lists or runs `suite`.
+#[doc(hidden)]
+pub fn run(suite: Suite, args: Args) -> Result<Ending> {
     // SAFETY: the default action runs none of our code. With it, `| head` ends us quietly.
     let _ = unsafe { signal::signal(Signal::SIGPIPE, SigHandler::SigDfl) };
-    let args = match Args::from_environment() {
-        Ok(args) => args,
-        Err(error) => return Ok(error.print().is_ok() && !error.use_stderr()),
-    };
     let folder = Settings::enter_callers_folder()?;
     if args.only_lists() {
-        return front::list(&args).map(|()| true);
+        return front::list(&suite, &args).map(|()| Ending::Passed);
     }
     let reports = Reports::new(&args)?;
     let plan = Plan::new(suite, args, folder)
@@ -78,18 +95,22 @@ fn run(suite: Suite) -> Result<bool> {
         |error: &Error| drop(reports.write(&Run { error: Some(error.to_string()), ..suite.empty_run() }));
     let plan = Arc::new(plan.inspect_err(unplanned)?);
     let run = plan.blank_run();
-    reports.begin(&run)?;
+    reports.begin(&suite, &run)?;
 
     // Bounded, so that uncaptured output waits for its reader.
     let (events, received) = mpsc::sync_channel(64);
     forward_interrupts(events.clone())?;
     let scheduled = plan.clone();
     thread::spawn(move || schedule::run(&scheduled, &events));
-    let passed = front::show(Feed::new(plan, Recorder::new(run), received, reports));
+    let passed = front::show(Feed::new(plan.clone(), Recorder::new(run), received, reports));
     if let signal @ 1.. = INTERRUPTED_BY.load(Ordering::SeqCst) {
         let _ = emulate_default_handler(signal);
     }
-    passed
+    Ok(match (passed?, plan.cut_short.get()) {
+        (_, Some(error)) => Ending::CutShort(error.kind()),
+        (true, None) => Ending::Passed,
+        (false, None) => Ending::Failed,
+    })
 }
 
 /// Ends the run at the first signal, with its reports whole, and the process at the second.

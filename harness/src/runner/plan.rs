@@ -1,16 +1,16 @@
 //! What to run, in which order, and under which rules.
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use kernbed_results::{Pattern, Run, Selection, Status, SubtestFilter, Test};
-use kernbed_vm::internal::GUEST_MARKER;
 use kernbed_vm::{Error, Result};
 
 use super::args::Args;
 use super::nextest;
-use crate::registry::{Selftest, Suite, TESTS};
+use crate::registry::{Selftest, Suite};
 use crate::settings::Settings;
 
 const MAX_RUNS: usize = 1_000_000;
@@ -34,13 +34,13 @@ impl Job {
 }
 
 /// Every test, in the order that gives them their numbers.
-pub fn all_tests() -> Result<Vec<Job>> {
-    let mut tests: Vec<_> = TESTS.iter().collect();
+pub fn all_tests(suite: &Suite) -> Result<Vec<Job>> {
+    let mut tests = suite.tests.to_vec();
     tests.sort_by_key(|test| (test.name, test.module));
     if let Some([first, second]) = tests.windows(2).find(|pair| pair[0].name == pair[1].name) {
         return Err(Error::usage(format_args!("two tests are called {}", first.name))
             .detail(format_args!("in {} and in {}", first.module, second.module))
-            .help("a test is known by its function's name alone, so rename one"));
+            .help("a test is known by the name of its function or its BPF file alone, so rename one"));
     }
     let job = |(index, test): (usize, &'static Selftest)| Job {
         index,
@@ -53,13 +53,13 @@ pub fn all_tests() -> Result<Vec<Job>> {
 }
 
 /// The tests that both dialects of flags leave.
-pub fn select(args: &Args, selection: &Selection) -> Result<Vec<Job>> {
-    let mut jobs = all_tests()?;
+pub fn select(suite: &Suite, args: &Args, selection: &Selection) -> Result<Vec<Job>> {
+    let mut jobs = all_tests(suite)?;
     jobs.retain_mut(|job| {
         selection.select(job.test.name, job.number).map(|subtests| job.subtests = subtests).is_some()
     });
     if jobs.is_empty() && selection.is_given() {
-        let all = all_tests()?;
+        let all = all_tests(suite)?;
         let stale = selection.stale(all.iter().map(|job| (job.test.name, job.number, None)));
         let error = stale
             .iter()
@@ -67,10 +67,9 @@ pub fn select(args: &Args, selection: &Selection) -> Result<Vec<Job>> {
             .fold(Error::usage("the selection leaves no test to run"), |error, entry| {
                 error.detail(format_args!("{entry} matches no test"))
             });
-        return Err(
-            error.help("`cargo test -- -l` lists the names; -t matches part of one, and -a the whole")
-        );
+        return Err(error.help("-l lists the names; -t matches part of one, and -a the whole"));
     }
+    let args = &args.libtest;
     jobs.retain_mut(|job| {
         let test = job.test;
         // An IDE names a test by its path.
@@ -100,19 +99,23 @@ pub struct Plan {
     pub filtered_out: usize,
     pub seed: Option<u64>,
     pub in_vm: bool,
+    /// What ended the run early, once something has.
+    pub cut_short: OnceLock<Error>,
 }
 
 impl Plan {
     pub fn new(suite: Suite, args: Args, folder: PathBuf) -> Result<Self> {
         let settings = Settings::load(&args.vm, &folder)?;
         let selection = args.selection()?;
-        let selected = select(&args, &selection)?;
-        if TESTS.is_empty() {
+        let selected = select(&suite, &args, &selection)?;
+        if suite.tests.is_empty() {
             return Err(Error::usage("this binary has no #[selftest]")
                 .help("does its main file include the tests.rs that kernbed_build::tests writes?"));
         }
-        let by_lists_alone =
-            selection.is_given() && args.filters.is_empty() && args.skip.is_empty() && !args.bench;
+        let by_lists_alone = selection.is_given()
+            && args.libtest.filters.is_empty()
+            && args.libtest.skip.is_empty()
+            && !args.libtest.bench;
         if by_lists_alone && selected.iter().all(|job| job.ignored.is_some()) {
             return Err(Error::usage("the selection leaves no test to run")
                 .help("--include-ignored runs ignored tests too"));
@@ -129,14 +132,23 @@ impl Plan {
             .or_else(|| args.shuffle.then(|| RandomState::new().hash_one(0) % 1_000_000_000));
         seed.into_iter().for_each(|seed| shuffle(&mut jobs, seed));
         jobs.iter_mut().enumerate().for_each(|(index, job)| job.index = index);
-        // In one of our guests the kernel has been chosen, unless the user names another here.
-        let in_guest = Path::new(GUEST_MARKER).exists() && args.vm.kernel.is_none();
-        let (in_vm, filtered_out) = (!args.no_vm && !in_guest, TESTS.len() - selected.len());
-        let plan = Self { suite, args, settings, selection, folder, jobs, filtered_out, seed, in_vm };
+        let (in_vm, filtered_out) = (args.in_vm(), suite.tests.len() - selected.len());
+        let plan = Self {
+            suite,
+            args,
+            settings,
+            selection,
+            folder,
+            jobs,
+            filtered_out,
+            seed,
+            in_vm,
+            cut_short: OnceLock::new(),
+        };
         match plan.runnable().count() {
             count if count != 1 && plan.args.vm.gdb => {
                 Err(Error::usage(format_args!("--gdb is for one test, and {count} are selected"))
-                    .help("add `--exact NAME`"))
+                    .help("add `-a NAME`"))
             }
             _ => Ok(plan),
         }
@@ -213,7 +225,7 @@ impl Plan {
                 test.fail(format!("{what} (--no-skips forbids that)"));
             }
         }
-        let mut allowed = self.args.allow_skip.iter().chain(&self.settings.tests.allow_skips);
+        let mut allowed = self.args.libtest.allow_skip.iter().chain(&self.settings.tests.allow_skips);
         if test.status == Status::Skip
             && nextest::is_active()
             && !allowed.any(|glob| Pattern::glob(glob.trim()).matches(&test.name, 0))

@@ -8,6 +8,7 @@ use kernbed_vm::{Error, Result};
 
 use super::args::Args;
 use super::{nextest, plan};
+use crate::registry::Suite;
 use crate::settings::cargo_process;
 
 pub struct Reports {
@@ -39,7 +40,7 @@ impl Reports {
 
     /// Replaces any older reports before anything runs. So a folder that cannot be written is
     /// found at once, and a run that is killed does not leave the last one's green behind.
-    pub fn begin(&self, blank: &Run) -> Result<()> {
+    pub fn begin(&self, suite: &Suite, blank: &Run) -> Result<()> {
         let mut run = blank.clone();
         if self.merge == Merge::Replace {
             run.error = Some(UNFINISHED.into());
@@ -49,7 +50,7 @@ impl Reports {
                 true => Some(Test { status: Status::Fail, reason: Some(UNFINISHED.into()), ..job.blank() }),
                 false => job.ignored.is_none().then(|| job.blank()),
             };
-            run.tests = plan::all_tests()?.iter().filter_map(entry).collect();
+            run.tests = plan::all_tests(suite)?.iter().filter_map(entry).collect();
         }
         for test in &mut run.tests {
             test.reason.get_or_insert_with(|| "no verdict was written".into());

@@ -13,6 +13,7 @@ use crate::settings::cargo_process;
 pub fn command(plan: &Plan, job: &Job, test: &Test, late_by: Option<Duration>) -> String {
     let program = std::env::current_exe().unwrap_or_default();
     let mut words: Vec<String> = match cargo_process() {
+        _ if !plan.suite.command.is_empty() => plan.suite.command.to_vec(),
         Some(_) => {
             let release = program.iter().any(|part| part == "release").then_some("--release");
             let (package, target) = (plan.suite.package, target_name(&plan.suite));
@@ -25,10 +26,14 @@ pub fn command(plan: &Plan, job: &Job, test: &Test, late_by: Option<Duration>) -
         }
         None => vec![program.display().to_string()],
     };
-    words.extend(["--exact", job.test.name].map(Into::into));
-    words.extend(plan.args.vm.words());
-    let args = &plan.args;
-    if job.subtests != SubtestFilter::default() {
+    let (args, narrowed) = (&plan.args, job.subtests != SubtestFilter::default());
+    if plan.suite.command.is_empty() {
+        words.extend(["--exact", job.test.name].map(Into::into));
+    } else if !job.subtests.is_narrowed() {
+        words.extend(["-a".into(), kernbed_results::escape_entry(job.test.name)]);
+    }
+    words.extend(args.vm.words());
+    if narrowed {
         words.extend(args.selection_words());
     }
     let failed_for_skipping = test.reason.as_ref().is_some_and(|reason| reason.starts_with("skipped: "));

@@ -44,7 +44,9 @@ pub fn run(plan: &Plan, events: &SyncSender<Event>) {
     }));
     let result = result
         .unwrap_or_else(|_| Err(Error::infrastructure("the runner panicked, which is a bug in kernbed")));
-    let _ = events.send(Event::Finished { error: result.err().map(|error| error.to_string()) });
+    let _ = events.send(Event::Finished {
+        error: result.err().map(|error| plan.cut_short.get_or_init(|| error).to_string()),
+    });
 }
 
 impl<'a> Scheduler<'a> {
@@ -192,8 +194,10 @@ impl<'a> Scheduler<'a> {
 
     /// Subtests are known only once their tests have run, so entries for them are checked last.
     fn check_selection(&self) -> Result<()> {
-        let (all, seen) =
-            (plan::all_tests()?, self.subtests_seen.lock().unwrap_or_else(PoisonError::into_inner));
+        let (all, seen) = (
+            plan::all_tests(&self.plan.suite)?,
+            self.subtests_seen.lock().unwrap_or_else(PoisonError::into_inner),
+        );
         let stale = self.plan.selection.stale(
             all.iter().map(|job| (job.test.name, job.number, seen.get(&job.number).map(Vec::as_slice))),
         );

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use kernbed_results::{Failure, Status, Subtest, Test};
+use kernbed_results::{Effort, Failure, Status, Subtest, Test};
 use kernbed_vm::internal::Excerpt;
 use nix::sys::signal::Signal;
 
@@ -121,6 +121,13 @@ impl<'a> Transcript<'a> {
             }
             (Kind::SubtestEnd, [place, name, failures, skip @ ..]) => {
                 self.end_subtest(number(place), name, number(failures), skip.first())
+            }
+            (Kind::Verified, [instructions, states]) => {
+                if let (Some((place, _)), Ok(instructions), Ok(states)) =
+                    (self.open.last(), instructions.parse(), states.parse())
+                {
+                    self.test.subtests[*place].verifier = Some(Effort { instructions, states });
+                }
             }
             (Kind::Skip, [reason]) => self.skip = Some((*reason).to_owned()),
             (Kind::Backtrace, frames) => self.note(&backtrace::render(frames, self.suite.workspace_root())),

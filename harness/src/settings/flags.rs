@@ -51,6 +51,9 @@ pub struct VmFlags {
     /// Print the command that attaches gdb to the kernel; a test waits for it
     #[arg(long)]
     pub gdb: bool,
+    /// Modules that the command itself has added, and would add again.
+    #[arg(skip)]
+    pub unlisted_modules: Vec<PathBuf>,
 }
 
 impl VmFlags {
@@ -67,6 +70,7 @@ impl VmFlags {
             .iter()
             .map(|text| split_module(text))
             .fold(vm, |vm, (name, parameters)| vm.module(name, parameters));
+        vm = self.unlisted_modules.iter().fold(vm, |vm, file| vm.module(file, ""));
         vm = self.kernel_arg.iter().fold(vm, Vm::kernel_arg);
         vm = self.qemu_arg.iter().fold(vm, Vm::qemu_arg);
         self.allow_fault.iter().fold(vm, Vm::allow_fault).gdb(self.gdb)

@@ -1,4 +1,4 @@
-//! Builds modules for a kernel from apt, against the headers that are packaged beside it.
+//! Builds modules for a kernel, in its build tree or against the headers that apt has for it.
 
 use std::fs;
 use std::path::Path;
@@ -12,18 +12,36 @@ use crate::error::Context;
 use crate::{Error, Result, child};
 
 impl Kernel {
-    /// Runs the kernel's build system on `dir`, which holds a `Kbuild` file and gets the `.ko`.
-    pub fn build_module(&self, cache: &Cache, dir: &Path) -> Result<()> {
-        let headers = self.headers(cache)?;
-        let trees = list(&headers.path().join("usr/src"));
-        let objects = headers.path().join(format!("usr/src/linux-headers-{}", self.release()));
-        // Debian splits the tree in two, and joins the halves by a path under /usr that we lack.
-        let common =
-            trees.iter().find(|tree| tree.to_string_lossy().ends_with("-common")).unwrap_or(&objects);
+    /// Runs the kernel's build system on `dir`, which holds a `Kbuild` file and gets the `.ko`. A
+    /// module that offers anything to BPF needs its `btf`, which takes pahole.
+    pub fn build_module(&self, cache: &Cache, dir: &Path, btf: bool) -> Result<()> {
         let mut make = Command::new("make");
-        make.arg("-C").arg(common).env("KBUILD_OUTPUT", &objects).env("KBUILD_EXTMOD", dir);
+        let tree = self.symbols().and_then(Path::parent).filter(|tree| tree.join("Module.symvers").exists());
+        let _headers = match tree {
+            Some(tree) => {
+                make.arg("-C").arg(tree).args(super::toolchain_of(tree));
+                None
+            }
+            None => {
+                let headers = self.headers(cache)?;
+                let trees = list(&headers.path().join("usr/src"));
+                let objects = headers.path().join(format!("usr/src/linux-headers-{}", self.release()));
+                // Debian splits the tree in two, and joins the halves by a path under /usr that we lack.
+                let common =
+                    trees.iter().find(|tree| tree.to_string_lossy().ends_with("-common")).unwrap_or(&objects);
+                make.arg("-C").arg(common).env("KBUILD_OUTPUT", &objects);
+                Some(headers)
+            }
+        };
+        if btf && child::find_program("pahole").is_none() {
+            return Err(Error::infrastructure("pahole is not installed, and a module's BTF is made with it")
+                .help("install the package pahole (or dwarves)"));
+        }
         // The headers are shared between runs, and a caller's make is none of this one's business.
-        make.env_remove("MAKEFLAGS").args(["CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]);
+        make.env("KBUILD_EXTMOD", dir)
+            .env_remove("MAKEFLAGS")
+            .args((!btf).then_some("CONFIG_DEBUG_INFO_BTF_MODULES="))
+            .arg("modules");
         child::run(make, || {}).map(drop).cannot(format_args!("build the module in {}", dir.display()))
     }
 

@@ -108,3 +108,13 @@ impl Kernel {
         KernelConfig::parse(&text).check(self.release(), source, image::is_vmlinux(&self.image()), has_module)
     }
 }
+
+/// What `make` must be told to use the compiler that a build tree was made with.
+fn toolchain_of(tree: &Path) -> Option<&'static str> {
+    let config = KernelConfig::parse(&std::fs::read_to_string(tree.join(".config")).ok()?);
+    config
+        .get("CC_IS_CLANG")
+        .and(config.get("LD_IS_LLD"))
+        .map(|_| "LLVM=1")
+        .or(config.get("CC_IS_CLANG").map(|_| "CC=clang"))
+}

@@ -181,7 +181,7 @@ fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
 /// Whether `stored` can be rebuilt offline, or is from apt and no name resolves to it any more.
 pub fn is_dispensable(cache: &Cache, stored: &Stored) -> bool {
     match stored.shelf {
-        Shelf::Snapshots | Shelf::Local => true,
+        Shelf::Snapshots | Shelf::Local | Shelf::Workshops => true,
         Shelf::Headers => {
             cache.recall_all::<Pin>("apt-").iter().all(|pin| !stored.path.ends_with(key_of(&pin.headers)))
         }

@@ -10,9 +10,10 @@ use kernbed_vm::{Error, Result};
 pub use self::feed::Feed;
 use super::args::{Args, Format};
 use super::plan::{self, Plan};
+use crate::registry::Suite;
 
-pub fn list(args: &Args) -> Result<()> {
-    let jobs = plan::select(args, &args.selection()?)?;
+pub fn list(suite: &Suite, args: &Args) -> Result<()> {
+    let jobs = plan::select(suite, args, &args.selection()?)?;
     if args.count {
         println!("{}", jobs.len());
     } else if args.list_names {
@@ -34,7 +35,7 @@ pub fn show(mut feed: Feed) -> Result<bool> {
     match feed.await_boot() {
         run if run.accelerator.is_some() => aside(&header(&plan, run)),
         Run { error: Some(error), .. } => {
-            let error = Error::infrastructure(error.clone());
+            let error = plan.cut_short.get().cloned().unwrap_or_else(|| Error::infrastructure(error));
             return feed.finish().and(Err(error));
         }
         _ => {}
@@ -51,7 +52,7 @@ pub fn show(mut feed: Feed) -> Result<bool> {
     let passed = !run.failed();
     remarks(run).iter().for_each(|remark| aside(remark));
     if plan.jobs.is_empty() && plan.filtered_out > 0 {
-        let hint = if plan.args.filters.iter().any(|filter| filter.contains('/')) {
+        let hint = if plan.args.libtest.filters.iter().any(|filter| filter.contains('/')) {
             "; select subtests with -a"
         } else if plan.selection.is_given() {
             "; a test must match both the filters and the lists"

@@ -1,0 +1,203 @@
+//! Compiles a tree's annotated files and its test module, in the cache.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use kernbed::internal::{Annotated, Args, Work};
+use kernbed_build::internal::{Clang, Compiler, Source};
+use kernbed_vm::internal::{Cache, Context, Entry, Kernel, progress, say};
+use kernbed_vm::{Error, Result};
+
+use super::{Selftests, read};
+
+const MODULE: &str = "bpf_testmod";
+
+pub struct Built {
+    pub tests: Vec<(String, Work)>,
+    /// Keeps the objects in the cache.
+    pub workshop: Option<Entry>,
+}
+
+impl Selftests {
+    /// Builds what `args` select, for the kernel that they name, and has them load the test module.
+    pub fn build(&self, args: &mut Args) -> Result<Built> {
+        let selection = args.selection()?;
+        let is_selected = |(index, name): &(usize, &String)| {
+            !args.only_lists() && selection.select(name, *index as u32 + 1).is_some()
+        };
+        let selected: Vec<_> =
+            self.files.keys().enumerate().filter(is_selected).map(|(_, name)| name).collect();
+        let mut tests: Vec<_> = self
+            .files
+            .keys()
+            .map(|name| (name.clone(), Work::Broken("it was not compiled".into())))
+            .collect();
+        if selected.is_empty() {
+            return Ok(Built { tests, workshop: None });
+        }
+
+        let (clang, vm) =
+            (Clang::choose(None).map_err(Error::infrastructure)?, crate::settings(&args.vm)?.vm);
+        let cache = Cache::open(&vm)?;
+        let kernel = args.in_vm().then(|| Kernel::resolve(&vm, &cache, false)).transpose()?;
+        let identity =
+            kernel.as_ref().map_or_else(|| read(Path::new("/proc/version")), |kernel| kernel.sha256().into());
+        let workshop =
+            cache.workshop([b"selftests", self.tree.as_os_str().as_encoded_bytes(), identity.as_bytes()])?;
+        let types = workshop.path().join("include/vmlinux.h");
+        if !types.exists() {
+            let text = crate::types::header(kernel.as_ref().map(|_| &vm))?;
+            fs::create_dir_all(workshop.path().join("include"))
+                .and_then(|()| kernbed_results::write_atomically(&types, &text))
+                .cannot("write to the cache")?;
+        }
+        match kernel.map(|kernel| self.build_module(&kernel, &cache, &workshop.path().join(MODULE))) {
+            Some(Ok(module)) => args.vm.unlisted_modules.extend(module),
+            Some(Err(error)) => say(error
+                .within(format_args!("going on without {MODULE}.ko, so the cases that use it will fail"))),
+            None => {}
+        }
+
+        let makefile = read(&self.dir.join("Makefile"));
+        let compiler =
+            Compiler::new(clang, self.common_flags(&makefile, workshop.path()), workshop.path(), false)
+                .map_err(Error::infrastructure)?;
+        let sources = self.sources(&selected, &makefile);
+        let bar = std::io::stderr()
+            .is_terminal()
+            .then(|| progress(format_args!("compiling {} files", sources.len()), None));
+        let results = compiler.build_all(&sources);
+        drop(bar);
+        if let count @ 1.. = results.iter().flatten().filter(|built| built.recompiled).count() {
+            say(format_args!("compiled {count} of {} files", sources.len()));
+        }
+        for (source, result) in sources.iter().zip(results) {
+            let Some((manner, (_, work))) =
+                self.files.get(&source.name).zip(tests.iter_mut().find(|(name, _)| *name == source.name))
+            else {
+                continue;
+            };
+            let mut object = Annotated::new(compiler.output(&source.name, "bpf.o"));
+            object.drop_capabilities(&manner.dropped);
+            object.cannot_run =
+                manner.prepared_in_c.then(|| "the tree's runner first fills this file's maps, in C".into());
+            *work = result.map_or_else(Work::Broken, |_| Work::Annotated(object));
+        }
+        Ok(Built { tests, workshop: Some(workshop.leave()?) })
+    }
+
+    /// The files to test, and those whose BTF they name in a `__btf_path`.
+    fn sources(&self, selected: &[&String], makefile: &str) -> Vec<Source> {
+        let path = |name: &str| self.dir.join(format!("progs/{name}.c"));
+        let mut names = BTreeSet::new();
+        for name in selected {
+            let text = read(&path(name));
+            let named = text
+                .split("__btf_path(\"")
+                .skip(1)
+                .filter_map(|rest| rest.split('"').next()?.strip_suffix(".bpf.o"));
+            names.extend(named.filter(|name| !name.contains('/')).chain([&name[..]]).map(str::to_owned));
+        }
+        let source = |name: String| Source {
+            path: path(&name),
+            args: variable(makefile, &format!("progs/{name}.c-CFLAGS")).map(Into::into).collect(),
+            name,
+        };
+        names.into_iter().map(source).collect()
+    }
+
+    /// As the tree's Makefile has them, but that a warning is no error.
+    fn common_flags(&self, makefile: &str, workshop: &Path) -> Vec<OsString> {
+        let tools = self.tree.join("tools");
+        let places = [
+            ("$(CURDIR)", self.dir.clone()),
+            ("$(APIDIR)", tools.join("include/uapi")),
+            ("$(TOOLSINCDIR)", tools.join("include")),
+        ];
+        // The tree's own libbpf headers come before ours, which have the one that its build would generate.
+        let mut flags = vec![
+            OsString::from("-DENABLE_ATOMICS_TESTS"),
+            "-I".into(),
+            tools.join("lib").into(),
+            "-I".into(),
+            workshop.join("include/bpf").into(),
+        ];
+        for word in variable(makefile, "BPF_CFLAGS") {
+            let folder = word.strip_prefix("-I").and_then(|rest| {
+                places.iter().find_map(|(name, place)| {
+                    Some(place.join(rest.strip_prefix(name)?.trim_start_matches('/')))
+                })
+            });
+            match folder {
+                Some(folder) => flags.extend(["-I".into(), folder.into()]),
+                None if ["-std=", "-f", "-Wno-"].iter().any(|start| word.starts_with(start))
+                    && !word.contains('$') =>
+                {
+                    flags.push(word.into())
+                }
+                None => {}
+            }
+        }
+        flags
+    }
+
+    /// The module's file, if the tree has such a module.
+    fn build_module(&self, kernel: &Kernel, cache: &Cache, dir: &Path) -> Result<Option<PathBuf>> {
+        let Some(home) = [MODULE, "test_kmods"]
+            .map(|folder| self.dir.join(folder))
+            .into_iter()
+            .find(|home| home.join(format!("{MODULE}.c")).exists())
+        else {
+            return Ok(None);
+        };
+        let files = fs::read_dir(&home)
+            .cannot(format_args!("read {}", home.display()))?
+            .flatten()
+            .map(|entry| entry.file_name());
+        let is_source = |name: &OsString| {
+            name.to_str().is_some_and(|name| name.ends_with(".h") || name == format!("{MODULE}.c"))
+        };
+        let mut sources: Vec<_> =
+            files.filter(is_source).map(|name| (dir.join(&name), read(&home.join(name)))).collect();
+        sources.push((dir.join("Kbuild"), format!("obj-m := {MODULE}.o\nccflags-y := -I$(src)\n")));
+
+        let (module, done) = (dir.join(format!("{MODULE}.ko")), dir.join("done"));
+        if !done.exists() || sources.iter().any(|(copy, text)| read(copy) != *text) {
+            let _spinner = progress(format_args!("building {MODULE}.ko for {}", kernel.release()), None);
+            let _ = fs::remove_dir_all(dir);
+            fs::create_dir_all(dir)
+                .and_then(|()| sources.iter().try_for_each(|(copy, text)| fs::write(copy, text)))
+                .cannot("write to the cache")?;
+            kernel.build_module(cache, dir, true)?;
+            fs::write(done, "").cannot("write to the cache")?;
+        }
+        Ok(Some(module))
+    }
+}
+
+/// The words that a Makefile assigns or appends to a variable, at the start of a line.
+fn variable<'a>(makefile: &'a str, name: &str) -> impl Iterator<Item = &'a str> {
+    let (mut words, mut goes_on) = (Vec::new(), false);
+    for line in makefile.lines() {
+        let assigned =
+            || line.strip_prefix(name)?.trim_start().trim_start_matches([':', '+', '?']).strip_prefix('=');
+        let Some(value) = goes_on.then_some(line).or_else(assigned) else { continue };
+        goes_on = value.trim_end().ends_with('\\');
+        words.extend(
+            value.split('#').next().unwrap_or_default().split_whitespace().filter(|word| *word != "\\"),
+        );
+    }
+    words.into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_variables_words_are_gathered_across_lines() {
+        let makefile = "FLAGS = -a \\\r\n\t-b # why\nFLAGS_TOO := -x\nOTHER = $(FLAGS)\nFLAGS += -c\n";
+        assert_eq!(super::variable(makefile, "FLAGS").collect::<Vec<_>>(), ["-a", "-b", "-c"]);
+    }
+}

@@ -1,0 +1,93 @@
+//! `kernbed verify`: annotated BPF programs, from objects or from a kernel tree.
+
+use std::path::{Path, PathBuf};
+
+use kernbed::Capability;
+use kernbed::internal::{Annotated, Args, Suite, Work};
+use kernbed_vm::internal::Context;
+use kernbed_vm::{Error, Result};
+
+use crate::selftests::Selftests;
+
+const NOTES: &str = "\
+Each object is a test, and each of its programs a subtest.
+Exit status: 0 all held; 1 a case failed; 2 usage; 3 infrastructure.
+
+Examples:
+  kernbed verify bounds.bpf.o
+  kernbed verify -k ~/linux --tree ~/linux               the tree's own annotated selftests
+  kernbed verify -k apt:6.12 --tree ~/linux -a 'verifier_bounds/*@unpriv'";
+
+/// Check annotated BPF programs against a kernel's verifier
+#[derive(clap::Args)]
+#[command(after_help = NOTES, args_override_self = true)]
+pub struct Verify {
+    /// Objects that were compiled with -g
+    #[arg(value_name = "OBJ.bpf.o", required_unless_present = "tree", conflicts_with = "tree")]
+    objects: Vec<PathBuf>,
+    /// Compile and run the annotated files of this kernel tree's BPF selftests
+    #[arg(long, value_name = "DIR")]
+    tree: Option<PathBuf>,
+    /// Run even the privileged cases without this capability, such as CAP_SYS_ADMIN
+    #[arg(long, value_name = "CAP", value_parser = |name: &str| name.parse::<Capability>().map_err(|error| error.to_string()))]
+    drop_cap: Vec<Capability>,
+    #[command(flatten)]
+    args: Args,
+}
+
+impl Verify {
+    pub fn run(mut self) -> Result<u8> {
+        let mut command = vec!["kernbed".to_owned(), "verify".to_owned()];
+        command.extend(self.objects.iter().map(|object| object.display().to_string()));
+        command.extend(self.tree.iter().flat_map(|tree| ["--tree".into(), tree.display().to_string()]));
+        command.extend(
+            self.drop_cap.iter().flat_map(|capability| ["--drop-cap".into(), format!("{capability:?}")]),
+        );
+
+        let (root, mut tests, _built) = match &self.tree {
+            Some(tree) => {
+                let selftests = Selftests::find(tree)?;
+                let built = selftests.build(&mut self.args)?;
+                (selftests.tree, built.tests, built.workshop)
+            }
+            None => (crate::current_dir()?, objects(&self.objects)?, None),
+        };
+        for (_, work) in &mut tests {
+            if let Work::Annotated(object) = work {
+                object.drop_capabilities(&self.drop_cap);
+            }
+        }
+        kernbed::internal::run(Suite::given("verify", &root, command, tests), self.args).map(crate::status_of)
+    }
+}
+
+fn objects(files: &[PathBuf]) -> Result<Vec<(String, Work)>> {
+    let mut tests: Vec<(String, Work)> = Vec::new();
+    for file in files {
+        let object =
+            Annotated::new(std::path::absolute(file).cannot(format_args!("find {}", file.display()))?);
+        object
+            .check()
+            .map_err(|cause| Error::usage(format_args!("cannot verify {}", file.display())).detail(cause))?;
+        let name = stem(file);
+        match tests.iter().find(|(other, _)| *other == name) {
+            Some((_, Work::Annotated(other))) if other.path == object.path => {}
+            Some(_) => {
+                return Err(Error::usage(format_args!("two objects are called {name}"))
+                    .help("a test has its object's name, so rename one, or verify them apart"));
+            }
+            None => tests.push((name, Work::Annotated(object))),
+        }
+    }
+    Ok(tests)
+}
+
+fn stem(file: &Path) -> String {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    [".bpf.o", ".o"]
+        .iter()
+        .find_map(|ending| name.strip_suffix(ending))
+        .filter(|stem| !stem.is_empty())
+        .unwrap_or(&name)
+        .to_owned()
+}

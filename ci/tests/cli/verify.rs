@@ -1,0 +1,271 @@
+//! `kernbed verify`, on objects built elsewhere and on kernel trees.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use kernbed_fixtures::{Ran, linux, output, repository, sh};
+use kernbed_results::{Run, Status};
+
+use crate::{kernbed, scratch, text};
+
+const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
+/// The SHA-256 of a line for each of 1,700 cases of Linux 6.12.122, with the verdict that its test_progs gave.
+const RECORDED_VERDICTS: &str = "a6549dc3534bc2521a8dd27530dfd45d78c73feef56487a8c87a2da5e942618c";
+const PRELUDE: &str = r#"#define TAG(text) __attribute__((btf_decl_tag("comment:" text)))
+#define CASE(name) __attribute__((section("socket"), used, naked)) void name(void)
+"#;
+
+fn compile(dir: &Path, name: &str, flags: &str, code: &str) {
+    fs::write(dir.join("source.c"), format!("{PRELUDE}{code}")).unwrap();
+    let clang = kernbed_build::internal::Clang::choose(None).unwrap().program;
+    sh(dir, &format!(r#""$1" -O2 {flags} -c source.c -o "$2""#), &[&clang, name.as_ref()]);
+}
+
+fn verify(dir: &Path, args: &[&str]) -> Ran {
+    output(kernbed(&["verify", "--report-dir", "reports"]).args(args).current_dir(dir))
+}
+
+fn results(dir: &Path) -> Run {
+    kernbed_results::read(&dir.join("reports/results.json")).unwrap().runs.remove(0)
+}
+
+fn cases(run: &Run) -> Vec<(&str, &str, Status)> {
+    run.tests
+        .iter()
+        .flat_map(|test| test.subtests.iter().map(|case| (&test.name[..], &case.name[..], case.status)))
+        .collect()
+}
+
+#[test]
+fn objects_in_all_three_encodings_get_the_same_verdicts() {
+    let dir = scratch();
+    let encodings = [
+        ("old.bpf.o", ["test_expect_failure", "test_expect_msg=R0", "test_expect_msg=!read_ok"]),
+        ("middle.bpf.o", ["test_expect_failure", "test_expect_msg=1=R0", "test_expect_msg=2=!read_ok"]),
+        // Here the numbers give the order.
+        ("new.o", ["1:test_expect_failure", "10:test_expect_msg=!read_ok", "9:test_expect_msg=R0"]),
+    ];
+    for (name, tags) in encodings {
+        let tags = tags.map(|tag| format!("TAG(\"{tag}\") ")).concat();
+        let code =
+            format!(r#"{tags} CASE(holds) {{ asm("exit"); }} {tags} CASE(loads) {{ asm("r0 = 0; exit"); }}"#);
+        compile(dir.path(), name, "--target=bpf -g", &code);
+    }
+    let ran = verify(dir.path(), &["old.bpf.o", "middle.bpf.o", "new.o"]);
+    ran.exits(1).says("rerun: kernbed verify old.bpf.o middle.bpf.o new.o -a new -k apt:6.12");
+    let expected = ["middle", "new", "old"]
+        .map(|object| [(object, "holds", Status::Pass), (object, "loads", Status::Fail)]);
+    assert_eq!(cases(&results(dir.path())), expected.concat());
+
+    verify(dir.path(), &["old.bpf.o", "-d", "old/loads", "--format", "test_progs"])
+        .exits(0)
+        .says("#1/1     old/holds:OK");
+    verify(dir.path(), &["old.bpf.o", "-a", "absent"]).exits(2).says("matches no test");
+    verify(dir.path(), &["old.bpf.o", "-a", "old/absent"]).exits(2).says("matches nothing");
+}
+
+#[test]
+fn a_capability_can_be_dropped_from_the_privileged_cases() {
+    let dir = scratch();
+    compile(dir.path(), "leak.o", "--target=bpf -g", r#"CASE(leaks) { asm("r0 = r1; exit"); }"#);
+    verify(dir.path(), &["leak.o", "--drop-cap", "CAP_SYS_ADMIN"]).exits(0);
+    verify(dir.path(), &["leak.o", "--drop-cap", "CAP_SYS_ADMIN", "--drop-cap", "perfmon"])
+        .exits(1)
+        .says("R0 leaks addr");
+    verify(dir.path(), &["leak.o", "--drop-cap", "CAP_ALL"]).exits(2).says("is no capability");
+}
+
+#[test]
+fn a_file_that_cannot_be_verified_is_refused_before_any_boot() {
+    let (dir, fine) = (scratch(), r#"CASE(fine) { asm("r0 = 0; exit"); }"#);
+    compile(dir.path(), "host.o", "-g", "int f(void) { return 0; }");
+    compile(dir.path(), "no_btf.o", "--target=bpf", fine);
+    compile(dir.path(), "empty.o", "--target=bpf -g", "int variable;");
+    compile(dir.path(), "tag.o", "--target=bpf -g", &format!("TAG(\"test_retval=seven\") {fine}"));
+    sh(dir.path(), "head -c 300 tag.o > cut.o; mkdir other; mkfifo pipe.o", &[]);
+    for (file, cause) in [
+        ("source.c", "it is no BPF object"),
+        ("host.o", "it is no BPF object"),
+        ("no_btf.o", "it has no BTF"),
+        ("empty.o", "it has no program"),
+        ("tag.o", "program fine: the tag `test_retval=seven` is malformed"),
+        ("cut.o", "libbpf cannot open it"),
+        ("absent.o", "No such file"),
+        ("other", "it is not a file"),
+        ("pipe.o", "it is not a file"),
+    ] {
+        verify(dir.path(), &[file, "-k", "/no/kernel"])
+            .exits(2)
+            .says(&format!("error: cannot verify {file}\n"))
+            .says(cause);
+    }
+    verify(dir.path(), &["--tree", "other"]).exits(2).says("has no annotated BPF selftests");
+}
+
+#[test]
+fn a_trees_files_are_compiled_once_and_run_as_its_runner_has_them() {
+    let dir = scratch();
+    let selftests = dir.path().join("tree/tools/testing/selftests/bpf");
+    let write = |name: &str, text: &str| {
+        fs::create_dir_all(selftests.join(name).parent().unwrap()).unwrap();
+        fs::write(selftests.join(name), text).unwrap();
+    };
+    // Only with CAP_SYS_ADMIN may a map have no random seed.
+    let seedless = r#"#include <vmlinux.h>
+        #include <bpf/bpf_helpers.h>
+        struct { __uint(type, BPF_MAP_TYPE_HASH); __uint(max_entries, 1); __uint(map_flags, BPF_F_ZERO_SEED); __type(key, int); __type(value, int); } map SEC(".maps");
+        TAG("test_retval=3") CASE(runs) { asm("r0 = %0; exit" :: "i"(FROM_MAKEFILE)); }"#;
+    for name in ["plain", "verifier_weak"] {
+        write(&format!("progs/{name}.c"), &format!("{PRELUDE}{seedless}"));
+    }
+    write("progs/broken.c", "this is no C");
+    write("progs/unused.c", "nor is this");
+    write(
+        "Makefile",
+        "progs/plain.c-CFLAGS := -DFROM_MAKEFILE=3\nprogs/verifier_weak.c-CFLAGS := -DFROM_MAKEFILE=3\n",
+    );
+    write("prog_tests/a.c", "void test_a(void) { RUN_TESTS(plain); RUN_TESTS(broken); }");
+    write(
+        "prog_tests/verifier.c",
+        "#define RUN(x) run_tests_aux(x)\nvoid test_v(void) { RUN(verifier_weak); }",
+    );
+    let listing = || sh(dir.path(), "find tree -printf '%p %T@\\n'", &[]);
+    let before = listing();
+
+    verify(dir.path(), &["--tree", "tree", "-l", "-k", "/no/kernel"])
+        .exits(0)
+        .prints("broken\nplain\nverifier_weak\n");
+    let ran = verify(dir.path(), &["--tree", "tree"]);
+    ran.exits(1)
+        .says("broken.c:1:1: error: unknown type name 'this'")
+        .says("map 'map': failed to create: -EPERM");
+    assert_eq!(
+        cases(&results(dir.path())),
+        [("plain", "runs", Status::Pass), ("verifier_weak", "runs", Status::Fail)]
+    );
+    assert_eq!(listing(), before, "nothing is written into the tree");
+
+    verify(dir.path(), &["--tree", "tree", "-a", "plain"]).exits(0).omits("compiled");
+    write("progs/plain.c", &format!("{PRELUDE}{}", seedless.replace("retval=3", "retval=4")));
+    verify(dir.path(), &["--tree", "tree", "-a", "plain"])
+        .exits(1)
+        .says("compiled 1 of 1")
+        .says("__retval: 3 != 4");
+}
+
+#[test]
+fn a_kernels_types_compile_beside_our_header() {
+    let dir = scratch();
+    fs::write(dir.path().join("vmlinux.h"), &output(&mut kernbed(&["kernel", "types"])).exits(0).stdout)
+        .unwrap();
+    fs::write(dir.path().join("uses.bpf.c"), "#include \"vmlinux.h\"\n#include <kernbed/types.h>\nSEC(\"socket\") __retval(1)\nint f(void *c) { return bpf_core_field_exists(struct tcp_sock, snd_cwnd); }\n").unwrap();
+    let clang = kernbed_build::internal::Clang::choose(None).unwrap();
+    let include = vec!["-Werror".into(), "-I".into(), repository().join("harness/build/include").into()];
+    let compiler = kernbed_build::internal::Compiler::new(clang, include, dir.path(), false).unwrap();
+    let source = kernbed_build::internal::Source {
+        name: "uses".into(),
+        path: dir.path().join("uses.bpf.c"),
+        args: Vec::new(),
+    };
+    assert_eq!(compiler.build_all(&[source])[0].as_ref().err(), None);
+    verify(dir.path(), &["uses.bpf.o"]).exits(0);
+}
+
+fn word(status: Status) -> &'static str {
+    match status {
+        Status::Pass => "pass",
+        Status::Skip => "skip",
+        _ => "fail",
+    }
+}
+
+/// Each test's and case's name with its verdict, from the lines that `test_progs` prints before its error logs.
+fn printed_by_test_progs(printed: &str) -> Vec<(&str, &str, &str)> {
+    let lines = printed.lines().take_while(|line| *line != "All error logs:");
+    let case = |line| {
+        let (name, verdict) =
+            str::strip_prefix(line, '#')?.split_once(' ')?.1.trim_start().rsplit_once(':')?;
+        let verdict = [("OK", "pass"), ("SKIP", "skip"), ("FAIL", "fail")]
+            .into_iter()
+            .find(|(printed, _)| *printed == verdict)?
+            .1;
+        name.split_once('/').map(|(test, case)| (test, case, verdict))
+    };
+    lines.filter_map(case).collect()
+}
+
+#[test]
+#[ignore = "full: verifier_cases"]
+fn verifier_cases_of_linux_get_the_verdicts_that_test_progs_gives() {
+    let (dir, tree, built) = (scratch(), linux::source(BUILD_DIR), linux::test_progs(BUILD_DIR));
+    let kernel = linux::kernel_of(&tree);
+    verify(dir.path(), &["-k", &kernel, "--tree", text(&tree), "-j2"]).exits(1).omits("going on without");
+    let run = results(dir.path());
+    assert!(run.faults.is_empty() && run.tests.iter().all(|test| !test.subtests.is_empty()));
+
+    // Several files may be run by one test of test_progs, whose name is then not theirs.
+    let runners = sh(&built, r"grep -lE 'RUN_TESTS\(|run_tests_aux' prog_tests/*.c", &[]);
+    let (mut tests_of, mut all) = (BTreeMap::new(), BTreeSet::new());
+    for source in runners.lines().map(|runner| fs::read_to_string(built.join(runner)).unwrap()) {
+        let tests = source.lines().filter_map(|line| {
+            line.strip_prefix("void ")?.trim_start_matches("serial_").strip_prefix("test_")?.split('(').next()
+        });
+        let tests: Vec<_> = tests.map(str::to_owned).collect();
+        for object in run.tests.iter().map(|test| &test.name) {
+            if tests.contains(object) && object.starts_with("verifier_") {
+                tests_of.insert(object, vec![object.clone()]);
+            } else if source.contains(&format!("RUN_TESTS({object})"))
+                || source.contains(&format!("RUN({object})"))
+            {
+                tests_of.insert(object, tests.clone());
+            }
+        }
+    }
+    all.extend(tests_of.values().flatten().cloned());
+    let script = "echo 0 > /proc/sys/kernel/unprivileged_bpf_disabled; ./test_progs -j2 -a \"$0\"";
+    let names = Vec::from_iter(all).join(",");
+    let theirs =
+        output(kernbed(&["run", "-k", &kernel, "--", "sh", "-c", script, &names]).current_dir(&built));
+    let mut theirs = printed_by_test_progs(&theirs.stdout);
+
+    let (mut differences, mut agreed, mut unchecked) = (Vec::new(), 0, 0);
+    for test in &run.tests {
+        for case in &test.subtests {
+            let found = theirs.iter().position(|(name, own, _)| {
+                tests_of[&test.name].iter().any(|test| test == name) && *own == case.name
+            });
+            match found.map(|at| theirs.remove(at).2) {
+                Some(verdict) if verdict == word(case.status) => agreed += 1,
+                Some("pass")
+                    if case.status == Status::Skip
+                        && case.reason.as_ref().unwrap().contains("fills this file's maps") =>
+                {
+                    unchecked += 1
+                }
+                other => differences.push(format!(
+                    "{}/{}: {:?}, and test_progs has {other:?}",
+                    test.name, case.name, case.status
+                )),
+            }
+        }
+    }
+    println!(
+        "{agreed} cases of {} files agree with test_progs; {unchecked} more need its C code",
+        run.tests.len()
+    );
+    assert_eq!(differences, [""; 0]);
+    assert!(agreed > 2000 && theirs.iter().all(|(test, ..)| !test.starts_with("verifier_")), "{theirs:?}");
+
+    // The record is of 91 files, and only its checksum is kept, as the names are the kernel's text.
+    if kernel == "apt:6.12.122:generic" {
+        let unrecorded = ["array_access", "kfunc_prog_types", "mtu", "value_ptr_arith"];
+        let recorded = cases(&run).into_iter().filter(|(object, ..)| object.strip_prefix("verifier_").is_some_and(|rest| !unrecorded.contains(&rest)));
+        let lines: Vec<_> = recorded.map(|(object, case, status)| format!("{object}\t{case}\t{}\n", word(status))).collect();
+        let count = |status| lines.iter().filter(|line| line.trim_end().ends_with(status)).count();
+        assert_eq!(["pass", "fail", "skip"].map(count), [1692, 7, 1]);
+        fs::write(dir.path().join("verdicts"), lines.concat()).unwrap();
+        assert_eq!(sh(dir.path(), "sha256sum < verdicts | cut -c-64", &[]).trim(), RECORDED_VERDICTS);
+        println!("all {} recorded verdicts agree", lines.len());
+    }
+}
