@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use indicatif::{HumanBytes, HumanDuration};
 use kernbed::internal::VmFlags;
-use kernbed_vm::internal::{self, Cache, Kernel};
+use kernbed_vm::internal::{self, Cache, Kernel, Source};
 use kernbed_vm::{Result, Vm};
 
 use crate::print;
+use crate::suites::{Driver, Flags};
+use crate::workbench::BuildFlags;
 
 const FETCH_EXAMPLES: &str = "\
 Examples:
@@ -16,7 +18,15 @@ Examples:
   kernbed kernel fetch apt:6.1 apt:6.12    two, to have them offline
   kernbed kernel fetch --update apt:6.12   move on to the newest 6.12";
 
-/// Fetch, list and remove kernels
+const BUILD_NOTES: &str = "\
+It prints the kernel's release and its folder, which -k takes. The configuration is a lean one, with
+what the suites of kernbed.toml require. ccache is used if it is installed, and LLVM and CC are heeded.
+
+Examples:
+  kernbed kernel build ~/linux
+  LLVM=1 kernbed kernel build ~/linux --debug --fragment mine.config";
+
+/// Fetch, build, list and remove kernels
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Get kernels into the cache
@@ -30,6 +40,17 @@ pub enum Command {
         update: bool,
         #[command(flatten)]
         config: Config,
+    },
+    /// Build a source tree, without writing to it
+    #[command(after_help = BUILD_NOTES)]
+    Build {
+        /// The kernel's source
+        #[arg(value_name = "DIR")]
+        tree: PathBuf,
+        #[command(flatten)]
+        config: Config,
+        #[command(flatten)]
+        build: BuildFlags,
     },
     /// Print a vmlinux.h, which has every type of a kernel
     #[command(after_help = "Example:\n  kernbed kernel types -k apt:6.12 > progs/vmlinux.h")]
@@ -56,10 +77,14 @@ pub struct Config {
 }
 
 impl Config {
-    fn open(self) -> Result<(Vm, Cache)> {
+    fn flags(&self) -> VmFlags {
         let mut flags = VmFlags::default();
-        flags.config = self.config;
-        let vm = crate::settings(&flags)?.vm;
+        flags.config.clone_from(&self.config);
+        flags
+    }
+
+    fn open(&self) -> Result<(Vm, Cache)> {
+        let vm = crate::settings(&self.flags())?.vm;
         Cache::open(&vm).map(|cache| (vm, cache))
     }
 }
@@ -74,6 +99,20 @@ impl Command {
                     let kernel = Kernel::resolve(&vm, &cache, update)?;
                     print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));
                 }
+            }
+            Self::Build { tree, config, build } => {
+                let flags = Flags { vm: config.flags(), ..Flags::default() };
+                let (vm, cache) = config.open()?;
+                // A wrong folder is refused before any suite is built.
+                drop(Source::open(&cache, &tree, &vm.recipe)?);
+                let settings = crate::settings(&flags.vm)?;
+                let has_suites = !settings.suites.is_empty()
+                    || settings.file.is_some() && settings.place("Cargo.toml").exists();
+                let recipe =
+                    if has_suites { Driver::new(settings, flags, None)?.recipe()? } else { vm.recipe };
+                let kernel = Kernel::build(&cache, &tree, &build.apply(recipe), &tree.display().to_string())?;
+                kernel.check()?;
+                print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));
             }
             Self::Types(flags) => print(crate::types::header(Some(&crate::settings(&flags)?.vm))?),
             Self::List(config) => list(&config.open()?.1),

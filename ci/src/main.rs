@@ -1,11 +1,19 @@
 //! The `kernbed` command.
 
+mod bisect;
+mod compare;
 mod doctor;
+mod gate;
 mod kernel;
+mod report;
 mod run;
 mod selftests;
+mod sides;
+mod suites;
 mod types;
+mod validate;
 mod verify;
+mod workbench;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -21,6 +29,8 @@ Examples:
   kernbed run -- uname -r                  in the newest kernel from apt
   kernbed run -k ~/linux -- ./my-test      in a kernel that you have built
   kernbed shell -k apt:6.1                 a shell in another
+  kernbed gate                             has anything got worse?
+  kernbed validate --tree ~/linux          what do my commits break?
   kernbed doctor                           see what this machine lacks";
 
 /// Runs anything in any Linux kernel, in a VM that needs no root, KVM or disk image
@@ -36,9 +46,16 @@ enum Command {
     Run(run::Run),
     Shell(run::Shell),
     Verify(Box<verify::Verify>),
+    Gate(gate::Gate),
+    Compare(compare::Compare),
+    Validate(validate::Validate),
+    Bisect(bisect::Bisect),
+    Report(report::Report),
     #[command(subcommand)]
     Kernel(kernel::Command),
     Doctor(doctor::Doctor),
+    #[command(hide = true)]
+    Foreign(Box<suites::foreign::Foreign>),
 }
 
 fn main() -> ExitCode {
@@ -62,6 +79,12 @@ fn main() -> ExitCode {
         Command::Run(run) => run.run(),
         Command::Shell(shell) => shell.run(),
         Command::Verify(verify) => verify.run(),
+        Command::Gate(gate) => gate.run(),
+        Command::Compare(compare) => compare.run(),
+        Command::Validate(validate) => validate.run(),
+        Command::Bisect(bisect) => bisect.run(),
+        Command::Report(report) => report.run(),
+        Command::Foreign(foreign) => foreign.run(),
         Command::Kernel(command) => command.run(),
         Command::Doctor(doctor) => doctor.run(),
     };

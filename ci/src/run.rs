@@ -98,7 +98,7 @@ impl Run {
 }
 
 /// Under `nohup`, or in a script's background job, a signal that is ignored must stay so.
-fn is_ignored(signal: i32) -> bool {
+pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only reads.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

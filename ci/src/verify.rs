@@ -7,6 +7,7 @@ use kernbed::internal::{Annotated, Args, Suite, Work};
 use kernbed_vm::internal::Context;
 use kernbed_vm::{Error, Result};
 
+use crate::report;
 use crate::selftests::Selftests;
 
 const NOTES: &str = "\
@@ -21,6 +22,7 @@ Examples:
 /// Check annotated BPF programs against a kernel's verifier
 #[derive(clap::Args)]
 #[command(after_help = NOTES, args_override_self = true)]
+#[command(mut_arg("report_dir", |arg| arg.help("Write results.json, junit.xml, results.ktap, report.html and summary.md here")))]
 pub struct Verify {
     /// Objects that were compiled with -g
     #[arg(value_name = "OBJ.bpf.o", required_unless_present = "tree", conflicts_with = "tree")]
@@ -48,16 +50,25 @@ impl Verify {
             Some(tree) => {
                 let selftests = Selftests::find(tree)?;
                 let built = selftests.build(&mut self.args)?;
-                (selftests.tree, built.tests, built.workshop)
+                (selftests.tree, built.tests, built.held)
             }
-            None => (crate::current_dir()?, objects(&self.objects)?, None),
+            None => (crate::current_dir()?, objects(&self.objects)?, Vec::new()),
         };
         for (_, work) in &mut tests {
             if let Work::Annotated(object) = work {
                 object.drop_capabilities(&self.drop_cap);
             }
         }
-        kernbed::internal::run(Suite::given("verify", &root, command, tests), self.args).map(crate::status_of)
+        let report_dir = self.args.report_dir.clone().filter(|_| !self.args.only_lists());
+        let ending = kernbed::internal::run(Suite::given("verify", &root, command, tests), self.args);
+        if let Some((dir, mut runs)) =
+            report_dir.and_then(|dir| report::read(&dir).ok().map(|runs| (dir, runs)))
+        {
+            report::judge_plainly(&mut runs);
+            kernbed_results::write_all_reports(&dir, &runs)
+                .cannot(format_args!("write reports to {}", dir.display()))?;
+        }
+        ending.map(crate::status_of)
     }
 }
 

@@ -24,6 +24,7 @@ mod assert;
 mod bpf;
 mod error;
 mod fixtures;
+mod foreign;
 pub mod kallsyms;
 mod kprobe;
 pub mod net;
@@ -95,10 +96,14 @@ pub mod internal {
     pub use crate::assert::checks;
     pub use crate::bpf::skeleton::{load, open};
     pub use crate::error::Verdict;
+    pub use crate::foreign::{Dialect, FAULT_PREFIX, Program};
+    pub use crate::protocol::AGENT_FLAG;
     pub use crate::registry::{Body, Selftest, Suite, TESTS, Work};
     pub use crate::requirement::Requirement;
     pub use crate::runner::{Args, Ending, main, run, serve_if_agent};
-    pub use crate::settings::{Settings, VmFlags, parse_seconds};
+    pub use crate::settings::{
+        KernelEntry, Settings, SuiteKind, SuiteSettings, VmFlags, parse_seconds, parse_shard,
+    };
 }
 
 /// Defines the `main` of a test binary.

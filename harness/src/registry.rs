@@ -4,10 +4,12 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use kernbed_results::Run;
+use kernbed_vm::internal::Recipe;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::annotated::Annotated;
+use crate::foreign::Program;
 use crate::requirement::Requirement;
 
 #[doc(hidden)]
@@ -35,6 +37,7 @@ pub enum Body {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Work {
     Annotated(Annotated),
+    Program(Program),
     /// The test could not even be prepared, and fails with this text.
     Broken(String),
 }
@@ -45,6 +48,7 @@ impl Body {
             Self::Function(function) => function(),
             Self::Linked(object) => object.run(),
             Self::Given(Work::Annotated(object)) => object.run(),
+            Self::Given(Work::Program(program)) => program.run(),
             Self::Given(Work::Broken(text)) => {
                 println!("{}", text.split_once('\n').unwrap_or_default().1);
                 Err(crate::Error::msg(text.lines().next().unwrap_or_default()).nowhere())
@@ -96,6 +100,11 @@ impl Suite {
             tests: tests.collect::<Vec<_>>().leak(),
             command: command.leak(),
         }
+    }
+
+    /// Adds what any of its tests requires, so that every selection of them gets the same kernel.
+    pub(crate) fn add_requirements(&self, recipe: &mut Recipe) {
+        self.tests.iter().flat_map(|test| test.requires).for_each(|need| need.add_to(recipe));
     }
 
     pub(crate) fn empty_run(&self) -> Run {

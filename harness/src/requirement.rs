@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use kernbed_vm::internal::{GUEST_MARKER, KernelConfig};
+use kernbed_vm::internal::{GUEST_MARKER, KernelConfig, Recipe};
 use libbpf_rs::libbpf_sys;
 use libbpf_rs::{MapType, ProgramType};
 
@@ -23,6 +23,15 @@ pub enum Requirement {
 }
 
 impl Requirement {
+    /// Asks for it of a kernel that is yet to be built.
+    pub(crate) fn add_to(&self, recipe: &mut Recipe) {
+        match *self {
+            Self::Config(option) => recipe.options.push(option.into()),
+            Self::Module(name) => recipe.modules.push(name.into()),
+            _ => {}
+        }
+    }
+
     /// A skip if the kernel lacks this, and an error if there is no telling.
     pub(crate) fn check(&self) -> Result<()> {
         if matches!(self, Self::ProgramType(_) | Self::MapType(_) | Self::Helper(..)) {

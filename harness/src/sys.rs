@@ -185,3 +185,9 @@ pub fn kernel_release() -> String {
 pub fn page_size() -> usize {
     nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
 }
+
+/// Gives the calling thread the lowest real-time priority, if it may have that.
+pub fn run_before_others() {
+    // SAFETY: the call reads one structure.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 }) };
+}

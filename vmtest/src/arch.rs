@@ -14,6 +14,8 @@ pub const DEBIAN_ARCH: &str = "amd64";
 pub const ELF_MACHINE: u16 = 62;
 /// Where a build tree keeps its bootable image, best first.
 pub const BUILT_IMAGES: [&str; 2] = ["arch/x86/boot/bzImage", "vmlinux"];
+/// What `make` is asked for.
+pub const IMAGE_TARGET: &str = "bzImage";
 /// The option for the serial console, which carries the report of a kernel that has died.
 pub const CONSOLE_OPTION: &str = "SERIAL_8250_CONSOLE";
 /// The option without which QEMU cannot start an uncompressed `vmlinux`.

@@ -73,6 +73,7 @@ pub struct Staging {
 }
 
 impl Staging {
+    /// The folder.
     pub fn path(&self) -> &Path {
         self.dir.path()
     }
@@ -155,7 +156,8 @@ impl Cache {
         lock.and_then(|file| file.lock().map(|()| file)).cannot("lock the cache")
     }
 
-    pub(crate) fn stage(&self) -> Result<Staging> {
+    /// A folder to work in, which goes when it is dropped, or after a kill with the next sweep.
+    pub fn stage(&self) -> Result<Staging> {
         // Held so that no sweep sees the new folder before it is locked.
         let _sweeping = self.exclusive("sweep")?;
         self.sweep();

@@ -101,6 +101,13 @@ impl Tethered {
         String::from_utf8_lossy(&tail).trim().to_owned()
     }
 
+    /// Sends the child a signal, if it is still there.
+    pub fn signal(&mut self, number: i32) {
+        if let (Ok(None), Ok(signal)) = (self.child.try_wait(), nix::sys::signal::Signal::try_from(number)) {
+            let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id() as i32), signal);
+        }
+    }
+
     /// Ends the child without waiting for it.
     pub fn kill(&mut self) {
         if let Ok(None) = self.child.try_wait() {

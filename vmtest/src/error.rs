@@ -77,6 +77,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn map_details(mut self, change: impl Fn(&str) -> String) -> Self {
+        self.details.iter_mut().for_each(|line| *line = change(line));
+        self
+    }
+
     pub(crate) fn summary(&self) -> &str {
         &self.summary
     }

@@ -63,8 +63,11 @@ pub mod internal {
     pub use crate::error::Context;
     pub use crate::excerpt::Excerpt;
     pub use crate::fault::{Findings, Scanner, Severity};
+    pub use crate::fingerprint::{key, of_path};
     pub use crate::guest::Control;
-    pub use crate::kernel::{Kernel, KernelConfig, Listed, is_dispensable, list, relative_to};
+    pub use crate::kernel::{
+        Build, Git, Kernel, KernelConfig, Listed, Recipe, Source, is_dispensable, list, relative_to,
+    };
     pub use crate::kmsg::Line;
     pub use crate::machine::Machine;
     pub use crate::notice::{progress, say};

@@ -96,7 +96,7 @@ impl Machine {
             self.print_gdb_line(&dir.path().join("gdb"));
         }
         let setup = self.plan.setup(&self.kernel, &job)?;
-        Session::begin(idle, setup, job, &self.vm, self.accel())
+        Session::begin(idle, setup, job, &self.vm, self.accel(), self.kernel.line_tables())
     }
 
     fn print_gdb_line(&self, socket: &Path) {

@@ -12,6 +12,7 @@ use crate::cache::Staging;
 use crate::error::Context;
 use crate::fault::{Findings, Scanner, Severity};
 use crate::guest::{Arrival, Control, Finish, Guest, Note};
+use crate::kernel::Symbols;
 use crate::kmsg::Line;
 use crate::machine::Idle;
 use crate::wire::{FromGuest, Job, Setup, Stream, ToGuest};
@@ -67,11 +68,19 @@ pub struct Session {
     dead: bool,
     debugged: bool,
     accel: Accel,
+    symbols: Option<Symbols>,
     _gdb: Option<Staging>,
 }
 
 impl Session {
-    pub(crate) fn begin(idle: Idle, setup: Setup, job: Job, vm: &Vm, accel: Accel) -> Result<Self> {
+    pub(crate) fn begin(
+        idle: Idle,
+        setup: Setup,
+        job: Job,
+        vm: &Vm,
+        accel: Accel,
+        symbols: Option<Symbols>,
+    ) -> Result<Self> {
         let mut scanner = vm.scanner();
         scanner.push_all(idle.log);
         scanner.booted();
@@ -89,6 +98,7 @@ impl Session {
             dead: false,
             debugged: vm.gdb,
             accel,
+            symbols,
             _gdb: idle.gdb,
         };
         let deadline = Instant::now().checked_add(vm.boot_timeout);
@@ -137,7 +147,11 @@ impl Session {
                 break;
             }
         }
-        self.scanner.take()
+        let mut findings = self.scanner.take();
+        for (fault, symbols) in findings.faults.iter_mut().zip(self.symbols.iter().cycle()) {
+            fault.rewrite_report(|report| symbols.annotate(report));
+        }
+        findings
     }
 
     /// Stops the CPUs, until gdb continues them.

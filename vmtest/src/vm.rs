@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::kernel::Recipe;
 use crate::{Error, Result};
 
 /// How guest code is run.
@@ -66,6 +67,8 @@ pub struct Vm {
     pub(crate) cache_limit_mib: u64,
     pub(crate) apt_archive: Option<String>,
     pub(crate) apt_keyring: Option<PathBuf>,
+    #[doc(hidden)]
+    pub recipe: Recipe,
 }
 
 impl Default for Vm {
@@ -89,6 +92,7 @@ impl Default for Vm {
             cache_limit_mib: 8 << 10,
             apt_archive: None,
             apt_keyring: None,
+            recipe: Recipe::default(),
         }
     }
 }
@@ -114,7 +118,7 @@ impl Vm {
     }
 
     /// The kernel: `apt:6.12`, `host`, a URL with `#sha256=…`, or the path of an image, a build
-    /// tree, a package or a folder of packages.
+    /// tree, a source tree, a package or a folder of packages.
     pub fn kernel(mut self, kernel: impl Into<OsString>) -> Self {
         self.kernel = Some(kernel.into());
         self
@@ -229,6 +233,18 @@ impl Vm {
     #[doc(hidden)]
     pub fn footprint(&self) -> (u32, u64) {
         (self.cpus, self.memory_mib)
+    }
+
+    /// What [`Self::allow_fault`] has been given.
+    #[doc(hidden)]
+    pub fn allowed_faults(&self) -> &[String] {
+        &self.allowed_faults
+    }
+
+    /// The kernel's name, if one has been given.
+    #[doc(hidden)]
+    pub fn kernel_name(&self) -> Option<&std::ffi::OsStr> {
+        self.kernel.as_deref()
     }
 
     /// A reader of kernel logs that has this machine's allow list.

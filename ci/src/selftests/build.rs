@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use kernbed::internal::{Annotated, Args, Work};
 use kernbed_build::internal::{Clang, Compiler, Source};
+use kernbed_results::write_atomically;
 use kernbed_vm::internal::{Cache, Context, Entry, Kernel, progress, say};
 use kernbed_vm::{Error, Result};
 
@@ -17,8 +18,8 @@ const MODULE: &str = "bpf_testmod";
 
 pub struct Built {
     pub tests: Vec<(String, Work)>,
-    /// Keeps the objects in the cache.
-    pub workshop: Option<Entry>,
+    /// Keeps the objects and the module in the cache.
+    pub held: Vec<Entry>,
 }
 
 impl Selftests {
@@ -36,7 +37,7 @@ impl Selftests {
             .map(|name| (name.clone(), Work::Broken("it was not compiled".into())))
             .collect();
         if selected.is_empty() {
-            return Ok(Built { tests, workshop: None });
+            return Ok(Built { tests, held: Vec::new() });
         }
 
         let (clang, vm) =
@@ -45,16 +46,23 @@ impl Selftests {
         let kernel = args.in_vm().then(|| Kernel::resolve(&vm, &cache, false)).transpose()?;
         let identity =
             kernel.as_ref().map_or_else(|| read(Path::new("/proc/version")), |kernel| kernel.sha256().into());
-        let workshop =
-            cache.workshop([b"selftests", self.tree.as_os_str().as_encoded_bytes(), identity.as_bytes()])?;
-        let types = workshop.path().join("include/vmlinux.h");
-        if !types.exists() {
-            let text = crate::types::header(kernel.as_ref().map(|_| &vm))?;
-            fs::create_dir_all(workshop.path().join("include"))
-                .and_then(|()| kernbed_results::write_atomically(&types, &text))
+        let tree = self.tree.as_os_str().as_encoded_bytes();
+        let of_kernel = cache.workshop([b"selftests' module", tree, identity.as_bytes()])?;
+        let kept = of_kernel.path().join("vmlinux.h");
+        if !kept.exists() {
+            write_atomically(&kept, &crate::types::header(kernel.as_ref().map(|_| &vm))?)
                 .cannot("write to the cache")?;
         }
-        match kernel.map(|kernel| self.build_module(&kernel, &cache, &workshop.path().join(MODULE))) {
+        // Most changes to a kernel leave its types alone, and so the objects.
+        let types = read(&kept);
+        let workshop = cache.workshop([b"selftests", tree, types.as_bytes()])?;
+        let header = workshop.path().join("include/vmlinux.h");
+        if !header.exists() {
+            fs::create_dir_all(workshop.path().join("include"))
+                .and_then(|()| write_atomically(&header, &types))
+                .cannot("write to the cache")?;
+        }
+        match kernel.map(|kernel| self.build_module(&kernel, &cache, &of_kernel.path().join(MODULE))) {
             Some(Ok(module)) => args.vm.unlisted_modules.extend(module),
             Some(Err(error)) => say(error
                 .within(format_args!("going on without {MODULE}.ko, so the cases that use it will fail"))),
@@ -86,7 +94,7 @@ impl Selftests {
                 manner.prepared_in_c.then(|| "the tree's runner first fills this file's maps, in C".into());
             *work = result.map_or_else(Work::Broken, |_| Work::Annotated(object));
         }
-        Ok(Built { tests, workshop: Some(workshop.leave()?) })
+        Ok(Built { tests, held: vec![of_kernel.leave()?, workshop.leave()?] })
     }
 
     /// The files to test, and those whose BTF they name in a `__btf_path`.

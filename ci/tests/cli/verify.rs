@@ -260,8 +260,11 @@ fn verifier_cases_of_linux_get_the_verdicts_that_test_progs_gives() {
     // The record is of 91 files, and only its checksum is kept, as the names are the kernel's text.
     if kernel == "apt:6.12.122:generic" {
         let unrecorded = ["array_access", "kfunc_prog_types", "mtu", "value_ptr_arith"];
-        let recorded = cases(&run).into_iter().filter(|(object, ..)| object.strip_prefix("verifier_").is_some_and(|rest| !unrecorded.contains(&rest)));
-        let lines: Vec<_> = recorded.map(|(object, case, status)| format!("{object}\t{case}\t{}\n", word(status))).collect();
+        let recorded = cases(&run).into_iter().filter(|(object, ..)| {
+            object.strip_prefix("verifier_").is_some_and(|rest| !unrecorded.contains(&rest))
+        });
+        let lines: Vec<_> =
+            recorded.map(|(object, case, status)| format!("{object}\t{case}\t{}\n", word(status))).collect();
         let count = |status| lines.iter().filter(|line| line.trim_end().ends_with(status)).count();
         assert_eq!(["pass", "fail", "skip"].map(count), [1692, 7, 1]);
         fs::write(dir.path().join("verdicts"), lines.concat()).unwrap();

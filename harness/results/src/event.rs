@@ -37,8 +37,8 @@ pub enum Event {
     FaultSeen(Fault),
     /// A kernel fault that no test was found to cause.
     UnownedFault(Fault),
-    /// Something for the user to know, which fails nothing.
-    Warning(String),
+    /// An entry of a list that matches nothing, which fails nothing.
+    Unmatched(String),
     /// Nothing follows. With `error`, the run was cut short.
     Finished {
         error: Option<String>,
@@ -109,7 +109,8 @@ impl Recorder {
                 }
                 (self.run.error, self.finished) = (error, true);
             }
-            Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } | Event::Warning(_) => {}
+            Event::Unmatched(entry) => self.run.unmatched.push(entry),
+            Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } => {}
         }
     }
 

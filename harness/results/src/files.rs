@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde::Deserialize;
 
 use crate::model::FORMAT;
+use crate::overview::{Overview, as_judged, html, markdown};
 use crate::{Results, Run, Status, Test, junit, ktap};
+
+const MAX_BYTES: u64 = 1 << 30;
 
 /// The reason that stands in the reports while a run lasts, and so stays there if it is killed.
 pub const UNFINISHED: &str = "the run did not finish";
@@ -29,7 +32,17 @@ pub fn read(path: &Path) -> Result<Results, String> {
     struct Header {
         format: u32,
     }
-    let bytes = fs::read(path).map_err(|error| error.to_string())?;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err("it is larger than the limit of 1 GiB".into());
+    }
+    // As after a trip through PowerShell or an editor.
+    if [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| bytes.starts_with(mark)) {
+        bytes = crate::text::decode(&bytes)?.into_bytes();
+    }
     let not_ours = |error: serde_json::Error| match error.is_eof() {
         true => "it is truncated".to_owned(),
         false => format!("it is not a kernbed results file: {error}"),
@@ -54,8 +67,22 @@ pub fn write_reports(dir: &Path, run: Run, merge: Merge) -> io::Result<()> {
         Some(whole) => *whole = run,
         None => runs.push(run),
     }
-    let results = Results { format: FORMAT, runs };
+    write_for_programs(dir, runs)
+}
+
+/// Writes those three files for judged runs, and also `report.html` and `summary.md`.
+pub fn write_all_reports(dir: &Path, runs: &[Run]) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    write_for_programs(dir, runs.to_vec())?;
+    let overview = Overview::new(runs);
+    write_atomically(&dir.join("summary.md"), &markdown::render(&overview))?;
+    write_atomically(&dir.join("report.html"), &html::render(&overview))
+}
+
+fn write_for_programs(dir: &Path, runs: Vec<Run>) -> io::Result<()> {
+    let mut results = Results { format: FORMAT, runs };
     write_atomically(&dir.join("results.json"), &(serde_json::to_string_pretty(&results)? + "\n"))?;
+    results.runs.iter_mut().filter(|run| run.findings.is_some()).for_each(|run| *run = as_judged(run));
     write_atomically(&dir.join("junit.xml"), &junit::render(&results).map_err(io::Error::other)?)?;
     write_atomically(&dir.join("results.ktap"), &ktap::render(&results))
 }

@@ -14,7 +14,7 @@ pub fn render(results: &Results) -> Result<String, quick_junit::SerializeError> 
 }
 
 fn suite(run: &Run) -> TestSuite {
-    let title = one_line(format!("{} on {}", run.suite, run.kernel.release).trim_end_matches(" on "));
+    let title = one_line(&format!("{} on {}", run.suite, run.kernel.label()));
     let mut suite = TestSuite::new(&title);
     let kernel = &run.kernel;
     for (name, value) in [

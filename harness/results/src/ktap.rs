@@ -15,7 +15,7 @@ pub fn render(results: &Results) -> String {
             one_line(&format!("{} ({})", run.kernel.release, run.kernel.spec))
         );
         let prefix = if results.runs.len() > 1 {
-            format!("{}:{}:", run.kernel.release, run.suite)
+            format!("{}:{}:", run.kernel.label(), run.suite)
         } else {
             String::new()
         };

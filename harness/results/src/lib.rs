@@ -7,9 +7,11 @@
 mod event;
 mod explain;
 mod files;
+pub mod gate;
 mod junit;
 mod ktap;
 mod model;
+pub mod overview;
 mod select;
 pub mod test_progs;
 #[cfg(test)]
@@ -18,6 +20,8 @@ pub mod text;
 
 pub use event::{Event, Recorder};
 pub use explain::{explain, remarks};
-pub use files::{Merge, UNFINISHED, read, write_atomically, write_reports};
-pub use model::{Attempt, Effort, Failure, Fault, Kernel, Results, Run, Status, Subtest, Test};
+pub use files::{Merge, UNFINISHED, read, write_all_reports, write_atomically, write_reports};
+pub use model::{
+    Attempt, Effort, Failure, Fault, Finding, Kernel, Results, Run, Shard, Status, Subtest, Test, Verdict,
+};
 pub use select::{Mode, Pattern, Selection, SubtestFilter, escape_entry};

@@ -1,8 +1,10 @@
 //! `results.json`, format 1. Fields may be added, with defaults; none may change or go.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
-pub(crate) const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Results {
@@ -31,15 +33,102 @@ pub struct Run {
     pub error: Option<String>,
     #[serde(default)]
     pub faults: Vec<Fault>,
+    /// The entries of lists and expectations that match nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmatched: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// What a gate or a comparison made of it. The base of a comparison has an empty list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Vec<Finding>>,
     pub tests: Vec<Test>,
+}
+
+/// Which part of the work a run is.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Shard {
+    /// From 1.
+    pub index: u32,
+    pub count: u32,
+    /// The tests that were left to the other shards.
+    #[serde(default)]
+    pub elsewhere: Vec<String>,
+}
+
+/// A test or a subtest that did anything but pass or skip as before.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Finding {
+    pub test: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subtest: Option<String>,
+    pub verdict: Verdict,
+    /// It fails the gate.
+    pub blocks: bool,
+    #[serde(default)]
+    pub before: Option<Status>,
+    #[serde(default)]
+    pub now: Option<Status>,
+    #[serde(default)]
+    pub note: String,
+}
+
+/// In the order in which they are shown.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Regressed,
+    NewlySkipped,
+    Vanished,
+    Fixed,
+    Flaky,
+    New,
+    /// The verifier goes through more instructions, or fewer.
+    Costlier,
+    Cheaper,
+    StillFailing,
+}
+
+impl Verdict {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Regressed => "regressed",
+            Self::NewlySkipped => "newly skipped",
+            Self::Vanished => "vanished",
+            Self::Fixed => "fixed",
+            Self::Flaky => "flaky",
+            Self::New => "new",
+            Self::Costlier => "costlier",
+            Self::Cheaper => "cheaper",
+            Self::StillFailing => "still failing",
+        }
+    }
+}
+
+impl Finding {
+    pub fn name(&self) -> String {
+        self.subtest.as_ref().map_or(self.test.clone(), |subtest| format!("{}/{subtest}", self.test))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Kernel {
+    /// What the gate calls it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
     pub spec: String,
     pub release: String,
     /// Of the image. Empty for the machine's own kernel.
     pub sha256: String,
+}
+
+impl Kernel {
+    /// What reports call it.
+    pub fn label(&self) -> &str {
+        [&self.name, &self.release, &self.spec]
+            .into_iter()
+            .find(|text| !text.is_empty())
+            .map_or("no kernel", |text| text)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
@@ -56,6 +145,12 @@ pub enum Status {
 }
 
 impl Status {
+    pub const ALL: [Self; 6] = [Self::Pass, Self::Fail, Self::Skip, Self::Timeout, Self::Crash, Self::NotRun];
+
+    pub fn word(self) -> &'static str {
+        ["pass", "fail", "skip", "timeout", "crash", "not_run"][self as usize]
+    }
+
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Fail | Self::Timeout | Self::Crash)
     }
@@ -81,6 +176,12 @@ pub struct Test {
     /// It passed, but only on a retry.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub flaky: bool,
+    /// It failed because some of its subtests did, and for no reason of its own but a kernel fault.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_subtests_failed: bool,
+    /// It would not have failed but for a kernel fault.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_faults: bool,
     /// The failed attempts before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
@@ -109,6 +210,8 @@ pub struct Subtest {
     pub reason: Option<String>,
     #[serde(default)]
     pub duration_ms: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flaky: bool,
     /// For an annotated case, what it cost the verifier.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verifier: Option<Effort>,
@@ -135,6 +238,9 @@ pub struct Failure {
     /// From the workspace's root.
     pub file: String,
     pub line: u32,
+    /// The innermost one that was open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subtest: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -149,6 +255,7 @@ pub struct Fault {
 impl Test {
     /// Makes this a failure. One that already is keeps its status and reason.
     pub fn fail(&mut self, reason: String) {
+        (self.only_subtests_failed, self.only_faults) = (false, false);
         if !self.status.is_failure() {
             (self.status, self.reason, self.flaky) = (Status::Fail, Some(reason), false);
         }
@@ -157,6 +264,15 @@ impl Test {
     /// Takes the place of `earlier`, a failed attempt at the same test.
     pub fn supersede(&mut self, earlier: Self) {
         self.flaky = self.status == Status::Pass;
+        let failed: HashSet<_> = earlier
+            .subtests
+            .iter()
+            .filter(|subtest| subtest.status.is_failure() || subtest.flaky)
+            .map(|subtest| (subtest.number, &subtest.name))
+            .collect();
+        for subtest in self.subtests.iter_mut().filter(|subtest| subtest.status == Status::Pass) {
+            subtest.flaky = failed.contains(&(subtest.number, &subtest.name));
+        }
         self.attempts = earlier.attempts;
         self.attempts.push(Attempt {
             status: earlier.status,

@@ -46,6 +46,12 @@ impl Pattern {
         text.split(',').map(range).collect::<Result<_, _>>().map(Self::Numbers)
     }
 
+    /// As a glob in which nothing can be escaped, so that each of `special` stands as a wildcard.
+    pub fn loosely(&self, special: &[char]) -> Option<String> {
+        let Self::Name(pieces) = self else { return None };
+        Some(pieces.join("*").replace(special, "*"))
+    }
+
     pub fn matches(&self, name: &str, number: u32) -> bool {
         match self {
             Self::Numbers(ranges) => ranges.iter().any(|(low, high)| (*low..=*high).contains(&number)),
@@ -66,7 +72,7 @@ impl Pattern {
 }
 
 /// The pieces of `text` between each `separator` that has no `\` before it.
-fn split(text: &str, separator: char) -> Vec<&str> {
+pub(crate) fn split(text: &str, separator: char) -> Vec<&str> {
     let mut escaped = false;
     let is_separator = move |letter| {
         let separates = letter == separator && !escaped;
@@ -88,7 +94,7 @@ pub fn escape_entry(name: &str) -> String {
     name.char_indices().flat_map(escape).collect()
 }
 
-fn unescape(text: &str) -> String {
+pub(crate) fn unescape(text: &str) -> String {
     let mut letters = text.chars();
     std::iter::from_fn(|| {
         letters.next().map(|letter| if letter == '\\' { letters.next().unwrap_or('\\') } else { letter })
@@ -97,7 +103,7 @@ fn unescape(text: &str) -> String {
 }
 
 /// Trims white space, but for a space at the end that is escaped.
-fn trim(text: &str) -> &str {
+pub(crate) fn trim(text: &str) -> &str {
     let text = text.trim_start();
     let bare = text.trim_end();
     let escaped = (bare.len() - bare.trim_end_matches('\\').len()) % 2 == 1;
@@ -133,6 +139,11 @@ impl SubtestFilter {
     pub fn allows(&self, name: &str, number: u32, nested: bool) -> bool {
         let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name, number));
         !any(&self.except) && (nested || self.only.as_deref().is_none_or(any))
+    }
+
+    /// What it allows, unless that is everything, and what it denies.
+    pub fn patterns(&self) -> (Option<&[Pattern]>, &[Pattern]) {
+        (self.only.as_deref(), &self.except)
     }
 
     /// Whether the test was selected only for the sake of some subtests.
@@ -192,6 +203,11 @@ impl Selection {
         Ok(())
     }
 
+    /// Whether an allow list was given.
+    pub fn is_restricted(&self) -> bool {
+        self.restricted
+    }
+
     /// Whether any list was given.
     pub fn is_given(&self) -> bool {
         self.restricted || !self.entries.is_empty()
@@ -212,6 +228,24 @@ impl Selection {
             return None;
         }
         Some(SubtestFilter { only, except: subtests(false)? })
+    }
+
+    /// Whether a test, or one of its subtests, is selected by its name.
+    pub fn includes(&self, test: &str, subtest: Option<&str>) -> bool {
+        // A subtest inside another goes with it.
+        let with_outer = |name: &str| {
+            name.match_indices('/')
+                .map(|(at, _)| name[..at].to_owned())
+                .chain([name.to_owned()])
+                .collect::<Vec<_>>()
+        };
+        match (self.select(test, 0), subtest.map(with_outer)) {
+            (Some(filter), Some(names)) => {
+                names.iter().all(|name| filter.allows(name, 0, true))
+                    && names.iter().any(|name| filter.allows(name, 0, false))
+            }
+            (selected, _) => selected.is_some(),
+        }
     }
 
     /// The entries that match none of `tests`: each a name, a number and, if they are known, the

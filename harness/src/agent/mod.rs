@@ -23,7 +23,7 @@ use nix::unistd::{self, ForkResult, Pid};
 use self::leaks::Inventory;
 use self::record::{CHANNEL, Channel, Record, Tally, channel};
 use crate::protocol::{self, Ending, Kind, Order, Request};
-use crate::registry::{self, Selftest};
+use crate::registry::{self, Selftest, Work};
 use crate::{snapshots, sys};
 
 /// Out of the way of tests that count on their descriptors' being the lowest free ones.
@@ -89,7 +89,9 @@ fn run(order: &Order, exits: &Exits, own_fds: [i32; 2]) -> io::Result<()> {
     if status.is_none() {
         abort(pid, exits);
     }
-    for stray in strays::end_all(exits).iter().filter(|_| status.is_some()) {
+    // Another project's program is judged by its own rules.
+    let must_tidy_up = status.is_some() && !matches!(order.work, Some(Work::Program(_)));
+    for stray in strays::end_all(exits).iter().filter(|_| must_tidy_up) {
         Record::new(Kind::Stray).field(stray).send();
     }
     // The pipe's flags are shared with the tests, and one may have changed them.

@@ -109,13 +109,21 @@ impl Request<'_> {
             CStr::from_ptr(log.as_ptr().cast()).to_string_lossy().into_owned()
         };
         let refusal = (result < 0).then(|| Errno::from_raw(-result));
-        Ok(Attempt { object, program, place, refusal, log: without_annotations(log), chatter: chatter.take() })
+        Ok(Attempt {
+            object,
+            program,
+            place,
+            refusal,
+            log: without_annotations(log),
+            chatter: chatter.take(),
+        })
     }
 }
 
 /// The log quotes the source, where a pattern on the function's own line would match itself.
 fn without_annotations(log: String) -> String {
-    let quotes_one = |line: &str| line.starts_with("; ") && (line.contains("_msg(") || line.contains("_msg_unpriv("));
+    let quotes_one =
+        |line: &str| line.starts_with("; ") && (line.contains("_msg(") || line.contains("_msg_unpriv("));
     match memchr::memmem::find(log.as_bytes(), b"_msg") {
         Some(_) => log.split_inclusive('\n').filter(|line| !quotes_one(line)).collect(),
         None => log,

@@ -11,7 +11,7 @@ use kernbed_results::{Mode, Selection};
 use kernbed_vm::internal::GUEST_MARKER;
 use kernbed_vm::{Error, Result};
 
-use crate::settings::{VmFlags, parse_seconds};
+use crate::settings::{VmFlags, parse_seconds, parse_shard};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,6 +62,9 @@ pub struct Libtest {
     #[arg(long, value_name = "GLOB", help_heading = "Running")]
     pub allow_skip: Vec<String>,
 
+    /// For the `kernbed` command: print the options and the modules that tests require, as JSON.
+    #[arg(long, hide = true)]
+    pub list_requirements: bool,
     /// As `cargo bench` passes it: there are no benchmarks, so nothing runs.
     #[arg(long, hide = true)]
     pub bench: bool,
@@ -124,6 +127,12 @@ pub struct Args {
     /// Run in the order of this seed
     #[arg(long, value_name = "SEED", help_heading = "Running")]
     pub shuffle_seed: Option<u64>,
+    /// Run only every Nth test, starting with the Ith
+    #[arg(long, value_name = "I/N", value_parser = parse_shard, help_heading = "Running")]
+    pub shard: Option<(u32, u32)>,
+    /// For the gate: failures that need no retry, as a list.
+    #[arg(long, hide = true)]
+    known_failure: Vec<String>,
     /// Start no more tests after a failure
     #[arg(long, help_heading = "Running")]
     pub fail_fast: bool,
@@ -189,7 +198,7 @@ impl Args {
         let TestBinary { libtest, args } = TestBinary::try_parse_from(words)?;
         let mut args = Self { libtest, ..args };
         args.no_capture |= variable("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
-        if is_on("KERNBED_NO_VM")? && args.vm.kernel.is_none() && !args.no_vm {
+        if is_on("KERNBED_NO_VM")? && args.vm.kernel.is_empty() && !args.no_vm {
             if variable("KERNBED_KERNEL").is_some() {
                 return Err(invalid("KERNBED_NO_VM and KERNBED_KERNEL ask for different kernels; unset one"));
             }
@@ -208,11 +217,11 @@ impl Args {
 
     /// In one of our guests the kernel has been chosen, unless the user names another.
     pub fn in_vm(&self) -> bool {
-        !self.no_vm && (self.vm.kernel.is_some() || !Path::new(GUEST_MARKER).exists())
+        !self.no_vm && (!self.vm.kernel.is_empty() || !Path::new(GUEST_MARKER).exists())
     }
 
     pub fn only_lists(&self) -> bool {
-        self.list || self.list_names || self.count
+        self.list || self.list_names || self.count || self.libtest.list_requirements
     }
 
     /// The flags of `test_progs` again, as they were given.
@@ -227,6 +236,16 @@ impl Args {
         lists
             .into_iter()
             .flat_map(|(flag, values)| values.iter().flat_map(move |value| [flag.to_owned(), value.clone()]))
+    }
+
+    /// It leaves out what is known to fail.
+    pub(super) fn expected_to_pass(&self) -> Result<Selection> {
+        let mut selection = Selection::default();
+        self.known_failure
+            .iter()
+            .try_for_each(|list| selection.add(false, Mode::Glob, list))
+            .map_err(Error::usage)?;
+        Ok(selection)
     }
 
     /// What the flags of `test_progs` select.

@@ -37,6 +37,9 @@ pub fn record(fault: &Fault, owner: Option<&str>) -> kernbed_results::Fault {
 /// Fails `test` for `fault`. `late` says that the test had ended by then.
 pub fn convict(test: &mut Test, fault: &Fault, late: bool) {
     if test.faults.is_empty() {
+        // An oops kills the process that it strikes, and worse ends the VM.
+        let struck = fault.severity() >= Severity::Oops && !late && test.failures.is_empty();
+        test.only_faults = !test.status.is_failure() || struck;
         test.reason = Some(format!(
             "kernel fault{}: {}",
             if late { " after the test had ended" } else { "" },

@@ -1,16 +1,14 @@
 //! The line to an agent: in a guest, or under `--no-vm` in a child process.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use kernbed_results::Kernel;
-use kernbed_vm::internal::{
-    Context, Event, Findings, Line, Machine, Scanner, Session, Severity, Tethered, say,
-};
+use kernbed_vm::internal::{Context, Event, Findings, Machine, Scanner, Session, Severity, Tethered, say};
 use kernbed_vm::{Error, Result};
 use nix::poll::{PollFd, PollFlags, poll};
 
@@ -67,7 +65,7 @@ impl Target {
                 let kernel = machine.kernel();
                 let (spec, release, sha256) =
                     (kernel.spec().into(), kernel.release().into(), kernel.sha256().into());
-                (Kernel { spec, release, sha256 }, machine.accel().to_string())
+                (Kernel { spec, release, sha256, ..Kernel::default() }, machine.accel().to_string())
             }
             Self::ThisKernel => (
                 Kernel { spec: "running".into(), release: sys::kernel_release(), ..Kernel::default() },
@@ -166,16 +164,7 @@ impl Local {
     }
 
     fn read_log(&mut self) {
-        let Some(log) = &mut self.log else { return };
-        let mut record = [0; 8192];
-        loop {
-            let lines = match log.read(&mut record) {
-                Ok(len @ 1..) => Line::from_record(&record[..len]),
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => vec![Line::overrun()],
-                _ => return,
-            };
-            self.scanner.push_all(lines);
-        }
+        self.log.iter_mut().for_each(|log| self.scanner.read_from(log));
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use kernbed_results::{Pattern, Run, Selection, Status, SubtestFilter, Test};
+use kernbed_results::{Pattern, Run, Selection, Shard, Status, SubtestFilter, Test};
 use kernbed_vm::{Error, Result};
 
 use super::args::Args;
@@ -93,6 +93,8 @@ pub struct Plan {
     pub args: Args,
     pub settings: Settings,
     pub selection: Selection,
+    expected_to_pass: Selection,
+    shard: Option<Shard>,
     /// Where tests run.
     pub folder: PathBuf,
     pub jobs: Vec<Job>,
@@ -105,10 +107,11 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(suite: Suite, args: Args, folder: PathBuf) -> Result<Self> {
-        let settings = Settings::load(&args.vm, &folder)?;
+        let mut settings = Settings::load(&args.vm, &folder)?;
+        suite.add_requirements(&mut settings.vm.recipe);
         let selection = args.selection()?;
-        let selected = select(&suite, &args, &selection)?;
-        if suite.tests.is_empty() {
+        let mut selected = select(&suite, &args, &selection)?;
+        if suite.tests.is_empty() && suite.command.is_empty() {
             return Err(Error::usage("this binary has no #[selftest]")
                 .help("does its main file include the tests.rs that kernbed_build::tests writes?"));
         }
@@ -120,6 +123,14 @@ impl Plan {
             return Err(Error::usage("the selection leaves no test to run")
                 .help("--include-ignored runs ignored tests too"));
         }
+        let shard = args.shard.map(|(index, count)| {
+            let mut places = (1..=count).cycle();
+            let elsewhere = selected
+                .extract_if(.., |_| places.next() != Some(index))
+                .map(|job| job.test.name.to_owned())
+                .collect();
+            Shard { index, count, elsewhere }
+        });
         let rounds = args.repeat.map_or(1, |rounds| rounds.get() as usize);
         if selected.len().saturating_mul(rounds) > MAX_RUNS {
             return Err(
@@ -133,17 +144,20 @@ impl Plan {
         seed.into_iter().for_each(|seed| shuffle(&mut jobs, seed));
         jobs.iter_mut().enumerate().for_each(|(index, job)| job.index = index);
         let (in_vm, filtered_out) = (args.in_vm(), suite.tests.len() - selected.len());
+        let (expected_to_pass, cut_short) = (args.expected_to_pass()?, OnceLock::new());
         let plan = Self {
             suite,
             args,
             settings,
             selection,
+            expected_to_pass,
+            shard,
             folder,
             jobs,
             filtered_out,
             seed,
             in_vm,
-            cut_short: OnceLock::new(),
+            cut_short,
         };
         match plan.runnable().count() {
             count if count != 1 && plan.args.vm.gdb => {
@@ -169,6 +183,7 @@ impl Plan {
         };
         Run {
             shuffle_seed: self.seed,
+            shard: self.shard.clone(),
             tests: self.jobs.iter().map(blank).collect(),
             ..self.suite.empty_run()
         }
@@ -206,7 +221,15 @@ impl Plan {
     }
 
     pub fn retries(&self) -> u32 {
-        self.args.retries.or(self.settings.tests.retries).unwrap_or(0)
+        self.args.retries.unwrap_or(self.settings.retries())
+    }
+
+    /// Whether a failure is one that was foreseen, so that a retry could tell nothing.
+    pub fn is_known_failure(&self, test: &Test) -> bool {
+        let mut failed = test.subtests.iter().filter(|subtest| subtest.status.is_failure());
+        !self.expected_to_pass.includes(&test.name, None)
+            || test.only_subtests_failed
+                && failed.all(|subtest| !self.expected_to_pass.includes(&test.name, Some(&subtest.name)))
     }
 
     /// Turns the skips that may not pass for one into failures.

@@ -172,7 +172,7 @@ impl<'a> Scheduler<'a> {
         for Suspect { job, mut test, late_by, .. } in batch {
             for _ in 0..self.plan.retries() {
                 // A retry excuses no kernel fault.
-                if !test.status.is_failure() || !test.faults.is_empty() {
+                if !test.status.is_failure() || !test.faults.is_empty() || self.plan.is_known_failure(&test) {
                     break;
                 }
                 match self.attempt_alone(job)? {
@@ -201,8 +201,9 @@ impl<'a> Scheduler<'a> {
         let stale = self.plan.selection.stale(
             all.iter().map(|job| (job.test.name, job.number, seen.get(&job.number).map(Vec::as_slice))),
         );
-        if self.ran_something.load(Ordering::SeqCst) || nextest::is_active() {
-            stale.into_iter().for_each(|entry| self.emit(Event::Warning(format!("{entry} matches nothing"))));
+        if self.ran_something.load(Ordering::SeqCst) || nextest::is_active() || self.plan.args.shard.is_some()
+        {
+            stale.into_iter().for_each(|entry| self.emit(Event::Unmatched(entry.into())));
             return Ok(());
         }
         let mut names: Vec<_> = seen.values().flatten().map(|(name, _)| &name[..]).take(20).collect();

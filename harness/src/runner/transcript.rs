@@ -36,6 +36,7 @@ pub struct Transcript<'a> {
     /// The subtests that have begun and not ended: their places, and when they began.
     open: Vec<(usize, Instant)>,
     seen: Vec<(String, u32)>,
+    failures_in_subtests: u32,
     skip: Option<String>,
     strays: Vec<String>,
     snapshot: Option<(PathBuf, Vec<u8>)>,
@@ -62,6 +63,7 @@ impl<'a> Transcript<'a> {
             start: Instant::now(),
             open: Vec::new(),
             seen: Vec::new(),
+            failures_in_subtests: 0,
             skip: None,
             strays: Vec::new(),
             snapshot: None,
@@ -157,11 +159,18 @@ impl<'a> Transcript<'a> {
             .unwrap_or_default();
         let place = if file.is_empty() { String::new() } else { format!("  at {file}:{line}") };
         self.note(&format!("FAIL {inside}{message}{place}"));
+        self.failures_in_subtests += u32::from(!self.open.is_empty());
         for (place, _) in &self.open {
             self.test.subtests[*place].reason.get_or_insert_with(|| message.to_owned());
         }
         if self.test.failures.len() < MAX_LISTED {
-            self.test.failures.push(Failure { message: message.to_owned(), file: file.to_owned(), line });
+            let subtest = self.open.last().map(|(place, _)| self.test.subtests[*place].name.clone());
+            self.test.failures.push(Failure {
+                message: message.to_owned(),
+                file: file.to_owned(),
+                line,
+                subtest,
+            });
         }
     }
 
@@ -206,6 +215,11 @@ impl<'a> Transcript<'a> {
     pub fn finish(mut self, limit: Option<Duration>) -> (Test, Vec<(String, u32)>) {
         if let Some(end) = self.end.as_ref().filter(|_| !self.test.status.is_failure()) {
             (self.test.status, self.test.reason) = self.verdict(end, limit.unwrap_or_default());
+            let returned =
+                end.status.is_some_and(|status| status.success()) && end.ending != Ending::Unfinished as u32;
+            let tidy = returned && self.strays.is_empty() && self.open.is_empty();
+            self.test.only_subtests_failed =
+                tidy && end.failures > 0 && end.failures == self.failures_in_subtests;
         }
         for (place, start) in self.open {
             let subtest = &mut self.test.subtests[place];

@@ -1,15 +1,19 @@
 //! `kernbed.toml`. Keys may be added; none may change or go.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kernbed_vm::internal::relative_to;
+use kernbed_vm::internal::{Recipe, relative_to};
 use kernbed_vm::{Accel, Error, Result, Vm};
 use serde::{Deserialize, Deserializer, de};
 
-use super::split_module;
+use toml::Spanned;
+
+use super::gate::{BuildSettings, GateSettings, Name, SuiteSettings};
 use super::units::{parse_mib, parse_seconds};
+use super::{Settings, split_module};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +23,9 @@ struct File {
     tests: TestSettings,
     cache: CacheTable,
     apt: AptTable,
+    gate: GateSettings,
+    suites: BTreeMap<Name, Spanned<SuiteSettings>>,
+    build: BuildSettings,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,7 +94,7 @@ fn parsed<'de, D: Deserializer<'de>, T>(
     parse(&text).map(Some).map_err(de::Error::custom)
 }
 
-fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+pub(super) fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     parsed(from, parse_seconds)
 }
 
@@ -99,29 +106,38 @@ fn accel<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Accel>, D::Error> 
     parsed(from, |text| text.parse().map_err(|_| format!("{text:?} is no accelerator; use auto, kvm or tcg")))
 }
 
+/// `~/` is the user's home.
+pub fn at_home(text: &str) -> PathBuf {
+    text.strip_prefix("~/")
+        .zip(std::env::home_dir())
+        .map_or(PathBuf::from(text), |(rest, home)| home.join(rest))
+}
+
 /// `path` is absolute.
-pub fn read(path: &Path) -> Result<(Vm, TestSettings)> {
+pub fn read(path: &Path) -> Result<Settings> {
     let text = kernbed_results::text::read(path)
         .map_err(|cause| Error::usage(format_args!("cannot read {}", path.display())).detail(cause))?;
-    let file: File = toml::from_str(&text).map_err(|error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let line = before.matches('\n').count();
-        Error::usage(format_args!("{}:{}: {}", path.display(), line + 1, error.message()))
+    let mistake = |offset: usize, message: &str| {
+        let line = text.get(..offset).unwrap_or_default().matches('\n').count();
+        Error::usage(format_args!("{}:{}: {message}", path.display(), line + 1))
             .detail(text.lines().nth(line).map(|line| format!("{:.200}", line.trim())).unwrap_or_default())
-    })?;
-    let base = path.parent().unwrap_or(path);
-    let at_home = |text: &str| {
-        text.strip_prefix("~/")
-            .zip(std::env::home_dir())
-            .map_or(PathBuf::from(text), |(rest, home)| home.join(rest))
     };
+    let file: File = toml::from_str(&text)
+        .map_err(|error| mistake(error.span().map_or(0, |span| span.start), error.message()))?;
+    for (Name(name), suite) in &file.suites {
+        suite.get_ref().check().map_err(|help| {
+            mistake(suite.span().start, &format!("the keys of the suite {name} do not suit its kind"))
+                .help(help)
+        })?;
+    }
+    let base = path.parent().unwrap_or(path);
     let place = |text: &String| base.join(at_home(text));
     // A bare name is for `PATH`, or the kernel's own modules, to find.
     let named_or_placed = |text: &str| {
         if text.contains('/') || text.contains(".ko") { base.join(at_home(text)) } else { text.into() }
     };
 
-    let File { kernel, vm: table, tests, cache, apt } = file;
+    let File { kernel, vm: table, tests, cache, apt, gate, suites, build } = file;
     let mut vm = Vm::new().network(table.net).cold(table.cold);
     vm = kernel.iter().map(|kernel| relative_to(base, at_home(kernel).as_os_str())).fold(vm, Vm::kernel);
     vm = table.accel.into_iter().fold(vm, Vm::accel);
@@ -138,7 +154,21 @@ pub fn read(path: &Path) -> Result<(Vm, TestSettings)> {
     vm = cache.dir.iter().map(place).fold(vm, Vm::cache_dir);
     vm = cache.limit.into_iter().fold(vm, Vm::cache_limit_mib);
     vm = apt.archive.iter().fold(vm, Vm::apt_archive);
-    Ok((apt.keyring.iter().map(place).fold(vm, Vm::apt_keyring), tests))
+    vm = apt.keyring.iter().map(place).fold(vm, Vm::apt_keyring);
+    let BuildSettings { config, fragments, debug, command } = build;
+    let is_a_script = |program: &String| program.contains('/') && place(program).exists();
+    let command = command.iter().enumerate().map(|(index, word)| {
+        if index == 0 && is_a_script(word) { place(word).display().to_string() } else { word.clone() }
+    });
+    vm.recipe = Recipe {
+        config: config.as_ref().map(place),
+        fragments: fragments.iter().map(place).collect(),
+        debug,
+        command: command.collect(),
+        ..Recipe::default()
+    };
+    let suites = suites.into_iter().map(|(Name(name), suite)| (name, suite.into_inner())).collect();
+    Ok(Settings { vm, file: Some(path.into()), tests, gate, suites })
 }
 
 #[cfg(test)]
@@ -180,7 +210,7 @@ keyring = "keys.gpg""#;
         std::fs::write(dir.path().join("kernbed.toml"), text).unwrap();
         let anywhere = |text: String| text.replace(dir.path().to_str().unwrap(), "DIR");
         read(&dir.path().join("kernbed.toml"))
-            .map(|read| anywhere(format!("{read:?}")))
+            .map(|read| anywhere(format!("{:?}", (read.vm, read.tests))))
             .map_err(|error| anywhere(error.to_string()))
     }
 

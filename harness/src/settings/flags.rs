@@ -1,7 +1,7 @@
 //! The flags that describe the VM, which test binaries and the `kernbed` command share.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kernbed_vm::{Accel, Vm};
 
@@ -12,9 +12,9 @@ use super::units::parse_mib;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Kernel and VM")]
 pub struct VmFlags {
-    /// The kernel: apt:6.12, host, an image, a build tree, a package, or a URL#sha256=… [env: KERNBED_KERNEL]
+    /// The kernel: apt:6.12, host, an image, a build or source tree, a package, or a URL#sha256=… [env: KERNBED_KERNEL]
     #[arg(short, long, value_name = "K")]
-    pub kernel: Option<OsString>,
+    pub kernel: Vec<OsString>,
     /// The settings file, in place of the nearest kernbed.toml
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -76,8 +76,24 @@ impl VmFlags {
         self.allow_fault.iter().fold(vm, Vm::allow_fault).gdb(self.gdb)
     }
 
+    /// The same flags, for a process in another folder.
+    pub fn made_absolute(&self) -> Self {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or(path.into());
+        let module = |text: &String| match split_module(text) {
+            (file, parameters) if file.contains('/') || file.contains(".ko") => {
+                format!("{} {parameters}", absolute(file.as_ref()).display())
+            }
+            _ => text.clone(),
+        };
+        Self {
+            rw: self.rw.iter().map(|dir| absolute(dir)).collect(),
+            module: self.module.iter().map(module).collect(),
+            ..self.clone()
+        }
+    }
+
     /// The flags again, for a command that must get the same machine.
-    pub(crate) fn words(&self) -> Vec<String> {
+    pub fn words(&self) -> Vec<String> {
         let mut words = Vec::new();
         let mut add = |flag: &str, values: Vec<String>| {
             words.extend(values.into_iter().flat_map(|value| [flag.to_owned(), value]))
@@ -85,7 +101,13 @@ impl VmFlags {
         let from_env = || std::env::var_os("KERNBED_KERNEL").filter(|kernel| !kernel.is_empty());
         add(
             "-k",
-            self.kernel.clone().or_else(from_env).iter().map(|kernel| kernel.display().to_string()).collect(),
+            self.kernel
+                .last()
+                .cloned()
+                .or_else(from_env)
+                .iter()
+                .map(|kernel| kernel.display().to_string())
+                .collect(),
         );
         add("--config", self.config.iter().map(|file| file.display().to_string()).collect());
         add("--accel", self.accel.iter().map(Accel::to_string).collect());

@@ -2,6 +2,7 @@
 
 mod file;
 mod flags;
+mod gate;
 mod units;
 
 use std::path::{Path, PathBuf};
@@ -11,15 +12,20 @@ use kernbed_vm::{Result, Vm};
 
 pub use self::file::TestSettings;
 pub use self::flags::VmFlags;
-pub use self::units::parse_seconds;
+use self::gate::GateSettings;
+pub use self::gate::{KernelEntry, SuiteKind, SuiteSettings};
+pub use self::units::{parse_seconds, parse_shard};
 
 /// What the three sources come to.
 #[doc(hidden)]
+#[derive(Default)]
 pub struct Settings {
     pub vm: Vm,
     /// The `kernbed.toml` that was read.
     pub file: Option<PathBuf>,
     pub(crate) tests: TestSettings,
+    pub gate: GateSettings,
+    pub suites: Vec<(String, SuiteSettings)>,
 }
 
 impl Settings {
@@ -33,11 +39,24 @@ impl Settings {
             .map(std::path::absolute)
             .transpose()
             .cannot("find kernbed.toml")?;
-        let (vm, tests) = match &path {
-            Some(path) => file::read(path)?,
-            None => (Vm::new(), TestSettings::default()),
-        };
-        Ok(Self { vm: flags.apply(vm.with_env()?), file: path, tests })
+        let settings = path.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        Ok(Self { vm: flags.apply(settings.vm.with_env()?), ..settings })
+    }
+
+    /// `tests.retries`
+    pub fn retries(&self) -> u32 {
+        self.tests.retries.unwrap_or(0)
+    }
+
+    /// Where a path that is written in the file leads.
+    pub fn place(&self, text: &str) -> PathBuf {
+        let base = self
+            .file
+            .as_deref()
+            .and_then(Path::parent)
+            .map(Path::to_owned)
+            .or_else(|| std::env::current_dir().ok());
+        base.unwrap_or_default().join(file::at_home(text)).components().collect()
     }
 
     /// Cargo runs a test or a runner in its package's folder, but a relative path in a flag or a

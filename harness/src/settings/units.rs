@@ -12,6 +12,17 @@ pub fn parse_seconds(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| format!("{text:?} is not a time; give seconds, as in 90 or 0.5"))
 }
 
+/// `I/N`, counting from 1.
+#[doc(hidden)]
+pub fn parse_shard(text: &str) -> Result<(u32, u32), String> {
+    let numbers = text
+        .split_once('/')
+        .and_then(|(index, count)| index.trim().parse().ok().zip(count.trim().parse().ok()));
+    numbers
+        .filter(|(index, count)| (1..=*count).contains(index) && *count <= 10_000)
+        .ok_or_else(|| format!("{text:?} is no shard; write 1/3, 2/3 or 3/3 for three"))
+}
+
 /// A size in MiB, or with `M`, `G` or `T`.
 pub fn parse_mib(text: &str) -> Result<u64, String> {
     let bare = text.trim().trim_end_matches(['B', 'b']);

@@ -27,6 +27,10 @@ pub struct Fault {
 }
 
 impl Fault {
+    pub(crate) fn rewrite_report(&mut self, rewrite: impl FnOnce(&str) -> String) {
+        self.report = rewrite(&self.report);
+    }
+
     /// One line that is the same each time the fault happens, such as `WARNING in tcp_close`.
     /// It holds no address, process id or line number.
     pub fn title(&self) -> &str {
@@ -88,6 +92,20 @@ pub struct Scanner {
 }
 
 impl Scanner {
+    /// Takes every record that `/dev/kmsg`, opened so as not to block, has for now.
+    pub fn read_from(&mut self, log: &mut impl std::io::Read) {
+        let mut record = [0; 8192];
+        loop {
+            match log.read(&mut record) {
+                Ok(len @ 1..) => self.push_all(Line::from_record(&record[..len])),
+                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+                    self.push_all([Line::overrun()])
+                }
+                _ => return,
+            }
+        }
+    }
+
     /// `allowed` holds parts of the titles to pass over.
     pub fn new(allowed: &[String]) -> Self {
         let allowed = allowed.iter().map(|text| text.trim().to_owned()).collect();

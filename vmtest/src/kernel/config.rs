@@ -66,7 +66,7 @@ impl KernelConfig {
         }
         let Some((purpose, _)) = problems.first() else { return Ok(()) };
         let error = Error::infrastructure(format_args!("kernel {release} cannot {purpose}"))
-            .help("build it with those options set to y, or name the tree or package that holds its modules");
+            .help("`kernbed kernel build` adds the options that it needs; for a module, name the tree or package that holds it");
         Err(problems.iter().fold(error, |error, (_, problem)| error.detail(problem)))
     }
 }

@@ -15,13 +15,8 @@ impl Kernel {
     /// Runs the kernel's build system on `dir`, which holds a `Kbuild` file and gets the `.ko`. A
     /// module that offers anything to BPF needs its `btf`, which takes pahole.
     pub fn build_module(&self, cache: &Cache, dir: &Path, btf: bool) -> Result<()> {
-        let mut make = Command::new("make");
-        let tree = self.symbols().and_then(Path::parent).filter(|tree| tree.join("Module.symvers").exists());
-        let _headers = match tree {
-            Some(tree) => {
-                make.arg("-C").arg(tree).args(super::toolchain_of(tree));
-                None
-            }
+        let (mut make, _headers) = match self.make_in_build_tree() {
+            Some(make) => (make, None),
             None => {
                 let headers = self.headers(cache)?;
                 let trees = list(&headers.path().join("usr/src"));
@@ -29,8 +24,9 @@ impl Kernel {
                 // Debian splits the tree in two, and joins the halves by a path under /usr that we lack.
                 let common =
                     trees.iter().find(|tree| tree.to_string_lossy().ends_with("-common")).unwrap_or(&objects);
+                let mut make = Command::new("make");
                 make.arg("-C").arg(common).env("KBUILD_OUTPUT", &objects);
-                Some(headers)
+                (make, Some(headers))
             }
         };
         if btf && child::find_program("pahole").is_none() {
@@ -49,7 +45,7 @@ impl Kernel {
         let Some(remotes) = self.pin.as_ref().map(|pin| &pin.headers).filter(|remotes| !remotes.is_empty())
         else {
             return Err(Error::infrastructure(format_args!(
-                "there are no packaged headers for {}",
+                "there is neither a build tree nor a package of headers for {}",
                 self.spec
             )));
         };

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 pub enum Found {
     Image(PathBuf),
     Packages(Vec<PathBuf>),
+    /// A tree that has not been built in place.
+    Source,
 }
 
 /// Where a kernel's parts lie.
@@ -22,6 +24,8 @@ pub struct Parts {
     pub modules: Option<ModuleFiles>,
     /// A `vmlinux` with symbols, for gdb.
     pub symbols: Option<PathBuf>,
+    /// The source and the build folder, if they are ours and so will change.
+    pub built_from: Option<(PathBuf, PathBuf)>,
 }
 
 pub struct ModuleFiles {
@@ -44,10 +48,13 @@ pub fn find(path: &Path) -> Result<Found> {
         refuse_stale(path, &image)?;
         return Ok(Found::Image(image));
     }
-    if path.join("Kbuild").is_file() || path.join(".config").is_file() {
+    if super::Source::is_one(path) {
+        return Ok(Found::Source);
+    }
+    if path.join(".config").is_file() {
         return Err(Error::usage(format_args!("the kernel in {} has not been built", path.display()))
             .detail(format_args!("there is no {}", arch::BUILT_IMAGES.join(" or ")))
-            .help("build it, or name the folder that you gave to make as O="));
+            .help("run make there, or name its source tree, which kernbed then builds"));
     }
     let mut packages = list(path);
     packages.retain(|file| file.is_file() && package::format(file).is_some());
@@ -156,6 +163,7 @@ pub fn parts(image: PathBuf, release: String, top: &Path) -> Parts {
             config: Some(tree.join(".config")),
             modules: Some(built_modules(tree)),
             symbols,
+            built_from: None,
             image,
             release,
         };
@@ -176,7 +184,14 @@ pub fn parts(image: PathBuf, release: String, top: &Path) -> Parts {
         ModuleFiles { root, files }
     });
     let symbols = Some(image.clone()).filter(|image| image.file_name().is_some_and(|name| name == "vmlinux"));
-    Parts { config: configs.into_iter().find(|file| file.is_file()), modules, symbols, image, release }
+    Parts {
+        config: configs.into_iter().find(|file| file.is_file()),
+        modules,
+        symbols,
+        built_from: None,
+        image,
+        release,
+    }
 }
 
 /// The modules that a tree's last build made. Older ones may lie beside them.

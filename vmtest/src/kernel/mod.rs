@@ -15,8 +15,10 @@ mod layout;
 mod modules;
 mod package;
 mod resolve;
+mod source;
 mod spec;
 mod store;
+mod symbols;
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +26,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::config::KernelConfig;
 pub use self::resolve::{Listed, is_dispensable, list};
+pub use self::source::{Build, Git, Recipe, Source};
 pub use self::spec::relative_to;
+pub use self::symbols::Symbols;
 use crate::Result;
 use crate::cache::Entry;
 
@@ -48,6 +52,9 @@ struct Record {
     image_stamp: String,
     config_source: Option<String>,
     symbols: Option<PathBuf>,
+    /// The source and the build folder, for a kernel that we built. Its `vmlinux` is in the entry.
+    #[serde(default)]
+    built_from: Option<(PathBuf, PathBuf)>,
 }
 
 impl Kernel {
@@ -83,8 +90,10 @@ impl Kernel {
         self.record.config_source.as_ref().map(|_| self.dir().join("config"))
     }
 
-    pub(crate) fn symbols(&self) -> Option<&Path> {
-        self.record.symbols.as_deref()
+    pub(crate) fn symbols(&self) -> Option<PathBuf> {
+        let kept =
+            Some(self.dir().join("symbols")).filter(|file| self.record.built_from.is_some() && file.exists());
+        kept.or(self.record.symbols.clone())
     }
 
     /// The module files that the init must load to reach the host, in order.
@@ -107,14 +116,4 @@ impl Kernel {
         let has_module = |name: &str| !installed.files(name).is_empty();
         KernelConfig::parse(&text).check(self.release(), source, image::is_vmlinux(&self.image()), has_module)
     }
-}
-
-/// What `make` must be told to use the compiler that a build tree was made with.
-fn toolchain_of(tree: &Path) -> Option<&'static str> {
-    let config = KernelConfig::parse(&std::fs::read_to_string(tree.join(".config")).ok()?);
-    config
-        .get("CC_IS_CLANG")
-        .and(config.get("LD_IS_LLD"))
-        .map(|_| "LLVM=1")
-        .or(config.get("CC_IS_CLANG").map(|_| "CC=clang"))
 }

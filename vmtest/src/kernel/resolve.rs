@@ -32,8 +32,8 @@ impl Kernel {
                     Client::Curl,
                 )
             }
-            Spec::Host => from_path(Store { cache, spec: given }, &layout::host_image()?),
-            Spec::Path(path) => from_path(Store { cache, spec: given }, &path),
+            Spec::Host => from_path(Store { cache, spec: given }, &layout::host_image()?, vm),
+            Spec::Path(path) => from_path(Store { cache, spec: given }, &path, vm),
         }
     }
 }
@@ -47,7 +47,7 @@ fn default(vm: &Vm, cache: &Cache, update: bool) -> Result<Kernel> {
         }
         Ok(image) => {
             notice::say(format_args!("using this machine's kernel, as apt gave none: {}", error.summary()));
-            from_path(Store { cache, spec: "host".into() }, &image)
+            from_path(Store { cache, spec: "host".into() }, &image, vm)
         }
         Err(_) => {
             Err(error.within("cannot get the default kernel, and this machine's own has no readable image"))
@@ -103,7 +103,7 @@ fn downloaded(store: Store, remotes: &[Remote], client: Client) -> Result<Kernel
     })
 }
 
-fn from_path(store: Store, path: &Path) -> Result<Kernel> {
+fn from_path(store: Store, path: &Path, vm: &Vm) -> Result<Kernel> {
     let path = path.canonicalize().map_err(|cause| {
         let version = path.to_str().filter(|text| text.starts_with(|first: char| first.is_ascii_digit()));
         Error::usage(format_args!("cannot find the kernel {}", path.display())).detail(cause).help(
@@ -119,7 +119,13 @@ fn from_path(store: Store, path: &Path) -> Result<Kernel> {
             path.display()
         )));
     }
+    // The folder of one that is in the cache, as `kernel fetch` and `kernel build` print it.
+    let cached = |shelf| store.get(shelf, path.file_name()?.to_str()?).filter(|kernel| kernel.dir() == path);
+    if let Some(kernel) = cached(Shelf::Local).or_else(|| cached(Shelf::Downloads)) {
+        return Ok(kernel);
+    }
     match layout::find(&path)? {
+        Found::Source => Kernel::build(store.cache, &path, &vm.recipe, &store.spec),
         Found::Packages(files) => {
             let key = fingerprint::key(files.iter().map(|file| fingerprint::of_path(file)));
             let named: Vec<_> = files.iter().map(|file| (file.clone(), file.display().to_string())).collect();

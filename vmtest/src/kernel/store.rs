@@ -38,7 +38,7 @@ impl Store<'_> {
         Ok(Kernel { spec: self.spec, record, entry, pin: None })
     }
 
-    fn get(&self, shelf: Shelf, key: &str) -> Option<Kernel> {
+    pub fn get(&self, shelf: Shelf, key: &str) -> Option<Kernel> {
         let entry = self.cache.get(shelf, key)?;
         let record = read_json(&entry.path().join("kernel.json"))?;
         let kernel = Kernel { spec: self.spec.clone(), record, entry, pin: None };
@@ -72,15 +72,18 @@ impl Store<'_> {
             sha256: fingerprint::sha256(&image).cannot(&using)?,
             image_stamp: image_stamp(&image),
             config_source: config.as_ref().map(|(_, source)| source.clone()),
-            symbols: parts
-                .symbols
-                .clone()
-                .filter(|file| !file.starts_with(scratch) && file.to_str().is_some()),
+            symbols: parts.symbols.clone().filter(|file| {
+                !file.starts_with(scratch) && file.to_str().is_some() && parts.built_from.is_none()
+            }),
+            built_from: parts.built_from.clone(),
         };
         let write = || {
             if let Some((text, _)) = &config {
                 fs::write(dir.join("config"), text)?;
                 symlink("../config", dir.join("modules/config"))?;
+            }
+            if let Some(symbols) = parts.symbols.as_ref().filter(|_| parts.built_from.is_some()) {
+                fs::copy(symbols, dir.join("symbols"))?;
             }
             symlink("../vmlinuz", dir.join("modules/vmlinuz"))?;
             write_json(&dir.join("kernel.json"), &record)

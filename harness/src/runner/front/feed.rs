@@ -21,7 +21,6 @@ pub struct Feed {
     events: Receiver<Event>,
     reports: Reports,
     reported: Result<()>,
-    warnings: Vec<String>,
     running: Vec<(usize, Instant)>,
     ended: usize,
     failed: usize,
@@ -36,15 +35,13 @@ impl Feed {
             io::stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let on_terminal =
             capable && plan.args.captures() && plan.args.format() != Format::Json && !plan.args.vm.gdb;
-        let (warnings, running) = (Vec::new(), Vec::new());
         Self {
             plan,
             recorder,
             events,
             reports,
             reported: Ok(()),
-            warnings,
-            running,
+            running: Vec::new(),
             ended: 0,
             failed: 0,
             speaker: None,
@@ -69,7 +66,7 @@ impl Feed {
 
     /// Gives the warnings, and says whether the reports could be written.
     pub fn finish(self) -> Result<()> {
-        self.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        self.recorder.run().unmatched.iter().for_each(|entry| eprintln!("warning: {entry} matches nothing"));
         self.reported
     }
 
@@ -114,7 +111,6 @@ impl Feed {
             Event::Slow { index, seconds } if !self.on_terminal => {
                 say(format_args!("{} has been running for {seconds} s", self.name(*index)))
             }
-            Event::Warning(warning) => self.warnings.push(warning.clone()),
             _ => {}
         }
         self.recorder.record(event);

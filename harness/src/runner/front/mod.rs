@@ -5,6 +5,7 @@ mod libtest;
 
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, remarks, test_progs};
+use kernbed_vm::internal::Recipe;
 use kernbed_vm::{Error, Result};
 
 pub use self::feed::Feed;
@@ -14,7 +15,11 @@ use crate::registry::Suite;
 
 pub fn list(suite: &Suite, args: &Args) -> Result<()> {
     let jobs = plan::select(suite, args, &args.selection()?)?;
-    if args.count {
+    if args.libtest.list_requirements {
+        let mut recipe = Recipe::default();
+        suite.add_requirements(&mut recipe);
+        println!("{}", serde_json::json!([recipe.options, recipe.modules]));
+    } else if args.count {
         println!("{}", jobs.len());
     } else if args.list_names {
         jobs.iter().for_each(|job| println!("{}", job.test.name));
@@ -51,7 +56,7 @@ pub fn show(mut feed: Feed) -> Result<bool> {
     let run = feed.await_end();
     let passed = !run.failed();
     remarks(run).iter().for_each(|remark| aside(remark));
-    if plan.jobs.is_empty() && plan.filtered_out > 0 {
+    if plan.jobs.is_empty() && plan.filtered_out > 0 && plan.args.shard.is_none() {
         let hint = if plan.args.libtest.filters.iter().any(|filter| filter.contains('/')) {
             "; select subtests with -a"
         } else if plan.selection.is_given() {

@@ -1,0 +1,122 @@
+//! `kernbed report`, and the way that every judged run is shown and written.
+
+use std::fs;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use kernbed_results::gate::{Expectations, Standard, judge, merge};
+use kernbed_results::overview::{Conclusion, Overview, github, markdown, terminal};
+use kernbed_results::{Run, Selection, UNFINISHED, write_all_reports};
+use kernbed_vm::internal::Context;
+use kernbed_vm::{Error, Result};
+
+use crate::print;
+
+const NOTES: &str = "\
+The verdicts are in the files, so this needs no kernbed.toml. In results that no gate has judged,
+every failure counts. The exit status is the gate's.
+
+Examples:
+  kernbed report out/1 out/2 out/3 --report-dir out/all
+  kernbed report results.json --report-dir html";
+
+/// Merge results, as of shards, and show them as one
+#[derive(clap::Args)]
+#[command(after_help = NOTES)]
+pub struct Report {
+    /// results.json files, or the folders that hold them
+    #[arg(value_name = "RESULTS", required = true)]
+    results: Vec<PathBuf>,
+    /// Write results.json, junit.xml, results.ktap, report.html and summary.md here
+    #[arg(long, value_name = "DIR")]
+    report_dir: Option<PathBuf>,
+}
+
+impl Report {
+    pub fn run(self) -> Result<u8> {
+        let mut parts = Vec::new();
+        for path in &self.results {
+            parts.extend(read(path)?.into_iter().map(|run| (path.display().to_string(), run)));
+        }
+        let mut runs = merge(parts).map_err(|problem| {
+            Error::usage("cannot merge the results")
+                .detail(problem)
+                .help("give the results of each shard once")
+        })?;
+        judge_plainly(&mut runs);
+        Reporter::begin(self.report_dir)?.finish(&runs)
+    }
+}
+
+/// The runs in a `results.json`, or in that of a folder.
+pub fn read(path: &Path) -> Result<Vec<Run>> {
+    let file = if path.is_dir() { path.join("results.json") } else { path.into() };
+    let runs = kernbed_results::read(&file)
+        .map(|results| results.runs)
+        .and_then(|runs| if runs.is_empty() { Err("it holds no run".into()) } else { Ok(runs) });
+    runs.map_err(|cause| Error::usage(format_args!("cannot read {}", file.display())).detail(cause))
+}
+
+/// Judges the runs that no gate has, with nothing expected.
+pub fn judge_plainly(runs: &mut [Run]) {
+    let (expectations, selection) = (&Expectations::default(), &Selection::default());
+    runs.iter_mut()
+        .filter(|run| run.findings.is_none())
+        .for_each(|run| judge(run, Standard::Gate { expectations, baseline: None, selection }));
+}
+
+pub struct Reporter {
+    dir: Option<PathBuf>,
+}
+
+impl Reporter {
+    /// Replaces any older reports at once, so that a run that is killed does not leave the last one's green.
+    pub fn begin(dir: Option<PathBuf>) -> Result<Self> {
+        let this = Self { dir };
+        this.write(&[Run { suite: "kernbed".into(), error: Some(UNFINISHED.into()), ..Run::default() }])
+            .map(|()| this)
+    }
+
+    pub fn write(&self, runs: &[Run]) -> Result<()> {
+        self.dir.iter().try_for_each(|dir| {
+            write_all_reports(dir, runs).cannot(format_args!("write reports to {}", dir.display()))
+        })
+    }
+
+    /// Shows and writes judged runs, and gives the exit status.
+    pub fn finish(self, runs: &[Run]) -> Result<u8> {
+        if runs.is_empty() {
+            return Err(Error::usage("the selection leaves no test to run")
+                .help("-a takes whole names, with * for any part"));
+        }
+        let (overview, written) = (Overview::new(runs), self.write(runs));
+        let colour = std::io::stdout().is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let screen = terminal::render(&overview, colour);
+        if std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
+            // What tests have printed must not be taken for a command.
+            let token = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+            print(format_args!(
+                "::stop-commands::{token:x}\n{screen}\n::{token:x}::\n{}",
+                github::annotations(&overview).trim_end()
+            ));
+        } else {
+            print(format_args!("\n{screen}"));
+        }
+        if let Some(file) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|file| !file.is_empty()) {
+            let summary = fs::File::options().create(true).append(true).open(file);
+            summary
+                .and_then(|mut file| writeln!(file, "{}", markdown::render(&overview)))
+                .cannot("write GitHub's step summary")?;
+        }
+        written?;
+        if let Some(signal) = crate::suites::interruption() {
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+        Ok(match overview.conclusion() {
+            Conclusion::Good => 0,
+            Conclusion::Worse => 1,
+            Conclusion::Incomplete => 3,
+        })
+    }
+}

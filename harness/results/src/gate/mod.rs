@@ -1,0 +1,72 @@
+//! Judging runs: against expectations and a baseline, or against other runs.
+
+mod baseline;
+mod expectations;
+mod judge;
+mod merge;
+#[cfg(test)]
+mod tests;
+
+pub use baseline::Baseline;
+pub use expectations::{Expectations, Kind};
+pub use judge::{Standard, judge};
+pub use merge::merge;
+
+use crate::text::UniqueNames;
+use crate::{Effort, Run, Status, Subtest, Test};
+
+/// A test, or one of its subtests.
+#[derive(Clone)]
+pub(crate) struct Item<'a> {
+    pub test: &'a Test,
+    pub subtest: Option<&'a Subtest>,
+    /// The two names, with a suffix where one is repeated.
+    pub key: Key,
+}
+
+pub(crate) type Key = (String, Option<String>);
+
+impl Item<'_> {
+    pub fn status(&self) -> Status {
+        self.subtest.map_or(self.test.status, |subtest| subtest.status)
+    }
+
+    pub fn reason(&self) -> &str {
+        self.subtest.map_or(&self.test.reason, |subtest| &subtest.reason).as_deref().unwrap_or_default()
+    }
+
+    pub fn effort(&self) -> Option<Effort> {
+        self.subtest?.verifier
+    }
+}
+
+/// Each test, followed by its subtests. A name's control characters are spelt out, as in a baseline.
+pub(crate) fn items(run: &Run) -> Vec<Item<'_>> {
+    let (mut items, mut tests) = (Vec::new(), UniqueNames::default());
+    for test in &run.tests {
+        let (name, mut subtests) = (tests.claim(&crate::text::one_line(&test.name)), UniqueNames::default());
+        items.push(Item { test, subtest: None, key: (name.clone(), None) });
+        for subtest in &test.subtests {
+            let key = (name.clone(), Some(subtests.claim(&crate::text::one_line(&subtest.name))));
+            items.push(Item { test, subtest: Some(subtest), key });
+        }
+    }
+    items
+}
+
+/// The entry of a list that names just this.
+pub(crate) fn entry_for((test, subtest): &Key) -> String {
+    // Only the first `/` parts an entry, and in a file a comma parts nothing.
+    let test = crate::escape_entry(test).replace("\\,", ",");
+    let inner = |name: &String| crate::escape_entry(name).replace("\\/", "/").replace("\\,", ",");
+    subtest.as_ref().map_or(test.clone(), |subtest| format!("{test}/{}", inner(subtest)))
+}
+
+/// The three columns of a line of expectations or of a baseline, and its comment.
+fn columns(line: &str) -> ([&str; 3], &str) {
+    let content = crate::select::split(line, '#')[0];
+    let word = |text| str::split_once(text, char::is_whitespace).unwrap_or((text, ""));
+    let (first, rest) = word(content.trim_start());
+    let (second, rest) = word(rest.trim_start());
+    ([first, second, crate::select::trim(rest)], line[content.len()..].trim_start_matches('#').trim())
+}

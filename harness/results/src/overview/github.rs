@@ -1,0 +1,38 @@
+//! GitHub Actions' workflow commands, which put a failure beside its line.
+
+use std::fmt::Write;
+
+use super::{Overview, place, test_of, words};
+use crate::text::one_line;
+
+/// GitHub shows ten errors of a step, and fifty of a job.
+const MOST: usize = 50;
+
+fn message(text: &str) -> String {
+    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+}
+
+fn property(text: &str) -> String {
+    message(text).replace(':', "%3A").replace(',', "%2C")
+}
+
+pub fn annotations(overview: &Overview) -> String {
+    let mut text = String::new();
+    for (places, error) in overview.errors() {
+        let _ =
+            writeln!(text, "::error title={}::{}", property(&format!("error in {places}")), message(error));
+    }
+    for (run, finding) in overview.findings.iter().filter(|(_, finding)| finding.blocks).take(MOST) {
+        let failures = test_of(run, finding).into_iter().flat_map(|test| &test.failures);
+        let mut failures = failures.filter(|failure| {
+            !failure.file.is_empty() && failure.subtest.as_deref().map(one_line) == finding.subtest
+        });
+        let at =
+            failures.next().map(|failure| format!("file={},line={},", property(&failure.file), failure.line));
+        let title = format!("{}: {} ({})", words(finding), finding.name(), place(run));
+        let note = if finding.note.is_empty() { words(finding) } else { &finding.note };
+        let _ =
+            writeln!(text, "::error {}title={}::{}", at.unwrap_or_default(), property(&title), message(note));
+    }
+    text
+}

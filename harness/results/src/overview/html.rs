@@ -1,0 +1,129 @@
+//! `report.html`: one file that holds its own data, and a script that shows the data only ever as text.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Conclusion, Overview, change, tally, words};
+use crate::gate::{Key, items};
+use crate::text::printable;
+use crate::{Finding, Status, Test, explain};
+
+const PAGE: &str = include_str!("report.html");
+
+#[derive(Default, Serialize)]
+struct Cell<'a> {
+    status: &'static str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    verdict: &'static str,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    blocks: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    change: String,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    note: &'a str,
+    /// Its place among the logs, which a test shares with its subtests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    suite: &'a str,
+    name: String,
+    cells: Vec<Option<Cell<'a>>>,
+    /// Whether it blocks, and its worst verdict: the rows are in this order.
+    #[serde(skip)]
+    rank: (bool, u8),
+}
+
+fn log_of(test: &Test) -> String {
+    let earlier = test.attempts.iter().map(|attempt| {
+        format!("an earlier attempt: {}\n{}\n", attempt.reason.as_deref().unwrap_or_default(), attempt.output)
+    });
+    let log = Some(&test.kernel_log)
+        .filter(|log| !log.is_empty())
+        .map(|log| format!("kernel log:\n{log}"))
+        .unwrap_or_default();
+    let last = if test.status.is_failure() { explain(test) } else { format!("{}{log}", test.output) };
+    printable(&earlier.chain([last]).collect::<String>())
+}
+
+pub fn render(overview: &Overview) -> String {
+    let (mut rows, mut logs) = (BTreeMap::<(&str, Key), Row>::new(), Vec::new());
+    for run in overview.runs {
+        let column = overview.kernels.iter().position(|kernel| *kernel == run.kernel.label()).unwrap_or(0);
+        let mut findings: HashMap<Key, &Finding> = run
+            .findings
+            .iter()
+            .flatten()
+            .map(|finding| ((finding.test.clone(), finding.subtest.clone()), finding))
+            .collect();
+        let mut keep = |log: String| (!log.is_empty()).then(|| logs.push(log)).map(|()| logs.len() - 1);
+        let (mut cells, mut log) = (Vec::new(), None);
+        for item in items(run) {
+            log = if item.subtest.is_none() { keep(log_of(item.test)) } else { log };
+            let note = item
+                .subtest
+                .map_or(&item.test.reason, |subtest| &subtest.reason)
+                .as_deref()
+                .unwrap_or_default();
+            cells.push((
+                findings.remove(&item.key),
+                Cell { status: item.status().word(), note, log, ..Cell::default() },
+                item.key,
+            ));
+        }
+        // What has vanished, and faults that have no owner.
+        for (key, finding) in findings {
+            let report = run
+                .unowned_faults()
+                .find(|fault| Some(&fault.title) == key.1.as_ref())
+                .and_then(|fault| keep(printable(&fault.report)));
+            cells.push((
+                Some(finding),
+                Cell { status: finding.now.map_or("absent", Status::word), log: report, ..Cell::default() },
+                key,
+            ));
+        }
+        for (finding, mut cell, key) in cells {
+            let name = key.1.as_ref().map_or(key.0.clone(), |subtest| format!("{}/{subtest}", key.0));
+            let blank = || Row {
+                suite: &run.suite,
+                name,
+                cells: overview.kernels.iter().map(|_| None).collect(),
+                rank: (true, u8::MAX),
+            };
+            let row = rows.entry((&run.suite, key)).or_insert_with(blank);
+            if let Some(finding) = finding {
+                (cell.verdict, cell.blocks, cell.change) = (words(finding), finding.blocks, change(finding));
+                cell.note = if finding.note.is_empty() { cell.note } else { &finding.note };
+                row.rank = row.rank.min((!finding.blocks, finding.verdict as u8));
+            }
+            row.cells[column] = Some(cell);
+        }
+    }
+    let mut rows: Vec<_> = rows.into_values().collect();
+    rows.sort_by_key(|row| row.rank);
+
+    let column = |name: &&str| {
+        let runs: Vec<_> = overview.runs.iter().filter(|run| run.kernel.label() == *name).collect();
+        let release = runs.iter().map(|run| &run.kernel.release[..]).max().filter(|release| release != name);
+        json!({ "name": name, "release": release, "tallies": runs.iter().map(|run| format!("{}: {}", run.suite, tally(run))).collect::<Vec<_>>() })
+    };
+    let errors = overview
+        .errors()
+        .into_iter()
+        .map(|(places, error)| format!("error in {places}: {}", printable(error)));
+    let data = json!({
+        "headline": overview.headline(),
+        "good": overview.conclusion() == Conclusion::Good,
+        "remarks": errors.chain(overview.unmatched()).collect::<Vec<_>>(),
+        "kernels": overview.kernels.iter().map(column).collect::<Vec<_>>(),
+        "rows": rows,
+        "logs": logs,
+    });
+    // In JSON a `<` can only be in a string. Without it, nothing there can end the element.
+    PAGE.replacen("@DATA@", &data.to_string().replace('<', "\\u003c"), 1)
+}

@@ -1,0 +1,186 @@
+//! Judged runs as a whole: what the terminal, Markdown, GitHub and HTML reports all show.
+
+pub mod github;
+pub mod html;
+pub mod markdown;
+pub mod terminal;
+
+use std::collections::BTreeMap;
+
+use crate::gate::items;
+use crate::text::one_line;
+use crate::{Finding, Run, Status, Subtest, Test, Verdict};
+
+/// What a set of judged runs comes to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Conclusion {
+    Good,
+    Worse,
+    /// Nothing that ran got worse, but not everything ran.
+    Incomplete,
+}
+
+pub struct Overview<'a> {
+    pub runs: &'a [Run],
+    /// The columns.
+    kernels: Vec<&'a str>,
+    suites: Vec<&'a str>,
+    /// The worst first.
+    findings: Vec<(&'a Run, &'a Finding)>,
+}
+
+impl<'a> Overview<'a> {
+    pub fn new(runs: &'a [Run]) -> Self {
+        let distinct = |name: fn(&'a Run) -> &'a str| {
+            let mut names = Vec::new();
+            runs.iter().map(name).for_each(|name| names.extend((!names.contains(&name)).then_some(name)));
+            names
+        };
+        let mut findings: Vec<_> = runs
+            .iter()
+            .flat_map(|run| run.findings.iter().flatten().map(move |finding| (run, finding)))
+            .collect();
+        findings.sort_by_key(|(_, finding)| (!finding.blocks, finding.verdict));
+        Self {
+            runs,
+            kernels: distinct(|run| run.kernel.label()),
+            suites: distinct(|run| &run.suite),
+            findings,
+        }
+    }
+
+    pub fn conclusion(&self) -> Conclusion {
+        let incomplete =
+            |run: &Run| run.error.is_some() || run.tests.iter().any(|test| test.status == Status::NotRun);
+        match self.findings.iter().any(|(_, finding)| finding.blocks) {
+            true => Conclusion::Worse,
+            false if self.runs.iter().any(incomplete) => Conclusion::Incomplete,
+            false => Conclusion::Good,
+        }
+    }
+
+    fn run(&self, suite: &str, kernel: &str) -> Option<&'a Run> {
+        self.runs.iter().find(|run| run.suite == suite && run.kernel.label() == kernel)
+    }
+
+    /// The conclusion in one sentence.
+    fn headline(&self) -> String {
+        let mut counts = BTreeMap::new();
+        for (_, finding) in &self.findings {
+            *counts.entry((!finding.blocks, finding.verdict, words(finding))).or_insert(0) += 1;
+        }
+        let errors = self.runs.iter().filter(|run| run.error.is_some()).count();
+        let counts = counts.into_iter().map(|((.., words), count)| format!("{count} {words}"));
+        let parts: Vec<_> = counts
+            .chain((errors > 0).then(|| format!("{errors} of {} runs did not finish", self.runs.len())))
+            .collect();
+        let opening = match self.conclusion() {
+            Conclusion::Good => "passed",
+            Conclusion::Worse => "FAILED",
+            Conclusion::Incomplete => "INCOMPLETE",
+        };
+        format!("{opening}: {}", if parts.is_empty() { "nothing got worse".into() } else { parts.join(", ") })
+    }
+
+    /// Each error once, with the runs that it ended.
+    fn errors(&self) -> Vec<(String, &'a str)> {
+        let mut errors: Vec<(String, &str)> = Vec::new();
+        for (run, error) in self.runs.iter().filter_map(|run| Some((run, run.error.as_deref()?))) {
+            match errors.iter_mut().find(|(_, known)| *known == error) {
+                Some((places, _)) => *places += &format!(", {}", place(run)),
+                None => errors.push((place(run), error)),
+            }
+        }
+        errors
+    }
+
+    fn unmatched(&self) -> impl Iterator<Item = String> {
+        self.runs.iter().flat_map(|run| {
+            run.unmatched
+                .iter()
+                .map(move |entry| one_line(&format!("{entry} matches nothing in {}", place(run))))
+        })
+    }
+}
+
+fn place(run: &Run) -> String {
+    one_line(&format!("{} on {}", run.suite, run.kernel.label()))
+}
+
+/// The verdict, which alone would not say why it fails the gate.
+fn words(finding: &Finding) -> &'static str {
+    match (finding.verdict, finding.blocks) {
+        (Verdict::New, true) => "new and failing",
+        (Verdict::StillFailing, true) => "still failing, unexpected",
+        (Verdict::Costlier, true) => "too much costlier",
+        (verdict, _) => verdict.words(),
+    }
+}
+
+/// As in `pass to fail`, where the status has changed.
+fn change(finding: &Finding) -> String {
+    match (finding.before, finding.now) {
+        (Some(before), Some(now)) if before != now => format!("{} to {}", before.word(), now.word()),
+        (Some(before), None) => format!("was {}", before.word()),
+        (_, now) => now.map_or("", Status::word).into(),
+    }
+}
+
+/// How many of a run's tests have each status.
+pub fn tally(run: &Run) -> String {
+    let count = |status| run.tests.iter().filter(|test| test.status == status).count();
+    let counts = Status::ALL
+        .into_iter()
+        .filter(|status| count(*status) > 0)
+        .map(|status| format!("{} {}", count(status), status.word()));
+    let parts: Vec<_> = run.error.iter().map(|_| "error".to_owned()).chain(counts).collect();
+    if parts.is_empty() { "no tests".into() } else { parts.join(", ") }
+}
+
+fn test_of<'a>(run: &'a Run, finding: &Finding) -> Option<&'a Test> {
+    run.tests.iter().find(|test| one_line(&test.name) == finding.test)
+}
+
+/// The run as formats that know no expectations must see it: what fails the gate is a failure, and
+/// any other failure a skip that says why.
+pub fn as_judged(run: &Run) -> Run {
+    let Some(findings) = &run.findings else { return run.clone() };
+    let by_key: BTreeMap<_, _> =
+        findings.iter().map(|finding| ((finding.test.clone(), finding.subtest.clone()), finding)).collect();
+    let mut keys = items(run).into_iter().map(|item| item.key);
+    let recast = |status: &mut Status, reason: &mut Option<String>, finding: Option<&&Finding>| match finding
+    {
+        Some(finding) if finding.blocks && !status.is_failure() => {
+            (*status, *reason) = (Status::Fail, Some(format!("{}: {}", words(finding), finding.note)))
+        }
+        Some(finding) if finding.blocks => {}
+        _ if status.is_failure() => {
+            let why = finding.map(|finding| finding.note.clone()).or(reason.take()).unwrap_or_default();
+            (*status, *reason) = (Status::Skip, Some(format!("expected failure: {why}")));
+        }
+        _ => {}
+    };
+    let mut judged = run.clone();
+    for test in &mut judged.tests {
+        let (own, mut status, mut reason) =
+            (keys.next().and_then(|key| by_key.get(&key)), test.status, test.reason.clone());
+        for Subtest { status, reason, .. } in &mut test.subtests {
+            recast(status, reason, keys.next().and_then(|key| by_key.get(&key)));
+        }
+        if !test.subtests.iter().any(|subtest| subtest.status.is_failure()) {
+            recast(&mut status, &mut reason, own);
+        }
+        (test.status, test.reason) = (status, reason);
+    }
+    let gone = findings.iter().filter(|finding| finding.verdict == Verdict::Vanished);
+    judged.tests.extend(gone.map(|finding| Test {
+        name: finding.name(),
+        status: Status::Fail,
+        reason: Some("vanished".into()),
+        ..Test::default()
+    }));
+    judged.faults.retain(|fault| {
+        by_key.get(&("(kernel)".into(), Some(one_line(&fault.title)))).is_some_and(|finding| finding.blocks)
+    });
+    judged
+}

@@ -1,0 +1,116 @@
+//! The gate's one screen.
+
+use std::fmt::Write;
+
+use super::{Conclusion, Overview, change, place, tally, test_of, words};
+use crate::text::{one_line, printable};
+use crate::{Verdict, explain};
+
+const MOST_EXPLAINED: usize = 5;
+const LINES_EACH: usize = 30;
+/// Of the findings that fail the gate, and of each other verdict.
+const MOST_BLOCKING: usize = 30;
+const MOST_OTHERS: usize = 10;
+const WIDEST_NOTE: usize = 160;
+
+pub fn render(overview: &Overview, colour: bool) -> String {
+    let paint =
+        |code: u8, text: &str| if colour { format!("\x1b[1;{code}m{text}\x1b[0m") } else { text.to_owned() };
+    let mut text = failures(overview);
+    for (places, error) in overview.errors() {
+        let _ = writeln!(text, "{} {places}: {}\n", paint(31, "error in"), printable(error));
+    }
+    text += &matrix(overview);
+
+    let width = overview.findings.iter().map(|(_, finding)| words(finding).len()).max().unwrap_or(0);
+    for group in overview.findings.chunk_by(|(_, a), (_, b)| (a.blocks, a.verdict) == (b.blocks, b.verdict)) {
+        let first = group[0].1;
+        let code = if first.blocks {
+            31
+        } else if first.verdict == Verdict::Fixed {
+            32
+        } else {
+            33
+        };
+        let (verdict, most) = (
+            paint(code, &format!("{:width$}", words(first))),
+            if first.blocks { MOST_BLOCKING } else { MOST_OTHERS },
+        );
+        for (run, finding) in group.iter().take(most) {
+            let note = Some(&finding.note)
+                .filter(|note| !note.is_empty())
+                .map(|note| format!(": {note:.WIDEST_NOTE$}"))
+                .unwrap_or_default();
+            let _ = writeln!(
+                text,
+                "{verdict}  {}",
+                one_line(&format!("{} ({}, {}){note}", finding.name(), place(run), change(finding)))
+            );
+        }
+        if group.len() > most {
+            let _ =
+                writeln!(text, "{verdict}  and {} more, which --report-dir would list", group.len() - most);
+        }
+    }
+    overview.unmatched().for_each(|warning| text += &format!("warning: {warning}\n"));
+    let code = if overview.conclusion() == Conclusion::Good { 32 } else { 31 };
+    text.trim_end().to_owned() + &format!("\n\n{}", paint(code, &overview.headline()))
+}
+
+/// The end of what is known about the first few tests that fail the gate.
+fn failures(overview: &Overview) -> String {
+    let (mut text, mut shown) = (String::new(), Vec::new());
+    for (run, finding) in overview.findings.iter().filter(|(_, finding)| finding.blocks) {
+        let fault = run
+            .unowned_faults()
+            .find(|fault| finding.test == "(kernel)" && finding.subtest == Some(one_line(&fault.title)));
+        let test = test_of(run, finding).filter(|test| test.status.is_failure());
+        let (Some(story), title) = (
+            fault.map(|fault| fault.report.clone()).or(test.map(explain)),
+            format!("{}, in {}", finding.test, place(run)),
+        ) else {
+            continue;
+        };
+        if shown.len() == MOST_EXPLAINED {
+            break;
+        } else if shown.contains(&title) {
+            continue;
+        }
+        let story = printable(&story);
+        let lines: Vec<_> = story.lines().collect();
+        // A kernel's report says where it is at its start, and a test at its end.
+        let report = lines.iter().position(|line| *line == "kernel report:").or(fault.map(|_| 0));
+        let start = report.unwrap_or(usize::MAX).min(lines.len().saturating_sub(LINES_EACH));
+        let _ = writeln!(text, "---- {title} ----");
+        for (index, line) in lines.iter().enumerate().skip(start) {
+            if index < start + LINES_EACH || index + 2 >= lines.len() {
+                let _ = writeln!(text, "  {line}");
+            }
+        }
+        text.push('\n');
+        shown.push(title);
+    }
+    text
+}
+
+/// Suites down, kernels across.
+fn matrix(overview: &Overview) -> String {
+    let heading = [""].iter().chain(&overview.kernels).map(|name| one_line(name)).collect();
+    let row = |suite: &&str| {
+        [one_line(suite)]
+            .into_iter()
+            .chain(
+                overview.kernels.iter().map(|kernel| overview.run(suite, kernel).map_or("-".into(), tally)),
+            )
+            .collect()
+    };
+    let rows: Vec<Vec<String>> = [heading].into_iter().chain(overview.suites.iter().map(row)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &Vec<String>| {
+        row.iter()
+            .enumerate()
+            .map(|(column, cell)| format!("{cell:0$}   ", width(column)))
+            .collect::<String>()
+    };
+    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect::<String>() + "\n"
+}

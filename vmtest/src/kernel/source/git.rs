@@ -1,0 +1,173 @@
+//! A repository of our own that can read the objects of the user's, and writes nothing to that.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::cache::list;
+use crate::error::Context;
+use crate::{Error, Result, child};
+
+/// With any of these, as in a hook, git would turn to the caller's repository.
+const REDIRECTIONS: [&str; 8] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_NAMESPACE",
+    "GIT_PREFIX",
+];
+
+/// The private repository of one source tree.
+pub struct Git {
+    dir: PathBuf,
+    tree: PathBuf,
+    /// The tree is the top of a repository that has a commit.
+    is_checkout: bool,
+}
+
+fn git() -> Command {
+    let mut git = Command::new("git");
+    REDIRECTIONS.iter().for_each(|name| _ = git.env_remove(name));
+    git.env("GIT_OPTIONAL_LOCKS", "0");
+    git
+}
+
+fn finish(command: Command) -> Result<String> {
+    let what = command
+        .get_args()
+        .find(|arg| !arg.as_encoded_bytes().starts_with(b"-"))
+        .unwrap_or_default()
+        .to_owned();
+    child::run(command, || {})
+        .map(|text| text.trim_end().to_owned())
+        .cannot(format_args!("run git {}", what.display()))
+}
+
+impl Git {
+    /// Nobody else may be using `dir`.
+    pub(super) fn open(dir: PathBuf, tree: &Path) -> Result<Self> {
+        if child::find_program("git").is_none() {
+            return Err(Error::infrastructure("git is not installed, and a source tree is copied with it")
+                .help("install the package git"));
+        }
+        let mut this = Self { dir, tree: tree.into(), is_checkout: tree.join(".git").exists() };
+        if this.is_checkout {
+            // A repository that git will not read is an error, and one with no commit is only a folder.
+            this.ask(&["rev-parse", "--git-dir"])?;
+            this.is_checkout = this.ask(&["rev-parse", "--verify", "HEAD"]).is_ok();
+        }
+        let format =
+            if this.is_checkout { this.ask(&["rev-parse", "--show-object-format"])? } else { "sha1".into() };
+        // What a killed run has left.
+        for file in
+            list(&this.dir).into_iter().filter(|file| file.extension().is_some_and(|ending| ending == "lock"))
+        {
+            let _ = fs::remove_file(file);
+        }
+        let mut init = git();
+        init.args(["init", "--quiet", "--bare", "--template=", &format!("--object-format={format}")])
+            .arg(&this.dir);
+        finish(init)?;
+        if this.is_checkout {
+            let _ = fs::copy(this.users_file("shallow")?, this.dir.join("shallow"))
+                .inspect_err(|_| _ = fs::remove_file(this.dir.join("shallow")));
+            let objects = this.users_file("objects")?;
+            fs::write(this.dir.join("objects/info/alternates"), objects.as_os_str().as_encoded_bytes())
+                .cannot("write to the cache")?;
+        }
+        Ok(this)
+    }
+
+    /// Whether the tree has a history.
+    pub fn is_checkout(&self) -> bool {
+        self.is_checkout
+    }
+
+    /// Runs a command that only reads, in the user's repository.
+    pub fn ask(&self, args: &[&str]) -> Result<String> {
+        let mut command = git();
+        command.current_dir(&self.tree).args(args);
+        finish(command)
+    }
+
+    fn users_file(&self, name: &str) -> Result<PathBuf> {
+        self.ask(&["rev-parse", "--git-path", name]).map(|path| self.tree.join(path))
+    }
+
+    /// The commit that `revision` names in the user's repository.
+    pub fn commit(&self, revision: &str) -> Result<String> {
+        if !self.is_checkout {
+            return Err(Error::usage(format_args!(
+                "{} is no git checkout, so it has no {revision}",
+                self.tree.display()
+            )));
+        }
+        self.ask(&["rev-parse", "--quiet", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")])
+            .map_err(|_| {
+                Error::usage(format_args!("{} has no commit {revision}", self.tree.display()))
+                    .help("name a branch, a tag or a commit that `git log` shows there")
+            })
+    }
+
+    /// A git for our repository, with the index of this name and none of the user's settings.
+    pub fn command(&self, index: &str) -> Command {
+        let mut command = git();
+        command.current_dir(&self.dir).env("GIT_DIR", &self.dir).env("GIT_INDEX_FILE", self.dir.join(index));
+        command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+        // Copies of a tree's files are not worth the time to pack them tightly.
+        command
+            .env("GIT_CONFIG_COUNT", "1")
+            .env("GIT_CONFIG_KEY_0", "core.looseCompression")
+            .env("GIT_CONFIG_VALUE_0", "1");
+        command
+    }
+
+    /// Runs a command in our repository, and gives what it printed.
+    pub fn run(&self, args: &[impl AsRef<OsStr>]) -> Result<String> {
+        let mut command = self.command("scratch.index");
+        command.args(args);
+        finish(command)
+    }
+
+    fn run_in(&self, index: &str, work_tree: &Path, args: &[&str]) -> Result<String> {
+        let mut command = self.command(index);
+        command.current_dir(work_tree).env("GIT_WORK_TREE", work_tree).args(args);
+        finish(command)
+    }
+
+    /// The id of the user's files as they are now, committed or not.
+    pub fn snapshot(&self) -> Result<String> {
+        let (index, run) =
+            (self.dir.join("user.index"), |args: &[&str]| self.run_in("user.index", &self.tree, args));
+        if self.is_checkout {
+            // Their index spares reading the files that have not changed, and its time says which may have.
+            let theirs = self.users_file("index")?;
+            let copied = fs::copy(&theirs, &index)
+                .and_then(|_| fs::File::open(&index)?.set_modified(theirs.metadata()?.modified()?));
+            if copied.is_err() || run(&["ls-files", "--", "Makefile"]).is_err() {
+                let _ = fs::remove_file(&index);
+                run(&["read-tree", &self.commit("HEAD")?])?;
+            }
+        }
+        // A tarball's .gitignore also hides a few of its sources, so it counts only where there is a build to hide.
+        let has_nothing_to_hide = !self.is_checkout && !self.tree.join(".config").exists();
+        run(if has_nothing_to_hide { &["add", "--all", "--force"] } else { &["add", "--all"] })?;
+        run(&["write-tree"])
+    }
+
+    /// Makes `dir` hold the files of `content`, and touches only those that differ.
+    pub(super) fn check_out(&self, content: &str, dir: &Path) -> Result<()> {
+        let unfinished = self.dir.join("checking-out");
+        let was_interrupted = unfinished.exists();
+        fs::create_dir_all(dir).and_then(|()| fs::write(&unfinished, "")).cannot("write to the cache")?;
+        self.run_in("copy.index", dir, &["read-tree", "--reset", "-u", content])?;
+        if was_interrupted {
+            self.run_in("copy.index", dir, &["clean", "-fdxq"])?;
+        }
+        fs::remove_file(unfinished).cannot("write to the cache")
+    }
+}
