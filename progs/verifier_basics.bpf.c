@@ -86,7 +86,7 @@ int xdp_with_one_capability(void *ctx)
 /* The full log has each path that the verifier walks, and no dead one. */
 SEC("socket")
 __log_level(2)
-__msg("0: (b7) r0 = 1") __msg("1: (55) if r0 != 0x0") __not_msg("r0 = 2") __msg("3: (95) exit")
+__msg("R10=fp0") __msg("0: (b7) r0 = 1") __not_msg("r0 = 2") __msg("3: (95) exit")
 __naked void a_dead_branch_is_not_walked(void)
 {
 	asm volatile("r0 = 1; if r0 != 0 goto +1; r0 = 2; exit;");

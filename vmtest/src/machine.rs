@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -14,7 +14,7 @@ use crate::fault::Scanner;
 use crate::guest::{Arrival, Finish, Guest};
 use crate::kernel::Kernel;
 use crate::kmsg::Line;
-use crate::qemu::{self, Invocation};
+use crate::qemu::{self, Invocation, Qemu};
 use crate::session::Session;
 use crate::setup::Plan;
 use crate::snapshot::Snapshot;
@@ -26,7 +26,7 @@ pub struct Machine {
     vm: Vm,
     cache: Cache,
     kernel: Kernel,
-    qemu: PathBuf,
+    qemu: Qemu,
     plan: Plan,
     kvm: AtomicBool,
     cold: AtomicBool,
@@ -55,6 +55,7 @@ impl Machine {
         let qemu = qemu::find(vm)?;
         let plan = Plan::new(vm)?;
         let cache = Cache::open(vm)?;
+        let qemu = Qemu::new(qemu, &cache);
         let kernel = Kernel::resolve(vm, &cache, false)?;
         let kvm = AtomicBool::new(accel::choose(vm.accel, &cache) == Accel::Kvm);
         let cold = AtomicBool::new(vm.cold || !vm.qemu_args.is_empty());
@@ -125,10 +126,10 @@ impl Machine {
     fn wake_warm(&self, accel: Accel) -> Result<Result<Idle>> {
         let identity = [
             self.kernel.dir().display().to_string(),
-            fingerprint::of_path(&self.qemu),
+            fingerprint::of_path(&self.qemu.program),
             initramfs::INIT_ID.into(),
         ];
-        let key = fingerprint::key(identity.into_iter().chain(qemu::shape(&self.vm, accel)));
+        let key = fingerprint::key(identity.into_iter().chain(qemu::shape(&self.qemu, &self.vm, accel)));
         let first = Snapshot::open(&self.cache, &key);
         match first.as_ref().map(|snapshot| self.restore(accel, snapshot)) {
             Some(Ok(idle)) => return Ok(Ok(idle)),
@@ -238,7 +239,7 @@ impl Machine {
             }
             Ok((Guest::spawn(invocation, servers, crowded, &self.vm)?, memory))
         };
-        let (guest, memory) = spawn().cannot(format_args!("start {}", self.qemu.display()))?;
+        let (guest, memory) = spawn().cannot(format_args!("start {}", self.qemu.program.display()))?;
         Ok((Idle { guest, log: Vec::new(), gdb }, memory))
     }
 

@@ -9,9 +9,10 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
+use crate::cache::Cache;
 use crate::child::{self, Tethered};
 use crate::qmp::Qmp;
-use crate::{Accel, Error, Result, Vm, arch, wire};
+use crate::{Accel, Error, Result, Vm, arch, fingerprint, wire};
 
 /// Shares take the upper half of the PCI bus for plugged devices.
 const FIRST_SHARE_SLOT: usize = 16;
@@ -30,8 +31,31 @@ pub fn find(vm: &Vm) -> Result<PathBuf> {
     })
 }
 
+/// A QEMU to run.
+pub struct Qemu {
+    pub program: PathBuf,
+    /// Whether its emulator may give each CPU a thread. In 7.2, one CPU can go on running its
+    /// translation of an instruction that another has rewritten. Attaching a probe rewrites the
+    /// kernel by way of a breakpoint, so the guest then dies of `Oops: int3`. 10.0 does not do that.
+    threads_are_safe: bool,
+}
+
+impl Qemu {
+    pub fn new(program: PathBuf, cache: &Cache) -> Self {
+        let note = format!("qemu-{}", fingerprint::key([fingerprint::of_path(&program)]));
+        let ask = || {
+            let mut command = Command::new(&program);
+            command.arg("--version");
+            let major: u32 = child::run(command, || {}).ok()?.split_once("version ")?.1.split('.').next()?.parse().ok()?;
+            let _ = cache.remember(&note, &major);
+            Some(major)
+        };
+        Self { threads_are_safe: cache.recall(&note).or_else(ask).is_some_and(|major| major >= 10), program }
+    }
+}
+
 /// The arguments that shape the booted kernel, and so its snapshot.
-pub fn shape(vm: &Vm, accel: Accel) -> Vec<String> {
+pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
     let mut kernel_args = arch::kernel_args(accel);
     kernel_args.extend([
         // Reports reach the console, which is all that a dead kernel leaves us, and chatter does not.
@@ -48,7 +72,8 @@ pub fn shape(vm: &Vm, accel: Accel) -> Vec<String> {
     ]);
     kernel_args.extend(vm.gdb.then_some("nokaslr"));
     kernel_args.extend(vm.kernel_args.iter().map(String::as_str));
-    let (accel_name, cpus, memory) = (accel.to_string(), vm.cpus.to_string(), format!("{}M", vm.memory_mib));
+    let threads = if accel == Accel::Kvm || qemu.threads_are_safe { "" } else { ",thread=single" };
+    let (accel_name, cpus, memory) = (format!("{accel}{threads}"), vm.cpus.to_string(), format!("{}M", vm.memory_mib));
     let port = format!("virtserialport,chardev=port,name={}", wire::PORT_NAME);
     let args = [
         &["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"][..],
@@ -91,9 +116,9 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    pub fn new(program: &Path, vm: &Vm, accel: Accel) -> Self {
-        let mut command = Command::new(program);
-        command.args(shape(vm, accel)).stdin(Stdio::null()).stdout(Stdio::null());
+    pub fn new(qemu: &Qemu, vm: &Vm, accel: Accel) -> Self {
+        let mut command = Command::new(&qemu.program);
+        command.args(shape(qemu, vm, accel)).stdin(Stdio::null()).stdout(Stdio::null());
         Self { command, passed: Vec::new() }
     }
 

@@ -82,3 +82,11 @@ fn a_fault_during_the_boot_fails_every_warm_run() {
             .says("WARNING in rcu_init_geometry\n  (while booting)");
     }
 }
+
+/// With a thread for each CPU, QEMU 7.2 ends this within seconds, in `Oops: int3`.
+#[test]
+fn code_can_be_patched_while_another_cpu_runs_it() {
+    let script = "while :; do /bin/true; done &
+        for round in $(seq 8); do for on in 1 0; do echo $on > /sys/kernel/tracing/events/sched/enable; done; done";
+    run(&[], script).exits(0);
+}

@@ -2,11 +2,17 @@
 
 mod cache;
 mod faults;
+mod foreign;
+mod gate;
 mod guest;
 mod hosts;
 mod kernels;
+mod linux_patches;
+mod project;
+mod reports;
 mod streams;
 mod terminal;
+mod validate;
 mod verify;
 
 use std::fs;
@@ -17,6 +23,7 @@ use std::process::Command;
 use kernbed_fixtures::{KERNEL, Ran, fetch, output, scrubbed, sh};
 use tempfile::TempDir;
 
+const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
 const KERNBED: &str = env!("CARGO_BIN_EXE_kernbed");
 
 fn kernbed(args: &[&str]) -> Command {

@@ -7,9 +7,8 @@ use std::path::Path;
 use kernbed_fixtures::{Ran, linux, output, repository, sh};
 use kernbed_results::{Run, Status};
 
-use crate::{kernbed, scratch, text};
+use crate::{BUILD_DIR, kernbed, scratch, text};
 
-const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
 /// The SHA-256 of a line for each of 1,700 cases of Linux 6.12.122, with the verdict that its test_progs gave.
 const RECORDED_VERDICTS: &str = "a6549dc3534bc2521a8dd27530dfd45d78c73feef56487a8c87a2da5e942618c";
 const PRELUDE: &str = r#"#define TAG(text) __attribute__((btf_decl_tag("comment:" text)))
@@ -172,7 +171,7 @@ fn a_kernels_types_compile_beside_our_header() {
     verify(dir.path(), &["uses.bpf.o"]).exits(0);
 }
 
-fn word(status: Status) -> &'static str {
+pub fn word(status: Status) -> &'static str {
     match status {
         Status::Pass => "pass",
         Status::Skip => "skip",
@@ -181,7 +180,7 @@ fn word(status: Status) -> &'static str {
 }
 
 /// Each test's and case's name with its verdict, from the lines that `test_progs` prints before its error logs.
-fn printed_by_test_progs(printed: &str) -> Vec<(&str, &str, &str)> {
+pub fn printed_by_test_progs(printed: &str) -> Vec<(&str, &str, &str)> {
     let lines = printed.lines().take_while(|line| *line != "All error logs:");
     let case = |line| {
         let (name, verdict) =
@@ -223,10 +222,12 @@ fn verifier_cases_of_linux_get_the_verdicts_that_test_progs_gives() {
         }
     }
     all.extend(tests_of.values().flatten().cloned());
-    let script = "echo 0 > /proc/sys/kernel/unprivileged_bpf_disabled; ./test_progs -j2 -a \"$0\"";
-    let names = Vec::from_iter(all).join(",");
+    let script = "echo 0 > /proc/sys/kernel/unprivileged_bpf_disabled; ./test_progs -j2 -a @\"$0\"";
+    let names = dir.path().join("names");
+    fs::write(&names, Vec::from_iter(all).join("\n") + "\n").unwrap();
     let theirs =
-        output(kernbed(&["run", "-k", &kernel, "--", "sh", "-c", script, &names]).current_dir(&built));
+        output(kernbed(&["run", "-k", &kernel, "--", "sh", "-c", script, text(&names)]).current_dir(&built));
+    theirs.says("Summary: ");
     let mut theirs = printed_by_test_progs(&theirs.stdout);
 
     let (mut differences, mut agreed, mut unchecked) = (Vec::new(), 0, 0);

@@ -1,1 +1,82 @@
+//! The verdicts on subtests and on faults, and the files' parsers.
 
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{Mode, Selection};
+
+fn run(tests: Value) -> Run {
+    let mut run = Run { suite: "s".into(), tests: serde_json::from_value(tests).unwrap(), ..Run::default() };
+    run.faults = run.tests.iter().flat_map(|test| test.faults.clone()).collect();
+    run
+}
+
+fn shown(run: &Run) -> String {
+    let lines = run.findings.iter().flatten().map(|finding| format!("{}{} {}", finding.verdict.words(), if finding.blocks { "!" } else { "" }, finding.name()));
+    lines.chain(run.unmatched.iter().cloned()).collect::<Vec<_>>().join("; ")
+}
+
+fn gate(mut run: Run, entries: &str, baseline: &str) -> String {
+    let (mut expectations, mut selection) = (Expectations::default(), Selection::default());
+    expectations.add(Path::new("e"), entries).unwrap();
+    expectations.as_lists("s", Kind::Deny).iter().for_each(|list| selection.add(false, Mode::Glob, list).unwrap());
+    judge(&mut run, Standard::Gate { expectations: &expectations, baseline: Some(&Baseline::parse(baseline).unwrap()), selection: &selection });
+    shown(&run)
+}
+
+fn with_subtests(a: &str, b: &str, only_subtests: bool) -> Run {
+    let subtests: Vec<_> = [("a", a), ("b", b)].iter().filter(|(_, status)| !status.is_empty()).map(|(name, status)| json!({ "name": name, "status": status })).collect();
+    run(json!([{ "name": "t", "status": if a == "pass" && b != "fail" { "pass" } else { "fail" }, "only_subtests_failed": only_subtests, "subtests": subtests }]))
+}
+
+#[test]
+fn a_known_failure_of_one_subtest_covers_nothing_else() {
+    let (entry, before) = ("fail s t/a # known", "fail s t\nfail s t/a\npass s t/b");
+    assert_eq!(gate(with_subtests("fail", "pass", true), entry, before), "still failing t/a");
+    assert_eq!(gate(with_subtests("fail", "fail", true), entry, before), "still failing t/a; regressed! t/b");
+    assert_eq!(gate(with_subtests("fail", "skip", true), entry, before), "still failing t/a; newly skipped! t/b");
+    assert_eq!(gate(with_subtests("fail", "", true), entry, before), "still failing t/a; vanished! t/b");
+    assert_eq!(gate(with_subtests("fail", "pass", false), entry, before), "still failing! t; still failing t/a");
+    assert_eq!(gate(with_subtests("fail", "skip", true), "fail s t/a # r\nskip s t/b # r", before), "still failing t/a");
+    assert_eq!(gate(with_subtests("fail", "", true), "fail s t/a # r\ndeny s t/b # r\nfail s t/c # r", before), "still failing t/a; `t/c` (e:3)");
+}
+
+#[test]
+fn only_an_entry_with_its_title_excuses_a_fault_and_then_no_other_failure() {
+    let faulty = |only_faults| run(json!([{ "name": "t", "status": "fail", "only_faults": only_faults, "faults": [{ "title": "WARNING in f", "report": "", "owner": "t" }] }]));
+    assert_eq!(gate(faulty(true), "fail s t # r\nflaky s t # r\nfault s WARNING in g # r", "fail s t"), "regressed! t; `WARNING in g` (e:3)");
+    assert_eq!(gate(faulty(true), "fault s WARNING in f # r", "pass s t"), "still failing t");
+    assert_eq!(gate(faulty(false), "fault s WARNING in f # r", "pass s t"), "regressed! t");
+
+    let (base, mut new) = (run(json!([{ "name": "t", "status": "fail" }])), faulty(false));
+    judge(&mut new, Standard::Base { base: &base, most_growth: None });
+    assert_eq!(shown(&new), "regressed! t");
+}
+
+#[test]
+fn names_that_repeat_are_told_apart() {
+    let twice = |second| run(json!([{ "name": "t", "status": "pass", "subtests": [{ "name": "a", "status": "pass" }, { "name": "a", "status": second }] }]));
+    assert_eq!(gate(twice("skip"), "", "pass s t\npass s t/a\npass s t/a.2"), "newly skipped! t/a.2");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn what_is_blessed_passes_whatever_its_name_and_however_the_files_are_saved(test in "[a /#*,@\\\\\n\té]{1,5}", subtest in "[a /#*,@\\\\\né]{1,5}", pad in "[ \t]{0,2}") {
+        let mut failing = run(json!([{ "name": test, "status": "fail", "only_subtests_failed": true, "subtests": [{ "name": subtest, "status": "fail", "reason": "why\n#" }] }]));
+        let (untouched, mut baseline) = (failing.clone(), Baseline::default());
+        baseline.update(&failing, |_, _| false);
+        judge(&mut failing, Standard::Gate { expectations: &Expectations::default(), baseline: None, selection: &Selection::default() });
+        let entries = Expectations::default().blessed(Path::new("/absent"), &[failing]).unwrap().unwrap();
+
+        let saved = |text: &str| text.replace('\n', &format!("{pad}\n\n{pad}"));
+        prop_assert_eq!(&Baseline::parse(&saved(&baseline.render())).unwrap(), &baseline);
+        let verdicts = gate(untouched, &saved(&entries), &baseline.render());
+        prop_assert!(verdicts.starts_with("still failing ") && !verdicts.contains(['!', '`']), "{}", verdicts);
+    }
+}

@@ -1,0 +1,106 @@
+//! Other people's suites under the gate.
+
+use kernbed_fixtures::{linux, output, sh, toy_module};
+use kernbed_results::Status;
+
+use crate::project::Project;
+use crate::verify::{printed_by_test_progs, word};
+use crate::{BUILD_DIR, kernbed, text};
+
+fn with_toy(suites: &str) -> Project {
+    Project::new(&format!("gate.kernels = [{{ name = \"k\", kernel = \"apt:6.12\" }}]\nvm.modules = [{:?}]\n{suites}", toy_module(BUILD_DIR)))
+}
+
+#[test]
+fn a_fault_lands_on_the_tap_test_that_was_running_and_only_its_title_excuses_it() {
+    let project = with_toy("[suites.s]\nkind = \"tap\"\ncommand = [\"./tests\"]\n");
+    // The shell does all this itself, so next to no time passes between a line and the warning.
+    project.write("tests", "#!/bin/sh\necho 1..3; echo ok 1 before; echo warn > /proc/toy; echo ok 2 warns; echo ok 3 after\nsleep 100 &\n");
+    project.write("expectations/k.expect", "fail s warns # no excuse\nflaky s * # nor this\n");
+    project.run("gate --bless --report-dir out").exits(1).says("warns (s on k, fail): kernel fault: WARNING in toy_warn").says("asked to warn");
+    assert_eq!(project.statuses("out"), ["pass before", "fail warns", "pass after", "pass s"]);
+
+    project.write("expectations/k.expect", "fault s WARNING in toy_warn # on purpose\n");
+    project.run("gate --report-dir out").exits(0);
+    assert_eq!(project.findings("out"), ["still failing warns"]);
+
+    project.write("tests", "#!/bin/sh\necho 1..3; echo ok 1 before; sleep 1; echo panic > /proc/toy\n");
+    project.run("gate --report-dir out").exits(1).says("during its test 2");
+    assert_eq!(project.statuses("out"), ["pass before", "crash s"]);
+}
+
+#[test]
+fn a_libtest_binary_gets_a_verdict_for_each_test_and_goes_on_after_a_panic() {
+    let project = with_toy("[suites.s]\nkind = \"libtest\"\nbuild = [\"rustc\", \"--test\", \"tests.rs\"]\ncommand = [\"./tests\"]\n");
+    project.write(
+        "tests.rs",
+        r#"#[test] fn a_passes() { println!("test result: FAILED"); }
+        #[test] fn b_kills_the_kernel() { std::fs::write("/proc/toy", "panic").unwrap(); }
+        #[test] fn c_fails() { panic!("on purpose"); }
+        #[test] fn d_exits() { std::process::exit(0); }
+        #[test] #[ignore] fn e_is_ignored() {}
+        mod f { #[test] #[should_panic] fn panics() { panic!(); } }
+        #[test] fn g_is_denied() {}"#,
+    );
+    project.write("expectations/all.expect", "deny s g_* # too slow\ndeny s h_* # stale\n");
+    project.run("gate --report-dir out").exits(1).says("on purpose").says("`h_*` matches nothing");
+    assert_eq!(project.statuses("out"), ["pass a_passes", "crash b_kills_the_kernel", "fail c_fails", "fail d_exits", "skip e_is_ignored", "pass f::panics"]);
+}
+
+#[test]
+fn a_command_is_judged_by_its_status_and_tap_also_by_its_plan() {
+    let suite = |(name, kind, script): (&str, &str, &str)| format!("[suites.{name}]\nkind = \"{kind}\"\ncommand = [\"sh\", \"-c\", \"{script}\"]\n");
+    let suites = [("a", "command", "exit 4"), ("b", "command", "kill -SEGV $$"), ("c", "tap", "echo 1..2; echo ok 1 x"), ("d", "tap", "echo 1..1; echo ok 1 x; exit 1")];
+    let project = Project::new(&suites.map(suite).concat());
+    project.run("gate -k apt:6.12 --report-dir out").exits(1).says("killed by SIGSEGV").says("it planned 2 tests, and reported 1");
+    assert_eq!(project.statuses("out"), ["skip a", "fail b", "pass x", "fail c", "pass x", "fail d"]);
+}
+
+#[test]
+#[ignore = "full: linux_suites"]
+fn linux_suites_get_the_verdicts_that_they_print_themselves() {
+    let (bpf, installed) = (linux::test_progs(BUILD_DIR), linux::kselftests(BUILD_DIR, "clone3 size"));
+    let kernel = linux::kernel_of(&linux::source(BUILD_DIR));
+    let project = Project::new(&format!(
+        "[suites.bpf]\nkind = \"test_progs\"\ncommand = [{:?}]\nallow = [\"ALLOWLIST\"]\ndeny = [{:?}, \"DENYLIST\"]\n\
+         [suites.kselftests]\nkind = \"kselftest\"\ndir = {installed:?}\n",
+        bpf.join("test_progs"),
+        bpf.join("DENYLIST"),
+    ));
+    // Some of these pass, one fails, and one skips, on Debian's kernel.
+    project.write("ALLOWLIST", "perf_skip\nattach_probe\npreempt_lock\nverifier_and\nglobal_data\nperf_branches\nverifier_bpf_fastcall/canary*\n");
+    project.write("DENYLIST", "attach_probe/uprobe-lib\n");
+    project.run(&format!("gate -k {kernel} --report-dir out")).exits(1);
+    let (runs, in_guest) = (project.runs("out"), |dir, args: &[&str]| output(kernbed(&["run", "-k", &kernel, "--"]).args(args).current_dir(dir)).stdout);
+
+    let lists = ["ALLOWLIST", "DENYLIST"].map(|list| format!("@{}", text(&project.path().join(list))));
+    let printed = in_guest(&bpf, &["./test_progs", "-a", &lists[0], "-d", &lists[1]]);
+    let mut theirs = printed_by_test_progs(&printed);
+    let mut ours: Vec<_> = runs[0].tests.iter().flat_map(|test| test.subtests.iter().map(|subtest| (&test.name[..], &subtest.name[..], word(subtest.status)))).collect();
+    ours.sort_unstable();
+    theirs.sort_unstable();
+    assert_eq!(ours, theirs);
+    assert_eq!(runs[0].tests.len(), 7);
+    for test in &runs[0].tests {
+        let verdict = match test.status {
+            Status::Pass => "OK",
+            Status::Skip => "SKIP",
+            _ => "FAIL",
+        };
+        assert!(printed.contains(&format!(" {}:{verdict}", test.name)), "{} is {verdict}, and not so in {printed}", test.name);
+    }
+    assert!(["pass", "fail", "skip"].iter().all(|status| ours.iter().any(|(.., ours)| ours == status)));
+
+    let printed = in_guest(&installed, &["./run_kselftest.sh"]);
+    assert_eq!(runs[1].tests.len().to_string(), sh(&installed, "wc -l < kselftest-list.txt", &[]).trim());
+    for test in &runs[1].tests {
+        let name = format!("selftests: {}", test.name.replace(':', ": "));
+        let line = printed.lines().find(|line| !line.starts_with('#') && line.split(" #").next().unwrap().ends_with(&name)).unwrap();
+        let theirs = if line.starts_with("not ok") { "fail" } else if line.contains("# SKIP") { "skip" } else { "pass" };
+        assert_eq!(word(test.status), theirs, "{line}");
+    }
+    let inner = |start| printed.lines().filter(|line| line.starts_with(start)).count();
+    let subtests: Vec<_> = runs[1].tests.iter().flat_map(|test| &test.subtests).collect();
+    assert_eq!((subtests.len(), subtests.iter().filter(|subtest| subtest.status.is_failure()).count()), (inner("# ok ") + inner("# not ok "), inner("# not ok ")));
+    println!("{} subtests of test_progs and {} of the kselftests agree", ours.len(), subtests.len());
+}

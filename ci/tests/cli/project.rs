@@ -1,0 +1,75 @@
+//! A folder with a `kernbed.toml`, to run the gate and its kin in.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use kernbed_fixtures::{Ran, output, repository};
+use kernbed_results::Run;
+
+use crate::{kernbed, scratch};
+
+pub struct Project(tempfile::TempDir);
+
+/// This repository's own suite, as Cargo has already built it.
+pub fn own_suite() -> String {
+    format!("[suites.prog_tests]\ncargo = [\"--workspace\", \"--test\", \"prog_tests\"]\ndir = {:?}\n", repository())
+}
+
+impl Project {
+    pub fn new(settings: &str) -> Self {
+        let project = Self(scratch());
+        project.write("kernbed.toml", settings);
+        project
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// One that starts with `#!` can be run.
+    pub fn write(&self, name: &str, text: &str) {
+        let file = self.path().join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, text).unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(if text.starts_with("#!") { 0o755 } else { 0o644 })).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path().join(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// `kernbed` with these words, which are quoted as in a shell.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = kernbed(&[]);
+        command.env_remove("KERNBED_KERNEL").args(shlex::split(words).unwrap()).current_dir(self.path());
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Ran {
+        output(&mut self.command(words))
+    }
+
+    /// The runs in a folder of reports.
+    pub fn runs(&self, dir: &str) -> Vec<Run> {
+        kernbed_results::read(&self.path().join(dir).join("results.json")).unwrap().runs
+    }
+
+    /// A line for each finding there: its verdict, with a `!` if it fails the gate, and its name.
+    pub fn findings(&self, dir: &str) -> Vec<String> {
+        let findings = self.runs(dir).into_iter().flat_map(|run| run.findings.unwrap());
+        findings.map(|finding| format!("{}{} {}", finding.verdict.words(), if finding.blocks { "!" } else { "" }, finding.name())).collect()
+    }
+
+    /// A line for each test and subtest there, with its status.
+    pub fn statuses(&self, dir: &str) -> Vec<String> {
+        let mut lines = Vec::new();
+        for test in self.runs(dir).iter().flat_map(|run| &run.tests) {
+            lines.push(format!("{} {}", test.status.word(), test.name));
+            lines.extend(test.subtests.iter().map(|subtest| format!("{} {}/{}", subtest.status.word(), test.name, subtest.name)));
+        }
+        lines
+    }
+}

@@ -1,0 +1,124 @@
+//! `kernbed report`, and the reports that only the command writes.
+
+use kernbed_fixtures::{output, scrubbed};
+use serde_json::{Value, json};
+
+use crate::project::Project;
+
+const HOSTILE: &str = "<script>document.title = 'run'</script><img src=x onerror=\"document.title = 'run'\"> | **a** [b](c) @d\n::error::e";
+
+/// Results of one suite on one kernel.
+fn results(kernel: &str, tests: Vec<Value>) -> String {
+    json!({ "format": 1, "runs": [{ "suite": "s", "kernel": { "spec": kernel, "release": kernel, "sha256": "" }, "tests": tests }] }).to_string()
+}
+
+fn is_within(part: &Value, whole: &Value) -> bool {
+    match (part, whole) {
+        (Value::Object(part), whole) => part.iter().all(|(key, value)| is_within(value, &whole[key])),
+        (Value::Array(part), Value::Array(whole)) => part.len() == whole.len() && part.iter().zip(whole).all(|(part, whole)| is_within(part, whole)),
+        _ => part == whole,
+    }
+}
+
+/// `stored/format-1.json` must never be edited: every later version has to read it as it is.
+#[test]
+fn a_file_of_format_1_is_read_whole() {
+    let (project, stored) = (Project::new(""), include_str!("stored/format-1.json"));
+    project.write("old.json", &format!("\u{feff}{}", stored.replace('\n', "\r\n")));
+    project.run("report old.json --report-dir out").exits(1).says("regressed  cases/wide (prog_tests on 6.1, pass to fail): 1 != 0");
+    let (mut before, after): (Value, Value) = (serde_json::from_str(stored).unwrap(), serde_json::from_str(&project.read("out/results.json")).unwrap());
+    before["runs"][1].as_object_mut().unwrap().remove("shard");
+    assert!(is_within(&before, &after), "{after:#}");
+}
+
+#[test]
+fn a_file_that_is_not_whole_or_not_ours_or_too_new_is_refused() {
+    let (project, good) = (Project::new(""), results("k", Vec::new()));
+    for (text, cause) in [
+        (&good[..40], "it is truncated"),
+        ("", "it is truncated"),
+        ("{\"success\": 1, \"results\": []}", "it is not a kernbed results file"),
+        ("<testsuites/>", "it is not a kernbed results file"),
+        ("{\"format\": 2, \"anything\": 1}", "it has format 2, and this kernbed reads format 1; upgrade kernbed"),
+        ("{\"format\": 1, \"runs\": []}", "it holds no run"),
+    ] {
+        project.write("r.json", text);
+        project.run("report r.json").exits(2).says("cannot read r.json").says(cause);
+        project.run("compare r.json r.json").exits(2).says(cause);
+    }
+}
+
+#[test]
+fn a_growth_in_the_verifiers_work_is_shown_and_can_be_gated() {
+    let project = Project::new("");
+    for (file, counts) in [("a.json", [100, 100, 100]), ("b.json", [105, 150, 90])] {
+        let case = |(name, instructions)| json!({ "name": name, "status": "pass", "verifier": { "instructions": instructions, "states": 1 } });
+        let cases: Vec<_> = ["bit", "lot", "less"].into_iter().zip(counts).map(case).collect();
+        project.write(file, &results("k", vec![json!({ "name": "t", "status": "pass", "subtests": cases })]));
+    }
+    project.run("compare a.json b.json").exits(0).says("costlier  t/lot (s on k, pass): 100 to 150 instructions (+50.0%)");
+    project.run("compare a.json b.json --max-growth 10 --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["costlier t/bit", "cheaper t/less", "costlier! t/lot"]);
+}
+
+#[test]
+fn a_hostile_name_stays_text_in_markdown_and_in_githubs_commands() {
+    let project = Project::new("");
+    let failure = json!({ "message": HOSTILE, "file": "a,b:c\n.rs", "line": 3 });
+    project.write("r.json", &results("k", vec![json!({ "name": HOSTILE, "status": "fail", "reason": HOSTILE, "output": HOSTILE, "failures": [failure] })]));
+    let ran = output(project.command("report r.json --report-dir out").env("GITHUB_ACTIONS", "true"));
+    let token = ran.exits(1).stdout.lines().next().unwrap().strip_prefix("::stop-commands::").unwrap();
+    let commands: Vec<_> = ran.stdout.split(&format!("\n::{token}::\n")).nth(1).unwrap().lines().collect();
+    assert!(commands.len() == 1 && commands[0].starts_with("::error file=a%2Cb%3Ac%0A.rs,line=3,title=new and failing%3A <script>"), "{commands:?}");
+
+    let row = project.read("out/summary.md").lines().last().unwrap().to_owned();
+    let unescaped = row.replace("**new and failing**", "").split('\\').enumerate().map(|(at, part)| if at == 0 { part } else { part.get(1..).unwrap_or("") }).collect::<String>();
+    assert!(!unescaped.contains(['<', '*', '[', '@']) && unescaped.matches('|').count() == 7, "{row}");
+}
+
+#[test]
+#[ignore = "full: browser"]
+fn in_a_browser_the_report_filters_20000_results_and_keeps_names_as_text() {
+    let project = Project::new("");
+    let tests = |broken: &str| {
+        let status = |name: &str| if name == broken || name == HOSTILE { "fail" } else { "pass" };
+        (0..9999).map(|number| format!("test_{number}")).chain([HOSTILE.into()]).map(|name| json!({ "name": name, "status": status(&name), "output": format!("log of {name}") })).collect()
+    };
+    project.write("a.json", &results("old", tests("")));
+    project.write("b.json", &results("new", tests("test_7777")));
+    project.run("compare a.json b.json --report-dir out").exits(1);
+
+    let driver = r##"<script>
+        const all = selector => [...document.querySelectorAll(selector)], seen = {};
+        const enter = (selector, value) => { Object.assign(all(selector)[0], { value }).dispatchEvent(new Event("input", { bubbles: true })); };
+        const names = () => all("tbody .name").map(name => name.textContent);
+        seen.first = names()[0];
+        seen.count = all("output")[0].textContent;
+        all("#more")[0].click();
+        seen.rows = names().length;
+        enter("#filter", "TEST_123");
+        seen.filtered = names().length;
+        enter("#filter", "");
+        enter("#show", "blocks");
+        seen.blocking = names();
+        enter("#show", "all");
+        enter("#filter", "<script>");
+        all("tbody button")[1].click();
+        [seen.name, seen.log] = [names()[0], all("tbody pre")[0].textContent];
+        [seen.title, seen.injected] = [document.title, all("tbody script, img").length];
+        document.body.textContent = JSON.stringify(seen).replaceAll("<", "\\u003c").replaceAll(">", "\\u003e");
+    </script>"##;
+    project.write("driven.html", &(project.read("out/report.html") + driver));
+    let mut chromium = scrubbed("chromium");
+    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--dump-dom"]);
+    chromium.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox")).arg(format!("--user-data-dir={}/profile", project.path().display()));
+    let page = output(chromium.arg(project.path().join("driven.html"))).exits(0).stdout.clone();
+    let seen: Value = serde_json::from_str(page.split_once("<body>").unwrap().1.split_once("</body>").unwrap().0).unwrap();
+
+    let expected = json!({
+        "first": "test_7777", "count": "10000 of 10000 tests and subtests", "rows": 600, "filtered": 11, "blocking": ["test_7777"],
+        "name": HOSTILE.replace('\n', "\\n"), "log": format!("log of {HOSTILE}"),
+        "title": "kernbed FAILED: 1 regressed, 1 still failing", "injected": 0,
+    });
+    assert_eq!(seen, expected);
+}
