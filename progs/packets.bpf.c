@@ -16,15 +16,20 @@ long result;
 static __always_inline __u16 destination_port(void *start, void *end)
 {
 	struct ethhdr *ethernet = start;
+	struct iphdr *v4 = (void *)(ethernet + 1);
+	struct ipv6hdr *v6 = (void *)(ethernet + 1);
 	struct udphdr *ports;
+	__u8 protocol;
 
-	if (start + sizeof(*ethernet) + sizeof(struct iphdr) > end)
+	if ((void *)(v4 + 1) > end)
 		return 0;
 	if (ethernet->h_proto == bpf_htons(ETH_P_IP))
-		ports = start + sizeof(*ethernet) + sizeof(struct iphdr);
+		ports = (void *)(v4 + 1), protocol = v4->protocol;
 	else if (ethernet->h_proto == bpf_htons(ETH_P_IPV6))
-		ports = start + sizeof(*ethernet) + sizeof(struct ipv6hdr);
+		ports = (void *)(v6 + 1), protocol = v6->nexthdr;
 	else
+		return 0;
+	if (protocol != IPPROTO_UDP && protocol != IPPROTO_TCP)
 		return 0;
 	return (void *)(ports + 1) > end ? 0 : bpf_ntohs(ports->dest);
 }

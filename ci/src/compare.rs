@@ -59,10 +59,11 @@ fn is_results(text: &OsStr) -> bool {
 
 impl Compare {
     pub fn run(self) -> Result<u8> {
-        // Files are read first, as the reports may be about to replace one.
         let [base, new] = [&self.base, &self.new]
             .map(|text| is_results(text).then(|| stored(text.as_ref(), &self.flags)).transpose());
-        let (base, new, reporter) = (base?, new?, Reporter::begin(self.flags.report_dir.clone())?);
+        let (read, inputs) =
+            (base.and_then(|base| Ok((base, new?))), [&self.base, &self.new].map(Into::into));
+        let ((base, new), reporter) = Reporter::begin_after(read, &inputs, self.flags.report_dir.clone())?;
         let driver = (base.is_none() || new.is_none())
             .then(|| Driver::new(crate::settings(&self.flags.vm)?, self.flags.clone(), None))
             .transpose()?;

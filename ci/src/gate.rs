@@ -132,7 +132,12 @@ impl Gate {
         let (driver, mut judged) = (Driver::new(settings, self.flags, None)?, Vec::new());
 
         for (kernel, mut books) in kernels.iter().zip(all_books) {
-            let orders = Orders { expectations: Some(&books.expectations), shard: self.shard, repeat: None };
+            let orders = Orders {
+                expectations: Some(&books.expectations),
+                baseline: books.baseline.as_ref(),
+                shard: self.shard,
+                repeat: None,
+            };
             let (runs, strangers) = kernel.with_side(&driver, |side| {
                 let mut runs = driver.run_all(side, orders)?;
                 let is_whole = driver.flags.suite.is_empty()

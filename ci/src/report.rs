@@ -34,17 +34,22 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<u8> {
+        let (mut runs, reporter) =
+            Reporter::begin_after(self.merged(), &self.results, self.report_dir.clone())?;
+        judge_plainly(&mut runs);
+        reporter.finish(&runs)
+    }
+
+    fn merged(&self) -> Result<Vec<Run>> {
         let mut parts = Vec::new();
         for path in &self.results {
             parts.extend(read(path)?.into_iter().map(|run| (path.display().to_string(), run)));
         }
-        let mut runs = merge(parts).map_err(|problem| {
+        merge(parts).map_err(|problem| {
             Error::usage("cannot merge the results")
                 .detail(problem)
                 .help("give the results of each shard once")
-        })?;
-        judge_plainly(&mut runs);
-        Reporter::begin(self.report_dir)?.finish(&runs)
+        })
     }
 }
 
@@ -77,6 +82,20 @@ impl Reporter {
             .map(|()| this)
     }
 
+    /// Begins once `inputs` have been `read`, as the reports may be about to replace one. If that failed,
+    /// older reports go all the same, unless they are among the inputs.
+    pub fn begin_after<T>(read: Result<T>, inputs: &[PathBuf], dir: Option<PathBuf>) -> Result<(T, Self)> {
+        let real = dir.as_ref().and_then(|dir| dir.canonicalize().ok());
+        let is_there = |input: &PathBuf| {
+            input.canonicalize().is_ok_and(|input| {
+                [Some(&*input), input.parent().filter(|_| input.is_file())].contains(&real.as_deref())
+            })
+        };
+        let reporter =
+            Self::begin(dir.filter(|_| read.is_ok() || real.is_some() && !inputs.iter().any(is_there)));
+        Ok((read?, reporter?))
+    }
+
     pub fn write(&self, runs: &[Run]) -> Result<()> {
         self.dir.iter().try_for_each(|dir| {
             write_all_reports(dir, runs).cannot(format_args!("write reports to {}", dir.display()))
@@ -85,7 +104,13 @@ impl Reporter {
 
     /// Shows and writes judged runs, and gives the exit status.
     pub fn finish(self, runs: &[Run]) -> Result<u8> {
-        if runs.is_empty() {
+        let is_void = |run: &Run| {
+            run.tests.is_empty()
+                && !run.failed()
+                && run.findings.iter().all(Vec::is_empty)
+                && run.shard.iter().all(|shard| shard.elsewhere.is_empty())
+        };
+        if runs.iter().all(is_void) {
             return Err(Error::usage("the selection leaves no test to run")
                 .help("-a takes whole names, with * for any part"));
         }

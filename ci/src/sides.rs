@@ -2,9 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::process::Command;
 
 use kernbed::internal::{KernelEntry, Settings};
-use kernbed_vm::internal::{Build, Cache, Entry, Kernel, Source, relative_to};
+use kernbed_results::text::one_line;
+use kernbed_vm::internal::{self, Build, Cache, Entry, Kernel, Source, relative_to, say};
 use kernbed_vm::{Error, Result};
 
 use crate::suites::{Driver, Side};
@@ -108,23 +110,40 @@ impl Wanted {
         if crate::suites::interruption().is_some() {
             return work(&side);
         }
-        let Some(tree) = tree.filter(|tree| !Kernel::is_built_in(tree)) else {
+        let Some(tree) = tree.filter(|tree| Kernel::image_built_in(tree).is_none()) else {
+            tree.into_iter().for_each(warn_if_stale);
             side.kernel =
                 Kernel::resolve(&spec.iter().fold(vm.clone(), |vm, spec| vm.kernel(spec)), &cache, false)
                     .map(|kernel| (kernel, spec.clone()));
             (side.tree, side.build) = (tree.map(Into::into), tree.map(Into::into));
             return work(&side);
         };
-        let recipe = driver.recipe()?;
-        let source = Source::open(&cache, tree, &recipe)?;
-        let content = source.git().snapshot()?;
-        let _held = source
-            .build(&content, &recipe, &side.spec, true)
-            .flatten()
-            .and_then(|build| side.take(build, &source, &content, true))
-            .inspect_err(|error| side.kernel = Err(error.clone()));
+        let built = driver.recipe().and_then(|recipe| {
+            let source = Source::open(&cache, tree, &recipe)?;
+            let content = source.git().snapshot()?;
+            let build = source.build(&content, &recipe, &side.spec, true)??;
+            Ok((side.take(build, &source, &content, true)?, source))
+        });
+        let held = built.inspect_err(|error| side.kernel = Err(error.clone()));
         let result = work(&side);
-        source.leave().and(result)
+        held.ok().map(|(_, source)| source.leave()).transpose().and(result)
+    }
+}
+
+/// A tree that was built in place is tested as it was built, which may not be as it is.
+fn warn_if_stale(tree: &Path) {
+    let Some(image) = Kernel::image_built_in(tree) else { return };
+    let mut find = Command::new("find");
+    find.arg(tree).args([
+        "(", "-name", ".git", "-o", "-name", "tools", ")", "-prune", "-o", "-name", "*.[chS]", "!", "-name",
+        "*.mod.c", "-newer",
+    ]);
+    find.arg(image).args(["-print", "-quit"]);
+    if let Some(newer) = internal::run(find, || {}).ok().filter(|found| !found.is_empty()) {
+        say(format_args!(
+            "{} is newer than the kernel that was built there; run make to test it",
+            one_line(newer.trim_end())
+        ));
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kernbed::internal::{SuiteKind, SuiteSettings};
+use kernbed_build::internal::Clang;
 use kernbed_results::Run;
 use kernbed_vm::internal::{Cache, Entry, Recipe, Source, key, of_path, say};
 use kernbed_vm::{Error, Result};
@@ -45,12 +46,13 @@ pub fn driver(flags: Flags) -> Result<Driver> {
 pub struct Workbench {
     pub source: Source,
     pub cache: Cache,
-    recipe: Recipe,
+    pub recipe: Recipe,
 }
 
 /// What has come of one content.
 pub enum Trial {
-    Ran(Vec<Run>),
+    /// With the files that went into the kernel, if they are known.
+    Ran(Vec<Run>, Option<Vec<String>>),
     DoesNotBuild(Error),
 }
 
@@ -122,7 +124,7 @@ impl Workbench {
             }
             runs.extend(new);
         }
-        Ok(Trial::Ran(runs))
+        Ok(Trial::Ran(runs, side.kernel.ok().and_then(|(kernel, _)| kernel.sources())))
     }
 
     /// Where a run is kept, beside its kernel, if all that it depends on is known.
@@ -134,7 +136,7 @@ impl Workbench {
             (None, SuiteKind::Verify)
                 if suite.settings.tree.as_deref() == Some("{tree}") && suite.settings.build.is_empty() =>
             {
-                content.to_owned()
+                format!("{content} {}", Clang::choose(None).ok()?.version)
             }
             _ => return None,
         };

@@ -1,17 +1,27 @@
 //! The symbols of the running kernel and its modules, from `/proc/kallsyms`.
 //!
-//! Each call reads the list afresh. Without `CAP_SYSLOG` the kernel may give every address as 0.
+//! Each call reads the list afresh.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::ops::ControlFlow;
 
-use crate::Result;
 use crate::error::During;
+use crate::{Error, Result};
 
-/// The address of the first symbol that has this name.
+/// The address of the first symbol that has this name. It is an error if the kernel hides that.
 #[track_caller]
 pub fn address_of(name: &str) -> Result<Option<u64>> {
+    match find(name)? {
+        Some(0) => Err(Error::msg(format_args!(
+            "the kernel gives 0 for {name}; addresses need CAP_SYSLOG and kernel.kptr_restrict below 2"
+        ))),
+        found => Ok(found),
+    }
+}
+
+#[track_caller]
+pub(crate) fn find(name: &str) -> Result<Option<u64>> {
     let mut found = None;
     // A line is `ADDRESS TYPE NAME`, then a tab and the module if there is one.
     let needle = format!(" {name}");

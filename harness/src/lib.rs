@@ -42,7 +42,9 @@ mod sys;
 mod tracepoint;
 mod uprobe;
 
-pub use bpf::{BufferReader, Event, Plain, TestRun, TypedMap, attach_all, rejection, test_run};
+pub use bpf::{
+    Attached, BufferReader, Event, Globals, Plain, TestRun, TypedMap, attach_all, rejection, test_run,
+};
 pub use error::{Error, Result};
 pub use fixtures::{
     BpfPin, Capability, Cgroup, CpuPin, CuedChild, DroppedCapabilities, KernelModule, Sysctl,

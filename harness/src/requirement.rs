@@ -68,7 +68,7 @@ impl Requirement {
                 )
             }
             Self::Kfunc(name) => (has_kfunc(name), format!("the kfunc {name}")),
-            Self::Symbol(name) => (kallsyms::address_of(name)?.is_some(), format!("the symbol {name}")),
+            Self::Symbol(name) => (kallsyms::find(name)?.is_some(), format!("the symbol {name}")),
             Self::Module(name) => (fixtures::modprobe(name)?, format!("the module {name}")),
             Self::Cpus(count) => {
                 (std::thread::available_parallelism()?.get() >= count, format!("{count} CPUs"))

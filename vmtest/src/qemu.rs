@@ -46,7 +46,8 @@ impl Qemu {
         let ask = || {
             let mut command = Command::new(&program);
             command.arg("--version");
-            let major: u32 = child::run(command, || {}).ok()?.split_once("version ")?.1.split('.').next()?.parse().ok()?;
+            let major: u32 =
+                child::run(command, || {}).ok()?.split_once("version ")?.1.split('.').next()?.parse().ok()?;
             let _ = cache.remember(&note, &major);
             Some(major)
         };
@@ -73,7 +74,8 @@ pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
     kernel_args.extend(vm.gdb.then_some("nokaslr"));
     kernel_args.extend(vm.kernel_args.iter().map(String::as_str));
     let threads = if accel == Accel::Kvm || qemu.threads_are_safe { "" } else { ",thread=single" };
-    let (accel_name, cpus, memory) = (format!("{accel}{threads}"), vm.cpus.to_string(), format!("{}M", vm.memory_mib));
+    let (accel_name, cpus, memory) =
+        (format!("{accel}{threads}"), vm.cpus.to_string(), format!("{}M", vm.memory_mib));
     let port = format!("virtserialport,chardev=port,name={}", wire::PORT_NAME);
     let args = [
         &["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"][..],

@@ -72,11 +72,22 @@ fn list(command: &[String], args: &[&str], vm: &Vm) -> Result<String> {
 
 /// Makes each outermost result of a TAP command a test. The command stays one too, for what is its own.
 pub fn split_up(run: &mut Run, selection: &Selection) {
-    let Some(mut whole) = run.tests.pop() else { return };
+    for round in std::mem::take(&mut run.tests) {
+        run.tests.extend(split(round, selection));
+    }
+    run.faults.retain(|fault| fault.owner.is_none());
+    for test in &mut run.tests {
+        test.faults.iter_mut().for_each(|fault| fault.owner = Some(test.name.clone()));
+        run.faults.extend(test.faults.iter().cloned());
+    }
+}
+
+fn split(mut whole: Test, selection: &Selection) -> Vec<Test> {
+    let mut tests = Vec::new();
     let (mut output, subtests) = (&whole.output[..], std::mem::take(&mut whole.subtests));
     let mut faults = std::mem::take(&mut whole.faults);
     for group in subtests.chunk_by(|a, b| a.number == b.number) {
-        let Subtest { name, number, status, reason, flaky, duration_ms, .. } = group[0].clone();
+        let Subtest { name, number, mut status, mut reason, flaky, duration_ms, .. } = group[0].clone();
         let inner = |subtest: &Subtest| Subtest {
             name: subtest.name.get(name.len() + 1..).unwrap_or(&subtest.name).into(),
             ..subtest.clone()
@@ -86,13 +97,18 @@ pub fn split_up(run: &mut Run, selection: &Selection) {
             .map(inner)
             .filter(|subtest| selection.includes(&name, Some(&subtest.name)))
             .collect();
-        let messages = whole.failures.iter().filter(|failure| failure.subtest.as_ref() == Some(&name));
+        let messages = || whole.failures.iter().filter(|failure| failure.subtest.as_ref() == Some(&name));
         let titles: Vec<_> =
-            messages.filter_map(|failure| failure.message.strip_prefix(FAULT_PREFIX)).collect();
+            messages().filter_map(|failure| failure.message.strip_prefix(FAULT_PREFIX)).collect();
         let own: Vec<_> = faults.extract_if(.., |fault| titles.contains(&&fault.title[..])).collect();
         let only_faults =
             !own.is_empty() && reason.as_ref().is_some_and(|reason| reason.starts_with(FAULT_PREFIX));
-        let only_subtests_failed = group[1..].iter().any(|subtest| subtest.status.is_failure());
+        let has_failure = |subtests: &[Subtest]| subtests.iter().any(|subtest| subtest.status.is_failure());
+        let mut only_subtests_failed = has_failure(&group[1..]) && messages().count() == titles.len();
+        if only_subtests_failed && own.is_empty() && !has_failure(&subtests) {
+            // Those that failed are not selected.
+            (status, reason, only_subtests_failed) = (Status::Pass, None, false);
+        }
         let (output, rerun) =
             (take_lines_of(&mut output, &name), whole.rerun.clone().filter(|_| status.is_failure()));
         let test = Test {
@@ -111,7 +127,7 @@ pub fn split_up(run: &mut Run, selection: &Selection) {
             ..Test::default()
         };
         if selection.includes(&test.name, None) || !test.faults.is_empty() {
-            run.tests.push(test);
+            tests.push(test);
         }
     }
     let (rest, number) = (output.to_owned(), subtests.last().map_or(0, |last| last.number) + 1);
@@ -128,9 +144,9 @@ pub fn split_up(run: &mut Run, selection: &Selection) {
     } else if whole.status == Status::Crash {
         whole.reason = whole.reason.map(|reason| format!("{reason}, during its test {number}"));
     }
-    let is_wanted = !selection.is_restricted() || whole.status.is_failure() || !run.tests.is_empty();
-    let flaky = whole.flaky && run.tests.iter().all(|test| !test.flaky);
-    run.tests.extend(is_wanted.then_some(Test {
+    let is_wanted = !selection.is_restricted() || whole.status.is_failure() || !tests.is_empty();
+    let flaky = whole.flaky && tests.iter().all(|test| !test.flaky);
+    tests.extend(is_wanted.then_some(Test {
         number,
         output: rest,
         faults,
@@ -138,12 +154,7 @@ pub fn split_up(run: &mut Run, selection: &Selection) {
         only_subtests_failed: false,
         ..whole
     }));
-
-    run.faults.retain(|fault| fault.owner.is_none());
-    for test in &mut run.tests {
-        test.faults.iter_mut().for_each(|fault| fault.owner = Some(test.name.clone()));
-        run.faults.extend(test.faults.iter().cloned());
-    }
+    tests
 }
 
 /// The start of `output`, up to the result line of the test `name` and our own lines about that.

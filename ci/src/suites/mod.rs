@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use kernbed::internal::{Settings, SuiteKind, SuiteSettings, VmFlags};
-use kernbed_results::gate::{Expectations, Kind};
+use kernbed_results::gate::{Baseline, Expectations, Kind};
 use kernbed_results::{Mode, Run, Selection, Shard, escape_entry};
 use kernbed_vm::internal::{Kernel, Recipe, say};
 use kernbed_vm::{Error, Result};
@@ -63,6 +63,7 @@ pub struct Side {
 #[derive(Clone, Copy, Default)]
 pub struct Orders<'a> {
     pub expectations: Option<&'a Expectations>,
+    pub baseline: Option<&'a Baseline>,
     pub shard: Option<(u32, u32)>,
     /// Run each test this often, and retry none.
     pub repeat: Option<u32>,
@@ -174,7 +175,11 @@ impl Driver {
         };
         let mut runs = Vec::new();
         for prepared in prepared.as_deref().unwrap_or_default() {
-            let (start, (lists, selection)) = (Instant::now(), self.lists(suite, prepared, side, orders)?);
+            let (start, (lists, selection)) = match self.lists(suite, prepared, side, orders) {
+                // A kernel that was not built has no tree to find a list in.
+                Err(_) if side.kernel.is_err() => (Instant::now(), Default::default()),
+                lists => (Instant::now(), lists?),
+            };
             let run = side.kernel.as_ref().map_err(Clone::clone).and_then(|(_, spec)| {
                 self.execute(prepared, spec.as_deref(), &side.name, self.words(suite, lists, orders))
             });
@@ -184,7 +189,12 @@ impl Driver {
             }
             let is_empty = run.error.as_ref().is_some_and(|error| error.starts_with(NOTHING_SELECTED))
                 || run.tests.is_empty() && run.error.is_none() && orders.shard.is_none();
-            if !is_empty || self.flags.allow.is_empty() {
+            let has_vanished = is_empty
+                && orders.baseline.is_some_and(|baseline| baseline.has_any(&prepared.name, &selection));
+            if has_vanished {
+                run.error = None;
+            }
+            if !is_empty || has_vanished || self.flags.allow.is_empty() {
                 say(format_args!(
                     "{} on {}: {} in {:.1} s",
                     prepared.name,
@@ -281,8 +291,10 @@ impl Driver {
             "--retries={}",
             if orders.repeat.is_some() { 0 } else { self.settings.retries().max(1) }
         ));
+        words.extend(orders.repeat.map(|count| format!("--repeat={count}")));
+        // A TAP command runs whole, so its failure may not be that of the test that is repeated.
         words.extend(
-            orders.repeat.iter().flat_map(|count| [format!("--repeat={count}"), "--fail-fast".into()]),
+            (orders.repeat.is_some() && suite.settings.kind != SuiteKind::Tap).then(|| "--fail-fast".into()),
         );
         words.extend(self.flags.jobs.map(|count| format!("--jobs={count}")));
         words.extend(suite.settings.timeout.map(|limit| format!("--timeout={}", limit.as_secs_f64())));

@@ -77,23 +77,33 @@ impl Validate {
         bench.configure(&driver, self.build)?;
 
         let mut all = match bench.try_out(&driver, &base.content, "base", Orders::default(), true)? {
-            Trial::Ran(runs) => runs,
+            Trial::Ran(runs, _) => runs,
             Trial::DoesNotBuild(error) => return Err(error.within("cannot build the base")),
         };
-        let mut before = all.clone();
+        let (mut before, mut last) = (all.clone(), &base.content);
         all.iter_mut().for_each(|run| run.findings = Some(Vec::new()));
         for (number, step) in (1..).zip(&steps).take_while(|_| interruption().is_none()) {
             let name = if self.each { format!("patch-{number}") } else { "patched".into() };
             match bench.try_out(&driver, &step.content, &name, Orders::default(), false)? {
-                Trial::Ran(mut runs) => {
+                Trial::Ran(mut runs, sources) => {
                     against(&mut before, &mut runs, self.growth.max_growth)?;
                     if runs.iter().all(|run| run.error.is_none()) {
                         before.clone_from(&runs);
                     }
                     all.extend(runs);
+                    let changed = bench.source.git().run(&[
+                        "diff-tree",
+                        "-rz",
+                        "--name-only",
+                        "--diff-filter=d",
+                        last,
+                        &step.content,
+                    ])?;
+                    all.extend(sources.and_then(|sources| not_compiled(&name, &changed, &sources)));
                 }
                 Trial::DoesNotBuild(error) => all.push(broken_build(name, &error)),
             }
+            last = &step.content;
         }
         bench.source.leave()?;
         reporter.finish(&all)
@@ -148,6 +158,36 @@ impl Validate {
         }
         Ok((base, steps))
     }
+}
+
+/// Names the changed code that the configuration leaves out. If that is all of it, nothing was tested.
+fn not_compiled(kernel: &str, changed: &str, sources: &[String]) -> Option<Run> {
+    let is_code = |name: &&str| [".c", ".h", ".S", ".rs"].iter().any(|ending| name.ends_with(ending));
+    let is_kernels =
+        |name: &str| !["tools/", "scripts/", "Documentation/"].iter().any(|folder| name.starts_with(folder));
+    let (left_out, others): (Vec<_>, Vec<_>) = changed
+        .split('\0')
+        .filter(is_code)
+        .partition(|name| is_kernels(name) && !sources.iter().any(|source| source == name));
+    if left_out.is_empty() {
+        return None;
+    }
+    let text = format!(
+        "this configuration does not compile {}; add its options with --fragment",
+        one_line(&left_out.join(", "))
+    );
+    if !others.is_empty() {
+        say(text);
+        return None;
+    }
+    let kernel = Kernel { name: kernel.into(), ..Kernel::default() };
+    Some(Run {
+        suite: "build".into(),
+        kernel,
+        error: Some(text),
+        findings: Some(Vec::new()),
+        ..Run::default()
+    })
 }
 
 /// A change that does not compile has made something worse, like any other.

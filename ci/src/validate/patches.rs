@@ -115,7 +115,10 @@ fn parse(git: &Git, file: &Path, bytes: Vec<u8>, scratch: &Path) -> Result<Vec<P
                 tag.split_once('/')
                     .and_then(|(index, count)| index.parse::<u32>().ok().zip(count.parse::<u32>().ok()))
             });
-            numbered.push((place, Patch { title: title.trim().into(), diff }));
+            // So may a cover letter show what has changed since the last version.
+            if place.is_none_or(|(index, _)| index > 0) {
+                numbered.push((place, Patch { title: title.trim().into(), diff }));
+            }
         }
     }
     // Mail arrives in any order.

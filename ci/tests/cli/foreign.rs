@@ -8,7 +8,10 @@ use crate::verify::{printed_by_test_progs, word};
 use crate::{BUILD_DIR, kernbed, text};
 
 fn with_toy(suites: &str) -> Project {
-    Project::new(&format!("gate.kernels = [{{ name = \"k\", kernel = \"apt:6.12\" }}]\nvm.modules = [{:?}]\n{suites}", toy_module(BUILD_DIR)))
+    Project::new(&format!(
+        "gate.kernels = [{{ name = \"k\", kernel = \"apt:6.12\" }}]\nvm.modules = [{:?}]\n{suites}",
+        toy_module(BUILD_DIR)
+    ))
 }
 
 #[test]
@@ -17,7 +20,11 @@ fn a_fault_lands_on_the_tap_test_that_was_running_and_only_its_title_excuses_it(
     // The shell does all this itself, so next to no time passes between a line and the warning.
     project.write("tests", "#!/bin/sh\necho 1..3; echo ok 1 before; echo warn > /proc/toy; echo ok 2 warns; echo ok 3 after\nsleep 100 &\n");
     project.write("expectations/k.expect", "fail s warns # no excuse\nflaky s * # nor this\n");
-    project.run("gate --bless --report-dir out").exits(1).says("warns (s on k, fail): kernel fault: WARNING in toy_warn").says("asked to warn");
+    project
+        .run("gate --bless --report-dir out")
+        .exits(1)
+        .says("warns (s on k, fail): kernel fault: WARNING in toy_warn")
+        .says("asked to warn");
     assert_eq!(project.statuses("out"), ["pass before", "fail warns", "pass after", "pass s"]);
 
     project.write("expectations/k.expect", "fault s WARNING in toy_warn # on purpose\n");
@@ -31,7 +38,9 @@ fn a_fault_lands_on_the_tap_test_that_was_running_and_only_its_title_excuses_it(
 
 #[test]
 fn a_libtest_binary_gets_a_verdict_for_each_test_and_goes_on_after_a_panic() {
-    let project = with_toy("[suites.s]\nkind = \"libtest\"\nbuild = [\"rustc\", \"--test\", \"tests.rs\"]\ncommand = [\"./tests\"]\n");
+    let project = with_toy(
+        "[suites.s]\nkind = \"libtest\"\nbuild = [\"rustc\", \"--test\", \"tests.rs\"]\ncommand = [\"./tests\"]\n",
+    );
     project.write(
         "tests.rs",
         r#"#[test] fn a_passes() { println!("test result: FAILED"); }
@@ -44,16 +53,41 @@ fn a_libtest_binary_gets_a_verdict_for_each_test_and_goes_on_after_a_panic() {
     );
     project.write("expectations/all.expect", "deny s g_* # too slow\ndeny s h_* # stale\n");
     project.run("gate --report-dir out").exits(1).says("on purpose").says("`h_*` matches nothing");
-    assert_eq!(project.statuses("out"), ["pass a_passes", "crash b_kills_the_kernel", "fail c_fails", "fail d_exits", "skip e_is_ignored", "pass f::panics"]);
+    assert_eq!(
+        project.statuses("out"),
+        [
+            "pass a_passes",
+            "crash b_kills_the_kernel",
+            "fail c_fails",
+            "fail d_exits",
+            "skip e_is_ignored",
+            "pass f::panics"
+        ]
+    );
 }
 
 #[test]
 fn a_command_is_judged_by_its_status_and_tap_also_by_its_plan() {
-    let suite = |(name, kind, script): (&str, &str, &str)| format!("[suites.{name}]\nkind = \"{kind}\"\ncommand = [\"sh\", \"-c\", \"{script}\"]\n");
-    let suites = [("a", "command", "exit 4"), ("b", "command", "kill -SEGV $$"), ("c", "tap", "echo 1..2; echo ok 1 x"), ("d", "tap", "echo 1..1; echo ok 1 x; exit 1")];
+    let suite = |(name, kind, script): (&str, &str, &str)| {
+        format!("[suites.{name}]\nkind = \"{kind}\"\ncommand = [\"sh\", \"-c\", \"{script}\"]\n")
+    };
+    let suites = [
+        ("a", "command", "exit 4"),
+        ("b", "command", "kill -SEGV $$"),
+        ("c", "tap", "echo 1..2; echo ok 1 x"),
+        ("d", "tap", "echo 1..1; echo ok 1 x; exit 1"),
+        ("e", "tap", "exit 4"),
+    ];
     let project = Project::new(&suites.map(suite).concat());
-    project.run("gate -k apt:6.12 --report-dir out").exits(1).says("killed by SIGSEGV").says("it planned 2 tests, and reported 1");
-    assert_eq!(project.statuses("out"), ["skip a", "fail b", "pass x", "fail c", "pass x", "fail d"]);
+    project
+        .run("gate -k apt:6.12 --report-dir out")
+        .exits(1)
+        .says("killed by SIGSEGV")
+        .says("it planned 2 tests, and reported 1");
+    assert_eq!(
+        project.statuses("out"),
+        ["fail a", "fail b", "pass x", "fail c", "pass x", "fail d", "skip e"]
+    );
 }
 
 #[test]
@@ -71,12 +105,20 @@ fn linux_suites_get_the_verdicts_that_they_print_themselves() {
     project.write("ALLOWLIST", "perf_skip\nattach_probe\npreempt_lock\nverifier_and\nglobal_data\nperf_branches\nverifier_bpf_fastcall/canary*\n");
     project.write("DENYLIST", "attach_probe/uprobe-lib\n");
     project.run(&format!("gate -k {kernel} --report-dir out")).exits(1);
-    let (runs, in_guest) = (project.runs("out"), |dir, args: &[&str]| output(kernbed(&["run", "-k", &kernel, "--"]).args(args).current_dir(dir)).stdout);
+    let (runs, in_guest) = (project.runs("out"), |dir, args: &[&str]| {
+        output(kernbed(&["run", "-k", &kernel, "--"]).args(args).current_dir(dir)).stdout
+    });
 
     let lists = ["ALLOWLIST", "DENYLIST"].map(|list| format!("@{}", text(&project.path().join(list))));
     let printed = in_guest(&bpf, &["./test_progs", "-a", &lists[0], "-d", &lists[1]]);
     let mut theirs = printed_by_test_progs(&printed);
-    let mut ours: Vec<_> = runs[0].tests.iter().flat_map(|test| test.subtests.iter().map(|subtest| (&test.name[..], &subtest.name[..], word(subtest.status)))).collect();
+    let mut ours: Vec<_> = runs[0]
+        .tests
+        .iter()
+        .flat_map(|test| {
+            test.subtests.iter().map(|subtest| (&test.name[..], &subtest.name[..], word(subtest.status)))
+        })
+        .collect();
     ours.sort_unstable();
     theirs.sort_unstable();
     assert_eq!(ours, theirs);
@@ -87,7 +129,11 @@ fn linux_suites_get_the_verdicts_that_they_print_themselves() {
             Status::Skip => "SKIP",
             _ => "FAIL",
         };
-        assert!(printed.contains(&format!(" {}:{verdict}", test.name)), "{} is {verdict}, and not so in {printed}", test.name);
+        assert!(
+            printed.contains(&format!(" {}:{verdict}", test.name)),
+            "{} is {verdict}, and not so in {printed}",
+            test.name
+        );
     }
     assert!(["pass", "fail", "skip"].iter().all(|status| ours.iter().any(|(.., ours)| ours == status)));
 
@@ -95,12 +141,24 @@ fn linux_suites_get_the_verdicts_that_they_print_themselves() {
     assert_eq!(runs[1].tests.len().to_string(), sh(&installed, "wc -l < kselftest-list.txt", &[]).trim());
     for test in &runs[1].tests {
         let name = format!("selftests: {}", test.name.replace(':', ": "));
-        let line = printed.lines().find(|line| !line.starts_with('#') && line.split(" #").next().unwrap().ends_with(&name)).unwrap();
-        let theirs = if line.starts_with("not ok") { "fail" } else if line.contains("# SKIP") { "skip" } else { "pass" };
+        let line = printed
+            .lines()
+            .find(|line| !line.starts_with('#') && line.split(" #").next().unwrap().ends_with(&name))
+            .unwrap();
+        let theirs = if line.starts_with("not ok") {
+            "fail"
+        } else if line.contains("# SKIP") {
+            "skip"
+        } else {
+            "pass"
+        };
         assert_eq!(word(test.status), theirs, "{line}");
     }
     let inner = |start| printed.lines().filter(|line| line.starts_with(start)).count();
     let subtests: Vec<_> = runs[1].tests.iter().flat_map(|test| &test.subtests).collect();
-    assert_eq!((subtests.len(), subtests.iter().filter(|subtest| subtest.status.is_failure()).count()), (inner("# ok ") + inner("# not ok "), inner("# not ok ")));
+    assert_eq!(
+        (subtests.len(), subtests.iter().filter(|subtest| subtest.status.is_failure()).count()),
+        (inner("# ok ") + inner("# not ok "), inner("# not ok "))
+    );
     println!("{} subtests of test_progs and {} of the kselftests agree", ours.len(), subtests.len());
 }

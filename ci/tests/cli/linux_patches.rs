@@ -10,8 +10,12 @@ use crate::project::{Project, own_suite};
 use crate::{BUILD_DIR, text};
 
 /// Each is a file, and a `sed` script for it.
-const BREAKS_SUPPRESSION: [&str; 2] = ["kernel/events/core.c", "s/!bpf_overflow_handler(event, data, regs))/!bpf_overflow_handler(event, data, regs) \\&\\& false)/"];
-const ADDS_A_WARNING: [&str; 2] = ["kernel/trace/trace_event_perf.c", "s/^\tif (p_event->attr.kprobe_func) {/\tWARN_ON(is_retprobe);\\n&/"];
+const BREAKS_SUPPRESSION: [&str; 2] = [
+    "kernel/events/core.c",
+    "s/!bpf_overflow_handler(event, data, regs))/!bpf_overflow_handler(event, data, regs) \\&\\& false)/",
+];
+const ADDS_A_WARNING: [&str; 2] =
+    ["kernel/trace/trace_event_perf.c", "s/^\tif (p_event->attr.kprobe_func) {/\tWARN_ON(is_retprobe);\\n&/"];
 
 /// Prints a commit that makes one edit on top of another. It needs no checkout, and moves no branch.
 const COMMIT: &str = r#"export GIT_INDEX_FILE=$5/index GIT_AUTHOR_DATE=2020-01-01T00:00Z GIT_COMMITTER_DATE=2020-01-01T00:00Z
@@ -30,13 +34,20 @@ impl Linux {
     }
 
     fn commit(&self, parent: &str, [file, script]: [&str; 2], title: &str) -> String {
-        sh(&self.tree, COMMIT, &[parent.as_ref(), file.as_ref(), script.as_ref(), title.as_ref(), self.project.path()]).trim().into()
+        sh(
+            &self.tree,
+            COMMIT,
+            &[parent.as_ref(), file.as_ref(), script.as_ref(), title.as_ref(), self.project.path()],
+        )
+        .trim()
+        .into()
     }
 
     /// Writes an edit as a patch, and gives the words that validate it.
     fn validate(&self, edit: [&str; 2], flags: &str) -> String {
         let commit = self.commit("HEAD", edit, "An edit");
-        self.project.write("edit.patch", &sh(&self.tree, "git format-patch -1 --stdout \"$1\"", &[commit.as_ref()]));
+        self.project
+            .write("edit.patch", &sh(&self.tree, "git format-patch -1 --stdout \"$1\"", &[commit.as_ref()]));
         format!("validate --tree {} edit.patch --report-dir out {flags}", text(&self.tree))
     }
 
@@ -51,29 +62,69 @@ fn linux_validate_shows_what_a_patch_fixes_breaks_and_warns_of() {
     let linux = Linux::new();
     let (project, before) = (&linux.project, linux.state());
     let patch = repository().join("ci/patches/query-kprobe.patch");
-    let ran = project.run(&format!("validate --tree {} {} --report-dir out", text(&linux.tree), text(&patch)));
-    ran.exits(0).says("attach_probe/query_kprobe_ioctl (prog_tests on patched, skip to pass)").omits("did not take");
+    let ran =
+        project.run(&format!("validate --tree {} {} --report-dir out", text(&linux.tree), text(&patch)));
+    ran.exits(0)
+        .says("attach_probe/query_kprobe_ioctl (prog_tests on patched, skip to pass)")
+        .omits("did not take");
     assert_eq!(project.findings("out"), ["fixed attach_probe/query_kprobe_ioctl"]);
-    assert!(project.statuses("out").iter().filter(|line| !line.starts_with("pass")).eq(["skip attach_probe/query_kprobe_ioctl"]), "{:?}", project.statuses("out"));
-    assert!(project.runs("out")[1].tests[0].output.contains("kretprobe: hits Some(Count { value: 1, source: Ioctl })"));
+    assert!(
+        project
+            .statuses("out")
+            .iter()
+            .filter(|line| !line.starts_with("pass"))
+            .eq(["skip attach_probe/query_kprobe_ioctl"]),
+        "{:?}",
+        project.statuses("out")
+    );
+    assert!(
+        project.runs("out")[1].tests[0]
+            .output
+            .contains("kretprobe: hits Some(Count { value: 1, source: Ioctl })")
+    );
 
     project.run(&linux.validate(BREAKS_SUPPRESSION, "")).exits(1).says("their last run stands");
     assert_eq!(project.findings("out"), ["regressed! perf_skip"]);
 
+    let unused = ["drivers/net/tun.c", "$a#error never seen"];
+    project
+        .run(&linux.validate(unused, "-a perf_id"))
+        .exits(3)
+        .says("this configuration does not compile drivers/net/tun.c");
+
     // It is killed while it compiles, once in each way.
-    let words = linux.validate([ADDS_A_WARNING[0], &format!("{}; $a/* {:?} */", ADDS_A_WARNING[1], std::time::SystemTime::now())], "-a attach_probe,perf_id");
+    let words = linux.validate(
+        [ADDS_A_WARNING[0], &format!("{}; $a/* {:?} */", ADDS_A_WARNING[1], std::time::SystemTime::now())],
+        "-a attach_probe,perf_id",
+    );
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
         let running = Running::start(&mut project.command(&words));
-        wait_until("a compiler runs", || descendants(running.child.id()).iter().any(|(_, name)| ["ld", "pahole"].contains(&&name[..])));
+        wait_until("a compiler runs", || {
+            descendants(running.child.id()).iter().any(|(_, name)| ["ld", "pahole"].contains(&&name[..]))
+        });
         let builders = descendants(running.child.id());
         running.signal(signal);
         running.finish().exits(128 + signal as i32);
         wait_until("the build has gone", || builders.iter().all(|(pid, _)| !is_alive(*pid)));
     }
-    let line = sh(&linux.tree, "grep -n 'if (p_event->attr.kprobe_func) {' \"$1\" | cut -d: -f1", &[ADDS_A_WARNING[0].as_ref()]);
-    project.run(&words).exits(1).says("kernel fault: WARNING in perf_kprobe_init").says(&format!("  at kernel/trace/trace_event_perf.c:{}", line.trim()));
+    let line = sh(
+        &linux.tree,
+        "grep -n 'if (p_event->attr.kprobe_func) {' \"$1\" | cut -d: -f1",
+        &[ADDS_A_WARNING[0].as_ref()],
+    );
+    project
+        .run(&words)
+        .exits(1)
+        .says("kernel fault: WARNING in perf_kprobe_init")
+        .says(&format!("  at kernel/trace/trace_event_perf.c:{}", line.trim()));
     assert_eq!(project.findings("out"), ["regressed! attach_probe"]);
-    assert!(project.runs("out")[1].faults[0].report.lines().any(|line| line.contains(" perf_kprobe_event_init+") && line.contains("  at kernel/events/core.c:")));
+    assert!(
+        project.runs("out")[1].faults[0]
+            .report
+            .lines()
+            .any(|line| line.contains(" perf_kprobe_event_init+")
+                && line.contains("  at kernel/events/core.c:"))
+    );
     assert_eq!(linux.state(), before);
 }
 
@@ -83,13 +134,28 @@ fn linux_bisect_finds_the_commit_that_breaks_perf_skip() {
     let linux = Linux::new();
     // Most touch no code, which spares linking a kernel for them.
     let (remark, file) = (["README", "$a."], "kernel/trace/trace_event_perf.c");
-    let edits = [remark, remark, remark, [file, "$a#error on purpose"], [file, "$d"], BREAKS_SUPPRESSION, remark, remark];
+    let edits = [
+        remark,
+        remark,
+        remark,
+        [file, "$a#error on purpose"],
+        [file, "$d"],
+        BREAKS_SUPPRESSION,
+        remark,
+        remark,
+    ];
     let mut commits = vec!["HEAD".to_owned()];
     for (number, edit) in (1..).zip(edits) {
         commits.push(linux.commit(commits.last().unwrap(), edit, &format!("Commit {number}")));
     }
-    let ran = linux.project.run(&format!("bisect --tree {} --good HEAD --bad {} perf_skip", text(&linux.tree), commits[8]));
-    ran.exits(0).says("Commit 4: untestable (the kernel does not build)").says(&format!("{} is the first bad commit", commits[6]));
+    let ran = linux.project.run(&format!(
+        "bisect --tree {} --good HEAD --bad {} perf_skip",
+        text(&linux.tree),
+        commits[8]
+    ));
+    ran.exits(0)
+        .says("Commit 4: untestable (the kernel does not build)")
+        .says(&format!("{} is the first bad commit", commits[6]));
 }
 
 /// A measurement, which no machine's speed can fail. It says how it came out.
@@ -110,12 +176,16 @@ fn linux_second_validation_does_only_what_a_bare_make_and_one_run_would() {
 
     let listed = project.run(&format!("kernel build {}", text(&linux.tree)));
     let kernel = Path::new(listed.exits(0).stdout.trim().split('\t').nth(1).unwrap());
-    let record: serde_json::Value = serde_json::from_slice(&std::fs::read(kernel.join("kernel.json")).unwrap()).unwrap();
+    let record: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(kernel.join("kernel.json")).unwrap()).unwrap();
     let [copy, build] = [0, 1].map(|index| Path::new(record["built_from"][index].as_str().unwrap()));
     let script = r#"touch "$1/$3"; KBUILD_BUILD_TIMESTAMP=2020-01-01 KBUILD_BUILD_VERSION=1 make -s -j"$(nproc)" -C "$1" O="$2" CC=gcc bzImage modules"#;
     let make = timed(&|| _ = sh(project.path(), script, &[copy, build, file.as_ref()]));
     let gate = format!("gate -k {}", text(kernel));
     project.run(&format!("{gate} -a perf_id")).exits(0);
     let suite = timed(&|| _ = project.run(&gate).exits(0));
-    println!("a second validation: {second:.1} s; make: {make:.1} s; the suite: {suite:.1} s; ratio {:.2}", second / (make + suite));
+    println!(
+        "a second validation: {second:.1} s; make: {make:.1} s; the suite: {suite:.1} s; ratio {:.2}",
+        second / (make + suite)
+    );
 }

@@ -14,7 +14,10 @@ pub struct Project(tempfile::TempDir);
 
 /// This repository's own suite, as Cargo has already built it.
 pub fn own_suite() -> String {
-    format!("[suites.prog_tests]\ncargo = [\"--workspace\", \"--test\", \"prog_tests\"]\ndir = {:?}\n", repository())
+    format!(
+        "[suites.prog_tests]\ncargo = [\"--workspace\", \"--test\", \"prog_tests\"]\ndir = {:?}\n",
+        repository()
+    )
 }
 
 impl Project {
@@ -33,7 +36,11 @@ impl Project {
         let file = self.path().join(name);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(&file, text).unwrap();
-        fs::set_permissions(&file, fs::Permissions::from_mode(if text.starts_with("#!") { 0o755 } else { 0o644 })).unwrap();
+        fs::set_permissions(
+            &file,
+            fs::Permissions::from_mode(if text.starts_with("#!") { 0o755 } else { 0o644 }),
+        )
+        .unwrap();
     }
 
     #[track_caller]
@@ -60,7 +67,16 @@ impl Project {
     /// A line for each finding there: its verdict, with a `!` if it fails the gate, and its name.
     pub fn findings(&self, dir: &str) -> Vec<String> {
         let findings = self.runs(dir).into_iter().flat_map(|run| run.findings.unwrap());
-        findings.map(|finding| format!("{}{} {}", finding.verdict.words(), if finding.blocks { "!" } else { "" }, finding.name())).collect()
+        findings
+            .map(|finding| {
+                format!(
+                    "{}{} {}",
+                    finding.verdict.words(),
+                    if finding.blocks { "!" } else { "" },
+                    finding.name()
+                )
+            })
+            .collect()
     }
 
     /// A line for each test and subtest there, with its status.
@@ -68,7 +84,11 @@ impl Project {
         let mut lines = Vec::new();
         for test in self.runs(dir).iter().flat_map(|run| &run.tests) {
             lines.push(format!("{} {}", test.status.word(), test.name));
-            lines.extend(test.subtests.iter().map(|subtest| format!("{} {}/{}", subtest.status.word(), test.name, subtest.name)));
+            lines.extend(
+                test.subtests
+                    .iter()
+                    .map(|subtest| format!("{} {}/{}", subtest.status.word(), test.name, subtest.name)),
+            );
         }
         lines
     }

@@ -15,7 +15,9 @@ fn results(kernel: &str, tests: Vec<Value>) -> String {
 fn is_within(part: &Value, whole: &Value) -> bool {
     match (part, whole) {
         (Value::Object(part), whole) => part.iter().all(|(key, value)| is_within(value, &whole[key])),
-        (Value::Array(part), Value::Array(whole)) => part.len() == whole.len() && part.iter().zip(whole).all(|(part, whole)| is_within(part, whole)),
+        (Value::Array(part), Value::Array(whole)) => {
+            part.len() == whole.len() && part.iter().zip(whole).all(|(part, whole)| is_within(part, whole))
+        }
         _ => part == whole,
     }
 }
@@ -25,8 +27,14 @@ fn is_within(part: &Value, whole: &Value) -> bool {
 fn a_file_of_format_1_is_read_whole() {
     let (project, stored) = (Project::new(""), include_str!("stored/format-1.json"));
     project.write("old.json", &format!("\u{feff}{}", stored.replace('\n', "\r\n")));
-    project.run("report old.json --report-dir out").exits(1).says("regressed  cases/wide (prog_tests on 6.1, pass to fail): 1 != 0");
-    let (mut before, after): (Value, Value) = (serde_json::from_str(stored).unwrap(), serde_json::from_str(&project.read("out/results.json")).unwrap());
+    project
+        .run("report old.json --report-dir out")
+        .exits(1)
+        .says("regressed  cases/wide (prog_tests on 6.1, pass to fail): 1 != 0");
+    let (mut before, after): (Value, Value) = (
+        serde_json::from_str(stored).unwrap(),
+        serde_json::from_str(&project.read("out/results.json")).unwrap(),
+    );
     before["runs"][1].as_object_mut().unwrap().remove("shard");
     assert!(is_within(&before, &after), "{after:#}");
 }
@@ -39,7 +47,10 @@ fn a_file_that_is_not_whole_or_not_ours_or_too_new_is_refused() {
         ("", "it is truncated"),
         ("{\"success\": 1, \"results\": []}", "it is not a kernbed results file"),
         ("<testsuites/>", "it is not a kernbed results file"),
-        ("{\"format\": 2, \"anything\": 1}", "it has format 2, and this kernbed reads format 1; upgrade kernbed"),
+        (
+            "{\"format\": 2, \"anything\": 1}",
+            "it has format 2, and this kernbed reads format 1; upgrade kernbed",
+        ),
         ("{\"format\": 1, \"runs\": []}", "it holds no run"),
     ] {
         project.write("r.json", text);
@@ -56,7 +67,10 @@ fn a_growth_in_the_verifiers_work_is_shown_and_can_be_gated() {
         let cases: Vec<_> = ["bit", "lot", "less"].into_iter().zip(counts).map(case).collect();
         project.write(file, &results("k", vec![json!({ "name": "t", "status": "pass", "subtests": cases })]));
     }
-    project.run("compare a.json b.json").exits(0).says("costlier  t/lot (s on k, pass): 100 to 150 instructions (+50.0%)");
+    project
+        .run("compare a.json b.json")
+        .exits(0)
+        .says("costlier  t/lot (s on k, pass): 100 to 150 instructions (+50.0%)");
     project.run("compare a.json b.json --max-growth 10 --report-dir out").exits(1);
     assert_eq!(project.findings("out"), ["costlier t/bit", "cheaper t/less", "costlier! t/lot"]);
 }
@@ -69,10 +83,20 @@ fn a_hostile_name_stays_text_in_markdown_and_in_githubs_commands() {
     let ran = output(project.command("report r.json --report-dir out").env("GITHUB_ACTIONS", "true"));
     let token = ran.exits(1).stdout.lines().next().unwrap().strip_prefix("::stop-commands::").unwrap();
     let commands: Vec<_> = ran.stdout.split(&format!("\n::{token}::\n")).nth(1).unwrap().lines().collect();
-    assert!(commands.len() == 1 && commands[0].starts_with("::error file=a%2Cb%3Ac%0A.rs,line=3,title=new and failing%3A <script>"), "{commands:?}");
+    assert!(
+        commands.len() == 1
+            && commands[0]
+                .starts_with("::error file=a%2Cb%3Ac%0A.rs,line=3,title=new and failing%3A <script>"),
+        "{commands:?}"
+    );
 
     let row = project.read("out/summary.md").lines().last().unwrap().to_owned();
-    let unescaped = row.replace("**new and failing**", "").split('\\').enumerate().map(|(at, part)| if at == 0 { part } else { part.get(1..).unwrap_or("") }).collect::<String>();
+    let unescaped = row
+        .replace("**new and failing**", "")
+        .split('\\')
+        .enumerate()
+        .map(|(at, part)| if at == 0 { part } else { part.get(1..).unwrap_or("") })
+        .collect::<String>();
     assert!(!unescaped.contains(['<', '*', '[', '@']) && unescaped.matches('|').count() == 7, "{row}");
 }
 
@@ -82,7 +106,11 @@ fn in_a_browser_the_report_filters_20000_results_and_keeps_names_as_text() {
     let project = Project::new("");
     let tests = |broken: &str| {
         let status = |name: &str| if name == broken || name == HOSTILE { "fail" } else { "pass" };
-        (0..9999).map(|number| format!("test_{number}")).chain([HOSTILE.into()]).map(|name| json!({ "name": name, "status": status(&name), "output": format!("log of {name}") })).collect()
+        (0..9999)
+            .map(|number| format!("test_{number}"))
+            .chain([HOSTILE.into()])
+            .map(|name| json!({ "name": name, "status": status(&name), "output": format!("log of {name}") }))
+            .collect()
     };
     project.write("a.json", &results("old", tests("")));
     project.write("b.json", &results("new", tests("test_7777")));
@@ -110,10 +138,22 @@ fn in_a_browser_the_report_filters_20000_results_and_keeps_names_as_text() {
     </script>"##;
     project.write("driven.html", &(project.read("out/report.html") + driver));
     let mut chromium = scrubbed("chromium");
-    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--dump-dom"]);
-    chromium.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox")).arg(format!("--user-data-dir={}/profile", project.path().display()));
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--dump-dom",
+    ]);
+    chromium
+        .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
+        .arg(format!("--user-data-dir={}/profile", project.path().display()));
     let page = output(chromium.arg(project.path().join("driven.html"))).exits(0).stdout.clone();
-    let seen: Value = serde_json::from_str(page.split_once("<body>").unwrap().1.split_once("</body>").unwrap().0).unwrap();
+    let seen: Value =
+        serde_json::from_str(page.split_once("<body>").unwrap().1.split_once("</body>").unwrap().0).unwrap();
 
     let expected = json!({
         "first": "test_7777", "count": "10000 of 10000 tests and subtests", "rows": 600, "filtered": 11, "blocking": ["test_7777"],

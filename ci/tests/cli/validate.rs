@@ -9,7 +9,8 @@ use crate::SmallKernel;
 use crate::project::Project;
 
 /// The suite prints the tree's own file `tap`, as one that is built from each side's tree would.
-const SETTINGS: &str = "build.command = [\"sh\", \"build\"]\n[suites.s]\nkind = \"tap\"\ncommand = [\"cat\", \"{tree}/tap\"]\n";
+const SETTINGS: &str =
+    "build.command = [\"sh\", \"build\"]\n[suites.s]\nkind = \"tap\"\ncommand = [\"cat\", \"{tree}/tap\"]\n";
 const GIT: &str = "export GIT_AUTHOR_NAME=tests GIT_AUTHOR_EMAIL=tests@localhost GIT_COMMITTER_NAME=tests GIT_COMMITTER_EMAIL=tests@localhost
     commit() { sed -i \"$2\" \"${3:-tap}\"; git commit -qam \"$1\"; }; cd linux\n";
 
@@ -19,7 +20,11 @@ impl Tree {
     fn new() -> Self {
         let project = Project::new(SETTINGS);
         let kernel = SmallKernel::new(project.path());
-        let build = format!("if grep -q stall source; then touch {0}/stalled; sleep 100; fi\nif grep broken source; then echo \"$PWD/source:1: error: it is broken\"; exit 1; fi\ncp -r {1}/. \"$KBUILD_OUTPUT\"\n", project.path().display(), kernel.tree.display());
+        let build = format!(
+            "if grep -q stall source; then touch {0}/stalled; sleep 100; fi\nif grep broken source; then echo \"$PWD/source:1: error: it is broken\"; exit 1; fi\ncp -r {1}/. \"$KBUILD_OUTPUT\"\n",
+            project.path().display(),
+            kernel.tree.display()
+        );
         project.write("linux/build", &build);
         project.write("linux/source", "sound\n");
         project.write("linux/tap", &format!("1..2\nok 1 first\n{}not ok 2 second\n", "# café\n".repeat(9)));
@@ -49,7 +54,11 @@ impl Tree {
 
     fn state(&self) -> String {
         // git refreshes the time of an object that it would have written.
-        sh(self.0.path(), "find linux -type f -exec cksum {} + | sort; find linux -name objects -prune -o -printf '%p %T@\\n' | sort", &[])
+        sh(
+            self.0.path(),
+            "find linux -type f -exec cksum {} + | sort; find linux -name objects -prune -o -printf '%p %T@\\n' | sort",
+            &[],
+        )
     }
 }
 
@@ -58,26 +67,37 @@ fn a_mailbox_is_judged_as_a_whole_or_patch_by_patch() {
     let tree = Tree::new();
     tree.git(
         r#"commit 'Break the first' 's/^ok 1/not ok 1/'; commit 'Mend both' 's/^not ok/ok/'
-        git format-patch -q --cover-letter -o ../series base; git reset -q --hard base; cd ../series
+        git format-patch -q --cover-letter --interdiff=HEAD~ -o ../series base; git reset -q --hard base; cd ../series
         # As a list's archive has it: in any order, one mail encoded, and with the line ends of the wire.
-        { cat 0002* 0000*; sed '/^$/q' 0001* | sed 's/^Content-Transfer-Encoding.*/Content-Transfer-Encoding: quoted-printable/'
+        { cat 0002* 0000*; sed '/^$/q' 0001* | sed '/^Content-Transfer-Encoding/d; /^Date:/a Content-Transfer-Encoding: quoted-printable'
           sed '1,/^$/d' 0001* | perl -MMIME::QuotedPrint -pe '$_ = encode_qp($_)'; } | sed 's/$/\r/' > ../mbox; grep -q =C3=A9 ../mbox"#,
     );
-    tree.run("validate --tree linux mbox --report-dir out").exits(0).says("patch 1: Break the first\nkernbed: patch 2: Mend both");
+    tree.run("validate --tree linux mbox --report-dir out")
+        .exits(0)
+        .says("patch 1: Break the first\nkernbed: patch 2: Mend both");
     assert_eq!(tree.0.findings("out"), ["fixed second"]);
-    tree.run("validate --tree linux series --each --base base --report-dir out").exits(1).says("regressed      first (s on patch-1, pass to fail)");
-    assert_eq!(tree.0.findings("out"), ["regressed! first", "still failing second", "fixed first", "fixed second"]);
+    tree.run("validate --tree linux series --each --base base --report-dir out")
+        .exits(1)
+        .says("regressed      first (s on patch-1, pass to fail)");
+    assert_eq!(
+        tree.0.findings("out"),
+        ["regressed! first", "still failing second", "fixed first", "fixed second"]
+    );
 }
 
 #[test]
 fn with_no_patch_the_change_is_the_trees_own_and_one_that_does_not_build_is_a_regression() {
     let tree = Tree::new();
     tree.run("validate --tree linux").exits(2).says("there is no change to validate");
-    tree.git("commit 'Mend the second' 's/^not ok/ok/'; sed -i 's/^ok 1/not ok 1/' tap");
-    tree.run("validate --tree linux --base base --report-dir out").exits(1).says("patch 2: what is not committed");
+    tree.git("commit 'Mend the second' 's/^not ok/ok/'; git update-index --assume-unchanged tap; sed -i 's/^ok 1/not ok 1/' tap");
+    tree.run("validate --tree linux --base base --report-dir out")
+        .exits(1)
+        .says("patch 2: what is not committed");
     assert_eq!(tree.0.findings("out"), ["regressed! first", "fixed second"]);
     tree.git("echo broken > source");
-    tree.run("validate --tree linux --base base").exits(1).says("regressed  build (build on patched, pass to fail): source:1: error: it is broken");
+    tree.run("validate --tree linux --base base")
+        .exits(1)
+        .says("regressed  build (build on patched, pass to fail): source:1: error: it is broken");
 }
 
 #[test]
@@ -85,11 +105,18 @@ fn a_patch_that_does_not_apply_names_its_file_and_hunk_also_without_git() {
     let tree = Tree::new();
     tree.git(r"sed -i 's/first/1st/; s/second/2nd/' tap; git diff -U1 | sed 's/^-not ok 2 second/-other/' > ../stale.diff; git diff | sed 's/$/\r/' > ../fine.diff
         git checkout -q tap; rm -rf .git; echo words > ../letter");
-    tree.run("validate --tree linux stale.diff").exits(2).says("the patch \"stale.diff\" does not apply\n  tap: hunk 2 does not match: @@ -11,2");
+    tree.run("validate --tree linux stale.diff")
+        .exits(2)
+        .says("the patch \"stale.diff\" does not apply\n  tap: hunk 2 does not match: @@ -11,2");
     tree.run("validate --tree linux letter").exits(2).says("it holds no patch");
     tree.run("validate --tree linux").exits(2).says("is no git checkout");
-    tree.run("validate --tree linux --base v1 fine.diff").exits(2).says("is no git checkout, so it has no v1");
-    tree.run("validate --tree linux fine.diff").exits(1).says("vanished         first").says("new              1st");
+    tree.run("validate --tree linux --base v1 fine.diff")
+        .exits(2)
+        .says("is no git checkout, so it has no v1");
+    tree.run("validate --tree linux fine.diff")
+        .exits(1)
+        .says("vanished         first")
+        .says("new              1st");
 }
 
 #[test]
@@ -104,14 +131,16 @@ fn bisect_skips_what_does_not_build_and_goes_on_after_being_killed() {
 
     let mut running = tree.command(bisect).stderr(std::process::Stdio::piped()).spawn().unwrap();
     let mut said = std::io::BufRead::lines(std::io::BufReader::new(running.stderr.take().unwrap()));
-    assert!(said.any(|line| line.unwrap().contains("Bisecting")));
+    assert!(said.any(|line| line.unwrap().contains("left to test")));
     running.kill().and_then(|()| running.wait()).unwrap();
     assert_eq!(tree.state(), before);
 
     let ran = tree.run(bisect);
     ran.exits(0).says(" base: pass, as found before").says(" 4: untestable (the kernel does not build)");
     ran.says(&format!("{} is the first bad commit", tree.git("git rev-parse main~2").trim()));
-    tree.run("bisect --tree linux --good base --bad main -- true").exits(2).says("at the bad end, the test gives: pass");
+    tree.run("bisect --tree linux --good base --bad main -- true")
+        .exits(2)
+        .says("at the bad end, the test gives: pass");
 }
 
 #[test]
@@ -125,7 +154,9 @@ fn after_ctrl_c_or_a_kill_in_mid_build_the_next_run_works() {
         let builders = kernbed_fixtures::descendants(running.child.id());
         running.signal(signal);
         running.finish().exits(128 + signal as i32);
-        wait_until("the build has gone", || builders.iter().all(|(pid, _)| !kernbed_fixtures::is_alive(*pid)));
+        wait_until("the build has gone", || {
+            builders.iter().all(|(pid, _)| !kernbed_fixtures::is_alive(*pid))
+        });
         assert_eq!(tree.state(), before);
     }
     tree.git("echo changed > source");

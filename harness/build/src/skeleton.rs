@@ -39,18 +39,56 @@ fn registration(name: &str, object: &Path) -> String {
 fn conversions(skeleton: &str) -> String {
     let types = skeleton.split_once("pub mod types {").map_or("", |(_, rest)| rest);
     let types = types.split("pub struct Open").next().unwrap_or_default();
-    let mut code = String::new();
+    let declared = |line| {
+        let rest = str::trim(line).strip_prefix("pub struct ").or(line.trim().strip_prefix("pub union "))?;
+        rest.strip_suffix(" {")
+    };
+    let mut structures: Vec<(&str, Vec<&str>)> = Vec::new();
     for line in types.lines() {
-        let declared = line.trim().strip_prefix("pub struct ").or(line.trim().strip_prefix("pub union "));
-        if let Some(name) = declared.and_then(|rest| rest.strip_suffix(" {")) {
-            // libbpf-cargo gives a `bool` as `MaybeUninit` and an enum as its number, so any bytes are a value.
-            let _ = writeln!(
-                code,
-                "impl<B: AsRef<[u8]>> From<B> for types::{name} {{ fn from(bytes: B) -> Self {{\n\
-                 let bytes = &bytes.as_ref()[..std::mem::size_of::<Self>()];\n\
-                 unsafe {{ bytes.as_ptr().cast::<Self>().read_unaligned() }} }} }}"
-            );
+        match (
+            declared(line),
+            line.trim().strip_prefix("pub ").and_then(|field| field.split_once(": ")),
+            structures.last_mut(),
+        ) {
+            (Some(name), ..) => structures.push((name, Vec::new())),
+            (_, Some((_, kind)), Some((_, parts))) => {
+                parts.extend(kind.trim_start_matches('[').split([';', ',']).next())
+            }
+            _ => {}
         }
     }
+    // libbpf-cargo gives an enum as its number and most `bool`s as `MaybeUninit`. Not any byte is one of the others.
+    let mut choosy = vec!["bool"];
+    while let Some(at) =
+        structures.iter().position(|(_, parts)| parts.iter().any(|part| choosy.contains(part)))
+    {
+        choosy.push(structures.remove(at).0);
+    }
+    let mut code = String::new();
+    for (name, _) in structures {
+        let _ = writeln!(
+            code,
+            "impl<B: AsRef<[u8]>> From<B> for types::{name} {{ fn from(bytes: B) -> Self {{\n\
+             let bytes = &bytes.as_ref()[..std::mem::size_of::<Self>()];\n\
+             unsafe {{ bytes.as_ptr().cast::<Self>().read_unaligned() }} }} }}"
+        );
+    }
     code
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_bytes_are_taken_for_a_bool() {
+        let structure =
+            |(name, kind)| format!("pub struct {name} {{\n    pub a: u8,\n    pub b: {kind},\n}}\n");
+        let types = [
+            ("outer", "[inner; 2]"),
+            ("inner", "[[bool; 2]; 2]"),
+            ("bss", "bool"),
+            ("fine", "std::mem::MaybeUninit<bool>"),
+        ];
+        let code = super::conversions(&format!("pub mod types {{\n{}", types.map(structure).concat()));
+        assert!(code.contains("types::fine") && code.matches("impl").count() == 1, "{code}");
+    }
 }

@@ -146,17 +146,23 @@ impl<'a> Bench<'a> {
                 .filter(|line| !ONLY_WITH_COUNTS.iter().any(|start| line.starts_with(start)))
                 .collect();
             let as_expected = attempt.refusal.is_some() == (expected.fails == Some(true));
-            if !as_expected || expected.log.check("", &attempt.log).is_err() {
+            if !as_expected {
+                // The first verdict stands, whatever the verifier says the second time.
+                return Ok(Attempt { log: Request { log_level: TRACE, ..request }.load()?.log, ..attempt });
+            }
+            if expected.log.check("", &attempt.log).is_err() {
                 attempt = Request { log_level: TRACE, ..request }.load()?;
             }
         }
-        match attempt.refusal {
-            // That may only say that the log was too long.
-            Some(Errno::ENOSPC) => {
-                Ok(Attempt { log: attempt.log, ..Request { log_level: COUNTS, ..request }.load()? })
-            }
-            _ => Ok(attempt),
+        // That may only say that the log was too long.
+        if attempt.refusal != Some(Errno::ENOSPC) {
+            return Ok(attempt);
         }
+        let whole = Attempt { log: attempt.log, ..Request { log_level: COUNTS, ..request }.load()? };
+        if expected.log.forbids_any() && matches!(self.judge(&whole, expected)?, Ok(())) {
+            skip!("kernbed cannot check __not_msg, as the verifier's log is longer than the limit");
+        }
+        Ok(whole)
     }
 
     /// The outer error is a skip, or a call that should not have failed.
@@ -168,8 +174,10 @@ impl<'a> Bench<'a> {
             Ok(Err(Mismatch { summary, details: log.unwrap_or_else(|| excerpt(&attempt.chatter)) }))
         };
         match (attempt.refusal, expected.fails == Some(true)) {
-            (Some(errno), _) if !attempt.reached_the_program() => {
-                return mismatch(format!("the load failed before the kernel saw the program ({errno:?})"));
+            (Some(errno), _) if !attempt.was_refused() => {
+                let summary =
+                    format!("the load failed, and not by the verifier's refusal of this program ({errno:?})");
+                return Ok(Err(Mismatch { summary, details: excerpt(&attempt.chatter) }));
             }
             (Some(errno), false) => {
                 return mismatch(format!("the program must load, and was refused ({errno:?})"));

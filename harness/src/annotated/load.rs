@@ -122,8 +122,8 @@ impl Request<'_> {
 
 /// The log quotes the source, where a pattern on the function's own line would match itself.
 fn without_annotations(log: String) -> String {
-    let quotes_one =
-        |line: &str| line.starts_with("; ") && (line.contains("_msg(") || line.contains("_msg_unpriv("));
+    let names = ["__msg(", "__msg_unpriv(", "__not_msg(", "__not_msg_unpriv("];
+    let quotes_one = |line: &str| line.starts_with("; ") && names.iter().any(|name| line.contains(name));
     match memchr::memmem::find(log.as_bytes(), b"_msg") {
         Some(_) => log.split_inclusive('\n').filter(|line| !quotes_one(line)).collect(),
         None => log,
@@ -178,10 +178,11 @@ impl Attempt {
         }
     }
 
-    /// Whether the load failed at this program, and not at a map, at another program or at a missing symbol.
-    pub fn reached_the_program(&self) -> bool {
-        !self.log.is_empty()
-            || self.chatter.contains(&format!("prog '{}': BPF program load failed", self.program))
+    /// Whether the kernel judged this program and refused it. A load also fails at a map, at another
+    /// program, at a missing symbol, and in silence at a flag or a type that the kernel does not know.
+    pub fn was_refused(&self) -> bool {
+        let is_unknown = self.log.is_empty() && matches!(self.refusal, Some(Errno::EINVAL | Errno::ENOMEM));
+        !is_unknown && self.chatter.contains(&format!("prog '{}': BPF program load failed", self.program))
     }
 
     /// How many instructions the verifier went through, and how many states it kept.

@@ -116,6 +116,10 @@ impl Patterns {
             .all(|pattern| !pattern.forbidden && !pattern.on_next_line && !pattern.text.contains('\n'))
     }
 
+    pub fn forbids_any(&self) -> bool {
+        self.list.iter().any(|pattern| pattern.forbidden)
+    }
+
     pub fn push(&mut self, pattern: Pattern) {
         self.list.push(pattern);
     }

@@ -52,8 +52,15 @@ pub fn read(bytes: &[u8]) -> Result<Vec<(String, Vec<Tag>)>> {
             continue;
         };
         let name = function.name().unwrap_or_default();
-        if let Some((_, tags)) = programs.iter_mut().find(|(program, _)| name == &program[..]) {
-            tags.push(text.to_owned());
+        match programs.iter_mut().find(|(program, _)| name == &program[..]) {
+            Some((_, tags)) => tags.push(text.to_owned()),
+            None if text.contains("test_expect_") => {
+                return Err(Error::msg(format_args!(
+                    "{} has annotations and is no program; give it a SEC(\"…\")",
+                    name.display()
+                )));
+            }
+            None => {}
         }
     }
     let counted = has_counted_patterns(programs.iter().flat_map(|(_, tags)| tags));

@@ -1,6 +1,7 @@
 //! Attaches a whole object, and leads from each of its events back to it.
 
 use std::ffi::OsString;
+use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
 use libbpf_rs::skel::Skel;
@@ -19,13 +20,20 @@ pub struct Event<S> {
     skeleton: Rc<S>,
 }
 
-/// Attaches each program of a skeleton where its section title says, and gives an event for each,
-/// in the object's order. A program whose title starts with `!` stays loaded and is not attached.
+/// A skeleton whose programs are attached, which can be used as the skeleton itself.
+#[must_use = "dropping this detaches the programs"]
+pub struct Attached<S> {
+    links: Vec<(OsString, Link)>,
+    skeleton: S,
+}
+
+/// Attaches each program of a skeleton where its section title says. A program whose title starts
+/// with `!` stays loaded and is not attached.
 ///
 /// If one cannot be attached, none is, and the error names it.
 #[track_caller]
-pub fn attach_all<S: Skel<'static>>(skeleton: S) -> Result<Vec<Event<S>>> {
-    let (skeleton, mut events) = (Rc::new(skeleton), Vec::new());
+pub fn attach_all<S: Skel<'static>>(skeleton: S) -> Result<Attached<S>> {
+    let mut links = Vec::new();
     for program in skeleton.object().progs_mut() {
         let (name, title) = (program.name(), program.section());
         if program.autoload() && title::unattached(title).is_none() {
@@ -34,10 +42,36 @@ pub fn attach_all<S: Skel<'static>>(skeleton: S) -> Result<Vec<Event<S>>> {
                 name.display(),
                 title.display()
             ))?;
-            events.push(Event { _link: link, name: name.into(), skeleton: skeleton.clone() });
+            links.push((name.into(), link));
         }
     }
-    Ok(events)
+    Ok(Attached { links, skeleton })
+}
+
+impl<S> Attached<S> {
+    /// An event for each attached program, in the object's order. The object stays loaded while one is left.
+    #[must_use = "dropping these detaches the programs"]
+    pub fn into_events(self) -> Vec<Event<S>> {
+        let skeleton = Rc::new(self.skeleton);
+        self.links
+            .into_iter()
+            .map(|(name, link)| Event { _link: link, name, skeleton: skeleton.clone() })
+            .collect()
+    }
+}
+
+impl<S> Deref for Attached<S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.skeleton
+    }
+}
+
+impl<S> DerefMut for Attached<S> {
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.skeleton
+    }
 }
 
 impl<S: Skel<'static>> Event<S> {

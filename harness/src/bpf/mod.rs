@@ -1,6 +1,7 @@
 //! What a test does with a BPF object: load it, attach it, run it, and read its maps and buffers.
 
 mod event;
+mod globals;
 mod map;
 mod plain;
 mod reader;
@@ -8,7 +9,8 @@ mod run;
 pub mod skeleton;
 mod title;
 
-pub use event::{Event, attach_all};
+pub use event::{Attached, Event, attach_all};
+pub use globals::Globals;
 pub use map::TypedMap;
 pub use plain::Plain;
 pub use reader::BufferReader;

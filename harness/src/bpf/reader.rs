@@ -30,11 +30,13 @@ enum Buffer {
 
 /// Gives what programs send through a `RINGBUF` or a `PERF_EVENT_ARRAY`, as values of `T`.
 ///
-/// Its descriptor is readable when the kernel holds records that have not been fetched. A call that
-/// gives one record may have fetched more, so [`drain`](Self::drain) before you poll.
+/// Its descriptor is readable when the kernel holds records that have not been fetched. From a perf
+/// buffer, a call that gives one record may have fetched more, so [`drain`](Self::drain) before you poll.
 pub struct BufferReader<T> {
     buffer: Buffer,
     name: String,
+    /// How many records a ring can hold at most.
+    room: usize,
     arrived: Rc<RefCell<Arrived>>,
     record: PhantomData<T>,
 }
@@ -80,6 +82,7 @@ impl<T: Plain> BufferReader<T> {
         Ok(Self {
             buffer: buffer.during(format_args!("reading {name}"))?,
             name,
+            room: map.max_entries() as usize / 8,
             arrived,
             record: PhantomData,
         })
@@ -90,7 +93,9 @@ impl<T: Plain> BufferReader<T> {
     pub fn next_within(&mut self, within: Duration) -> Result<T> {
         let deadline = Instant::now().checked_add(within);
         loop {
-            self.fetch()?;
+            if self.arrived.borrow().records.is_empty() {
+                self.fetch(1)?;
+            }
             if let Some(bytes) = self.arrived.borrow_mut().records.pop_front() {
                 return self.decode(&bytes);
             }
@@ -104,7 +109,8 @@ impl<T: Plain> BufferReader<T> {
     /// Every record that has been sent and not yet read. It does not wait.
     #[track_caller]
     pub fn drain(&mut self) -> Result<Vec<T>> {
-        self.fetch()?;
+        // With no limit, a sender that stays ahead would keep us here for ever.
+        self.fetch(self.room)?;
         let mut values = Vec::new();
         for bytes in std::mem::take(&mut self.arrived.borrow_mut().records) {
             values.push(self.decode(&bytes)?);
@@ -119,10 +125,13 @@ impl<T: Plain> BufferReader<T> {
     }
 
     #[track_caller]
-    fn fetch(&self) -> Result<()> {
+    fn fetch(&self, most: usize) -> Result<()> {
         // Polling first clears a perf buffer's readiness, and consuming then takes what woke nobody.
         match &self.buffer {
-            Buffer::Ring(ring) => ring.consume(),
+            Buffer::Ring(ring) => match ring.consume_raw_n(most) {
+                error @ ..0 => Err(libbpf_rs::Error::from_raw_os_error(-error)),
+                _ => Ok(()),
+            },
             Buffer::Perf(perf) => perf.poll(Duration::ZERO).and_then(|()| perf.consume()),
         }
         .during(format_args!("reading {}", self.name))

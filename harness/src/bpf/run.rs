@@ -40,7 +40,9 @@ pub fn test_run(program: &ProgramMut, packet: &[u8]) -> Result<TestRun> {
 #[track_caller]
 pub fn rejection(mut open: impl OpenSkel<'static>) -> Result<String> {
     let mut log = vec![0u8; LOG_BYTES];
-    for program in open.open_object_mut().progs_mut() {
+    for mut program in open.open_object_mut().progs_mut() {
+        // At this level only a program that is refused gets a log.
+        program.set_log_level(0);
         // SAFETY: the object is loaded or closed below, and so is done with the buffer before that is freed.
         unsafe {
             libbpf_sys::bpf_program__set_log_buf(

@@ -35,20 +35,6 @@ macro_rules! load {
     };
 }
 
-/// The global variables of a loaded skeleton that start as zero, to read and to set. The others
-/// are in its `maps.data_data`.
-///
-/// ```text
-/// let mut skel = load!(CountCalls)?;
-/// let globals = globals!(skel);
-/// ```
-#[macro_export]
-macro_rules! globals {
-    ($skeleton:expr) => {
-        $skeleton.maps.bss_data.as_deref_mut().expect("every kernel that has global variables maps them")
-    };
-}
-
 fn name<B>() -> &'static str {
     let path = std::any::type_name::<B>();
     path.rsplit("::").next().unwrap_or(path).trim_end_matches("SkelBuilder")

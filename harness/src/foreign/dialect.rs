@@ -13,6 +13,9 @@ use super::tap::Tap;
 use super::{Reported, by_status};
 use crate::Result;
 
+/// What a kselftest exits with when it has skipped.
+const SKIPPED: i32 = 4;
+
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Dialect {
@@ -118,7 +121,9 @@ impl Reader<'_> {
         let (exit, explained) = (by_status(status), subtests_failed && status.code().is_some());
         let printed = match self.dialect {
             Dialect::ExitStatus => return exit,
-            Dialect::Tap if exit.status == Status::Skip => return exit,
+            Dialect::Tap if status.code() == Some(SKIPPED) => {
+                return Reported { status: Status::Skip, ..exit };
+            }
             Dialect::Tap => {
                 Some(self.tap.trouble().map_or(Reported::new("", Status::Pass, ""), |(status, reason)| {
                     Reported::new("", status, &reason)

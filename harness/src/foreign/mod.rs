@@ -19,8 +19,6 @@ use crate::{Error, Result, skip, subtest};
 
 /// How a failure begins that a kernel fault, and not the program, has brought on a subtest.
 pub const FAULT_PREFIX: &str = "kernel fault: ";
-/// What a kselftest exits with when it has skipped.
-const SKIPPED: i32 = 4;
 
 /// A command to run as a test.
 #[doc(hidden)]
@@ -50,7 +48,13 @@ impl Reported {
 
     /// Makes it a verdict of ours. `faults` are the titles of those that came while it ran.
     fn replay(self, faults: Vec<String>) -> Result<()> {
-        let explained = self.inner.iter().any(|inner| inner.status == Status::Fail);
+        // So kselftest's runner tells of a time limit, and of a signal.
+        let was_cut_short = self.reason.contains("TIMEOUT")
+            || self
+                .reason
+                .split_once("exit=")
+                .is_some_and(|(_, code)| code.parse().is_ok_and(|code: u32| code > 128));
+        let explained = !was_cut_short && self.inner.iter().any(|inner| inner.status == Status::Fail);
         for inner in self.inner {
             subtest(format!("{:.200}", inner.name), || inner.replay(Vec::new()));
         }
@@ -90,7 +94,6 @@ fn by_status(status: ExitStatus) -> Reported {
     match (status.code(), status.signal().and_then(|signal| nix::sys::signal::Signal::try_from(signal).ok()))
     {
         (Some(0), _) => Reported::new("", Status::Pass, ""),
-        (Some(SKIPPED), _) => Reported::new("", Status::Skip, "it exited with status 4"),
         (Some(code), _) => Reported::new("", Status::Fail, &format!("it exited with status {code}")),
         (None, signal) => Reported::new(
             "",

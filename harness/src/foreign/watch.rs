@@ -34,6 +34,13 @@ impl Reading<'_> {
     fn drain(&mut self, mut output: &PipeReader) -> bool {
         let mut chunk = [0; 16 << 10];
         loop {
+            // Only while its line waits in the pipe is the writer held up, so the log is read before that.
+            if let Some((log, scanner)) = &mut self.log {
+                if poll(&mut [PollFd::new(output.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0) {
+                    return true;
+                }
+                scanner.read_from(log);
+            }
             let len = match output.read(&mut chunk) {
                 Ok(len @ 1..) => len,
                 other => return other.is_err(),
@@ -51,8 +58,7 @@ impl Reading<'_> {
     fn end_line(&mut self) {
         let line = std::mem::take(&mut self.line);
         let mut faults = || {
-            let Some((log, scanner)) = &mut self.log else { return Vec::new() };
-            scanner.read_from(log);
+            let Some((_, scanner)) = &mut self.log else { return Vec::new() };
             scanner.take().faults.iter().map(|fault| fault.title().to_owned()).collect()
         };
         (self.take)(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']), &mut faults);

@@ -207,7 +207,8 @@ impl NotifierGroup {
 
     /// How many notifications found the group full. With those delivered, that makes all that fired.
     ///
-    /// The kernel does not fire a probe inside another, or inside a BPF program on the same CPU.
+    /// The kernel does not fire a probe inside another, or inside a BPF program on the same CPU, nor
+    /// a kretprobe in more calls at once than it has room for. Those count as neither.
     #[track_caller]
     pub fn dropped(&self) -> Result<u64> {
         self.dropped.get(0).map(Option::unwrap_or_default)
@@ -252,5 +253,12 @@ impl Notifier {
         // SAFETY: the pointer comes from a reference. The programs read the word on other CPUs.
         unsafe { std::sync::atomic::AtomicU32::from_ptr(enabled) }
             .store(value, std::sync::atomic::Ordering::SeqCst);
+    }
+}
+
+impl Drop for Notifier {
+    fn drop(&mut self) {
+        // A forked child may hold its links for longer.
+        self.disable();
     }
 }

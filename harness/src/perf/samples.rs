@@ -10,7 +10,7 @@ use libbpf_rs::libbpf_sys::{self, perf_event_mmap_page};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-use crate::{Plain, sys};
+use crate::{Error, Plain, Result, sys};
 
 /// A perf event's own buffer, which is unmapped when this is dropped.
 #[derive(Debug)]
@@ -31,8 +31,9 @@ impl SampleBuffer {
     }
 
     /// The samples that have come since the last call, each as the words of its `sample_type`, in
-    /// the kernel's order.
-    pub fn drain(&mut self) -> Vec<Vec<u64>> {
+    /// the kernel's order. It cannot read an event that writes backward.
+    #[track_caller]
+    pub fn drain(&mut self) -> Result<Vec<Vec<u64>>> {
         let page = self.start.cast::<perf_event_mmap_page>().as_ptr();
         // SAFETY: the counters are aligned words in the mapping, which the kernel treats as atomics too.
         let (head, tail) = unsafe {
@@ -40,6 +41,9 @@ impl SampleBuffer {
         };
         let (end, mut at, mut samples) =
             (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed), Vec::new());
+        if end.wrapping_sub(at) > self.size as u64 {
+            return Err(Error::msg("this event's buffer is written backward, or overwritten"));
+        }
         while at < end {
             // A record's first word holds its type, two bytes of flags, and its size.
             let header = self.word(at).to_ne_bytes();
@@ -54,7 +58,7 @@ impl SampleBuffer {
             at += len;
         }
         tail.store(at, Ordering::Release);
-        samples
+        Ok(samples)
     }
 
     /// How many samples had no room or came during a pause. The kernel says so with the next one that
@@ -64,7 +68,7 @@ impl SampleBuffer {
     }
 
     fn word(&self, position: u64) -> u64 {
-        let offset = sys::page_size() + (position as usize % self.size & !7);
+        let offset = sys::page_size() + ((position as usize % self.size) & !7);
         // SAFETY: an aligned word within the mapping.
         unsafe { self.start.byte_add(offset).cast::<u64>().read_volatile() }
     }

@@ -23,6 +23,7 @@ const AFTER_OOPS: Duration = Duration::from_secs(10);
 const START_LIMIT: Duration = Duration::from_secs(60);
 
 const HUNG: &str = "the guest stopped answering";
+const GONE: &str = "the guest was lost";
 const LOST: &str = "the guest was lost while it was watched for late faults";
 
 pub struct Bed<'a> {
@@ -110,16 +111,18 @@ impl<'a> Bed<'a> {
             let live = |bytes: &[u8]| emit(Event::Output { index: job.index, bytes: bytes.to_vec() });
             let mut transcript =
                 Transcript::new(job, &plan.suite, Some(&live as Echo).filter(|_| !plan.args.captures()));
-            let mut hang = None;
+            let (mut hang, mut loss) = (None, None);
             if let Some((status, reason)) = self.follow(job, &mut transcript, emit) {
                 self.answering = false;
                 hang = (status == Status::Timeout).then(|| Fault::observed(HUNG, self.link.diagnose()));
+                loss = (status == Status::Crash).then(|| Fault::observed(GONE, reason.clone()));
                 transcript.cut_short(status, reason);
             }
             let (mut test, subtests_seen) = transcript.finish(plan.timeout(job));
             let Findings { log, mut faults } = self.link.findings();
             test.kernel_log = log;
-            faults.extend(hang);
+            // A retry or a known failure must not excuse a guest that went without a word.
+            faults.extend(hang.or(loss.filter(|_| faults.is_empty())));
             Attempt { test, faults, subtests_seen, ended: Instant::now() }
         });
         attempt.unwrap_or_else(|error| Attempt::without_running(job, Status::Fail, error.to_string()))

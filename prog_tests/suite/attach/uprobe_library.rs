@@ -22,7 +22,7 @@ fn uprobe_library() -> Result<()> {
         (2, NO_PROCESS.into(), -1),
         "one that fails"
     );
-    ASSERT_TRUE!(other.run()?.success());
+    other.run()?;
     ASSERT_EQ!(globals.calls, 2, "another process's call");
 
     ASSERT_ERRNO!(

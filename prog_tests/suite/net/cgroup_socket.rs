@@ -22,7 +22,7 @@ fn cgroup_socket() -> Result<()> {
         ASSERT_ERRNO!(UdpServer::on(HERE), libc::EPERM);
         ASSERT_OK!(TcpServer::on(HERE));
         ASSERT_EQ!(globals.seen_cgroup, cgroup.id());
-        ASSERT_TRUE!(outsider.run()?.success(), "a process outside the cgroup");
+        ASSERT_OK!(outsider.run(), "a process outside the cgroup");
         ASSERT_ERRNO!(
             programs.refuse_udp.attach_cgroup(programs.redirect.as_fd().as_raw_fd()),
             libc::EBADF,

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
 
+use kernbed::Sysctl;
 use kernbed::libbpf_rs::{TC_EGRESS, TC_INGRESS, TcHookBuilder};
 use kernbed::net::{TcpServer, UdpServer, Veth, packets};
 use kernbed::prelude::*;
@@ -31,10 +32,16 @@ fn tc() -> Result<()> {
     for (name, direction) in [("egress", TC_EGRESS), ("ingress", TC_INGRESS)] {
         subtest(name, || {
             let (veth, _in_order) = (Veth::new()?, CpuPin::to(0)?);
-            let (open, blocked) = veth
+            // With a range for each, no other packet of ours has the port that is blocked.
+            let ports = |range| Sysctl::set("net.ipv4.ip_local_port_range", range);
+            let open = veth
                 .server
                 .netns
-                .run(|| Ok((TcpServer::on(veth.server.ipv6)?, UdpServer::on(veth.server.ipv6)?)))?;
+                .run(|| ports("2000\t2999").and_then(|_range| TcpServer::on(veth.server.ipv6)))?;
+            let blocked = veth
+                .server
+                .netns
+                .run(|| ports("3000\t3999").and_then(|_range| UdpServer::on(veth.server.ipv6)))?;
             let (mut to_open, to_blocked) =
                 veth.client.netns.run(|| Ok((open.connect()?, blocked.connect()?)))?;
             (globals.blocked_port, globals.dropped) = (blocked.address().port(), 0);

@@ -16,7 +16,7 @@ fn perf_id() -> Result<()> {
     call_marked(1);
     for (event, samples) in [&first, &second].into_iter().zip(&mut buffers) {
         ASSERT_EQ!(
-            samples.drain(),
+            samples.drain()?,
             [[marked as *const () as u64, event.id()?]],
             "the sample's address and id"
         );

@@ -13,10 +13,10 @@ fn perf_pause_output() -> Result<()> {
 
     event.pause_output(true)?;
     call_marked(5);
-    ASSERT_EQ!((samples.drain().len(), event.count()?), (2, 7), "samples and count during the pause");
+    ASSERT_EQ!((samples.drain()?.len(), event.count()?), (2, 7), "samples and count during the pause");
 
     event.pause_output(false)?;
     call_marked(1);
-    ASSERT_EQ!((samples.drain().len(), samples.lost()), (1, 5), "samples and losses after it");
+    ASSERT_EQ!((samples.drain()?.len(), samples.lost()), (1, 5), "samples and losses after it");
     Ok(())
 }

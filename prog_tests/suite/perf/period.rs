@@ -9,13 +9,13 @@ fn perf_period() -> Result<()> {
     let event = on_marked().sample_period(2).sample_ip().open()?;
     let mut samples = event.map_samples(1)?;
     call_marked(12);
-    ASSERT_EQ!(samples.drain().len(), 6, "every second");
+    ASSERT_EQ!(samples.drain()?.len(), 6, "every second");
 
     event.set_period(4)?;
     call_marked(1);
-    ASSERT_EQ!(samples.drain().len(), 1, "the old period ends at once");
+    ASSERT_EQ!(samples.drain()?.len(), 1, "the old period ends at once");
     call_marked(12);
-    ASSERT_EQ!(samples.drain().len(), 3, "every fourth");
+    ASSERT_EQ!(samples.drain()?.len(), 3, "every fourth");
     ASSERT_EQ!(event.count()?, 25, "the count does not depend on the period");
 
     ASSERT_ERRNO!(event.set_period(0), libc::EINVAL, "a period of 0");

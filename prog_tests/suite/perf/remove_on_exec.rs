@@ -17,7 +17,7 @@ fn remove_on_exec() -> Result<()> {
     let contrary = exits.remove_on_exec().with(|attr| attr.set_enable_on_exec(1));
     ASSERT_ERRNO!(open(contrary), libc::EINVAL, "with enable_on_exec");
 
-    ASSERT_TRUE!(child.run()?.success());
+    child.run()?;
     ASSERT_EQ!(before.count()?, 1, "what came before the exec");
     ASSERT_EQ!(after.count()?, 0, "what came after it");
     ASSERT_EQ!(kept.count()?, 1, "the same, without the flag");

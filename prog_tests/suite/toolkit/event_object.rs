@@ -22,7 +22,7 @@ fn id(program: Option<Program>) -> Result<u32> {
 #[selftest(requires(config("FTRACE_SYSCALLS"), config("DEBUG_INFO_BTF")))]
 fn event_object() -> Result<()> {
     subtest("look_ups", || {
-        let events = attach_all(load!(Events)?)?;
+        let events = attach_all(load!(Events)?)?.into_events();
         ASSERT_EQ!(
             events.iter().map(|event| event.program().name()).collect::<Vec<_>>(),
             ["enter_getpgid", "exit_getpgid"]
@@ -55,9 +55,9 @@ fn event_object() -> Result<()> {
     });
 
     subtest("two_objects", || {
-        let older = attach_all(load!(Events)?)?;
+        let older = attach_all(load!(Events)?)?.into_events();
         getpgid(0);
-        let newer = attach_all(load!(Events)?)?;
+        let newer = attach_all(load!(Events)?)?.into_events();
         getpgid(0);
         ASSERT_EQ!((runs(&older[1])?, runs(&newer[1])?), ([2, 2, 0].map(Some), [1, 1, 0].map(Some)));
         for events in [&older, &newer] {
@@ -68,7 +68,7 @@ fn event_object() -> Result<()> {
     });
 
     subtest("keeps_it_alive", || {
-        let last = attach_all(load!(Events)?)?.remove(1);
+        let last = attach_all(load!(Events)?)?.into_events().remove(1);
         let idle = id(last.find_program("idle_raw"))?;
         getpgid(0);
         ASSERT_EQ!(runs(&last)?, [0, 1, 0].map(Some), "with the other event dropped");

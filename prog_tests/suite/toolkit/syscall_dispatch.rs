@@ -14,7 +14,7 @@ const NUMBERS: [(&str, i64); 2] = [("openat", libc::SYS_openat), ("getpgid", lib
 #[selftest(requires(config("FTRACE_SYSCALLS")))]
 fn syscall_dispatch() -> Result<()> {
     let filtered = CuedChild::fork(|| Ok(_ = File::open("/of/the/filtered/process")))?;
-    let events = attach_all(load!(Dispatcher)?)?;
+    let events = attach_all(load!(Dispatcher)?)?.into_events();
     ASSERT_EQ!(events.len(), 1, "events");
     let event = &events[0];
     let map = |name| event.find_map(name).expect(name);
@@ -32,7 +32,7 @@ fn syscall_dispatch() -> Result<()> {
     TypedMap::<u32, u8>::new(&map("traced"))?.set(std::process::id(), 1)?;
 
     ASSERT_ERR!(File::open("/of/the/test"));
-    ASSERT_TRUE!(filtered.run()?.success());
+    filtered.run()?;
     getpgid(4321);
     nix::unistd::getsid(None)?;
 

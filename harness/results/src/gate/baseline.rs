@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{Key, columns, entry_for, items};
 use crate::select::{split, unescape};
-use crate::{Run, Status, text};
+use crate::{Run, Selection, Status, text};
 
 const HEADING: &str = "# Every test's status on this kernel. `kernbed gate --bless` writes this file.\n";
 
@@ -48,6 +48,11 @@ impl Baseline {
 
     pub fn suite_names(&self) -> impl Iterator<Item = &str> {
         self.suites.keys().map(String::as_str)
+    }
+
+    /// Whether it has a test of `suite` that is selected.
+    pub fn has_any(&self, suite: &str, selection: &Selection) -> bool {
+        self.of(suite).any(|((test, subtest), _)| selection.includes(test, subtest.as_deref()))
     }
 
     pub(super) fn of(&self, suite: &str) -> impl Iterator<Item = (&Key, Status)> {

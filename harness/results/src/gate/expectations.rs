@@ -62,6 +62,15 @@ impl Entry {
                 .is_none_or(|pattern| subtest.as_ref().is_some_and(|name| in_subtest(pattern, name)))
     }
 
+    /// Whether it is for this very test or subtest, and not only for one around it.
+    pub fn names(&self, (test, subtest): &Key) -> bool {
+        self.is_for_test(test)
+            && match (&self.subtest, subtest) {
+                (Some(pattern), Some(name)) => pattern.matches(name, 0),
+                (pattern, name) => pattern.is_none() && name.is_none(),
+            }
+    }
+
     /// Whether it names just this, with no wildcard.
     pub fn is_exactly(&self, key: &Key) -> bool {
         self.text == entry_for(key)

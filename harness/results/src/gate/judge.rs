@@ -157,25 +157,35 @@ impl Judge<'_> {
             return excused().filter(|_| item.subtest.is_none());
         }
         let failed_before = before.is_some_and(Status::is_failure);
-        Some(match (self.entry(Kind::Fail, &item.key), self.entry(Kind::Flaky, &item.key), self.standard) {
+        // What has been working is excused only by its own name, not by that of something around it.
+        let entry = |kind| {
+            let is_for_it = |entry: &&Entry| {
+                if before.is_some() && !failed_before {
+                    entry.names(&item.key)
+                } else {
+                    entry.covers(&item.key)
+                }
+            };
+            self.entries.iter().copied().filter(|entry| entry.kind == kind).find(is_for_it)
+        };
+        Some(match (entry(Kind::Fail), self.entry(Kind::Flaky, &item.key), self.standard) {
             (Some(entry), ..) => (Verdict::StillFailing, false, entry.reason.clone()),
             (_, Some(entry), _) => (Verdict::Flaky, false, entry.reason.clone()),
-            // A test that failed only through its subtests has now found a way of its own.
-            (.., Standard::Base { .. })
-                if failed_before
-                    && item.subtest.is_none()
-                    && self.base_items[&item.key].test.only_subtests_failed =>
-            {
-                (worse, true, item.reason().into())
-            }
-            (.., Standard::Base { .. }) if failed_before => {
+            (.., Standard::Base { .. }) if failed_before && !self.fails_anew(item) => {
                 (Verdict::StillFailing, false, item.reason().into())
             }
-            _ if failed_before => {
+            (.., Standard::Gate { .. }) if failed_before => {
                 (Verdict::StillFailing, true, format!("{} (no entry expects that)", item.reason()))
             }
             _ => (worse, true, item.reason().into()),
         })
+    }
+
+    /// Whether what fails on both sides had no failure of its own in the base, or a milder one.
+    fn fails_anew(&self, item: &Item) -> bool {
+        let base = &self.base_items[&item.key];
+        item.subtest.is_none() && (base.test.only_subtests_failed || base.test.only_faults)
+            || base.status() == Status::Fail && item.status() != Status::Fail
     }
 
     fn effort(&self, item: &Item) -> Option<(Verdict, bool, String)> {

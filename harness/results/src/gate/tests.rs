@@ -16,21 +16,39 @@ fn run(tests: Value) -> Run {
 }
 
 fn shown(run: &Run) -> String {
-    let lines = run.findings.iter().flatten().map(|finding| format!("{}{} {}", finding.verdict.words(), if finding.blocks { "!" } else { "" }, finding.name()));
+    let lines = run.findings.iter().flatten().map(|finding| {
+        format!("{}{} {}", finding.verdict.words(), if finding.blocks { "!" } else { "" }, finding.name())
+    });
     lines.chain(run.unmatched.iter().cloned()).collect::<Vec<_>>().join("; ")
 }
 
 fn gate(mut run: Run, entries: &str, baseline: &str) -> String {
     let (mut expectations, mut selection) = (Expectations::default(), Selection::default());
     expectations.add(Path::new("e"), entries).unwrap();
-    expectations.as_lists("s", Kind::Deny).iter().for_each(|list| selection.add(false, Mode::Glob, list).unwrap());
-    judge(&mut run, Standard::Gate { expectations: &expectations, baseline: Some(&Baseline::parse(baseline).unwrap()), selection: &selection });
+    expectations
+        .as_lists("s", Kind::Deny)
+        .iter()
+        .for_each(|list| selection.add(false, Mode::Glob, list).unwrap());
+    judge(
+        &mut run,
+        Standard::Gate {
+            expectations: &expectations,
+            baseline: Some(&Baseline::parse(baseline).unwrap()),
+            selection: &selection,
+        },
+    );
     shown(&run)
 }
 
 fn with_subtests(a: &str, b: &str, only_subtests: bool) -> Run {
-    let subtests: Vec<_> = [("a", a), ("b", b)].iter().filter(|(_, status)| !status.is_empty()).map(|(name, status)| json!({ "name": name, "status": status })).collect();
-    run(json!([{ "name": "t", "status": if a == "pass" && b != "fail" { "pass" } else { "fail" }, "only_subtests_failed": only_subtests, "subtests": subtests }]))
+    let subtests: Vec<_> = [("a", a), ("b", b)]
+        .iter()
+        .filter(|(_, status)| !status.is_empty())
+        .map(|(name, status)| json!({ "name": name, "status": status }))
+        .collect();
+    run(
+        json!([{ "name": "t", "status": if a == "pass" && b != "fail" { "pass" } else { "fail" }, "only_subtests_failed": only_subtests, "subtests": subtests }]),
+    )
 }
 
 #[test]
@@ -38,17 +56,36 @@ fn a_known_failure_of_one_subtest_covers_nothing_else() {
     let (entry, before) = ("fail s t/a # known", "fail s t\nfail s t/a\npass s t/b");
     assert_eq!(gate(with_subtests("fail", "pass", true), entry, before), "still failing t/a");
     assert_eq!(gate(with_subtests("fail", "fail", true), entry, before), "still failing t/a; regressed! t/b");
-    assert_eq!(gate(with_subtests("fail", "skip", true), entry, before), "still failing t/a; newly skipped! t/b");
+    assert_eq!(
+        gate(with_subtests("fail", "skip", true), entry, before),
+        "still failing t/a; newly skipped! t/b"
+    );
     assert_eq!(gate(with_subtests("fail", "", true), entry, before), "still failing t/a; vanished! t/b");
-    assert_eq!(gate(with_subtests("fail", "pass", false), entry, before), "still failing! t; still failing t/a");
-    assert_eq!(gate(with_subtests("fail", "skip", true), "fail s t/a # r\nskip s t/b # r", before), "still failing t/a");
-    assert_eq!(gate(with_subtests("fail", "", true), "fail s t/a # r\ndeny s t/b # r\nfail s t/c # r", before), "still failing t/a; `t/c` (e:3)");
+    assert_eq!(
+        gate(with_subtests("fail", "pass", false), entry, before),
+        "still failing! t; still failing t/a"
+    );
+    assert_eq!(
+        gate(with_subtests("fail", "skip", true), "fail s t/a # r\nskip s t/b # r", before),
+        "still failing t/a"
+    );
+    assert_eq!(
+        gate(with_subtests("fail", "", true), "fail s t/a # r\ndeny s t/b # r\nfail s t/c # r", before),
+        "still failing t/a; `t/c` (e:3)"
+    );
 }
 
 #[test]
 fn only_an_entry_with_its_title_excuses_a_fault_and_then_no_other_failure() {
-    let faulty = |only_faults| run(json!([{ "name": "t", "status": "fail", "only_faults": only_faults, "faults": [{ "title": "WARNING in f", "report": "", "owner": "t" }] }]));
-    assert_eq!(gate(faulty(true), "fail s t # r\nflaky s t # r\nfault s WARNING in g # r", "fail s t"), "regressed! t; `WARNING in g` (e:3)");
+    let faulty = |only_faults| {
+        run(
+            json!([{ "name": "t", "status": "fail", "only_faults": only_faults, "faults": [{ "title": "WARNING in f", "report": "", "owner": "t" }] }]),
+        )
+    };
+    assert_eq!(
+        gate(faulty(true), "fail s t # r\nflaky s t # r\nfault s WARNING in g # r", "fail s t"),
+        "regressed! t; `WARNING in g` (e:3)"
+    );
     assert_eq!(gate(faulty(true), "fault s WARNING in f # r", "pass s t"), "still failing t");
     assert_eq!(gate(faulty(false), "fault s WARNING in f # r", "pass s t"), "regressed! t");
 
@@ -58,8 +95,34 @@ fn only_an_entry_with_its_title_excuses_a_fault_and_then_no_other_failure() {
 }
 
 #[test]
+fn an_entry_for_a_test_does_not_excuse_a_subtest_that_passed() {
+    let (before, both) = ("fail s t\nfail s t/a\npass s t/b", || with_subtests("fail", "fail", true));
+    assert_eq!(gate(both(), "fail s t # r", before), "still failing t/a; regressed! t/b");
+    assert_eq!(gate(both(), "fail s t/* # r", before), "still failing t/a; still failing t/b");
+}
+
+#[test]
+fn a_failure_in_the_base_does_not_hide_a_worse_one() {
+    let compared = |base: Value, status| {
+        let mut new = run(json!([{ "name": "t", "status": status }]));
+        judge(&mut new, Standard::Base { base: &run(json!([base])), most_growth: None });
+        shown(&new)
+    };
+    assert_eq!(compared(json!({ "name": "t", "status": "fail" }), "fail"), "still failing t");
+    assert_eq!(compared(json!({ "name": "t", "status": "fail" }), "timeout"), "regressed! t");
+    assert_eq!(
+        compared(json!({ "name": "t", "status": "fail", "only_faults": true }), "fail"),
+        "regressed! t"
+    );
+}
+
+#[test]
 fn names_that_repeat_are_told_apart() {
-    let twice = |second| run(json!([{ "name": "t", "status": "pass", "subtests": [{ "name": "a", "status": "pass" }, { "name": "a", "status": second }] }]));
+    let twice = |second| {
+        run(
+            json!([{ "name": "t", "status": "pass", "subtests": [{ "name": "a", "status": "pass" }, { "name": "a", "status": second }] }]),
+        )
+    };
     assert_eq!(gate(twice("skip"), "", "pass s t\npass s t/a\npass s t/a.2"), "newly skipped! t/a.2");
 }
 

@@ -148,9 +148,12 @@ impl Git {
             let theirs = self.users_file("index")?;
             let copied = fs::copy(&theirs, &index)
                 .and_then(|_| fs::File::open(&index)?.set_modified(theirs.metadata()?.modified()?));
-            if copied.is_err() || run(&["ls-files", "--", "Makefile"]).is_err() {
-                let _ = fs::remove_file(&index);
-                run(&["read-tree", &self.commit("HEAD")?])?;
+            match copied.ok().and_then(|()| run(&["ls-files", "-vz"]).ok()) {
+                Some(listing) => self.look_at_ignored_edits(&listing)?,
+                None => {
+                    let _ = fs::remove_file(&index);
+                    run(&["read-tree", &self.commit("HEAD")?])?;
+                }
             }
         }
         // A tarball's .gitignore also hides a few of its sources, so it counts only where there is a build to hide.
@@ -159,13 +162,31 @@ impl Git {
         run(&["write-tree"])
     }
 
+    /// Takes from our copy of the index the marks that have git overlook a file that is there.
+    fn look_at_ignored_edits(&self, listing: &str) -> Result<()> {
+        let marked = listing
+            .split('\0')
+            .filter_map(|line| line.split_once(' '))
+            .filter(|(tag, name)| ["h", "s", "S"].contains(tag) && self.tree.join(name).exists());
+        for names in marked.map(|(_, name)| name).collect::<Vec<_>>().chunks(1000) {
+            for flag in ["--no-assume-unchanged", "--no-skip-worktree"] {
+                self.run_in("user.index", &self.tree, &[&["update-index", flag, "--"], names].concat())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Makes `dir` hold the files of `content`, and touches only those that differ.
     pub(super) fn check_out(&self, content: &str, dir: &Path) -> Result<()> {
         let unfinished = self.dir.join("checking-out");
         let was_interrupted = unfinished.exists();
         fs::create_dir_all(dir).and_then(|()| fs::write(&unfinished, "")).cannot("write to the cache")?;
+        // What a suite has built there from a file must not outlive that file.
+        let loses_files = self
+            .run_in("copy.index", dir, &["diff-index", "--cached", "--quiet", "--diff-filter=A", content])
+            .is_err();
         self.run_in("copy.index", dir, &["read-tree", "--reset", "-u", content])?;
-        if was_interrupted {
+        if was_interrupted || loses_files {
             self.run_in("copy.index", dir, &["clean", "-fdxq"])?;
         }
         fs::remove_file(unfinished).cannot("write to the cache")

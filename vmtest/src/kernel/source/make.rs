@@ -1,5 +1,6 @@
 //! Runs a build, shows how it is going, and mends what an interrupted one has left.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -65,6 +66,40 @@ pub fn run(mut command: Command, dir: &Path, what: &str) -> Result<Result<()>> {
     Ok(Err(Error::infrastructure("the kernel does not build")
         .detail(first_error(&said))
         .help(format_args!("the whole log is {}", log.display()))))
+}
+
+/// The files of `tree` that the build in `dir` has read, as Kbuild's `.NAME.cmd` files tell.
+pub fn sources(dir: &Path, tree: &Path) -> Vec<String> {
+    let (prefix, mut folders, mut found) =
+        (format!("{}/", tree.display()), vec![dir.to_owned()], BTreeSet::new());
+    while let Some(folder) = folders.pop() {
+        for path in list(&folder) {
+            if path.extension().is_some_and(|ending| ending == "cmd") {
+                let text = fs::read_to_string(path).unwrap_or_default();
+                // The first line is the command. Each of the others ends in one name at most.
+                let names = text.lines().skip(1).filter_map(|line| {
+                    line.trim_end_matches([' ', '\\']).rsplit(' ').next()?.strip_prefix(&prefix)
+                });
+                found.extend(
+                    names.filter(|name| !found.contains(*name)).map(String::from).collect::<Vec<_>>(),
+                );
+            } else if path.symlink_metadata().is_ok_and(|meta| meta.is_dir()) {
+                folders.push(path);
+            }
+        }
+    }
+    let plain = |name: String| {
+        let mut parts = Vec::new();
+        name.split('/').filter(|part| *part != ".").for_each(|part| {
+            if part == ".." {
+                parts.pop();
+            } else {
+                parts.push(part)
+            }
+        });
+        parts.join("/")
+    };
+    found.into_iter().map(plain).collect()
 }
 
 /// The compiler's first complaint and the lines that explain it, else the end of the log.

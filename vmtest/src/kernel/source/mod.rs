@@ -23,6 +23,10 @@ use crate::{Error, Result, arch, fingerprint, notice};
 /// In a build folder: the kernel that it holds, and what it was last configured for.
 const BUILT: &str = "kernbed.built";
 const CONFIGURED: &str = "kernbed.configured";
+/// There too: the options that are asked for.
+const ASKED: &str = "kernbed.config";
+/// Beside a kernel in the cache.
+const SOURCES: &str = "sources";
 
 /// A source tree, which no other run can build while this is held.
 pub struct Source {
@@ -100,8 +104,15 @@ impl Source {
         let how = toolchain
             .as_ref()
             .map_or(format!("{:?}", recipe.command), |toolchain| toolchain.identity.clone());
+        // A script in the tree is part of the content, and one elsewhere is not.
+        let scripts =
+            recipe.command.iter().map(Path::new).filter(|word| word.is_absolute() && word.is_file());
         let (key, store) = (
-            fingerprint::key([content, &wishes.text, &how]),
+            fingerprint::key(
+                [content.into(), wishes.text.clone(), how.clone()]
+                    .into_iter()
+                    .chain(scripts.map(fingerprint::of_path)),
+            ),
             Store { cache: &self.cache, spec: name.into() },
         );
         if let Some(kernel) = store.get(Shelf::Local, &key).filter(|_| !in_place) {
@@ -124,6 +135,13 @@ impl Source {
                     &what,
                 )?,
                 None => {
+                    // If the command makes no image, the last content's must not be taken for it.
+                    while layout::image_in(&dir)
+                        .ok()
+                        .flatten()
+                        .is_some_and(|image| fs::remove_file(image).is_ok())
+                    {}
+                    fs::write(dir.join(ASKED), &wishes.text).cannot("write to the cache")?;
                     let mut command = make::logged(&recipe.command[0]);
                     command.args(&recipe.command[1..]).current_dir(&copy).env("KBUILD_OUTPUT", &dir);
                     make::run(command, &dir, &what)?
@@ -142,6 +160,12 @@ impl Source {
                 ..layout::parts(image.clone(), image::release(&image)?, &dir)
             })
         })?;
+        if toolchain.is_some() && kernel.sources().is_none() {
+            let draft = dir.join("kernbed.sources");
+            fs::write(&draft, make::sources(&dir, &copy).join("\n"))
+                .and_then(|()| fs::rename(draft, kernel.dir().join(SOURCES)))
+                .cannot("write to the cache")?;
+        }
         Ok(Ok(Build { kernel, dir: Some(workshop.leave()?) }))
     }
 
@@ -176,9 +200,14 @@ impl Build {
 }
 
 impl Kernel {
-    /// Whether a tree has been built in place, so that naming it means that build.
-    pub fn is_built_in(tree: &Path) -> bool {
-        arch::BUILT_IMAGES.iter().any(|image| tree.join(image).is_file())
+    /// The image in a tree that has been built in place. Naming such a tree means that build.
+    pub fn image_built_in(tree: &Path) -> Option<PathBuf> {
+        arch::BUILT_IMAGES.iter().map(|image| tree.join(image)).find(|image| image.is_file())
+    }
+
+    /// The files, from the top of its tree, that went into a kernel that our own `make` built.
+    pub fn sources(&self) -> Option<Vec<String>> {
+        fs::read_to_string(self.dir().join(SOURCES)).ok().map(|text| text.lines().map(Into::into).collect())
     }
 
     /// Builds `tree` as it is now.
@@ -248,7 +277,7 @@ impl Make<'_> {
 
     fn configure(&self, content: &str, wishes: &Wishes, from_nothing: bool) -> Result<Result<()>> {
         let [stamp, asked, draft, config] =
-            [CONFIGURED, "kernbed.config", "kernbed.draft", ".config"].map(|name| self.dir.join(name));
+            [CONFIGURED, ASKED, "kernbed.draft", ".config"].map(|name| self.dir.join(name));
         let read = |file: &Path| fs::read_to_string(file).unwrap_or_default();
         let has_same_options = |last: &str| {
             self.source

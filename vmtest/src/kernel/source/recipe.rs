@@ -131,8 +131,14 @@ impl Toolchain {
             command.arg("--version");
             child::run(command, || {}).unwrap_or_default()
         };
-        let identity =
+        let mut identity =
             format!("{llvm:?} {:?} {}{}", variable("KCFLAGS"), version(&program), version("pahole"));
+        identity.extend(compiler.split_whitespace().filter(|word| word.starts_with('-')));
+        identity.extend(
+            ["KCPPFLAGS", "KAFLAGS", "KRUSTFLAGS"]
+                .into_iter()
+                .filter_map(|name| Some(format!("{name}={}", variable(name)?))),
+        );
         let cached = child::find_program("ccache").is_some()
             && variable("CCACHE_DISABLE").is_none()
             && !compiler.contains("ccache");

@@ -1,23 +1,26 @@
 //! `kernbed bisect`: `git bisect` in the private repository, with a test in a guest as its judge.
 
+mod symptom;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
 use kernbed::internal::{SuiteKind, SuiteSettings};
 use kernbed_results::text::one_line;
-use kernbed_results::{Run, Status, write_atomically};
+use kernbed_results::{Run, write_atomically};
 use kernbed_vm::internal::{Context, key, of_path, say};
 use kernbed_vm::{Error, Result};
 
+use self::symptom::{Outcome, Own, Symptom};
 use crate::print;
 use crate::suites::{Driver, Flags, Orders, interruption};
 use crate::workbench::{self, BuildFlags, Trial, Workbench};
 
 const NOTES: &str = "\
-The test must pass at the good end, and fail or skip at the bad one. A commit that does not build or
-boot is skipped. The tree is never written to. After an interruption, the same command goes on from
-where it was.
+The test must pass at the good end. At the bad one it must fail, skip or bring a new kernel fault, and
+that is what is searched for. A commit that does not build or boot is skipped. The tree is never
+written to. After an interruption, the same command goes on from where it was.
 
 Exit status: 0 the commit is found; 1 skipped commits leave several; 2 usage, or an end is not as
 given; 3 infrastructure.
@@ -59,10 +62,6 @@ pub struct Bisect {
     build: BuildFlags,
 }
 
-/// What the test did at a commit: `pass`, `fail`, `skip`, or `untestable`. And why.
-type Outcome = (String, String);
-const UNTESTABLE: &str = "untestable";
-
 struct Search {
     bench: Workbench,
     driver: Driver,
@@ -89,25 +88,35 @@ impl Bisect {
         let reporter = crate::report::Reporter::begin(self.flags.report_dir.clone())?;
         self.flags.allow = self.test.iter().cloned().collect();
         let driver = self.driver()?;
-        let binaries = driver
-            .suites
-            .iter()
-            .flat_map(|suite| suite.fixed.iter().flatten())
-            .map(|prepared| of_path(&prepared.program));
+        // What was found with another reproducer, or other settings, says nothing now.
+        let programs = driver.suites.iter().flat_map(|suite| suite.fixed.iter().flatten());
+        let files = programs.flat_map(|prepared| {
+            prepared.after.iter().map(|word| prepared.dir.join(word)).chain([prepared.program.clone()])
+        });
         let what = format!(
             "{:?}",
-            (&self.test, &self.command, self.repeat, &self.flags.suite, &driver.settings.vm, &self.build)
+            (
+                &self.test,
+                &self.command,
+                self.repeat,
+                &self.flags.suite,
+                &self.flags.deny,
+                &driver.settings.vm
+            )
         );
-        let file = bench.source.notes().join(format!(
-            "bisect-{}.json",
-            key([good.clone(), bad.clone(), what].into_iter().chain(binaries))
-        ));
+        bench.configure(&driver, self.build)?;
+        let files = files
+            .chain(driver.settings.file.clone())
+            .chain(bench.recipe.config.clone())
+            .chain(bench.recipe.fragments.clone());
+        let words = [good.clone(), bad.clone(), what, format!("{:?}", bench.recipe)];
+        let inputs = words.into_iter().chain(files.filter(|file| file.is_file()).map(|file| of_path(&file)));
+        let file = bench.source.notes().join(format!("bisect-{}.json", key(inputs)));
         let known = fs::read(&file)
             .ok()
             .filter(|_| !self.restart)
             .and_then(|bytes| serde_json::from_slice(&bytes).ok())
             .unwrap_or_default();
-        bench.configure(&driver, self.build)?;
 
         let mut search = Search { bench, driver, repeat: self.repeat, known, file, last_failure: Vec::new() };
         let result = search.run(&good, &bad);
@@ -152,25 +161,30 @@ impl Search {
     }
 
     fn run(&mut self, good: &str, bad: &str) -> Result<u8> {
-        let wrong_end = |end: &str, (what, why): Outcome| {
-            let summary = format!(
-                "at the {end} end, the test {}",
-                if what == UNTESTABLE { "cannot be run".into() } else { format!("gives: {what}") }
-            );
-            Error::usage(summary)
-                .detail(why)
-                .help("choose another commit; if the test is flaky, add --repeat N")
+        let wrong_end = |end: &str, outcome: Outcome| {
+            let error = match outcome.own {
+                Own::NotRun if outcome.why == symptom::NO_SUCH_TEST => {
+                    Error::usage(format_args!("at the {end} end, {}", outcome.why))
+                }
+                Own::NotRun => {
+                    Error::infrastructure(format_args!("at the {end} end, the test cannot be run"))
+                        .detail(outcome.why)
+                }
+                Own::DoesNotBuild => {
+                    Error::usage(format_args!("the {end} end does not build")).detail(outcome.why)
+                }
+                _ => Error::usage(format_args!("at the {end} end, the test gives: {outcome}")),
+            };
+            error.help("choose another commit; if the test is flaky, add --repeat N")
         };
-        let symptom = match self.outcome(bad)? {
-            outcome if outcome.0 == "pass" || outcome.0 == UNTESTABLE => {
-                return Err(wrong_end("bad", outcome));
-            }
-            (symptom, _) => symptom,
-        };
-        match self.outcome(good)? {
-            (what, _) if what == "pass" => {}
-            outcome => return Err(wrong_end("good", outcome)),
+        let at_bad = self.outcome(bad)?;
+        if !at_bad.is_bad() {
+            return Err(wrong_end("bad", at_bad));
         }
+        let at_good = self.outcome(good)?;
+        let Some(symptom) = Symptom::between(&at_good, &at_bad).filter(|_| at_good.own == Own::Pass) else {
+            return Err(wrong_end("good", at_good));
+        };
 
         // git needs a HEAD to come back to, and what a killed search left is replayed from our own notes.
         self.git(&["update-ref", "--no-deref", "HEAD", bad])?;
@@ -181,7 +195,7 @@ impl Search {
                 line.strip_suffix(" is the first bad commit")
                     .or(line.strip_suffix(" is the first 'bad' commit"))
             }) {
-                let why = self.known.get(commit).map(|(_, why)| why.clone()).unwrap_or_default();
+                let why = self.known.get(commit).map(ToString::to_string).unwrap_or_default();
                 print(format_args!(
                     "{commit} is the first bad commit\n  {}\n  {}",
                     self.title(commit)?,
@@ -203,17 +217,8 @@ impl Search {
             };
             say(progress);
             let commit = self.git(&["rev-parse", "BISECT_HEAD"])?;
-            let (what, _) = self.outcome(&commit)?;
-            said = self.bisect(&[
-                if what == "pass" {
-                    "good"
-                } else if what == symptom {
-                    "bad"
-                } else {
-                    "skip"
-                },
-                &commit,
-            ])?;
+            let outcome = self.outcome(&commit)?;
+            said = self.bisect(&[symptom.verdict(&outcome), &commit])?;
         }
     }
 
@@ -235,14 +240,14 @@ impl Search {
     fn outcome(&mut self, commit: &str) -> Result<Outcome> {
         let title = self.title(commit)?;
         if let Some(known) = self.known.get(commit) {
-            say(format_args!("{title}: {}, as found before", known.0));
+            say(format_args!("{title}: {known}, as found before"));
             return Ok(known.clone());
         }
         let (content, name) = (
             self.git(&["rev-parse", &format!("{commit}^{{tree}}")])?,
             title.split(' ').next().unwrap_or_default(),
         );
-        let (what, why) = match self.bench.try_out(
+        let outcome = match self.bench.try_out(
             &self.driver,
             &content,
             name,
@@ -250,46 +255,23 @@ impl Search {
             false,
         )? {
             _ if interruption().is_some() => return Err(Error::infrastructure("interrupted")),
-            Trial::DoesNotBuild(error) => (UNTESTABLE, error.to_string()),
-            Trial::Ran(mut runs) => {
-                let outcome = sum_up(&runs);
-                if outcome.0 == "fail" {
+            Trial::DoesNotBuild(error) => Outcome::new(Own::DoesNotBuild, error.to_string()),
+            Trial::Ran(mut runs, _) => {
+                let outcome = Outcome::of(&runs, &self.driver.flags.selection(&[], &[])?);
+                if outcome.is_bad() {
                     crate::report::judge_plainly(&mut runs);
                     self.last_failure = runs;
                 }
                 outcome
             }
         };
-        say(format_args!(
-            "{title}: {what}{}",
-            why.lines().next().map(|line| format!(" ({})", one_line(line))).unwrap_or_default()
-        ));
-        self.known.insert(commit.into(), (what.into(), why.clone()));
-        write_atomically(&self.file, &serde_json::json!(self.known).to_string())
-            .cannot("write to the cache")?;
-        Ok((what.into(), why))
+        say(format_args!("{title}: {outcome}"));
+        // That may be this machine's fault, and mended by the next try.
+        if outcome.own != Own::NotRun {
+            self.known.insert(commit.into(), outcome.clone());
+            write_atomically(&self.file, &serde_json::json!(self.known).to_string())
+                .cannot("write to the cache")?;
+        }
+        Ok(outcome)
     }
-}
-
-fn sum_up(runs: &[Run]) -> (&'static str, String) {
-    let with = |wanted: fn(Status) -> bool| {
-        runs.iter()
-            .flat_map(|run| &run.tests)
-            .find(|test| wanted(test.status))
-            .map(|test| test.reason.clone().unwrap_or_default())
-    };
-    let fault = || {
-        runs.iter().flat_map(|run| &run.faults).next().map(|fault| format!("kernel fault: {}", fault.title))
-    };
-    let trouble = || {
-        runs.iter()
-            .find_map(|run| run.error.clone())
-            .or(runs.is_empty().then(|| "no suite has that test".into()))
-    };
-    let outcomes = [
-        ("fail", with(Status::is_failure).or_else(fault)),
-        (UNTESTABLE, trouble()),
-        ("skip", with(|status| status == Status::Skip)),
-    ];
-    outcomes.into_iter().find_map(|(what, why)| Some((what, why?))).unwrap_or(("pass", String::new()))
 }

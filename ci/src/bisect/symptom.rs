@@ -1,0 +1,149 @@
+//! What a test did at a commit, and whether that is what is being searched for.
+
+use std::fmt;
+
+use kernbed_results::{Run, Selection, Status, Test};
+use serde::{Deserialize, Serialize};
+
+pub const NO_SUCH_TEST: &str = "no suite has that test";
+
+/// What the test did by itself, whatever the kernel had to say.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Own {
+    Pass,
+    Fail,
+    Skip,
+    /// A kernel fault cut it short.
+    Stopped,
+    DoesNotBuild,
+    /// It was not run, as when the kernel does not boot.
+    NotRun,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Outcome {
+    pub own: Own,
+    pub why: String,
+    /// The titles of the faults that the test caused, and of those that no test did.
+    owned: Vec<String>,
+    unowned: Vec<String>,
+}
+
+impl Outcome {
+    pub fn new(own: Own, why: String) -> Self {
+        Self { own, why, owned: Vec::new(), unowned: Vec::new() }
+    }
+
+    /// Of the tests that `selection` names. A TAP command brings others with it.
+    pub fn of(runs: &[Run], selection: &Selection) -> Self {
+        let all = || runs.iter().flat_map(|run| &run.tests);
+        let mut tests: Vec<_> = all().filter(|test| selection.includes(&test.name, None)).collect();
+        if tests.is_empty() {
+            // A TAP command that dies in a test never names it.
+            tests.extend(all().filter(|test| test.status == Status::Crash));
+        }
+        let with = |wanted: fn(&Test) -> bool| {
+            tests.iter().find(|test| wanted(test)).map(|test| test.reason.clone().unwrap_or_default())
+        };
+        let trouble =
+            runs.iter().find_map(|run| run.error.clone()).or(tests.is_empty().then(|| NO_SUCH_TEST.into()));
+        let outcomes = [
+            (Own::Fail, with(|test| test.status.is_failure() && !test.only_faults)),
+            (Own::NotRun, trouble),
+            (
+                Own::Stopped,
+                with(|test| [Status::Crash, Status::Timeout, Status::NotRun].contains(&test.status)),
+            ),
+            (Own::Skip, with(|test| test.status == Status::Skip)),
+        ];
+        let (own, why) = outcomes
+            .into_iter()
+            .find_map(|(own, why)| Some((own, why?)))
+            .unwrap_or((Own::Pass, String::new()));
+        let owned = tests.iter().flat_map(|test| &test.faults).map(|fault| fault.title.clone()).collect();
+        Self {
+            own,
+            why,
+            owned,
+            unowned: runs.iter().flat_map(Run::unowned_faults).map(|fault| fault.title.clone()).collect(),
+        }
+    }
+
+    fn faults(&self) -> impl Iterator<Item = &String> {
+        self.owned.iter().chain(&self.unowned)
+    }
+
+    /// Whether something is wrong that a search could be for.
+    pub fn is_bad(&self) -> bool {
+        matches!(self.own, Own::Fail | Own::Skip | Own::Stopped)
+            || self.own == Own::Pass && self.faults().next().is_some()
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(["pass", "fail", "skip", "cut short", "untestable", "untestable"][self.own as usize])?;
+        let fault = self.faults().next().map(|title| format!("kernel fault: {title}"));
+        let why = self.why.lines().next().map(String::from).or(fault);
+        why.map_or(Ok(()), |why| write!(out, " ({})", kernbed_results::text::one_line(&why)))
+    }
+}
+
+/// How the bad end differs from the good one. Any other trouble on the way says nothing of that.
+pub enum Symptom {
+    Own(Own),
+    Faults { new: Vec<String>, known: Vec<String> },
+}
+
+impl Symptom {
+    /// `None` if the ends do not differ.
+    pub fn between(good: &Outcome, bad: &Outcome) -> Option<Self> {
+        let known: Vec<_> = good.faults().cloned().collect();
+        let new: Vec<_> = bad.faults().filter(|title| !known.contains(title)).cloned().collect();
+        match bad.own {
+            Own::Pass | Own::Stopped if !new.is_empty() => Some(Self::Faults { new, known }),
+            Own::Pass => None,
+            own => Some(Self::Own(own)),
+        }
+    }
+
+    /// The word for `git bisect`.
+    pub fn verdict(&self, outcome: &Outcome) -> &'static str {
+        match self {
+            Self::Own(own) if outcome.own == *own => "bad",
+            Self::Faults { new, .. } if outcome.faults().any(|title| new.contains(title)) => "bad",
+            // It may be the same fault, in a function that had another name.
+            Self::Faults { known, .. } if outcome.owned.iter().any(|title| !known.contains(title)) => "skip",
+            _ if outcome.own == Own::Pass => "good",
+            _ => "skip",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outcome(own: Own, owned: &[&str], unowned: &[&str]) -> Outcome {
+        let titles = |titles: &[&str]| titles.iter().map(ToString::to_string).collect();
+        Outcome { own, why: String::new(), owned: titles(owned), unowned: titles(unowned) }
+    }
+
+    #[test]
+    fn only_what_the_bad_end_shows_makes_a_commit_bad() {
+        let good = outcome(Own::Pass, &["old"], &[]);
+        let commits = [
+            outcome(Own::Pass, &["old"], &["at boot"]),
+            outcome(Own::Pass, &["other"], &[]),
+            outcome(Own::Fail, &[], &[]),
+            outcome(Own::Stopped, &["new"], &[]),
+        ];
+        let verdicts = |bad| {
+            Symptom::between(&good, &bad)
+                .map(|symptom| commits.each_ref().map(|commit| symptom.verdict(commit)))
+        };
+        assert_eq!(verdicts(outcome(Own::Fail, &[], &["at boot"])), Some(["good", "good", "bad", "skip"]));
+        assert_eq!(verdicts(outcome(Own::Pass, &["old", "new"], &[])), Some(["good", "skip", "skip", "bad"]));
+        assert_eq!(verdicts(outcome(Own::Pass, &["old"], &[])), None);
+    }
+}
