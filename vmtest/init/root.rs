@@ -19,9 +19,11 @@ pub fn prepare() -> Result<()> {
     [HOST, ROOT, UPPER, "/layer/work"].into_iter().try_for_each(make_dirs).cannot("make a mount point")
 }
 
-fn mount_host() -> Result<()> {
-    // A share's device cannot be in a snapshot, so the kernel has yet to find it.
-    fs::write("/sys/class/pci_bus/0000:01/rescan", "1").cannot("scan the PCI bus")?;
+fn mount_host(setup: &Setup) -> Result<()> {
+    // These devices are in no snapshot, so the kernel may have yet to find them.
+    if setup.network || !setup.writable.is_empty() {
+        fs::write("/sys/class/pci_bus/0000:01/rescan", "1").cannot("scan the PCI bus")?;
+    }
     sys::mount(wire::share_tag(0), HOST, "virtiofs", MS_RDONLY, "")
         .cannot("mount the host's files (is CONFIG_VIRTIO_FS set, and its module beside the image?)")
 }
@@ -40,7 +42,7 @@ fn add_links(setup: &Setup) -> Result<()> {
 
 /// Makes the host's files this machine's root. Returns whether they have a throwaway layer.
 pub fn enter(setup: &Setup) -> Result<bool> {
-    mount_host()?;
+    mount_host(setup)?;
     add_links(setup)?;
     let overlay = mount_layer()?;
     let mut covered = vec!["/dev/shm"];

@@ -24,10 +24,14 @@ pub const ELF_BOOT_OPTION: &str = "PVH";
 pub const EARLY_DEATHS: [&str; 3] =
     ["-- System halted", "PANIC: early exception", "Unable to boot - please use"];
 
-/// Keeps the shares' slots out of the firmware's tables, in a machine that is only booted to be
-/// saved. The restored one can still have devices plugged, and its kernel then has no ACPI
-/// methods to interpret for them.
-pub const HIDE_HOTPLUG: [&str; 2] = ["-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off"];
+/// Keeps the slots for plugging out of the firmware's tables, which spares the kernel their ACPI methods.
+pub const NO_HOTPLUG: [&str; 2] = ["-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off"];
+/// The ports of PCI's configuration space.
+pub const PCI_ADDRESS_PORT: u16 = 0xcf8;
+pub const PCI_DATA_PORT: u16 = 0xcfc;
+/// Those of the Q35's controller for plugging, as QEMU's docs/specs/acpi_pci_hotplug.rst lays it out.
+pub const PCI_EJECT_PORT: u16 = 0xcc8;
+pub const PCI_EJECT_BUS_PORT: u16 = 0xcd0;
 
 pub fn machine_args(accel: Accel) -> [&'static str; 4] {
     let cpu = match accel {

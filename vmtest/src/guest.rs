@@ -13,6 +13,7 @@ use crate::child::Tethered;
 use crate::console::Console;
 use crate::qemu::Invocation;
 use crate::qmp::Qmp;
+use crate::replug::Buses;
 use crate::wire::{self, Bytes, FromGuest, Stream, ToGuest};
 
 pub enum Arrival {
@@ -86,6 +87,7 @@ pub struct Guest {
     qemu: Tethered,
     servers: Vec<Tethered>,
     pub qmp: Qmp,
+    pub buses: Buses,
     pub console: Console,
     pub control: Control,
     arrivals: Receiver<Arrival>,
@@ -105,6 +107,7 @@ impl Guest {
             io::Result::Ok(ours)
         };
         let (port, console, qmp) = (connect("port")?, connect("console")?, connect("qmp")?);
+        let buses = Buses::new(connect("buses")?, vm.boot_timeout)?;
         let qemu = invocation.spawn(vm)?;
 
         // Bounded, so that a guest that floods us is slowed, and not buffered.
@@ -127,7 +130,7 @@ impl Guest {
                 ("MIGRATION", Some(status)) => drop(sender.try_send(Arrival::Migration(status.to_owned()))),
                 _ => {}
             })?;
-        Ok(Self { qemu, servers, qmp, console, control: Control { to_guest, to_session }, arrivals })
+        Ok(Self { qemu, servers, qmp, buses, console, control: Control { to_guest, to_session }, arrivals })
     }
 
     /// The next arrival, or `None` once `deadline` has passed.

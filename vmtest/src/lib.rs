@@ -36,6 +36,7 @@ mod notice;
 mod outcome;
 mod qemu;
 mod qmp;
+mod replug;
 mod session;
 mod setup;
 mod share;

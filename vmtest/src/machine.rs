@@ -118,8 +118,7 @@ impl Machine {
             }
         }
         self.kernel.check()?;
-        let (mut idle, ..) = self.boot(accel, Purpose::ColdRun)?;
-        self.plug_devices(&mut idle.guest).map(|()| idle)
+        self.boot(accel, Purpose::ColdRun).map(|(idle, ..)| idle)
     }
 
     /// The outer error is a kernel that does not boot. The inner one only rules out a warm start.
@@ -179,14 +178,15 @@ impl Machine {
         self.await_init(&mut idle).map(|()| idle)
     }
 
+    /// Those that a snapshot does not know of: all but the root share's.
+    fn other_devices(&self) -> impl Iterator<Item = serde_json::Value> {
+        (1..self.plan.shares().count()).map(qemu::share_device).chain(self.vm.network.then(qemu::network_device))
+    }
+
     fn plug_devices(&self, guest: &mut Guest) -> Result<()> {
-        if self.vm.network {
-            qemu::plug_network(&mut guest.qmp).cannot("give the guest a network")?;
-        }
-        let plugged =
-            (0..self.plan.shares().count()).try_for_each(|index| qemu::plug_share(&mut guest.qmp, index));
-        plugged
-            .cannot("share the host's files")
+        self.other_devices()
+            .try_for_each(|device| guest.qmp.execute("device_add", device).map(drop))
+            .cannot("give the guest its writable folders or its network")
             .map_err(|error| error.detail(guest.dead_server().unwrap_or_default()))
     }
 
@@ -217,17 +217,21 @@ impl Machine {
                 _ => invocation.file("-initrd", initramfs::build(&self.kernel)?),
             }
             let (mut servers, (crowded, signal)) = (Vec::new(), io::pipe()?);
-            if purpose == Purpose::Snapshot {
-                invocation.args(&crate::arch::HIDE_HOTPLUG);
-            } else {
-                for (index, (dir, writable)) in self.plan.shares().enumerate() {
-                    let (server, connection) = share::start(dir, writable, signal.try_clone()?)?;
-                    invocation.share(index, connection);
-                    servers.push(server);
-                }
-                if self.vm.network {
-                    invocation.network();
-                }
+            let shares = if purpose == Purpose::Snapshot { 1 } else { qemu::MAX_SHARES };
+            for (index, (dir, writable)) in self.plan.shares().take(shares).enumerate() {
+                let (server, connection) = share::start(dir, writable, signal.try_clone()?)?;
+                invocation.share(index, connection);
+                servers.push(server);
+            }
+            if self.vm.network && purpose != Purpose::Snapshot {
+                invocation.network();
+            }
+            if purpose != Purpose::Restore {
+                invocation.device(&qemu::share_device(0));
+            }
+            if purpose == Purpose::ColdRun {
+                invocation.args(&crate::arch::NO_HOTPLUG);
+                self.other_devices().for_each(|device| invocation.device(&device));
             }
             if let Some(dir) = &gdb {
                 // By way of a descriptor, as a socket's own path can be 107 bytes at most.

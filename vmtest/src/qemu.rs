@@ -7,15 +7,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cache::Cache;
 use crate::child::{self, Tethered};
-use crate::qmp::Qmp;
 use crate::{Accel, Error, Result, Vm, arch, fingerprint, wire};
 
 /// Shares take the upper half of the PCI bus for plugged devices.
-const FIRST_SHARE_SLOT: usize = 16;
+pub const FIRST_SHARE_SLOT: usize = 16;
 pub const MAX_SHARES: usize = 16;
 
 /// The QEMU that `vm` asks for.
@@ -82,6 +81,7 @@ pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
         &["-accel", &accel_name, "-smp", &cpus, "-m", &memory],
         &arch::machine_args(accel),
         &["-serial", "chardev:console", "-mon", "chardev=qmp,mode=control"],
+        &["-qtest", "chardev:buses", "-qtest-log", "none"],
         &["-device", "virtio-serial-pci,addr=2,max_ports=2,disable-legacy=on", "-device", &port],
         &[
             "-device",
@@ -92,23 +92,17 @@ pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
     args.concat().into_iter().map(str::to_owned).collect()
 }
 
-/// Adds the device of share `index` to a running machine. QEMU will neither save nor restore a
-/// machine that has one.
-pub fn plug_share(qmp: &mut Qmp, index: usize) -> std::io::Result<()> {
+/// The device of share `index`. QEMU will neither save nor restore a machine that has one.
+pub fn share_device(index: usize) -> Value {
     let (tag, slot) = (wire::share_tag(index), format!("{:x}", FIRST_SHARE_SLOT + index));
-    qmp.execute(
-        "device_add",
-        json!({ "driver": "vhost-user-fs-pci", "chardev": tag, "tag": tag, "bus": "plugged", "addr": slot }),
-    )
-    .map(drop)
+    json!({ "driver": "vhost-user-fs-pci", "chardev": tag, "tag": tag, "bus": "plugged", "addr": slot })
 }
 
-/// Adds the network's device, which is plugged too so that it needs no snapshot of its own.
-pub fn plug_network(qmp: &mut Qmp) -> std::io::Result<()> {
-    let device = json!({
+/// The network's device, which is plugged too so that it needs no snapshot of its own.
+pub fn network_device() -> Value {
+    json!({
         "driver": "virtio-net-pci", "netdev": "net", "bus": "plugged", "addr": "1", "romfile": "", "disable-legacy": "on",
-    });
-    qmp.execute("device_add", device).map(drop)
+    })
 }
 
 /// A command line, and the descriptors that it names.
@@ -150,14 +144,18 @@ impl Invocation {
         self.command.arg("-chardev").arg(format!("socket,id={id},fd={fd}"));
     }
 
-    /// Connects share `index` to its server. Its device comes later, with [`plug_share`].
+    /// Connects share `index` to its server.
     pub fn share(&mut self, index: usize, connection: OwnedFd) {
         self.socket(&wire::share_tag(index), connection);
     }
 
-    /// Makes the network. Its device comes later, with [`plug_network`].
+    /// Makes the network, without its device.
     pub fn network(&mut self) {
         self.command.args(["-netdev", "user,id=net,ipv6=off"]);
+    }
+
+    pub fn device(&mut self, device: &Value) {
+        self.command.arg("-device").arg(device.to_string());
     }
 
     pub fn gdb(&mut self, listener: impl Into<OwnedFd>) {

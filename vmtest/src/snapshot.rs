@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::cache::{Cache, Entry, Shelf, read_json, write_json};
 use crate::fault::Scanner;
-use crate::fingerprint;
+use crate::{fingerprint, qemu};
 use crate::guest::{Arrival, Guest};
 use crate::kmsg::Line;
 use crate::wire::FromGuest;
@@ -38,6 +38,8 @@ struct Record {
     stamps: Vec<String>,
     /// The boot's log, if it holds a fault, which each run of this snapshot must then report.
     alarming: Vec<Line>,
+    /// What sets the root share's device up as the kernel has left it.
+    replug: String,
 }
 
 pub struct Snapshot {
@@ -78,6 +80,8 @@ impl Snapshot {
         dir: &Path,
         patience: Duration,
     ) -> io::Result<()> {
+        guest.qmp.execute("stop", json!({}))?;
+        let replug = guest.buses.unplug()?;
         let (mut ours, theirs) = UnixStream::pair()?;
         prepare_migration(guest, theirs)?;
         guest.qmp.execute("migrate", json!({ "uri": "fd:snapshot" }))?;
@@ -104,11 +108,11 @@ impl Snapshot {
             .collect::<io::Result<_>>()?;
         write_json(
             &dir.join("snapshot.json"),
-            &Record { host_boot: fingerprint::host_boot(), qemu, stamps, alarming },
+            &Record { host_boot: fingerprint::host_boot(), qemu, stamps, alarming, replug },
         )
     }
 
-    /// Wakes the snapshot in `guest`, a QEMU that is waiting for it.
+    /// Wakes the snapshot in `guest`, a QEMU that is waiting for it, and gives it the root share.
     pub fn restore(
         &self,
         guest: &mut Guest,
@@ -132,7 +136,10 @@ impl Snapshot {
         ours.write_all(&read_all(devices)?)?;
         drop(ours);
         log.clone_from(&self.record.alarming);
-        await_migration(guest, log, patience)
+        await_migration(guest, log, patience)?;
+        guest.qmp.execute("device_add", qemu::share_device(0))?;
+        guest.buses.run(&self.record.replug)?;
+        guest.qmp.execute("cont", json!({})).map(drop)
     }
 }
 

@@ -1,0 +1,147 @@
+//! Takes the root share's device away from a stopped kernel, and gives it another without its noticing.
+//!
+//! QEMU will neither save nor restore a machine that has a virtiofs device, and finding a new one
+//! is a quarter of a warm start. So the kernel sets its driver up as it boots. Before the snapshot we
+//! note what it has told the device, which has had no request yet, and after a restore we tell the
+//! new one the same. The registers are those of PCI and of virtio 1.x, and QEMU's `qtest` protocol
+//! reaches them as a CPU would.
+
+use std::fmt::Write as _;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use crate::arch::{PCI_ADDRESS_PORT, PCI_DATA_PORT, PCI_EJECT_PORT, PCI_EJECT_BUS_PORT};
+use crate::qemu::FIRST_SHARE_SLOT;
+
+/// The device's place in configuration space, behind the machine's one bridge.
+const DEVICE: u64 = 1 << 31 | 1 << 16 | (FIRST_SHARE_SLOT as u64) << 11;
+const VIRTIO_FS: u64 = 0x105a_1af4;
+
+/// Offsets in configuration space.
+const COMMAND: u64 = 0x04;
+const MSIX_BAR: u64 = 0x14;
+const VIRTIO_BAR: u64 = 0x20;
+const CAPABILITIES: u64 = 0x34;
+const MSIX: u64 = 0x11;
+
+/// A width, as `qtest` names it, and an offset in virtio's common configuration.
+type Register = (char, u64);
+const FEATURE_SELECT: Register = ('l', 0x08);
+const FEATURES: Register = ('l', 0x0c);
+const CONFIG_VECTOR: Register = ('w', 0x10);
+const QUEUE_COUNT: Register = ('w', 0x12);
+const STATUS: Register = ('b', 0x14);
+const QUEUE_SELECT: Register = ('w', 0x16);
+/// Its size, its vector, its three rings, and last what enables it.
+const QUEUE: [Register; 9] =
+    [('w', 0x18), ('w', 0x1a), ('l', 0x20), ('l', 0x24), ('l', 0x28), ('l', 0x2c), ('l', 0x30), ('l', 0x34), ('w', 0x1c)];
+const DRIVER_OK: u64 = 4;
+
+/// The machine's buses.
+pub struct Buses(BufReader<UnixStream>);
+
+impl Buses {
+    pub fn new(socket: UnixStream, patience: Duration) -> io::Result<Self> {
+        socket.set_read_timeout(Some(patience).filter(|patience| !patience.is_zero()))?;
+        Ok(Self(BufReader::new(socket)))
+    }
+
+    /// Carries out each line of `script`, and gives what the last one has read.
+    pub fn run(&mut self, script: &str) -> io::Result<u64> {
+        self.0.get_ref().write_all(script.as_bytes())?;
+        script.lines().try_fold(0, |_, line| {
+            let mut answer = String::new();
+            self.0.read_line(&mut answer)?;
+            let value = answer.strip_prefix("OK").ok_or_else(|| io::Error::other(format!("{line}: {answer}")))?;
+            Ok(u64::from_str_radix(value.trim().trim_start_matches("0x"), 16).unwrap_or(0))
+        })
+    }
+
+    fn config(&mut self, offset: u64) -> io::Result<u64> {
+        self.run(&format!("outl {PCI_ADDRESS_PORT} {}\ninl {PCI_DATA_PORT}\n", DEVICE | offset))
+    }
+
+    /// Removes the device. Returns the script that makes a new one what it was.
+    pub fn unplug(&mut self) -> io::Result<String> {
+        // The kernel may be between the two halves of an access of its own.
+        let put_back = format!("outl {PCI_ADDRESS_PORT} {}\n", self.run(&format!("inl {PCI_ADDRESS_PORT}\n"))?);
+        if self.config(0)? != VIRTIO_FS {
+            return Err(io::Error::other("the share's device is not where it was put"));
+        }
+        let mut notes = Notes { buses: self, script: String::new() };
+        notes.pci().and_then(|()| notes.virtio())?;
+        let script = notes.script + &put_back;
+        // Which number ACPI's controller has for the bridge depends on QEMU's version. No other bus uses the slot.
+        for bus in 0..2 {
+            self.run(&format!("outl {PCI_EJECT_BUS_PORT} {bus}\noutl {PCI_EJECT_PORT} {}\n", 1 << FIRST_SHARE_SLOT))?;
+        }
+        self.run(&put_back).map(|_| script)
+    }
+}
+
+/// Reads registers, and writes down how to set them again.
+struct Notes<'a> {
+    buses: &'a mut Buses,
+    script: String,
+}
+
+impl Notes<'_> {
+    fn copy_config(&mut self, offset: u64) -> io::Result<u64> {
+        let value = self.buses.config(offset)?;
+        let _ = writeln!(self.script, "outl {PCI_ADDRESS_PORT} {}\noutl {PCI_DATA_PORT} {value}", DEVICE | offset);
+        Ok(value)
+    }
+
+    fn read(&mut self, base: u64, (width, offset): Register) -> io::Result<u64> {
+        self.buses.run(&format!("read{width} {}\n", base + offset))
+    }
+
+    fn note(&mut self, base: u64, (width, offset): Register, value: u64) -> String {
+        let line = format!("write{width} {} {value}\n", base + offset);
+        self.script += &line;
+        line
+    }
+
+    fn copy(&mut self, base: u64, register: Register) -> io::Result<()> {
+        self.read(base, register).map(|value| drop(self.note(base, register, value)))
+    }
+
+    fn select(&mut self, base: u64, register: Register, value: u64) -> io::Result<()> {
+        let line = self.note(base, register, value);
+        self.buses.run(&line).map(drop)
+    }
+
+    /// Its addresses and its interrupts.
+    fn pci(&mut self) -> io::Result<()> {
+        (0x0c..0x40).step_by(4).chain([COMMAND]).try_for_each(|offset| self.copy_config(offset).map(drop))?;
+        let mut next = self.buses.config(CAPABILITIES)? & 0xfc;
+        while next != 0 {
+            let header = self.buses.config(next)?;
+            if header & 0xff == MSIX {
+                let (table, vectors) = (self.buses.config(MSIX_BAR)? & !0xf, (header >> 16 & 0x7ff) + 1);
+                self.copy_config(next)?;
+                (0..vectors * 16).step_by(4).try_for_each(|offset| self.copy(table, ('l', offset)))?;
+            }
+            next = header >> 8 & 0xfc;
+        }
+        Ok(())
+    }
+
+    /// Its features and its queues, in the order in which a driver must give them.
+    fn virtio(&mut self) -> io::Result<()> {
+        let base = self.buses.config(VIRTIO_BAR)? & !0xf | self.buses.config(VIRTIO_BAR + 4)? << 32;
+        let status = self.read(base, STATUS)?;
+        for half in 0..2 {
+            self.select(base, FEATURE_SELECT, half).and_then(|()| self.copy(base, FEATURES))?;
+        }
+        self.note(base, STATUS, status & !DRIVER_OK);
+        self.copy(base, CONFIG_VECTOR)?;
+        for queue in 0..self.read(base, QUEUE_COUNT)? {
+            self.select(base, QUEUE_SELECT, queue)?;
+            QUEUE.into_iter().try_for_each(|register| self.copy(base, register))?;
+        }
+        self.note(base, STATUS, status);
+        Ok(())
+    }
+}
