@@ -1,6 +1,7 @@
 //! `kernbed doctor`: tries each thing that a run depends on.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,8 @@ use kernbed_vm::internal::{self, Cache, Context, Kernel};
 use kernbed_vm::{Error, Result, Vm};
 
 use crate::print;
+
+const ANNOTATED: &str = r#"__attribute__((btf_decl_tag("tag"))) int program(void) { return 0; }"#;
 
 /// Check that this machine can run guests and build tests, and say how to mend it
 #[derive(clap::Args)]
@@ -64,23 +67,64 @@ impl Doctor {
         if cache.is_ok_and(|cache| report.check("kernel", kernel(vm, &cache))) && has_qemu {
             report.check("guest", guest(vm));
         }
+        report.check("Rust", rust());
         report.check("clang", clang());
+        for (program, package) in [("cc", "gcc"), ("make", "make"), ("pkg-config", "pkg-config")] {
+            report.check(program, first_line(program, &["--version"]).map_err(|_| missing(package)));
+        }
+        // The guest's init is linked with it.
+        let libc =
+            first_line("cc", &["-print-file-name=libc.a"]).ok().filter(|path| Path::new(path).is_absolute());
+        report.check("static libc", libc.ok_or_else(|| missing("libc6-dev")));
         for (library, package) in
             [("libelf", "libelf-dev"), ("zlib", "zlib1g-dev"), ("libcap-ng", "libcap-ng-dev")]
         {
             report.check(
                 library,
-                first_line("pkg-config", &["--modversion", library])
-                    .map_err(|_| missing(&format!("pkg-config {package}"))),
+                first_line("pkg-config", &["--modversion", library]).map_err(|_| missing(package)),
             );
+        }
+        for (purpose, programs) in OPTIONAL {
+            let lacking: Vec<_> = programs
+                .iter()
+                .copied()
+                .filter(|program| internal::find_program(program).is_none())
+                .collect();
+            match lacking.join(" ") {
+                packages if packages.is_empty() => {
+                    print(format_args!("ok    {purpose}: {}", programs.join(", ")))
+                }
+                packages => {
+                    print(format_args!("note  {purpose}: only for that, sudo apt-get install {packages}"))
+                }
+            }
         }
         Ok(if report.failed { 3 } else { 0 })
     }
 }
 
-fn missing(packages: &str) -> Error {
+/// What only some commands need. Each program's package has its name.
+const OPTIONAL: [(&str, &[&str]); 2] =
+    [("building kernels", &["git", "bc", "bison", "flex", "pahole"]), ("kernels from a URL", &["curl"])];
+
+fn missing(package: &str) -> Error {
     Error::infrastructure("not found, and building tests needs it")
-        .help(format_args!("sudo apt-get install {packages}"))
+        .help(format_args!("sudo apt-get install {package}"))
+}
+
+fn rust() -> Result<String> {
+    let least = env!("CARGO_PKG_RUST_VERSION");
+    let found = first_line("rustc", &["--version"]).map_err(|_| {
+        Error::infrastructure("not found, and building tests needs it")
+            .help("install it from https://rustup.rs")
+    })?;
+    let minor = |text: &str| text.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    if minor(&found) < minor(least) {
+        return Err(
+            Error::infrastructure(format_args!("{found} is older than {least}")).help("rustup update")
+        );
+    }
+    Ok(found)
 }
 
 fn output(program: impl AsRef<OsStr>, args: &[&str]) -> Result<String> {
@@ -126,5 +170,14 @@ fn guest(vm: &Vm) -> Result<String> {
 
 fn clang() -> Result<String> {
     let clang = Clang::choose(None).map_err(Error::infrastructure)?;
-    Ok(clang.version.lines().next().unwrap_or_default().to_owned())
+    let version = clang.version.lines().next().unwrap_or_default().to_owned();
+    let source = tempfile::NamedTempFile::new()
+        .and_then(|file| std::fs::write(&file, ANNOTATED).map(|()| file))
+        .cannot("write a temporary file")?;
+    let args =
+        ["--target=bpf", "-g", "-Werror", "-c", "-xc", &source.path().to_string_lossy(), "-o/dev/null"];
+    output(&clang.program, &args).map(|_| version.clone()).map_err(|_| {
+        Error::infrastructure(format_args!("{version} cannot compile an annotated BPF program"))
+            .help("sudo apt-get install clang-19")
+    })
 }

@@ -5,6 +5,7 @@ mod compare;
 mod doctor;
 mod gate;
 mod kernel;
+mod new;
 mod report;
 mod run;
 mod selftests;
@@ -19,13 +20,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use kernbed::internal::{Ending, Settings, VmFlags};
 use kernbed_vm::internal::Context;
 use kernbed_vm::{Error, ErrorKind, Result};
 
 const EXAMPLES: &str = "\
 Examples:
+  kernbed new my-tests                     a crate whose `cargo test` runs in a kernel
   kernbed run -- uname -r                  in the newest kernel from apt
   kernbed run -k ~/linux -- ./my-test      in a kernel that you have built
   kernbed shell -k apt:6.1                 a shell in another
@@ -43,6 +45,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    New(new::New),
     Run(run::Run),
     Shell(run::Shell),
     Verify(Box<verify::Verify>),
@@ -54,6 +57,12 @@ enum Command {
     #[command(subcommand)]
     Kernel(kernel::Command),
     Doctor(doctor::Doctor),
+    /// Print a script that makes a shell complete these commands
+    #[command(after_help = "Example:\n  source <(kernbed completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     #[command(hide = true)]
     Foreign(Box<suites::foreign::Foreign>),
 }
@@ -76,6 +85,8 @@ fn main() -> ExitCode {
         }
     };
     let status = match cli.command {
+        Command::New(new) => new.run(),
+        Command::Completions { shell } => completions(shell),
         Command::Run(run) => run.run(),
         Command::Shell(shell) => shell.run(),
         Command::Verify(verify) => verify.run(),
@@ -92,6 +103,16 @@ fn main() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "error: {error}");
         failure(error.kind(), passes_status_on)
     }))
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<u8> {
+    // The generators offer hidden commands too.
+    let (all, mut script) = (Cli::command(), Vec::new());
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("kernbed").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    clap_complete::generate(shell, &mut command, "kernbed", &mut script);
+    print(String::from_utf8_lossy(&script).trim_end());
+    Ok(0)
 }
 
 fn failure(kind: ErrorKind, passes_status_on: bool) -> u8 {

@@ -72,7 +72,10 @@ fn exec(
         sys::dup2(file.as_raw_fd(), number);
     }
     match controlling.map_or(Ok(()), sys::take_control_of).and_then(|()| sys::reset_signals()) {
-        Ok(()) => sys::exec(argv, env),
+        Ok(()) => {
+            job.found.iter().flat_map(sys::c_string).for_each(|found| drop(sys::exec(&found, argv, env)));
+            sys::exec(&argv[0], argv, env)
+        }
         Err(error) => error,
     }
 }

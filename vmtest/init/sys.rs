@@ -209,8 +209,8 @@ pub fn fork() -> io::Result<i32> {
     check(unsafe { c::fork() })
 }
 
-/// Runs `argv[0]`, looked up in the `PATH` of `env` as a shell would. Returns only on failure.
-pub fn exec(argv: &[CString], env: &[CString]) -> io::Error {
+/// Runs `program`, looked up in the `PATH` of `env` as a shell would. Returns only on failure.
+pub fn exec(program: &CString, argv: &[CString], env: &[CString]) -> io::Error {
     let pointers = |strings: &[CString]| -> Vec<*const c_char> {
         strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
     };
@@ -219,7 +219,7 @@ pub fn exec(argv: &[CString], env: &[CString]) -> io::Error {
     // after a failure it only exits, so nothing reads `environ` once `env` is gone.
     unsafe {
         c::environ = env.as_ptr();
-        c::execvp(argv[0], argv.as_ptr());
+        c::execvp(program.as_ptr(), argv.as_ptr());
     }
     io::Error::last_os_error()
 }

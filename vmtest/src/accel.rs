@@ -13,7 +13,7 @@ const NOTE: &str = "kvm";
 pub fn kvm_problem() -> Option<String> {
     match OpenOptions::new().read(true).write(true).open("/dev/kvm") {
         Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
-            Some("/dev/kvm is closed to this user; joining the group kvm opens it".into())
+            Some("/dev/kvm is closed to this user; `sudo usermod -aG kvm $USER` opens it".into())
         }
         Err(cause) => Some(format!("/dev/kvm cannot be opened: {cause}")),
         Ok(_) if !arch::cpu_virtualises() => Some("/dev/kvm opens, but this CPU cannot run guests".into()),

@@ -9,7 +9,7 @@ use crate::Accel;
 compile_error!("kernbed runs on x86-64 Linux only");
 
 pub const QEMU: &str = "qemu-system-x86_64";
-pub const QEMU_PACKAGES: &str = "qemu-system-x86 (Debian, Ubuntu, Arch) or qemu-system-x86-core (Fedora)";
+pub const QEMU_PACKAGES: &str = "qemu-system-x86 (on Fedora, qemu-system-x86-core)";
 pub const DEBIAN_ARCH: &str = "amd64";
 pub const ELF_MACHINE: u16 = 62;
 /// Where a build tree keeps its bootable image, best first.

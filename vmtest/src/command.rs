@@ -259,7 +259,19 @@ impl Command {
                 .help("change to one that exists")
         })?;
         let [stdin, stdout, stderr] = [Channel::Pipe; 3];
-        Ok(Job { argv: self.argv.clone(), env, cwd, umask: umask(), stdin, stdout, stderr, terminal: None })
+        let path = env.iter().find_map(|pair| pair.to_str()?.strip_prefix("PATH="));
+        let found = path.and_then(|path| crate::child::find_in(path.as_ref(), &self.argv[0], &cwd));
+        Ok(Job {
+            argv: self.argv.clone(),
+            found,
+            env,
+            cwd,
+            umask: umask(),
+            stdin,
+            stdout,
+            stderr,
+            terminal: None,
+        })
     }
 }
 

@@ -180,7 +180,9 @@ impl Machine {
 
     /// Those that a snapshot does not know of: all but the root share's.
     fn other_devices(&self) -> impl Iterator<Item = serde_json::Value> {
-        (1..self.plan.shares().count()).map(qemu::share_device).chain(self.vm.network.then(qemu::network_device))
+        (1..self.plan.shares().count())
+            .map(qemu::share_device)
+            .chain(self.vm.network.then(qemu::network_device))
     }
 
     fn plug_devices(&self, guest: &mut Guest) -> Result<()> {

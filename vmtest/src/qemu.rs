@@ -25,7 +25,10 @@ pub fn find(vm: &Vm) -> Result<PathBuf> {
             .help("correct or unset KERNBED_QEMU, or vm.qemu in kernbed.toml"),
         None => {
             Error::infrastructure(format_args!("QEMU is not installed: there is no {} in PATH", arch::QEMU))
-                .help(format_args!("install {}, or name one with KERNBED_QEMU", arch::QEMU_PACKAGES))
+                .help(format_args!(
+                    "sudo apt-get install {}, or name one with KERNBED_QEMU",
+                    arch::QEMU_PACKAGES
+                ))
         }
     })
 }
@@ -81,7 +84,7 @@ pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
         &["-accel", &accel_name, "-smp", &cpus, "-m", &memory],
         &arch::machine_args(accel),
         &["-serial", "chardev:console", "-mon", "chardev=qmp,mode=control"],
-        &["-qtest", "chardev:buses", "-qtest-log", "none"],
+        &["-object", "qtest,id=registers,chardev=buses,log=none"],
         &["-device", "virtio-serial-pci,addr=2,max_ports=2,disable-legacy=on", "-device", &port],
         &[
             "-device",

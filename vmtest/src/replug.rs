@@ -11,7 +11,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use crate::arch::{PCI_ADDRESS_PORT, PCI_DATA_PORT, PCI_EJECT_PORT, PCI_EJECT_BUS_PORT};
+use crate::arch::{PCI_ADDRESS_PORT, PCI_DATA_PORT, PCI_EJECT_BUS_PORT, PCI_EJECT_PORT};
 use crate::qemu::FIRST_SHARE_SLOT;
 
 /// The device's place in configuration space, behind the machine's one bridge.
@@ -34,8 +34,17 @@ const QUEUE_COUNT: Register = ('w', 0x12);
 const STATUS: Register = ('b', 0x14);
 const QUEUE_SELECT: Register = ('w', 0x16);
 /// Its size, its vector, its three rings, and last what enables it.
-const QUEUE: [Register; 9] =
-    [('w', 0x18), ('w', 0x1a), ('l', 0x20), ('l', 0x24), ('l', 0x28), ('l', 0x2c), ('l', 0x30), ('l', 0x34), ('w', 0x1c)];
+const QUEUE: [Register; 9] = [
+    ('w', 0x18),
+    ('w', 0x1a),
+    ('l', 0x20),
+    ('l', 0x24),
+    ('l', 0x28),
+    ('l', 0x2c),
+    ('l', 0x30),
+    ('l', 0x34),
+    ('w', 0x1c),
+];
 const DRIVER_OK: u64 = 4;
 
 /// The machine's buses.
@@ -53,7 +62,8 @@ impl Buses {
         script.lines().try_fold(0, |_, line| {
             let mut answer = String::new();
             self.0.read_line(&mut answer)?;
-            let value = answer.strip_prefix("OK").ok_or_else(|| io::Error::other(format!("{line}: {answer}")))?;
+            let value =
+                answer.strip_prefix("OK").ok_or_else(|| io::Error::other(format!("{line}: {answer}")))?;
             Ok(u64::from_str_radix(value.trim().trim_start_matches("0x"), 16).unwrap_or(0))
         })
     }
@@ -65,7 +75,8 @@ impl Buses {
     /// Removes the device. Returns the script that makes a new one what it was.
     pub fn unplug(&mut self) -> io::Result<String> {
         // The kernel may be between the two halves of an access of its own.
-        let put_back = format!("outl {PCI_ADDRESS_PORT} {}\n", self.run(&format!("inl {PCI_ADDRESS_PORT}\n"))?);
+        let put_back =
+            format!("outl {PCI_ADDRESS_PORT} {}\n", self.run(&format!("inl {PCI_ADDRESS_PORT}\n"))?);
         if self.config(0)? != VIRTIO_FS {
             return Err(io::Error::other("the share's device is not where it was put"));
         }
@@ -74,7 +85,10 @@ impl Buses {
         let script = notes.script + &put_back;
         // Which number ACPI's controller has for the bridge depends on QEMU's version. No other bus uses the slot.
         for bus in 0..2 {
-            self.run(&format!("outl {PCI_EJECT_BUS_PORT} {bus}\noutl {PCI_EJECT_PORT} {}\n", 1 << FIRST_SHARE_SLOT))?;
+            self.run(&format!(
+                "outl {PCI_EJECT_BUS_PORT} {bus}\noutl {PCI_EJECT_PORT} {}\n",
+                1 << FIRST_SHARE_SLOT
+            ))?;
         }
         self.run(&put_back).map(|_| script)
     }
@@ -89,7 +103,11 @@ struct Notes<'a> {
 impl Notes<'_> {
     fn copy_config(&mut self, offset: u64) -> io::Result<u64> {
         let value = self.buses.config(offset)?;
-        let _ = writeln!(self.script, "outl {PCI_ADDRESS_PORT} {}\noutl {PCI_DATA_PORT} {value}", DEVICE | offset);
+        let _ = writeln!(
+            self.script,
+            "outl {PCI_ADDRESS_PORT} {}\noutl {PCI_DATA_PORT} {value}",
+            DEVICE | offset
+        );
         Ok(value)
     }
 

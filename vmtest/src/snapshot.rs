@@ -17,10 +17,10 @@ use serde_json::json;
 
 use crate::cache::{Cache, Entry, Shelf, read_json, write_json};
 use crate::fault::Scanner;
-use crate::{fingerprint, qemu};
 use crate::guest::{Arrival, Guest};
 use crate::kmsg::Line;
 use crate::wire::FromGuest;
+use crate::{fingerprint, qemu};
 
 const PAGE: usize = 4096;
 /// The pages that are not empty, their places in memory as pairs of `u64`, and QEMU's stream.

@@ -246,6 +246,8 @@ record! {
     /// The command to run.
     Job {
         argv: Vec<OsString>,
+        /// Where the host has found `argv[0]`. Each folder that the guest searches costs it a trip.
+        found: Option<PathBuf>,
         /// `NAME=value`, in the host's order.
         env: Vec<OsString>,
         cwd: PathBuf,

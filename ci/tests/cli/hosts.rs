@@ -36,8 +36,13 @@ fn doctor_names_what_is_missing() {
         output(kernbed(&["doctor"]).env("PATH", "").env_remove("KERNBED_QEMU").env_remove("KERNBED_CLANG"));
     bare.exits(3)
         .says("FAIL  QEMU: ")
-        .says("help: install qemu-system-x86")
-        .says("help: sudo apt-get install clang");
+        .says("help: sudo apt-get install qemu-system-x86")
+        .says("FAIL  Rust: ");
+    for package in
+        ["clang", "gcc", "make", "pkg-config", "libc6-dev", "libelf-dev", "git bc bison flex pahole"]
+    {
+        bare.says(&format!("sudo apt-get install {package}"));
+    }
 }
 
 #[test]

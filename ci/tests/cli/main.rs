@@ -1,11 +1,13 @@
 //! The `kernbed` command, on real kernels in real VMs.
 
+mod adoption;
 mod cache;
 mod faults;
 mod foreign;
 mod gate;
 mod guest;
 mod hosts;
+mod interface;
 mod kernels;
 mod linux_patches;
 mod project;

@@ -41,7 +41,7 @@ impl Clang {
             .min_by_key(|clang| std::cmp::Reverse(clang.major));
         newest.ok_or_else(|| {
             "clang is not installed, and BPF programs are compiled with it\n  \
-             help: install the package clang, or name one with KERNBED_CLANG"
+             help: sudo apt-get install clang, or name one with KERNBED_CLANG"
                 .to_owned()
         })
     }

@@ -1,0 +1,35 @@
+//! kernbed's speed, beside that of its peers, on the same kernel, CPUs and memory, all emulated.
+
+mod peers;
+mod race;
+mod scale;
+
+use kernbed_fixtures::sh;
+
+const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
+
+const PARTS: [(&str, fn()); 6] = [
+    ("start", peers::start),
+    ("lean", peers::lean),
+    ("one_test", peers::one_test),
+    ("verifier", peers::verifier),
+    ("scale", scale::scale),
+    ("panic", scale::panic),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    assert!(
+        wanted.iter().all(|word| PARTS.iter().any(|(name, _)| name == word)),
+        "the parts are {:?}",
+        PARTS.map(|part| part.0)
+    );
+    let machine = "echo $(nproc) cores of $(sed -n 's/^model name.*: //p' /proc/cpuinfo | head -1); qemu-system-x86_64 --version | head -1; vng --version; vmtest --version";
+    print!("{}", sh(BUILD_DIR, machine, &[]));
+    for (name, part) in
+        PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("\n{name}");
+        part();
+    }
+}

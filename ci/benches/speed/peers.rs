@@ -1,0 +1,137 @@
+//! The work that virtme-ng, vmtest and test_progs can do too.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kernbed_fixtures::{KERNEL, fetch, linux, repository, sh};
+
+use crate::BUILD_DIR;
+use crate::race::{Contender, race};
+
+/// A bare restore that runs `true` from the guest's own memory, as a prototype took it on this kind of machine.
+const FLOOR_SECONDS: f64 = 0.15;
+
+fn quoted(text: impl AsRef<Path>) -> String {
+    shlex::try_quote(&text.as_ref().to_string_lossy()).unwrap().into()
+}
+
+/// The image of a kernel in the cache, laid out with its modules as virtme-ng looks for them.
+fn installed(spec: &str) -> PathBuf {
+    let (kernel, _) = fetch(spec);
+    let (release, dir) = (kernel.release(), Path::new(BUILD_DIR).join("peers-kernels").join(kernel.sha256()));
+    let script = r#"[ -d "$1" ] || { mkdir -p "$1.new/boot" "$1.new/lib/modules"; cp "$2/vmlinuz" "$1.new/boot/vmlinuz-$3"
+        cp -rLT "$2/modules" "$1.new/lib/modules/$3"; mv "$1.new" "$1"; }"#;
+    sh(BUILD_DIR, script, &[&dir, kernel.dir(), release.as_ref()]);
+    dir.join(format!("boot/vmlinuz-{release}"))
+}
+
+/// It needs a terminal.
+fn virtme_ng(image: &Path, script: &str, proof: &str) -> Contender {
+    let line =
+        format!("vng --disable-kvm --cpus 2 --memory 1G -r {} --exec {}", quoted(image), quoted(script));
+    Contender::new("virtme-ng", format!("script -qec {} /dev/null", quoted(line)), proof)
+}
+
+fn ours(name: &'static str, flags: &str, command: &str, proof: &str) -> Contender {
+    Contender::new(name, format!("kernbed run {flags} -- {command}"), proof)
+}
+
+/// Shows that each runs commands in that kernel, which also fills its caches, and then times `true`.
+fn race_true<const N: usize>(
+    release: &str,
+    rounds: usize,
+    all: impl Fn(&str, &str) -> [Contender; N],
+) -> [f64; N] {
+    all("uname -r", release)
+        .iter()
+        .for_each(|contender| assert!(contender.run(BUILD_DIR.as_ref()).stdout.contains(release)));
+    race(BUILD_DIR.as_ref(), rounds, all("true", ""))
+}
+
+pub fn start() {
+    let (image, flags) = (installed(KERNEL), format!("-k {KERNEL}"));
+    let [warm, cold, peer] = race_true(fetch(KERNEL).0.release(), 7, |command, proof| {
+        let cold = ours("kernbed, cold", &format!("{flags} --cold"), command, proof);
+        [ours("kernbed, warm", &flags, command, proof), cold, virtme_ng(&image, command, proof)]
+    });
+    println!(
+        "  warm is {:.1} times as fast, and {:.1} times the floor; cold is {:.1} times as fast",
+        peer / warm,
+        warm / FLOOR_SECONDS,
+        peer / cold
+    );
+}
+
+pub fn lean() {
+    let dir = Path::new(BUILD_DIR).join("lean");
+    fs::create_dir_all(&dir).unwrap();
+    // vmtest shares the host's files through 9p.
+    let options =
+        ["NET_9P", "NET_9P_VIRTIO", "NETWORK_FILESYSTEMS", "9P_FS", "9P_FS_POSIX_ACL", "DEVTMPFS_MOUNT"];
+    fs::write(dir.join("9p.config"), options.map(|name| format!("CONFIG_{name}=y\n")).concat()).unwrap();
+    let built = sh(
+        repository(),
+        r#"kernbed kernel build "$1" --fragment "$2/9p.config""#,
+        &[&linux::source(BUILD_DIR), &dir],
+    );
+    let (release, kernel) = built.trim().split_once('\t').unwrap();
+    let image = installed(kernel);
+    let vmtest = |command: &str, proof: &str| {
+        let settings = dir.join(format!("{}.toml", command.replace(' ', "")));
+        let text = format!(
+            "[[target]]\nname = \"lean\"\nkernel = {image:?}\ncommand = {command:?}\nvm = {{ num_cpus = 2, memory = \"1G\" }}\n"
+        );
+        fs::write(&settings, text).unwrap();
+        // It takes any /dev/kvm for one that works.
+        let hide = r#"mkdir -p "$0.dev"; mount --rbind /dev "$0.dev"; mount -t tmpfs none /dev; ln -s "$0.dev"/* /dev; rm -f /dev/kvm; exec vmtest --config "$0""#;
+        Contender::new(
+            "vmtest",
+            format!("unshare --map-root-user --mount sh -c {} {}", quoted(hide), quoted(settings)),
+            proof,
+        )
+    };
+    let [warm, first, second] = race_true(release, 5, |command, proof| {
+        [
+            ours("kernbed, warm", &format!("-k {}", quoted(kernel)), command, proof),
+            virtme_ng(&image, command, proof),
+            vmtest(command, proof),
+        ]
+    });
+    println!("  {:.1} times as fast as the faster", first.min(second) / warm);
+}
+
+pub fn one_test() {
+    let built = linux::test_progs(BUILD_DIR);
+    let line = format!("cd {} && cargo test -p prog_tests perf_skip -- -k {KERNEL}", quoted(repository()));
+    let cargo = Contender::new("cargo test", line, "1 passed");
+    cargo.run(&built);
+    let [ours, peer] =
+        race(&built, 5, [cargo, virtme_ng(&installed(KERNEL), "./test_progs -t perf_skip", "perf_skip:OK")]);
+    println!("  {:.1} times as fast", peer / ours);
+}
+
+pub fn verifier() {
+    let (tree, built) = (linux::source(BUILD_DIR), linux::test_progs(BUILD_DIR));
+    let kernel = linux::kernel_of(&tree);
+    let verify = format!("kernbed verify -k {kernel} --tree {}", quoted(&tree));
+    // Those that test_progs has under the same name, less the four that need its own C or a module.
+    let listed = sh(
+        &built,
+        &format!(
+            "{verify} -l -a 'verifier_*' -d '*_array_access,*_kfunc_prog_types,*_mtu,*_value_ptr_arith'"
+        ),
+        &[],
+    );
+    let names = listed.split_whitespace().collect::<Vec<_>>();
+    let list = Path::new(BUILD_DIR).join("verifier.list");
+    fs::write(&list, names.join("\n") + "\n").unwrap();
+    let ours =
+        Contender::new("kernbed verify -j2", format!("{verify} -j2 -a @{}", quoted(&list)), "test result: ");
+    ours.run(&built);
+    let script = format!(
+        "echo 0 > /proc/sys/kernel/unprivileged_bpf_disabled; ./test_progs -j2 -a @{}",
+        quoted(&list)
+    );
+    let [ours, peer] = race(&built, 3, [ours, virtme_ng(&installed(&kernel), &script, "Summary: ")]);
+    println!("  {} files, {:.1} times as fast", names.len(), peer / ours);
+}

@@ -1,0 +1,122 @@
+//! What each test, each program and each crash costs, in a crate that `kernbed new` has made.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kernbed_fixtures::{KERNEL, repository, sh};
+
+use crate::BUILD_DIR;
+use crate::race::{Contender, race};
+
+const FORKS: &str = r#"#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int count, char **words) { for (int left = atoi(words[1]); left--;) fork() ? wait(0) : (_exit(0), 0); }
+"#;
+const PANICS: &str = r#"#[kernbed::selftest]
+fn panics() { std::fs::write("/proc/sysrq-trigger", "c").unwrap() }
+"#;
+
+struct Crate(PathBuf);
+
+impl Crate {
+    fn open() -> Self {
+        sh(
+            BUILD_DIR,
+            r#"[ -d scale ] || { kernbed new scale --path "$1"; cp "$1/Cargo.lock" scale; }"#,
+            &[repository()],
+        );
+        let this = Self(Path::new(BUILD_DIR).join("scale"));
+        sh(&this.0, "rm -rf progs/many", &[]);
+        this.write("kernbed.toml", &format!("kernel = \"{KERNEL}\"\n"));
+        this
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.0.join(name).parent().unwrap()).unwrap();
+        fs::write(self.0.join(name), text).unwrap();
+    }
+
+    /// Builds it with `tests` added, and keeps the binary as `name`.
+    fn build(&self, name: &str, tests: &str) {
+        self.write("prog_tests/suite/added.rs", tests);
+        let script = r#"cp "$(cargo test --no-run 2>&1 | tee /dev/stderr | sed -n 's/.*Executable.*(\(.*\))/\1/p')" "$1""#;
+        sh(&self.0, script, &[name.as_ref()]);
+    }
+}
+
+pub fn scale() {
+    let it = Crate::open();
+    for count in [1000, 10_000] {
+        let tests: String =
+            (0..count).map(|number| format!("#[kernbed::selftest]\nfn empty_{number}() {{}}\n")).collect();
+        it.build(&format!("with-{count}"), &tests);
+    }
+    it.write("forks.c", FORKS);
+    sh(&it.0, "cc -O2 -o forks forks.c; ./with-1000 --exact empty_0", &[]);
+    let forks = |name, count: u32| {
+        Contender::new(name, format!("kernbed run -- ./forks {count} && echo done"), "done")
+    };
+    let tests = |name, binary: &str, words: &str, passed: &str| {
+        Contender::new(name, format!("./{binary} -j1 -q {words}"), &format!("ok. {passed} passed"))
+    };
+    let contenders = [
+        forks("1 fork and wait", 1),
+        forks("1,000 of those", 1000),
+        tests("1 empty test", "with-1000", "--exact empty_0", "1"),
+        tests("1,000 of those", "with-1000", "empty_", "1000"),
+    ];
+    let [one_fork, forks, one, thousand] = race(&it.0, 5, contenders);
+    let (fork, test) = ((forks - one_fork) / 0.999, (thousand - one) / 0.999);
+    println!(
+        "  each further test takes {test:.2} ms, which is {:.1} times a fork's {fork:.2} ms",
+        test / fork
+    );
+    let measured = "/usr/bin/time -o peak -f %M ./with-10000 -j1 -q empty_ --report-dir reports";
+    let [many] = race(&it.0, 1, [Contender::new("10,000 of those", measured, "ok. 10000 passed")]);
+    let peak: f64 = fs::read_to_string(it.0.join("peak")).unwrap().trim().parse().unwrap();
+    println!(
+        "  among 10,000 each takes {:.2} ms; the runner holds {:.0} MB at most",
+        (many - one) / 9.999,
+        peak * 1024e-6
+    );
+
+    it.build("with-few", "");
+    let edit = |name, file: &str| {
+        Contender::new(name, format!("echo \"// $(date +%N)\" >> {file}; cargo test count_calls"), "1 passed")
+    };
+    race(
+        &it.0,
+        5,
+        [
+            edit("from an edited test to its verdict", "prog_tests/suite/count_calls.rs"),
+            edit("from an edited program", "progs/count_calls.bpf.c"),
+        ],
+    );
+
+    let program = fs::read_to_string(it.0.join("progs/count_calls.bpf.c")).unwrap();
+    (1..=298).for_each(|number| it.write(&format!("progs/many/copy_{number}.bpf.c"), &program));
+    it.build("with-many", "");
+    sh(&it.0, "touch mark", &[]);
+    race(&it.0, 1, [edit("the same among 300 programs", "progs/count_calls.bpf.c")]);
+    let recompiled =
+        sh(&it.0, r#"find "${CARGO_TARGET_DIR:-target}" -name '*.bpf.o' -newer mark | wc -l"#, &[]);
+    println!("  that has recompiled {}", recompiled.trim());
+}
+
+/// Each round but the last ends in a panic, and the next test starts in a new VM.
+pub fn panic() {
+    let it = Crate::open();
+    it.build("with-panic", PANICS);
+    let panics = |name, count: u32| {
+        Contender::new(name, format!("./with-panic -j1 panics --repeat {count}"), &format!("{count} failed"))
+    };
+    let warm = Contender::new("a warm start", "kernbed run -- true && echo done", "done");
+    warm.run(&it.0);
+    let [warm, one, eleven] = race(&it.0, 5, [warm, panics("1 panic", 1), panics("11 panics", 11)]);
+    let each = (eleven - one) / 10.0;
+    println!(
+        "  from one panic to the next takes {each:.2} s, which is {:.1} times a warm start",
+        each / warm
+    );
+}

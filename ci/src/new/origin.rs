@@ -1,0 +1,97 @@
+//! Where a new crate gets kernbed from.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kernbed_vm::{Error, Result};
+
+const PACKAGE: &str = env!("CARGO_PKG_NAME");
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Debug, PartialEq)]
+pub enum Origin {
+    Registry,
+    Git {
+        url: String,
+        commit: Option<String>,
+    },
+    /// The top of a checkout.
+    Path(PathBuf),
+}
+
+impl Origin {
+    pub fn checkout(dir: &Path) -> Result<Self> {
+        let top = dir.canonicalize().ok().filter(|top| top.join("harness/build/Cargo.toml").is_file());
+        top.map(Self::Path).ok_or_else(|| {
+            Error::usage(format_args!("{} is no checkout of kernbed", dir.display()))
+                .help("name the folder that has harness/ and vmtest/")
+        })
+    }
+
+    /// Where this command came from: what `cargo install` has noted beside it, else where it was built.
+    pub fn of_this_command() -> Self {
+        let notes = std::env::current_exe()
+            .ok()
+            .and_then(|exe| fs::read(exe.parent()?.with_file_name(".crates2.json")).ok());
+        let built_in = || Self::checkout(Path::new(env!("CARGO_MANIFEST_DIR")).parent()?).ok();
+        notes.and_then(|notes| Self::noted(&notes)).or_else(built_in).unwrap_or(Self::Registry)
+    }
+
+    /// An installed package is noted as `NAME VERSION (git+URL?branch=main#COMMIT)`.
+    fn noted(notes: &[u8]) -> Option<Self> {
+        let notes: serde_json::Value = serde_json::from_slice(notes).ok()?;
+        let start = format!("{PACKAGE} {VERSION} (git+");
+        let source = notes["installs"]
+            .as_object()?
+            .keys()
+            .find_map(|id| id.strip_prefix(&start)?.strip_suffix(')'))?;
+        let (url, commit) = source.rsplit_once('#')?;
+        Some(Self::Git { url: url.split('?').next()?.into(), commit: Some(commit.into()) })
+    }
+
+    /// What a manifest says of the package that is in `folder` of a checkout.
+    pub fn dependency(&self, folder: &str) -> String {
+        // JSON's strings are TOML's too.
+        let quoted = |text: &str| serde_json::json!(text).to_string();
+        match self {
+            Self::Registry => quoted(VERSION),
+            Self::Git { url, commit: None } => format!("{{ git = {} }}", quoted(url)),
+            Self::Git { url, commit: Some(commit) } => {
+                format!("{{ git = {}, rev = {} }}", quoted(url), quoted(commit))
+            }
+            Self::Path(top) => format!("{{ path = {} }}", quoted(&top.join(folder).to_string_lossy())),
+        }
+    }
+
+    /// The arguments of `cargo install` for the command, as a shell reads them.
+    pub fn install_words(&self) -> String {
+        let words = match self {
+            Self::Registry => vec![format!("{PACKAGE}@{VERSION}")],
+            Self::Git { url, commit } => {
+                let commit = commit.iter().flat_map(|commit| ["--rev".into(), commit.clone()]);
+                ["--git".into(), url.clone()].into_iter().chain(commit).chain([PACKAGE.into()]).collect()
+            }
+            Self::Path(top) => vec!["--path".into(), top.join("ci").display().to_string()],
+        };
+        shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default().replace('\n', " ")
+    }
+
+    /// Whether no other machine can get it from there.
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Path(_)) || matches!(self, Self::Git { url, .. } if url.starts_with("file:"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_git_install_is_found_among_others_and_pinned_to_its_commit() {
+        let ours = format!("{PACKAGE} {VERSION} (git+file:///a%20b?branch=x#12ab)");
+        let notes = serde_json::json!({ "installs": { "other 1.0.0 (git+file:///c#34)": {}, ours: {} } });
+        let origin = Origin::noted(notes.to_string().as_bytes()).unwrap();
+        assert_eq!(origin.dependency("harness"), r#"{ git = "file:///a%20b", rev = "12ab" }"#);
+        assert_eq!(Origin::noted(b"{"), None);
+    }
+}

@@ -1,0 +1,12 @@
+#include <kernbed.h>
+
+int calls;
+
+syscall_enter(getpgid)
+{
+	if (in_test())
+		calls++;
+	return 0;
+}
+
+license(Dual MIT/GPL);
