@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::HumanBytes;
 use kernbed::internal::VmFlags;
 use kernbed_build::internal::Clang;
-use kernbed_vm::internal::{self, Cache, Context, Kernel};
+use kernbed_vm::internal::{self, Cache, Context, Kernel, Machine};
 use kernbed_vm::{Error, Result, Vm};
 
 use crate::print;
@@ -57,7 +57,7 @@ impl Doctor {
             Some(problem) => {
                 print(format_args!("note  KVM: {problem}. Guests are emulated, which is slower"))
             }
-            None => print("ok    KVM: available"),
+            None => print("ok    KVM: /dev/kvm opens"),
         }
         let cache = Cache::open(vm);
         let describe = |cache: &Cache| {
@@ -165,7 +165,8 @@ fn guest(vm: &Vm) -> Result<String> {
         }
     };
     // The first may have to boot.
-    run().and_then(|_| run()).map(|time| format!("ran `true` in {:.2} s", time.as_secs_f64()))
+    let time = run().and_then(|_| run())?;
+    Ok(format!("ran `true` in {:.2} s, accelerator {}", time.as_secs_f64(), Machine::prepare(vm)?.accel()))
 }
 
 fn clang() -> Result<String> {

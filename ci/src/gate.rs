@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use kernbed::internal::parse_shard;
+use kernbed::internal::{Settings, parse_shard};
 use kernbed_results::gate::{Baseline, Expectations, Standard, judge};
 use kernbed_results::{Run, Selection, write_atomically};
 use kernbed_vm::internal::{Context, say};
@@ -118,8 +118,10 @@ impl Books {
 
 impl Gate {
     pub fn run(self) -> Result<u8> {
-        let (reporter, settings) =
-            (Reporter::begin(self.flags.report_dir.clone())?, crate::settings(&self.flags.vm)?);
+        let (reporter, settings) = (
+            Reporter::begin(self.flags.report_dir.clone())?,
+            Settings::load(&self.flags.vm, &crate::current_dir()?)?,
+        );
         let kernels = Wanted::all(&self.flags.vm.kernel, &settings)?;
         let dir = settings.place(settings.gate.expectations.as_deref().unwrap_or("expectations"));
         // A folder that is misspelt would let every test vanish unseen.

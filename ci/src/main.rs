@@ -131,6 +131,10 @@ fn current_dir() -> Result<PathBuf> {
 
 /// The settings that hold here, under `flags`.
 fn settings(flags: &VmFlags) -> Result<Settings> {
+    if flags.kernel.len() > 1 {
+        return Err(Error::usage("-k is given twice, and this command takes one kernel")
+            .help("`kernbed gate` takes several"));
+    }
     Settings::load(flags, &current_dir()?)
 }
 

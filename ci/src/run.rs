@@ -88,7 +88,7 @@ impl Run {
         });
 
         let outcome = child.wait()?;
-        if let Some((activity, limit)) = outcome.timed_out().zip(timeout) {
+        if let Some((activity, limit)) = outcome.activity().zip(timeout) {
             let activity: String = activity.lines().map(|line| format!("\n  {line}")).collect();
             say(format_args!("the time limit of {} s has passed{activity}", limit.as_secs_f64()));
         }

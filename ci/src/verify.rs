@@ -39,6 +39,7 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(mut self) -> Result<u8> {
+        crate::settings(&self.args.vm)?;
         let mut command = vec!["kernbed".to_owned(), "verify".to_owned()];
         command.extend(self.objects.iter().map(|object| object.display().to_string()));
         command.extend(self.tree.iter().flat_map(|tree| ["--tree".into(), tree.display().to_string()]));

@@ -119,7 +119,7 @@ impl Workbench {
             if let Some(note) = note.filter(|_| new.iter().all(is_sound)) {
                 let _ = kernbed_results::write_atomically(
                     &note,
-                    &serde_json::json!({ "format": 1, "runs": new }).to_string(),
+                    &serde_json::json!({ "format": kernbed_results::FORMAT, "runs": new }).to_string(),
                 );
             }
             runs.extend(new);

@@ -35,13 +35,13 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: |
-            /cache/tools
-            /cache/kernbed/v1/downloads
-            /cache/kernbed/v1/notes
+            /cache
             target
           key: kernbed-${{ matrix.kernel }}-${{ hashFiles('kernbed.toml', 'Cargo.lock') }}
       - run: test -x /cache/tools/bin/kernbed || echo "$KERNBED_SOURCE" | xargs cargo install --locked
       - run: /cache/tools/bin/kernbed gate -k "$KERNEL" --shard "$SHARD" --report-dir reports
+      # Only the downloads are worth keeping.
+      - run: /cache/tools/bin/kernbed kernel gc
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -29,10 +29,13 @@ gate:
     key:
       prefix: kernbed-$KERNEL
       files: [kernbed.toml, Cargo.lock]
-    paths: [.cache/tools, .cache/kernbed/v1/downloads, .cache/kernbed/v1/notes, target]
+    paths: [.cache/tools, .cache/kernbed, target]
     when: always
   script:
     - kernbed gate -k "$KERNEL" --shard "$SHARD/2" --report-dir "parts/$KERNEL-$SHARD"
+  # Only the downloads are worth keeping.
+  after_script:
+    - $CARGO_INSTALL_ROOT/bin/kernbed kernel gc
   artifacts:
     when: always
     paths: [parts/*/results.json]

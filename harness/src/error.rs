@@ -65,7 +65,10 @@ impl<E: std::error::Error + 'static> From<E> for Error {
         }
         // libbpf-rs gives its `errno` in no other way than in its text.
         let in_text = || message.rsplit_once("(os error ")?.1.split_once(')')?.0.parse().ok();
-        Self { errno: errno_of(&error).or_else(in_text), ..Self::msg(&message) }
+        Self {
+            errno: errno_of(&error).or_else(|| errno_named(&error)).or_else(in_text),
+            ..Self::msg(&message)
+        }
     }
 }
 
@@ -74,6 +77,17 @@ pub(crate) fn errno_of(error: &dyn Any) -> Option<i32> {
     let io = || error.downcast_ref::<std::io::Error>()?.raw_os_error();
     let nix = || error.downcast_ref::<Errno>().map(|errno| *errno as i32);
     io().or_else(nix).or_else(|| error.downcast_ref::<Error>()?.errno)
+}
+
+/// The `errno` of an error that shows itself as `EINVAL`, as those of any version of nix do. This
+/// allocates nothing.
+pub(crate) fn errno_named(error: &dyn fmt::Debug) -> Option<i32> {
+    let name = |error: &dyn fmt::Debug| {
+        let mut name = [0; 16];
+        std::io::Write::write_fmt(&mut &mut name[..], format_args!("{error:?}")).ok().map(|()| name)
+    };
+    let wanted = name(error).filter(|name| name[0] == b'E')?;
+    (1..=libc::EHWPOISON).find(|number| name(&Errno::from_raw(*number)) == Some(wanted))
 }
 
 /// Makes an error name the call that failed.
@@ -119,4 +133,16 @@ macro_rules! skip {
     ($($reason:tt)+) => {
         return ::core::result::Result::Err($crate::Error::skip(::core::format_args!($($reason)+)))
     };
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_errno_of_another_crate_is_known_by_its_name() {
+        let named = |name| super::errno_named(&format_args!("{name}"));
+        assert_eq!(
+            ["ENOENT", "EHWPOISON", "Else"].map(named),
+            [Some(libc::ENOENT), Some(libc::EHWPOISON), None]
+        );
+    }
 }

@@ -65,7 +65,7 @@ pub use fixtures::{
 ///
 /// `#[ignore]` works as in libtest, written below this attribute.
 pub use kernbed_macros::selftest;
-pub use kprobe::{AttachedKprobe, Count, Counters, Kprobe, KprobeForm, KprobeQuery, Source};
+pub use kprobe::{AttachedKprobe, Count, CountSource, Counters, Kprobe, KprobeForm, KprobeQuery};
 pub use libbpf_rs;
 pub use notifier::{Notification, Notifier, NotifierGroup, Notify};
 pub use perf::{PerfAttr, PerfEvent, SampleBuffer};

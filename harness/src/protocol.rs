@@ -30,6 +30,8 @@ pub enum Request {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Order {
     pub test: String,
+    /// Its place in `TESTS`, if it has one. A search by name would slow every test of a large suite.
+    pub place: Option<usize>,
     /// What to do, for a test that is not part of the binary.
     pub work: Option<Work>,
     pub subtests: SubtestFilter,

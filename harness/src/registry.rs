@@ -143,6 +143,11 @@ impl Selftest {
         Self::plain(name.leak(), Body::Given(Box::leak(work.into())))
     }
 
+    pub(crate) fn place(&self) -> Option<usize> {
+        let (all, this) = (TESTS.as_ptr_range(), std::ptr::from_ref(self));
+        all.contains(&this).then(|| (this.addr() - all.start.addr()) / size_of::<Self>())
+    }
+
     pub(crate) fn work(&self) -> Option<&Work> {
         if let Body::Given(work) = self.body { Some(work) } else { None }
     }

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use kernbed::prelude::*;
-use kernbed::{AttachedKprobe, KprobeForm, Source};
+use kernbed::{AttachedKprobe, CountSource, KprobeForm};
 use nix::unistd::getpgid;
 use progs::AttachProbe;
 
@@ -50,7 +50,11 @@ fn attach_probe() -> Result<()> {
             };
             ASSERT_GE!(answer.hits, 1, "{name}_nhit");
             ASSERT_EQ!(answer.misses, 0, "{name}_nmissed");
-            ASSERT_EQ!(probe.counters()?.hits.map(|hits| hits.source), Some(Source::Ioctl), "{name}_source");
+            ASSERT_EQ!(
+                probe.counters()?.hits.map(|hits| hits.source),
+                Some(CountSource::Ioctl),
+                "{name}_source"
+            );
         }
         Ok(())
     });

@@ -216,10 +216,12 @@ pub fn exec(program: &CString, argv: &[CString], env: &[CString]) -> io::Error {
     };
     let (argv, env) = (pointers(argv), pointers(env));
     // SAFETY: both arrays end in a null pointer and outlive the call. There is one thread, and
-    // after a failure it only exits, so nothing reads `environ` once `env` is gone.
+    // `environ` is put back before `env` is gone.
     unsafe {
+        let ours = c::environ;
         c::environ = env.as_ptr();
         c::execvp(program.as_ptr(), argv.as_ptr());
+        c::environ = ours;
     }
     io::Error::last_os_error()
 }

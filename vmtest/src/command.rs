@@ -260,7 +260,7 @@ impl Command {
         })?;
         let [stdin, stdout, stderr] = [Channel::Pipe; 3];
         let path = env.iter().find_map(|pair| pair.to_str()?.strip_prefix("PATH="));
-        let found = path.and_then(|path| crate::child::find_in(path.as_ref(), &self.argv[0], &cwd));
+        let found = path.and_then(|path| crate::search::find_in(path.as_ref(), &self.argv[0], &cwd));
         Ok(Job {
             argv: self.argv.clone(),
             found,
@@ -346,6 +346,12 @@ impl Child {
         let stderr = thread::spawn(move || collect(stderr));
         let (stdout, stderr) = (collect(stdout)?, stderr.join().expect("reading does not panic")?);
         Ok(Output { outcome: self.wait()?, stdout, stderr })
+    }
+}
+
+impl std::fmt::Debug for Child {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Child").field("outcome", &self.outcome).finish_non_exhaustive()
     }
 }
 

@@ -19,6 +19,7 @@
 
 mod accel;
 mod arch;
+mod boot_failure;
 mod cache;
 mod child;
 mod command;
@@ -37,6 +38,7 @@ mod outcome;
 mod qemu;
 mod qmp;
 mod replug;
+mod search;
 mod session;
 mod setup;
 mod share;
@@ -60,7 +62,7 @@ pub use vm::{Accel, Vm};
 pub mod internal {
     pub use crate::accel::kvm_problem;
     pub use crate::cache::{Cache, Entry, Workshop};
-    pub use crate::child::{Tethered, find_program, memory_file, run};
+    pub use crate::child::{Tethered, memory_file, run};
     pub use crate::error::Context;
     pub use crate::excerpt::Excerpt;
     pub use crate::fault::{Findings, Scanner, Severity};
@@ -73,6 +75,8 @@ pub mod internal {
     pub use crate::machine::Machine;
     pub use crate::notice::{progress, say};
     pub use crate::qemu::find as find_qemu;
+    pub use crate::search::find_program;
     pub use crate::session::{Event, Session};
+    pub use crate::setup::is_module_file;
     pub use crate::wire::{GUEST_MARKER, Stream};
 }

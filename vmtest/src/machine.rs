@@ -10,7 +10,6 @@ use std::time::Instant;
 use crate::cache::{Cache, Shelf, Staging};
 use crate::child::memory_file;
 use crate::error::Context;
-use crate::fault::Scanner;
 use crate::guest::{Arrival, Finish, Guest};
 use crate::kernel::Kernel;
 use crate::kmsg::Line;
@@ -18,7 +17,7 @@ use crate::qemu::{self, Invocation, Qemu};
 use crate::session::Session;
 use crate::setup::Plan;
 use crate::snapshot::Snapshot;
-use crate::wire::{self, FromGuest, Job, ToGuest};
+use crate::wire::{FromGuest, Job, ToGuest};
 use crate::{Accel, Command, Error, Result, Vm, accel, fingerprint, initramfs, notice, share};
 
 /// A [`Vm`] whose kernel is in the cache and whose settings have been checked.
@@ -72,6 +71,11 @@ impl Machine {
         if self.kvm.load(Ordering::Relaxed) { Accel::Kvm } else { Accel::Tcg }
     }
 
+    /// How many of the host's cores a guest can keep busy.
+    pub fn cores(&self) -> usize {
+        if self.qemu.has_a_thread_for_each_cpu(self.accel()) { self.vm.cpus as usize } else { 1 }
+    }
+
     /// Starts `command` in a pristine kernel, with a pipe for each of its three streams.
     pub fn start(&self, command: &Command) -> Result<Session> {
         self.start_job(command.job()?)
@@ -101,7 +105,7 @@ impl Machine {
     }
 
     fn print_gdb_line(&self, socket: &Path) {
-        let quote = |text: String| format!("'{}'", text.replace('\'', r"'\''"));
+        let quote = |text: String| shlex::try_quote(&text).unwrap_or_default().into_owned();
         let symbols = self.kernel.symbols().map(|file| format!(" {}", quote(file.display().to_string())));
         let target = quote(format!("target remote {}", socket.display()));
         notice::say(format_args!("attach with: gdb -ex {target}{}", symbols.unwrap_or_default()));
@@ -110,7 +114,7 @@ impl Machine {
     fn wake(&self, accel: Accel) -> Result<Idle> {
         if !self.cold.load(Ordering::Relaxed) {
             match self.wake_warm(accel)? {
-                Ok(idle) => return Ok(idle),
+                Ok(mut idle) => return self.plug_devices(&mut idle.guest).map(|()| idle),
                 Err(error) => {
                     self.cold.store(true, Ordering::Relaxed);
                     notice::say(error.within("booting cold, as there can be no warm start"));
@@ -127,6 +131,7 @@ impl Machine {
             self.kernel.dir().display().to_string(),
             fingerprint::of_path(&self.qemu.program),
             initramfs::INIT_ID.into(),
+            env!("CARGO_PKG_VERSION").into(),
         ];
         let key = fingerprint::key(identity.into_iter().chain(qemu::shape(&self.qemu, &self.vm, accel)));
         let first = Snapshot::open(&self.cache, &key);
@@ -174,7 +179,6 @@ impl Machine {
             });
         }
         idle.guest.control.send(ToGuest::Ping);
-        self.plug_devices(&mut idle.guest)?;
         self.await_init(&mut idle).map(|()| idle)
     }
 
@@ -234,6 +238,8 @@ impl Machine {
             if purpose == Purpose::ColdRun {
                 invocation.args(&crate::arch::NO_HOTPLUG);
                 self.other_devices().for_each(|device| invocation.device(&device));
+            } else {
+                invocation.expose_buses();
             }
             if let Some(dir) = &gdb {
                 // By way of a descriptor, as a socket's own path can be 107 bytes at most.
@@ -278,49 +284,6 @@ impl Machine {
     }
 
     fn boot_failure(&self, guest: &mut Guest, symptom: &str) -> Error {
-        let broken = guest.is_broken();
-        let finish = guest.finish();
-        let console = guest.console.take();
-        // A kernel that got to say why it died has had a fault, which emulation must not paper over.
-        let before_kernel = broken || console.iter().all(|line| Line::from_console(line).is_none());
-        let mut error = self.explain_boot_failure(finish, &console, symptom);
-        if before_kernel && self.accel() == Accel::Kvm {
-            error = error.help("KVM may not work on this machine; try --accel tcg");
-        }
-        error.before_kernel = before_kernel;
-        error
-    }
-
-    fn explain_boot_failure(&self, finish: Finish, console: &[String], symptom: &str) -> Error {
-        let release = self.kernel.release();
-        if let Finish::Qemu { status: Some(status), said } = &finish {
-            return Error::infrastructure(format_args!("QEMU could not run kernel {release} ({status})"))
-                .detail(said)
-                .help("`kernbed doctor` checks QEMU and the accelerator");
-        }
-        let mut error = Error::infrastructure(format_args!("kernel {release} did not boot"));
-        if let Some((_, reason)) = console.iter().find_map(|line| line.split_once(wire::CONSOLE_PREFIX)) {
-            return error.detail(reason).help(
-                "name the package or build tree that the image came from, to bring its modules and config",
-            );
-        }
-        error = error.detail(symptom);
-        if let Finish::Qemu { said, .. } = finish {
-            error = error.detail(said.lines().take(3).collect::<Vec<_>>().join("\n"));
-        }
-        let mut scanner = Scanner::new(&[]);
-        scanner.push_all(console.iter().filter_map(|line| Line::from_console(line)));
-        match scanner.take().faults.first() {
-            Some(fault) => error = error.detail(fault),
-            None if console.is_empty() => error = error.detail("it printed nothing"),
-            None => {
-                error = error
-                    .detail("its last words:")
-                    .detail(console[console.len().saturating_sub(12)..].join("\n"))
-            }
-        }
-        error.help(
-            "check the image and the kernel arguments; a slow kernel may need more memory or vm.boot-timeout",
-        )
+        crate::boot_failure::explain(guest, self.kernel.release(), self.accel(), symptom)
     }
 }

@@ -36,8 +36,13 @@ impl Outcome {
         self.status
     }
 
-    /// What the guest was doing when the time limit passed, if it did.
-    pub fn timed_out(&self) -> Option<&str> {
+    /// Whether the time limit passed.
+    pub fn timed_out(&self) -> bool {
+        self.stuck.is_some()
+    }
+
+    /// If so, what the guest was doing then.
+    pub fn activity(&self) -> Option<&str> {
         self.stuck.as_deref()
     }
 

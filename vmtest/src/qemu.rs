@@ -20,7 +20,7 @@ pub const MAX_SHARES: usize = 16;
 /// The QEMU that `vm` asks for.
 pub fn find(vm: &Vm) -> Result<PathBuf> {
     let name = vm.qemu.as_deref().unwrap_or(Path::new(arch::QEMU));
-    child::find_program(name).ok_or_else(|| match vm.qemu {
+    crate::search::find_program(name).ok_or_else(|| match vm.qemu {
         Some(_) => Error::infrastructure(format_args!("cannot find the QEMU {}", name.display()))
             .help("correct or unset KERNBED_QEMU, or vm.qemu in kernbed.toml"),
         None => {
@@ -43,6 +43,10 @@ pub struct Qemu {
 }
 
 impl Qemu {
+    pub fn has_a_thread_for_each_cpu(&self, accel: Accel) -> bool {
+        accel == Accel::Kvm || self.threads_are_safe
+    }
+
     pub fn new(program: PathBuf, cache: &Cache) -> Self {
         let note = format!("qemu-{}", fingerprint::key([fingerprint::of_path(&program)]));
         let ask = || {
@@ -75,7 +79,7 @@ pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
     ]);
     kernel_args.extend(vm.gdb.then_some("nokaslr"));
     kernel_args.extend(vm.kernel_args.iter().map(String::as_str));
-    let threads = if accel == Accel::Kvm || qemu.threads_are_safe { "" } else { ",thread=single" };
+    let threads = if qemu.has_a_thread_for_each_cpu(accel) { "" } else { ",thread=single" };
     let (accel_name, cpus, memory) =
         (format!("{accel}{threads}"), vm.cpus.to_string(), format!("{}M", vm.memory_mib));
     let port = format!("virtserialport,chardev=port,name={}", wire::PORT_NAME);
@@ -84,7 +88,6 @@ pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
         &["-accel", &accel_name, "-smp", &cpus, "-m", &memory],
         &arch::machine_args(accel),
         &["-serial", "chardev:console", "-mon", "chardev=qmp,mode=control"],
-        &["-object", "qtest,id=registers,chardev=buses,log=none"],
         &["-device", "virtio-serial-pci,addr=2,max_ports=2,disable-legacy=on", "-device", &port],
         &[
             "-device",
@@ -171,6 +174,11 @@ impl Invocation {
 
     pub fn args(&mut self, args: &[&str]) {
         self.command.args(args);
+    }
+
+    /// Lets us reach the devices' registers, which only a warm start has to.
+    pub fn expose_buses(&mut self) {
+        self.command.args(["-object", "qtest,id=registers,chardev=buses,log=none"]);
     }
 
     pub fn await_snapshot(&mut self) {

@@ -45,6 +45,8 @@ const QUEUE: [Register; 9] = [
     ('l', 0x34),
     ('w', 0x1c),
 ];
+/// Its status when a driver has it working, and the last bit of that to be set.
+const READY: u64 = 0xf;
 const DRIVER_OK: u64 = 4;
 
 /// The machine's buses.
@@ -56,8 +58,18 @@ impl Buses {
         Ok(Self(BufReader::new(socket)))
     }
 
+    /// Sets a new device up, by a script from [`Self::unplug`].
+    pub fn replay(&mut self, script: &str) -> io::Result<()> {
+        // Any write is answered with OK, whether or not a device has taken it.
+        if self.run(script)? & 0xff == READY {
+            Ok(())
+        } else {
+            Err(io::Error::other("the share's device has not come up"))
+        }
+    }
+
     /// Carries out each line of `script`, and gives what the last one has read.
-    pub fn run(&mut self, script: &str) -> io::Result<u64> {
+    fn run(&mut self, script: &str) -> io::Result<u64> {
         self.0.get_ref().write_all(script.as_bytes())?;
         script.lines().try_fold(0, |_, line| {
             let mut answer = String::new();
@@ -81,8 +93,10 @@ impl Buses {
             return Err(io::Error::other("the share's device is not where it was put"));
         }
         let mut notes = Notes { buses: self, script: String::new() };
-        notes.pci().and_then(|()| notes.virtio())?;
-        let script = notes.script + &put_back;
+        notes.pci()?;
+        notes.script += &put_back;
+        notes.virtio()?;
+        let script = notes.script;
         // Which number ACPI's controller has for the bridge depends on QEMU's version. No other bus uses the slot.
         for bus in 0..2 {
             self.run(&format!(
@@ -160,6 +174,7 @@ impl Notes<'_> {
             QUEUE.into_iter().try_for_each(|register| self.copy(base, register))?;
         }
         self.note(base, STATUS, status);
+        let _ = writeln!(self.script, "readb {}", base + STATUS.1);
         Ok(())
     }
 }

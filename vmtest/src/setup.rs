@@ -31,7 +31,7 @@ impl Plan {
         }
         let module = |(name, parameters): &(std::ffi::OsString, String)| {
             let text = name.to_string_lossy();
-            let name = match text.contains('/') || text.contains(".ko") {
+            let name = match is_module_file(&text) {
                 true => Path::new(name).canonicalize().map(PathBuf::into_os_string).map_err(|cause| {
                     Error::usage(format_args!("cannot find the module {text}")).detail(cause)
                 })?,
@@ -85,6 +85,11 @@ impl Plan {
             network: self.network,
         })
     }
+}
+
+/// Whether a module is named by its file. Any other name is for the kernel's own modules to find.
+pub fn is_module_file(name: &str) -> bool {
+    name.contains('/') || name.contains(".ko")
 }
 
 fn writable_dir(dir: &Path) -> Result<PathBuf> {

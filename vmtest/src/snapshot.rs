@@ -138,7 +138,7 @@ impl Snapshot {
         log.clone_from(&self.record.alarming);
         await_migration(guest, log, patience)?;
         guest.qmp.execute("device_add", qemu::share_device(0))?;
-        guest.buses.run(&self.record.replug)?;
+        guest.buses.replay(&self.record.replug)?;
         guest.qmp.execute("cont", json!({})).map(drop)
     }
 }

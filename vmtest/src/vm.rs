@@ -229,10 +229,10 @@ impl Vm {
         self
     }
 
-    /// The CPUs and the MiB of memory that one such machine takes.
+    /// The memory that one such machine takes.
     #[doc(hidden)]
-    pub fn footprint(&self) -> (u32, u64) {
-        (self.cpus, self.memory_mib)
+    pub fn footprint_mib(&self) -> u64 {
+        self.memory_mib
     }
 
     /// What [`Self::allow_fault`] has been given.

@@ -46,7 +46,9 @@ fn a_child_can_be_talked_to_and_killed_after_the_thread_that_spawned_it_has_ende
 #[test]
 fn a_time_limit_and_a_panic_are_outcomes_and_not_errors() {
     let late = sh("sleep 100").timeout(Duration::from_secs(1)).output().unwrap().outcome;
-    assert!(late.code() == 124 && late.timed_out().is_some() && late.exit_status().is_none());
+    assert!(
+        late.code() == 124 && late.timed_out() && late.activity().is_some() && late.exit_status().is_none()
+    );
     let dead = sh("echo c > /proc/sysrq-trigger").output().unwrap().outcome;
     assert_eq!((dead.code(), dead.faults()[0].title()), (123, "kernel panic: sysrq triggered crash"));
     assert!(dead.faults()[0].report().contains("sysrq_handle_crash"));

@@ -42,9 +42,7 @@ fn race_true<const N: usize>(
     rounds: usize,
     all: impl Fn(&str, &str) -> [Contender; N],
 ) -> [f64; N] {
-    all("uname -r", release)
-        .iter()
-        .for_each(|contender| assert!(contender.run(BUILD_DIR.as_ref()).stdout.contains(release)));
+    all("uname -r", release).iter().for_each(|contender| drop(contender.run(BUILD_DIR.as_ref())));
     race(BUILD_DIR.as_ref(), rounds, all("true", ""))
 }
 
@@ -103,7 +101,7 @@ pub fn lean() {
 pub fn one_test() {
     let built = linux::test_progs(BUILD_DIR);
     let line = format!("cd {} && cargo test -p prog_tests perf_skip -- -k {KERNEL}", quoted(repository()));
-    let cargo = Contender::new("cargo test", line, "1 passed");
+    let cargo = Contender::new("cargo test", line, "ok. 1 passed");
     cargo.run(&built);
     let [ours, peer] =
         race(&built, 5, [cargo, virtme_ng(&installed(KERNEL), "./test_progs -t perf_skip", "perf_skip:OK")]);
@@ -125,13 +123,19 @@ pub fn verifier() {
     let names = listed.split_whitespace().collect::<Vec<_>>();
     let list = Path::new(BUILD_DIR).join("verifier.list");
     fs::write(&list, names.join("\n") + "\n").unwrap();
-    let ours =
-        Contender::new("kernbed verify -j2", format!("{verify} -j2 -a @{}", quoted(&list)), "test result: ");
-    ours.run(&built);
+    // Two guests with half of the peer's CPUs and memory each. Some of the cases fail on this kernel.
+    let line = format!("{verify} -j2 --cpus 1 --memory 512M -a @{} --format test_progs", quoted(&list));
+    let (ran, _) = Contender::new("", &line, "").exits(1).run(&built);
+    let summary = ran.stdout.lines().find(|line| line.starts_with("Summary: ")).unwrap();
+    let ours = Contender::new("kernbed verify", line, summary).exits(1);
     let script = format!(
         "echo 0 > /proc/sys/kernel/unprivileged_bpf_disabled; ./test_progs -j2 -a @{}",
         quoted(&list)
     );
-    let [ours, peer] = race(&built, 3, [ours, virtme_ng(&installed(&kernel), &script, "Summary: ")]);
-    println!("  {} files, {:.1} times as fast", names.len(), peer / ours);
+    let [ours, peer] = race(
+        &built,
+        3,
+        [ours, virtme_ng(&installed(&kernel), &script, summary.split(", ").next().unwrap()).exits(1)],
+    );
+    println!("  {:.1} times as fast, for {} files: {summary}", peer / ours, names.len());
 }

@@ -5,27 +5,38 @@ use std::time::Instant;
 
 use kernbed_fixtures::{Ran, output, scrubbed};
 
-/// A line for `sh`, and the text by which it shows that it has done its work. With none, its status must be 0.
+/// A line for `sh`, and how it shows that it has done its work.
 pub struct Contender {
-    pub name: &'static str,
-    pub line: String,
-    pub proof: String,
+    name: &'static str,
+    line: String,
+    proof: String,
+    status: i32,
 }
 
 impl Contender {
     pub fn new(name: &'static str, line: impl Into<String>, proof: &str) -> Self {
-        Self { name, line: line.into(), proof: proof.into() }
+        Self { name, line: line.into(), proof: proof.into(), status: 0 }
     }
 
-    pub fn run(&self, dir: &Path) -> Ran {
-        let ran =
-            output(scrubbed("sh").args(["-c", &self.line]).current_dir(dir).env("KERNBED_ACCEL", "tcg"));
-        if self.proof.is_empty() {
-            ran.exits(0)
-        } else {
-            ran.says(&self.proof)
-        };
-        ran
+    pub fn exits(self, status: i32) -> Self {
+        Self { status, ..self }
+    }
+
+    /// How it ran, and in how many seconds. A peer's guest that dies is not held against it.
+    pub fn run(&self, dir: &Path) -> (Ran, f64) {
+        for tries_left in (0..4).rev() {
+            let start = Instant::now();
+            let ran =
+                output(scrubbed("sh").args(["-c", &self.line]).current_dir(dir).env("KERNBED_ACCEL", "tcg"));
+            let seconds = start.elapsed().as_secs_f64();
+            if ran.status != self.status && self.name == "virtme-ng" && tries_left > 0 {
+                println!("  virtme-ng ended with status {}, and tries again", ran.status);
+                continue;
+            }
+            ran.exits(self.status).says(&self.proof);
+            return (ran, seconds);
+        }
+        unreachable!()
     }
 }
 
@@ -34,9 +45,7 @@ pub fn race<const N: usize>(dir: &Path, rounds: usize, contenders: [Contender; N
     let mut times = [(); N].map(|()| Vec::new());
     for _ in 0..rounds {
         for (contender, times) in contenders.iter().zip(&mut times) {
-            let start = Instant::now();
-            contender.run(dir);
-            times.push(start.elapsed().as_secs_f64());
+            times.push(contender.run(dir).1);
         }
     }
     for (contender, times) in contenders.iter().zip(&mut times) {

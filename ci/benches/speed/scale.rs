@@ -72,7 +72,8 @@ pub fn scale() {
         "  each further test takes {test:.2} ms, which is {:.1} times a fork's {fork:.2} ms",
         test / fork
     );
-    let measured = "/usr/bin/time -o peak -f %M ./with-10000 -j1 -q empty_ --report-dir reports";
+    let measured = "./with-10000 -j1 -q empty_ --report-dir reports &
+        while peak=$(grep VmHWM /proc/$!/status); do echo $peak | cut -d' ' -f2 > peak; sleep 0.05; done; wait $!";
     let [many] = race(&it.0, 1, [Contender::new("10,000 of those", measured, "ok. 10000 passed")]);
     let peak: f64 = fs::read_to_string(it.0.join("peak")).unwrap().trim().parse().unwrap();
     println!(
@@ -83,7 +84,11 @@ pub fn scale() {
 
     it.build("with-few", "");
     let edit = |name, file: &str| {
-        Contender::new(name, format!("echo \"// $(date +%N)\" >> {file}; cargo test count_calls"), "1 passed")
+        Contender::new(
+            name,
+            format!("echo \"// $(date +%N)\" >> {file}; cargo test count_calls"),
+            "ok. 1 passed",
+        )
     };
     race(
         &it.0,
@@ -109,7 +114,13 @@ pub fn panic() {
     let it = Crate::open();
     it.build("with-panic", PANICS);
     let panics = |name, count: u32| {
-        Contender::new(name, format!("./with-panic -j1 panics --repeat {count}"), &format!("{count} failed"))
+        Contender::new(
+            name,
+            format!(
+                "./with-panic -j1 panics --repeat {count} --report-dir reports > /dev/null; grep -c '\"crash\"' reports/results.json"
+            ),
+            &format!("{count}\n"),
+        )
     };
     let warm = Contender::new("a warm start", "kernbed run -- true && echo done", "done");
     warm.run(&it.0);

@@ -13,6 +13,7 @@ pub enum Own {
     Pass,
     Fail,
     Skip,
+    Hung,
     /// A kernel fault cut it short.
     Stopped,
     DoesNotBuild,
@@ -48,12 +49,10 @@ impl Outcome {
         let trouble =
             runs.iter().find_map(|run| run.error.clone()).or(tests.is_empty().then(|| NO_SUCH_TEST.into()));
         let outcomes = [
-            (Own::Fail, with(|test| test.status.is_failure() && !test.only_faults)),
+            (Own::Fail, with(|test| test.status == Status::Fail && !test.only_faults)),
+            (Own::Hung, with(|test| test.status == Status::Timeout)),
             (Own::NotRun, trouble),
-            (
-                Own::Stopped,
-                with(|test| [Status::Crash, Status::Timeout, Status::NotRun].contains(&test.status)),
-            ),
+            (Own::Stopped, with(|test| [Status::Crash, Status::NotRun].contains(&test.status))),
             (Own::Skip, with(|test| test.status == Status::Skip)),
         ];
         let (own, why) = outcomes
@@ -75,14 +74,16 @@ impl Outcome {
 
     /// Whether something is wrong that a search could be for.
     pub fn is_bad(&self) -> bool {
-        matches!(self.own, Own::Fail | Own::Skip | Own::Stopped)
+        matches!(self.own, Own::Fail | Own::Skip | Own::Hung | Own::Stopped)
             || self.own == Own::Pass && self.faults().next().is_some()
     }
 }
 
 impl fmt::Display for Outcome {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(["pass", "fail", "skip", "cut short", "untestable", "untestable"][self.own as usize])?;
+        out.write_str(
+            ["pass", "fail", "skip", "timeout", "cut short", "untestable", "untestable"][self.own as usize],
+        )?;
         let fault = self.faults().next().map(|title| format!("kernel fault: {title}"));
         let why = self.why.lines().next().map(String::from).or(fault);
         why.map_or(Ok(()), |why| write!(out, " ({})", kernbed_results::text::one_line(&why)))
@@ -99,7 +100,13 @@ impl Symptom {
     /// `None` if the ends do not differ.
     pub fn between(good: &Outcome, bad: &Outcome) -> Option<Self> {
         let known: Vec<_> = good.faults().cloned().collect();
-        let new: Vec<_> = bad.faults().filter(|title| !known.contains(title)).cloned().collect();
+        let new_among = |titles: &[String]| {
+            titles.iter().filter(|title| !known.contains(title)).cloned().collect::<Vec<_>>()
+        };
+        // One of the boot's is searched for only if the test has none.
+        let new = Some(new_among(&bad.owned))
+            .filter(|new| !new.is_empty())
+            .unwrap_or_else(|| new_among(&bad.unowned));
         match bad.own {
             Own::Pass | Own::Stopped if !new.is_empty() => Some(Self::Faults { new, known }),
             Own::Pass => None,
@@ -143,7 +150,10 @@ mod tests {
                 .map(|symptom| commits.each_ref().map(|commit| symptom.verdict(commit)))
         };
         assert_eq!(verdicts(outcome(Own::Fail, &[], &["at boot"])), Some(["good", "good", "bad", "skip"]));
-        assert_eq!(verdicts(outcome(Own::Pass, &["old", "new"], &[])), Some(["good", "skip", "skip", "bad"]));
+        assert_eq!(
+            verdicts(outcome(Own::Pass, &["old", "new"], &["at boot"])),
+            Some(["good", "skip", "skip", "bad"])
+        );
         assert_eq!(verdicts(outcome(Own::Pass, &["old"], &[])), None);
     }
 }

@@ -22,14 +22,14 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: |
-            /cache/tools
-            /cache/kernbed/v1/downloads
-            /cache/kernbed/v1/notes
+            /cache
             target
           key: kernbed-${{ hashFiles('kernbed.toml', 'Cargo.lock') }}
       - run: |
           test -x /cache/tools/bin/kernbed || cargo install --locked @INSTALL@
       - run: /cache/tools/bin/kernbed gate --report-dir reports
+      # Only the downloads are worth keeping.
+      - run: /cache/tools/bin/kernbed kernel gc
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -76,6 +76,10 @@ fn matrix_of_kernels_and_qemus_as_a_plain_user() {
                 assert_eq!(ran.stderr.contains("booting"), start == "first", "{}", ran.stderr);
                 println!("{spec} with {qemu}, {start}: {release}");
             }
+            let args =
+                ["run", "-k", spec, "--net", "--rw", ".", "--", "sh", "-ec", "ls /sys/class/net > devices"];
+            output(as_plain_user(dir.path(), &args).env("KERNBED_QEMU", qemu)).exits(0).omits("booting");
+            assert_eq!(sh(&dir, "wc -l < devices; rm -f devices", &[]).trim(), "2");
         }
     }
 }
@@ -89,7 +93,7 @@ fn nested_kvm_runs_cold_and_warm_and_a_denied_one_falls_back() {
     let steps = r#"cp "$1" kernbed; printf '[vm]\nkernel-args = ["noxsave"]\ncpus = 1\nmemory = 256\nboot-timeout = 600\n' > kernbed.toml
         export KERNBED_KERNEL=tree KERNBED_CACHE=/dev/shm/cache; unset KERNBED_QEMU
         where='cat /sys/devices/system/clocksource/*/available_clocksource | grep -c kvm-clock'
-        for flags in --cold '' ''; do ./kernbed run $flags -- sh -c "$where"; done
+        for flags in --cold '' '--rw=.'; do ./kernbed run $flags -- sh -c "$where"; done
         KERNBED_CACHE=/dev/shm/other setpriv --reuid=65534 --regid=65534 --clear-groups ./kernbed run --cold -- uname -r"#;
     let outer = [
         "run",

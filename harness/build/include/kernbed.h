@@ -23,7 +23,10 @@
 #include <bpf/bpf_tracing.h>
 
 #include <kernbed/expect.h>
+/* Its names have no prefix, so a program that has its own `probe` or `license` can do without. */
+#ifndef KERNBED_NO_SHORTHAND
 #include <kernbed/shorthand.h>
+#endif
 
 /* The id of the process that the program runs for, as getpid() gives it. */
 static __always_inline __u32 current_pid(void)

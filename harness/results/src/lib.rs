@@ -22,6 +22,7 @@ pub use event::{Event, Recorder};
 pub use explain::{explain, remarks};
 pub use files::{Merge, UNFINISHED, read, write_all_reports, write_atomically, write_reports};
 pub use model::{
-    Attempt, Effort, Failure, Fault, Finding, Kernel, Results, Run, Shard, Status, Subtest, Test, Verdict,
+    Attempt, Effort, FORMAT, Failure, Fault, Finding, Kernel, Results, Run, Shard, Status, Subtest, Test,
+    Verdict,
 };
 pub use select::{Mode, Pattern, Selection, SubtestFilter, escape_entry};

@@ -68,9 +68,11 @@ fn open_channel(key: &str) -> io::Result<()> {
 fn run(order: &Order, exits: &Exits, own_fds: [i32; 2]) -> io::Result<()> {
     let test = match &order.work {
         Some(work) => Selftest::given(order.test.clone(), work.clone()),
-        None => registry::linked()
-            .iter()
-            .find(|test| test.name == order.test)
+        None => order
+            .place
+            .and_then(|place| registry::TESTS.get(place))
+            .or_else(|| registry::linked().iter().copied().find(|test| test.name == order.test))
+            .filter(|test| test.name == order.test)
             .ok_or_else(|| io::Error::other("no such test"))?,
     };
     let tally = channel().tally;

@@ -8,7 +8,7 @@ use std::panic::Location;
 use nix::errno::Errno;
 
 use crate::agent::record;
-use crate::error::errno_of;
+use crate::error::{errno_named, errno_of};
 
 /// How much of a string or of memory a failure shows.
 const SHOWN: usize = 400;
@@ -179,7 +179,9 @@ impl Returned<'_> {
 
     fn errno(&self) -> Option<i32> {
         match (self, self.code()) {
-            (Self::Err(error, any), _) => errno_of(*any).or_else(|| errno_in_text(*error)),
+            (Self::Err(error, any), _) => {
+                errno_of(*any).or_else(|| errno_named(*error)).or_else(|| errno_in_text(*error))
+            }
             (_, Some(code @ -4095..0)) => Some(-code as i32),
             _ => None,
         }

@@ -1,6 +1,7 @@
 //! The global variables that a test shares with its programs.
 
 use std::hint::black_box;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 
@@ -23,17 +24,17 @@ macro_rules! globals {
 /// Variables that programs may change at any time. Each use of a field goes to memory afresh, where
 /// a plain reference would let the compiler keep an old value. So pass this around, and not the `T`.
 #[repr(transparent)]
-pub struct Globals<T>(NonNull<T>);
+pub struct Globals<'s, T>(NonNull<T>, PhantomData<&'s mut T>);
 
-impl<T> Globals<T> {
+impl<'s, T> Globals<'s, T> {
     /// The variables of any section of a skeleton, such as `skel.maps.data_data.as_mut()?`.
-    pub fn of<'a>(section: &'a mut &mut T) -> &'a mut Self {
+    pub fn of<'a>(section: &'a mut &'s mut T) -> &'a mut Self {
         // SAFETY: a reference is laid out as a pointer that is not null, and stays borrowed.
         unsafe { &mut *ptr::from_mut(section).cast() }
     }
 }
 
-impl<T> Deref for Globals<T> {
+impl<T> Deref for Globals<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -42,7 +43,7 @@ impl<T> Deref for Globals<T> {
     }
 }
 
-impl<T> DerefMut for Globals<T> {
+impl<T> DerefMut for Globals<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the pointer is the skeleton's reference, which nothing else can reach meanwhile.
         unsafe { black_box(self.0).as_mut() }

@@ -53,7 +53,11 @@ plain!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
 plain!(());
 
 // SAFETY: an array adds no padding.
-unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
+unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
+    fn from_bytes(bytes: &[u8]) -> Self {
+        std::array::from_fn(|index| T::from_bytes(&bytes[index * size_of::<T>()..]))
+    }
+}
 
 /// Refuses a `T` for what has `bytes` bytes, and up to `padding` more.
 #[track_caller]

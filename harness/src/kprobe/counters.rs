@@ -14,7 +14,7 @@ const UNWRITTEN: u64 = u64::MAX;
 /// Where a [`Count`] came from.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
-pub enum Source {
+pub enum CountSource {
     /// `PERF_EVENT_IOC_QUERY_KPROBE`, which only a patched kernel has.
     Ioctl,
     /// `kprobe_profile` in tracefs.
@@ -32,7 +32,7 @@ pub struct Count {
     /// The count.
     pub value: u64,
     /// Who counted.
-    pub source: Source,
+    pub source: CountSource,
 }
 
 /// A probe's counters. One that this kernel cannot give is `None`, never 0.
@@ -104,14 +104,15 @@ impl AttachedKprobe {
         let count = |source| move |value| Count { value, source };
         let (runs, link_misses) = (self.stats.since_start(), self.link_misses());
         // The release that gave links a count of misses also began to count a kprobe's skipped runs.
-        let skipped_runs = link_misses.and(runs).map(|[_, skipped]| skipped).map(count(Source::ProgramStats));
+        let skipped_runs =
+            link_misses.and(runs).map(|[_, skipped]| skipped).map(count(CountSource::ProgramStats));
         let both = |source, (hits, misses)| (Some(count(source)(hits)), Some(count(source)(misses)));
         let (hits, misses) = match (&self.probe, self.query_ioctl()) {
-            (Some(probe), _) => both(Source::Profile, probe.profile()?),
-            (None, Ok(answer)) => both(Source::Ioctl, (answer.hits, answer.misses)),
+            (Some(probe), _) => both(CountSource::Profile, probe.profile()?),
+            (None, Ok(answer)) => both(CountSource::Ioctl, (answer.hits, answer.misses)),
             (None, Err(_)) => (
-                runs.map(|[runs, _]| runs).map(count(Source::ProgramStats)),
-                link_misses.map(count(Source::LinkInfo)),
+                runs.map(|[runs, _]| runs).map(count(CountSource::ProgramStats)),
+                link_misses.map(count(CountSource::LinkInfo)),
             ),
         };
         Ok(Counters { hits, misses, skipped_runs })

@@ -11,7 +11,7 @@ use libbpf_rs::{Link, ProgramMut};
 use nix::errno::Errno;
 
 use self::counters::RunStats;
-pub use self::counters::{Count, Counters, KprobeQuery, Source};
+pub use self::counters::{Count, CountSource, Counters, KprobeQuery};
 use self::tracefs::TracefsProbe;
 use crate::error::During;
 use crate::{Error, PerfAttr, PerfEvent, Result};

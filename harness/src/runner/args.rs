@@ -192,10 +192,15 @@ impl Args {
         }
         let extra = shlex::split(&variable("KERNBED_ARGS").unwrap_or_default().to_string_lossy());
         let extra = extra.ok_or_else(|| invalid("KERNBED_ARGS has a quote that is not closed"))?;
+        let overridden = TestBinary::try_parse_from([String::new()].iter().chain(&extra))
+            .map_or(0, |parsed| parsed.args.vm.kernel.len());
         // A bare -j there must not take the first word of the command line for its number.
         words.extend(extra.into_iter().map(OsString::from).chain(["--test".into()]).chain(given));
 
         let TestBinary { libtest, args } = TestBinary::try_parse_from(words)?;
+        if args.vm.kernel.len() > overridden + 1 {
+            return Err(invalid("-k is given twice, and a run has one kernel; `kernbed gate` takes several"));
+        }
         let mut args = Self { libtest, ..args };
         args.no_capture |= variable("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
         if is_on("KERNBED_NO_VM")? && args.vm.kernel.is_empty() && !args.no_vm {

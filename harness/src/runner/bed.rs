@@ -138,6 +138,7 @@ impl<'a> Bed<'a> {
         let (start, timeout) = (Instant::now(), self.plan.timeout(job));
         self.request(&Request::Run(Order {
             test: job.test.name.into(),
+            place: job.test.place(),
             work: job.test.work().cloned(),
             subtests: job.subtests.clone(),
             timeout_millis: timeout.map(|timeout| timeout.as_millis() as u64),

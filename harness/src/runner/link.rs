@@ -58,6 +58,11 @@ impl Target {
             .map(|machine| Self::Vm(machine.into()))
     }
 
+    /// How many of the host's cores one agent's kernel can keep busy.
+    pub fn cores(&self) -> usize {
+        if let Self::Vm(machine) = self { machine.cores() } else { 1 }
+    }
+
     /// The kernel, and what runs it.
     pub fn describe(&self) -> (Kernel, String) {
         match self {

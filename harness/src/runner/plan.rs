@@ -103,6 +103,8 @@ pub struct Plan {
     pub in_vm: bool,
     /// What ended the run early, once something has.
     pub cut_short: OnceLock<Error>,
+    /// How many tests run at once, when that has been decided.
+    pub side_by_side: OnceLock<usize>,
 }
 
 impl Plan {
@@ -158,6 +160,7 @@ impl Plan {
             seed,
             in_vm,
             cut_short,
+            side_by_side: OnceLock::new(),
         };
         match plan.runnable().count() {
             count if count != 1 && plan.args.vm.gdb => {
@@ -190,16 +193,16 @@ impl Plan {
     }
 
     /// How many tests run side by side.
-    pub fn workers(&self) -> usize {
+    pub fn workers(&self, cores_each: usize) -> usize {
         let suited = || {
-            let (cpus, mib) = self.settings.vm.footprint();
+            let mib = self.settings.vm.footprint_mib();
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
             let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
             let free_kib = memory.lines().find_map(|line| {
                 line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok()
             });
             let fit = (free_kib.unwrap_or(0u64) / 1024 / mib.max(1)) as usize;
-            if self.in_vm { fit.min(cores / cpus.max(1) as usize) } else { cores }
+            if self.in_vm { fit.min(cores / cores_each) } else { cores }
         };
         let wanted = match (self.args.jobs, self.settings.tests.jobs) {
             (Some(Some(count)), _) | (None, Some(count)) => count.get(),

@@ -64,9 +64,10 @@ impl<'a> Scheduler<'a> {
     }
 
     fn run(&self) -> Result<()> {
+        let count = *self.plan.side_by_side.get_or_init(|| self.plan.workers(self.target.cores()));
         let work = || self.work().inspect_err(|_| self.stop.store(true, Ordering::SeqCst));
         thread::scope(|scope| {
-            let workers: Vec<_> = (0..self.plan.workers()).map(|_| scope.spawn(work)).collect();
+            let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
             workers
                 .into_iter()
                 .try_for_each(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))

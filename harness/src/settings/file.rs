@@ -134,7 +134,7 @@ pub fn read(path: &Path) -> Result<Settings> {
     let place = |text: &String| base.join(at_home(text));
     // A bare name is for `PATH`, or the kernel's own modules, to find.
     let named_or_placed = |text: &str| {
-        if text.contains('/') || text.contains(".ko") { base.join(at_home(text)) } else { text.into() }
+        if kernbed_vm::internal::is_module_file(text) { base.join(at_home(text)) } else { text.into() }
     };
 
     let File { kernel, vm: table, tests, cache, apt, gate, suites, build } = file;

@@ -80,7 +80,7 @@ impl VmFlags {
     pub fn made_absolute(&self) -> Self {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or(path.into());
         let module = |text: &String| match split_module(text) {
-            (file, parameters) if file.contains('/') || file.contains(".ko") => {
+            (file, parameters) if kernbed_vm::internal::is_module_file(file) => {
                 format!("{} {parameters}", absolute(file.as_ref()).display())
             }
             _ => text.clone(),

@@ -1,7 +1,7 @@
 //! A kprobe runs its program whether it is made through tracefs, as a perf event, or with a link.
 
 use kernbed::prelude::*;
-use kernbed::{KprobeForm, Source};
+use kernbed::{CountSource, KprobeForm};
 use progs::Counters;
 
 use crate::triggers::getpgid;
@@ -22,7 +22,7 @@ fn kprobe_forms() -> Result<()> {
         ASSERT_EQ!(runs_of_two_calls(), 2, "runs");
         ASSERT_EQ!(
             attached.counters()?.hits.map(|hits| (hits.value, hits.source)),
-            Some((2, Source::Profile))
+            Some((2, CountSource::Profile))
         );
         ASSERT_ERR!(absent.clone().form(KprobeForm::Tracefs).attach(program));
         Ok(())

@@ -24,7 +24,7 @@ pub struct Pin {
 }
 
 pub fn resolve(spec: &AptSpec, vm: &Vm, cache: &Cache) -> Result<Pin> {
-    if child::find_program("apt-get").is_none() {
+    if crate::search::find_program("apt-get").is_none() {
         return Err(Error::infrastructure("this machine has no apt")
             .help("name a kernel image, a package file or its URL, or `host`"));
     }

@@ -57,7 +57,7 @@ impl Remote {
                 helper
             }
             Client::Curl => {
-                let mut curl = Command::new(child::find_program("curl").ok_or_else(|| {
+                let mut curl = Command::new(crate::search::find_program("curl").ok_or_else(|| {
                     Error::infrastructure("cannot download a kernel without curl")
                         .help("install the package curl")
                 })?);

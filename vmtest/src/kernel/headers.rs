@@ -29,7 +29,7 @@ impl Kernel {
                 (make, Some(headers))
             }
         };
-        if btf && child::find_program("pahole").is_none() {
+        if btf && crate::search::find_program("pahole").is_none() {
             return Err(Error::infrastructure("pahole is not installed, and a module's BTF is made with it")
                 .help("install the package pahole (or dwarves)"));
         }

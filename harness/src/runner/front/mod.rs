@@ -80,7 +80,7 @@ fn header(plan: &Plan, run: &Run) -> String {
         spec => spec,
     };
     let workers =
-        Some(plan.workers()).filter(|count| *count > 1).map(|count| format!(", {count} side by side"));
+        plan.side_by_side.get().filter(|count| **count > 1).map(|count| format!(", {count} side by side"));
     let order = plan.seed.map(|seed| format!(", in the order of --shuffle-seed {seed}"));
     one_line(&format!(
         "kernel {} ({spec}), {how}{}{}",

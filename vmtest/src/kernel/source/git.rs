@@ -50,7 +50,7 @@ fn finish(command: Command) -> Result<String> {
 impl Git {
     /// Nobody else may be using `dir`.
     pub(super) fn open(dir: PathBuf, tree: &Path) -> Result<Self> {
-        if child::find_program("git").is_none() {
+        if crate::search::find_program("git").is_none() {
             return Err(Error::infrastructure("git is not installed, and a source tree is copied with it")
                 .help("install the package git"));
         }

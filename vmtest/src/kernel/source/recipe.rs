@@ -118,7 +118,7 @@ impl Toolchain {
             compiler.split_whitespace().rfind(|word| !word.starts_with('-')).unwrap_or_default().to_owned();
         let tools =
             ["make", "bc", "bison", "flex", &program].into_iter().chain(needs_pahole.then_some("pahole"));
-        let missing: Vec<_> = tools.filter(|tool| child::find_program(tool).is_none()).collect();
+        let missing: Vec<_> = tools.filter(|tool| crate::search::find_program(tool).is_none()).collect();
         if !missing.is_empty() {
             return Err(Error::infrastructure(format_args!(
                 "building a kernel needs {}",
@@ -139,7 +139,7 @@ impl Toolchain {
                 .into_iter()
                 .filter_map(|name| Some(format!("{name}={}", variable(name)?))),
         );
-        let cached = child::find_program("ccache").is_some()
+        let cached = crate::search::find_program("ccache").is_some()
             && variable("CCACHE_DISABLE").is_none()
             && !compiler.contains("ccache");
         let args = llvm
