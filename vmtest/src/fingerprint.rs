@@ -20,7 +20,7 @@ pub fn stamp(meta: &Metadata) -> String {
     )
 }
 
-/// A file's path and [`stamp`].
+/// A file's path and its stamp.
 pub fn of_path(path: &Path) -> String {
     format!("{path:?} {}", path.metadata().as_ref().map(stamp).unwrap_or_default())
 }

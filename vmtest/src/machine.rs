@@ -128,7 +128,7 @@ impl Machine {
     /// The outer error is a kernel that does not boot. The inner one only rules out a warm start.
     fn wake_warm(&self, accel: Accel) -> Result<Result<Idle>> {
         let identity = [
-            self.kernel.dir().display().to_string(),
+            self.kernel.boot_id(),
             fingerprint::of_path(&self.qemu.program),
             initramfs::INIT_ID.into(),
             env!("CARGO_PKG_VERSION").into(),

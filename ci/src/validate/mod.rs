@@ -93,7 +93,8 @@ impl Validate {
                     all.extend(runs);
                     let changed = bench.source.git().run(&[
                         "diff-tree",
-                        "-rz",
+                        "-r",
+                        "-z",
                         "--name-only",
                         "--diff-filter=d",
                         last,

@@ -55,10 +55,12 @@ fn a_snapshot_is_replaced_when_it_is_damaged_or_what_shaped_it_has_changed() {
     assert!(boots(&[]), "another QEMU");
     assert!(boots(&["--memory=512M"]), "another setting");
     sh(&dir, r#"touch "$1""#, &[&kernel.image()]);
-    assert!(boots(&[]), "a rebuilt kernel");
+    assert!(!boots(&[]), "a kernel that was rebuilt to the same bytes");
+    sh(&dir, r#"echo >> "$1""#, &[&kernel.image()]);
+    assert!(boots(&[]), "and to others");
     assert!(!boots(&[]));
 
-    output(&mut kernel.kernbed(&["kernel", "list"])).exits(0).says(&kernel.release).says("2 kernels in ");
+    output(&mut kernel.kernbed(&["kernel", "list"])).exits(0).says(&kernel.release).says("3 kernels in ");
     output(&mut kernel.kernbed(&["kernel", "gc"])).exits(0).says("; 0 B remain");
     assert!(kernel.stored("snapshots").is_empty() && kernel.stored("tmp").is_empty());
 }

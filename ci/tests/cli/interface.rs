@@ -68,6 +68,9 @@ fn signatures(page: &str) -> Vec<String> {
             _ => {}
         }
     }
+    // Versions of rustdoc differ in their order.
+    lines.sort_by_key(|line| (!line.contains("pub struct") && !line.contains("pub enum"), line.clone()));
+    lines.dedup();
     lines
 }
 

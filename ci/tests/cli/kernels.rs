@@ -154,7 +154,7 @@ fn a_kernel_that_will_not_do_is_refused_before_it_boots() {
         ("absent", "cannot find the kernel absent"),
         ("fifo", "neither a file nor a folder"),
         ("old", "bzImage is not from the tree's last build"),
-        ("source", "has not been built"),
+        ("source", "source holds no kernel"),
         ("tree", "cannot share the host's files\n  CONFIG_VIRTIO_FS is not set in "),
     ] {
         output(&mut as_plain_user(dir.path(), &["run", "-k", spec, "--", "true"]))

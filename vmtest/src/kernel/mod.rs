@@ -55,6 +55,9 @@ struct Record {
     /// The source and the build folder, for a kernel that we built. Its `vmlinux` is in the entry.
     #[serde(default)]
     built_from: Option<(PathBuf, PathBuf)>,
+    /// Of all that its boot reads.
+    #[serde(default)]
+    boot_id: Option<String>,
 }
 
 impl Kernel {
@@ -96,16 +99,9 @@ impl Kernel {
         kept.or(self.record.symbols.clone())
     }
 
-    /// The module files that the init must load to reach the host, in order.
-    pub(crate) fn boot_modules(&self) -> Vec<PathBuf> {
-        let installed = modules::Installed::open(&self.modules_dir());
-        let mut files = Vec::new();
-        for file in config::BOOT_MODULES.iter().flat_map(|(name, _)| installed.files(name)) {
-            if !files.contains(&file) {
-                files.push(file);
-            }
-        }
-        files
+    /// The same for kernels that boot alike, which can so share a snapshot.
+    pub(crate) fn boot_id(&self) -> String {
+        self.record.boot_id.clone().unwrap_or_else(|| self.dir().display().to_string())
     }
 
     /// Names the options that keep this kernel from being a guest, if its config is known.
@@ -116,4 +112,16 @@ impl Kernel {
         let has_module = |name: &str| !installed.files(name).is_empty();
         KernelConfig::parse(&text).check(self.release(), source, image::is_vmlinux(&self.image()), has_module)
     }
+}
+
+/// The files of a folder of modules that the init must load to reach the host, in order.
+pub(crate) fn boot_modules(dir: &Path) -> Vec<PathBuf> {
+    let installed = modules::Installed::open(dir);
+    let mut files = Vec::new();
+    for file in config::BOOT_MODULES.iter().flat_map(|(name, _)| installed.files(name)) {
+        if !files.contains(&file) {
+            files.push(file);
+        }
+    }
+    files
 }

@@ -66,10 +66,17 @@ impl Store<'_> {
             parts.config.as_ref().and_then(|file| Some((fs::read_to_string(file).ok()?, shown(file))));
         let config =
             from_file.or_else(|| Some((image::embedded_config(&image)?, "the image's own config".into())));
+        let (sha256, modules) = (fingerprint::sha256(&image).cannot(&using)?, dir.join("modules"));
+        let read_at_boot = super::boot_modules(&modules).into_iter().chain([modules.join("modules.devname")]);
+        let sums = read_at_boot.map(|file| fingerprint::sha256(&file).ok());
+        let boot_id = sums.collect::<Option<Vec<_>>>().map(|sums| {
+            fingerprint::key(sums.iter().chain([&sha256]).chain(config.iter().map(|(text, _)| text)))
+        });
         let record = Record {
+            boot_id,
             origin: self.spec.clone(),
             release: parts.release.clone(),
-            sha256: fingerprint::sha256(&image).cannot(&using)?,
+            sha256,
             image_stamp: image_stamp(&image),
             config_source: config.as_ref().map(|(_, source)| source.clone()),
             symbols: parts.symbols.clone().filter(|file| {
