@@ -6,11 +6,11 @@ struct record {
 	__u32 number, cpu;
 	char filler[112];
 };
+rust_type(struct record);
 
 ring_buffer(ring, 4096);
 bpf_map(perf, PERF_EVENT_ARRAY, int, int, 0);
 
-struct record last;
 __u32 refused, unread_bytes;
 long result;
 
@@ -39,11 +39,10 @@ int to_ring(struct syscall_enter_record *ctx)
 SEC("tp/syscalls/sys_enter_getpgid")
 int to_perf(struct syscall_enter_record *ctx)
 {
-	if (in_test()) {
-		last.number = ctx->args[0];
-		last.cpu = bpf_get_smp_processor_id();
-		result = perf_event_output(ctx, &perf, &last, sizeof(last));
-	}
+	struct record record = { .number = ctx->args[0], .cpu = bpf_get_smp_processor_id() };
+
+	if (in_test())
+		result = perf_event_output(ctx, &perf, &record, sizeof(record));
 	return 0;
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use kernbed::internal::{Settings, parse_shard};
 use kernbed_results::gate::{Baseline, Expectations, Standard, judge};
+use kernbed_results::text::one_line;
 use kernbed_results::{Run, Selection, write_atomically};
 use kernbed_vm::internal::{Context, say};
 use kernbed_vm::{Error, Result};
@@ -93,6 +94,12 @@ impl Books {
         runs.iter().for_each(|(run, selection)| {
             baseline.update(run, |test, subtest| narrowed && !selection.includes(test, subtest))
         });
+        for run in &judged {
+            for finding in run.findings.iter().flatten().filter(|finding| finding.blocks) {
+                let (verdict, name) = (finding.verdict.words(), one_line(&finding.name()));
+                say(format_args!("blessing {name} ({} on {}, {verdict})", run.suite, run.kernel.name));
+            }
+        }
         let expected = self.expectations.blessed(&self.own, &judged).map_err(Error::usage)?;
         for (file, text) in [(&self.baseline_file, Some(baseline.render())), (&self.own, expected)] {
             let Some(text) =
@@ -131,6 +138,9 @@ impl Gate {
         }
         let all_books =
             kernels.iter().map(|kernel| Books::read(&dir, &kernel.name)).collect::<Result<Vec<_>>>()?;
+        if self.flags.vm.kernel.is_empty() {
+            warn_of_unused_kernels(&dir, &kernels, &Wanted::configured(&settings));
+        }
         let (driver, mut judged) = (Driver::new(settings, self.flags, None)?, Vec::new());
 
         for (kernel, mut books) in kernels.iter().zip(all_books) {
@@ -168,10 +178,31 @@ impl Gate {
                     kernel.name
                 ));
             }
+            if books.baseline.is_none() && !self.bless {
+                say(format_args!(
+                    "{} has no baseline, so a test that vanishes or skips goes unseen; --bless writes one",
+                    kernel.name
+                ));
+            }
             let mut runs = books.judge(&runs);
             runs.iter_mut().take(1).for_each(|run| run.unmatched.extend(strangers.clone()));
             judged.extend(runs);
         }
         reporter.finish(&judged)
+    }
+}
+
+/// Names what a green gate would be taken to cover, and does not.
+fn warn_of_unused_kernels(dir: &Path, run: &[Wanted], configured: &[Wanted]) {
+    let is_among = |kernels: &[Wanted], name: &str| kernels.iter().any(|kernel| kernel.name == name);
+    for kernel in configured.iter().filter(|kernel| !is_among(run, &kernel.name)) {
+        say(format_args!("warning: {} is left out, as KERNBED_KERNEL is set", kernel.name));
+    }
+    for entry in dir.read_dir().into_iter().flatten().flatten() {
+        let file = entry.file_name().display().to_string();
+        let name = file.strip_suffix(".expect").or(file.strip_suffix(".baseline"));
+        if name.is_some_and(|name| name != "all" && !is_among(run, name) && !is_among(configured, name)) {
+            say(format_args!("warning: {} is for no kernel of this gate", entry.path().display()));
+        }
     }
 }

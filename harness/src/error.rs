@@ -35,6 +35,14 @@ impl Error {
         Self { place: None, ..self }
     }
 
+    /// Says what `errno` means for this call, where its usual words would mislead.
+    pub(crate) fn meaning(mut self, errno: i32, meaning: &str) -> Self {
+        if self.errno == Some(errno) {
+            self.message = format!("{}: {meaning}", self.message);
+        }
+        self
+    }
+
     /// The `errno` of the system call that failed, if that is the cause.
     pub fn errno(&self) -> Option<i32> {
         self.errno

@@ -165,6 +165,7 @@ impl Search {
             let error = match outcome.own {
                 Own::NotRun if outcome.why == symptom::NO_SUCH_TEST => {
                     Error::usage(format_args!("at the {end} end, {}", outcome.why))
+                        .help("check its spelling; to bisect a command, put it after --")
                 }
                 Own::NotRun => {
                     Error::infrastructure(format_args!("at the {end} end, the test cannot be run"))

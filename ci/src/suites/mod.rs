@@ -151,14 +151,17 @@ impl Driver {
 
     /// A run for each binary of each suite, and what selected its tests.
     pub fn run_all(&self, side: &Side, orders: Orders) -> Result<Vec<(Run, Selection)>> {
-        Ok(self
-            .suites
-            .iter()
-            .map(|suite| self.run(suite, side, orders))
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .flatten()
-            .collect())
+        let mut runs = Vec::new();
+        for suite in &self.suites {
+            runs.extend(self.run(suite, side, orders)?);
+        }
+        // The flags' entries go to every suite, and need match in only one.
+        for entry in self.flags.selection(&[], &[])?.stale(std::iter::empty()) {
+            if runs.iter().any(|(run, _)| !run.unmatched.iter().any(|stale| stale == entry)) {
+                runs.iter_mut().for_each(|(run, _)| run.unmatched.retain(|stale| stale != entry));
+            }
+        }
+        Ok(runs)
     }
 
     /// An error here is the user's. Any other ends only a run, and is in that.

@@ -80,6 +80,10 @@ impl Validate {
             Trial::Ran(runs, _) => runs,
             Trial::DoesNotBuild(error) => return Err(error.within("cannot build the base")),
         };
+        let ran = all.iter().all(|run| run.error.is_none());
+        if ran && !all.iter().flat_map(|run| &run.tests).any(|test| test.status == Status::Pass) {
+            say("warning: no test passes on the base, so none can regress");
+        }
         let (mut before, mut last) = (all.clone(), &base.content);
         all.iter_mut().for_each(|run| run.findings = Some(Vec::new()));
         for (number, step) in (1..).zip(&steps).take_while(|_| interruption().is_none()) {

@@ -36,7 +36,11 @@ fn without_its_entry_perf_skip_fails_the_gate_on_6_1() {
     assert_eq!(project.runs("out")[0].tests[0].attempts.len(), 1, "it was run again in a fresh VM");
 
     project.write("expectations/6.1.expect", &ours("6.1.expect"));
-    project.run("gate -a perf_skip -k apt:6.1 --report-dir out").exits(0).says("passed: 1 still failing");
+    project
+        .run("gate -a perf_skip -k apt:6.1 --report-dir out")
+        .exits(0)
+        .says("passed: 1 still failing")
+        .says("(now: ");
     assert_eq!(project.runs("out")[0].tests[0].attempts.len(), 0, "a known failure is not");
     assert!(project.read("out/junit.xml").contains("<skipped message=\"expected failure: "));
 }
@@ -65,7 +69,8 @@ fn each_kind_of_change_gets_its_verdict_and_blessing_accepts_them() {
         "tap",
         "1..6\nok 1 breaks\nnot ok 2 mends\nnot ok 3 stays\nok 4 skips\nok 5 goes\nok 6 a, \\#b\n",
     );
-    project.run("gate --report-dir out").exits(1);
+    project.write("expectations/j.expect", "");
+    project.run("gate --report-dir out").exits(1).says("k has no baseline").says("j.expect is for no kernel");
     assert_eq!(
         project.findings("out"),
         ["new! mends", "new! stays"],
@@ -95,7 +100,7 @@ fn each_kind_of_change_gets_its_verdict_and_blessing_accepts_them() {
     ];
     assert_eq!(project.findings("out"), expected);
 
-    project.run("gate --bless").exits(0);
+    project.run("gate --bless").exits(0).says("blessing goes (s on k, vanished)");
     let entries = project.read("expectations/k.expect");
     assert!(
         entries.contains("# Mind this.") && entries.contains("comes broken  #") && !entries.contains("mends"),

@@ -65,6 +65,19 @@ fn objects_in_all_three_encodings_get_the_same_verdicts() {
 }
 
 #[test]
+fn a_c_file_is_compiled_first() {
+    let dir = scratch();
+    let source = |name: &str| repository().join(name);
+    verify(dir.path(), &[text(&source("ci/templates/new/progs/bounds.bpf.c"))]).exits(0);
+    assert!(cases(&results(dir.path())).contains(&("bounds", "answers @unpriv", Status::Pass)));
+    verify(dir.path(), &[text(&source("harness/fixtures/progs/mistaken_twice.bpf.c"))])
+        .exits(2)
+        .says("program sound: it has both __success and __failure");
+    fs::write(dir.path().join("broken.c"), "int x = ;").unwrap();
+    verify(dir.path(), &["broken.c"]).exits(2).says("broken.c:1:9: error: expected expression");
+}
+
+#[test]
 fn a_capability_can_be_dropped_from_the_privileged_cases() {
     let dir = scratch();
     compile(dir.path(), "leak.o", "--target=bpf -g", r#"CASE(leaks) { asm("r0 = r1; exit"); }"#);
@@ -82,9 +95,9 @@ fn a_file_that_cannot_be_verified_is_refused_before_any_boot() {
     compile(dir.path(), "no_btf.o", "--target=bpf", fine);
     compile(dir.path(), "empty.o", "--target=bpf -g", "int variable;");
     compile(dir.path(), "tag.o", "--target=bpf -g", &format!("TAG(\"test_retval=seven\") {fine}"));
-    sh(dir.path(), "head -c 300 tag.o > cut.o; mkdir other; mkfifo pipe.o", &[]);
+    sh(dir.path(), "head -c 300 tag.o > cut.o; cp source.c text.o; mkdir other; mkfifo pipe.o pipe.c", &[]);
     for (file, cause) in [
-        ("source.c", "it is no BPF object"),
+        ("text.o", "it is no BPF object"),
         ("host.o", "it is no BPF object"),
         ("no_btf.o", "it has no BTF"),
         ("empty.o", "it has no program"),
@@ -93,6 +106,7 @@ fn a_file_that_cannot_be_verified_is_refused_before_any_boot() {
         ("absent.o", "No such file"),
         ("other", "it is not a file"),
         ("pipe.o", "it is not a file"),
+        ("pipe.c", "it is not a file"),
     ] {
         verify(dir.path(), &[file, "-k", "/no/kernel"])
             .exits(2)

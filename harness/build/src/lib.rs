@@ -29,6 +29,7 @@ pub use suite::tests;
 pub mod internal {
     pub use crate::clang::Clang;
     pub use crate::object::{Built, Compiler, Source};
+    pub use crate::progs::compiler;
 }
 
 /// Errors here are only ever shown, so they are text.

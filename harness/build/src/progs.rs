@@ -56,6 +56,12 @@ impl Progs {
         run(|out_dir| {
             let built = self.build_in(out_dir)?;
             let inputs: BTreeSet<_> = built.iter().flat_map(|built| &built.inputs).collect();
+            for file in left_out(&self.dir, &built)? {
+                println!(
+                    "cargo::warning={} is not compiled, as its name does not end in .bpf.c",
+                    file.display()
+                );
+            }
             // Our own headers are written during the build, so Cargo would see them as changed since.
             inputs
                 .into_iter()
@@ -83,7 +89,9 @@ impl Progs {
             }
             sources.push((name, source));
         }
-        let compiler = self.compiler(&dir, &out_dir.join("progs"))?;
+        let mut args = self.args.clone();
+        args.extend(["-I".into(), dir.clone().into()]);
+        let compiler = compiler(Clang::choose(self.clang.as_deref())?, args, &out_dir.join("progs"), true)?;
         let sources: Vec<_> =
             sources.into_iter().map(|(name, path)| Source { name, path, args: Vec::new() }).collect();
         let (built, errors): (Vec<_>, Vec<_>) =
@@ -105,14 +113,25 @@ impl Progs {
         }
         write_if_changed(&out_dir.join("progs.rs"), &code).map(|()| built.into_iter().flatten().collect())
     }
+}
 
-    fn compiler(&self, dir: &Path, out_dir: &Path) -> Result<Compiler> {
-        let include = out_dir.join("include");
-        HEADERS.iter().try_for_each(|(name, text)| write_if_changed(&include.join(name), text))?;
-        let mut args = self.args.clone();
-        args.extend(["-I".into(), dir.into()]);
-        Compiler::new(Clang::choose(self.clang.as_deref())?, args, out_dir, true)
-    }
+/// A compiler that finds `<kernbed.h>`.
+pub fn compiler(clang: Clang, args: Vec<OsString>, out_dir: &Path, skeletons: bool) -> Result<Compiler> {
+    let include = out_dir.join("include");
+    HEADERS.iter().try_for_each(|(name, text)| write_if_changed(&include.join(name), text))?;
+    Compiler::new(clang, args, out_dir, skeletons)
+}
+
+/// The C files that went into no object. Their annotated cases would be missing without a word.
+fn left_out(dir: &Path, built: &[Built]) -> Result<Vec<PathBuf>> {
+    let inputs = built.iter().flat_map(|built| &built.inputs);
+    let used: BTreeSet<_> = inputs
+        .filter(|input| input.extension() == Some("c".as_ref()))
+        .flat_map(|input| input.canonicalize())
+        .collect();
+    let mut files = find(dir, ".c")?;
+    files.retain(|file| file.canonicalize().is_ok_and(|file| !used.contains(&file)));
+    Ok(files)
 }
 
 /// As libbpf-cargo names a skeleton: `perf_skip` gives `PerfSkip`.
@@ -153,6 +172,8 @@ mod tests {
         write("value.h", "#define VALUE 33\n");
         assert_eq!(recompiled(), [true, false]);
         assert!(build().unwrap()[1].warnings.contains("b_two.bpf.c:2:2: warning: mind this"));
+        write("stray.c", "");
+        assert_eq!(left_out(&sources, &build().unwrap()).unwrap(), [sources.join("stray.c")]);
 
         write("value.h", "");
         assert!(build().err().unwrap().contains("error: use of undeclared identifier 'VALUE'"));

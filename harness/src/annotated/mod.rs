@@ -30,6 +30,8 @@ pub struct Annotated {
     dropped: u64,
     /// Why its programs cannot be run, if they need more than the annotations say.
     pub cannot_run: Option<String>,
+    /// Annotations that contradict each other are an error. In the kernel's own files the later one counts.
+    pub strict: bool,
     #[serde(skip)]
     pub(crate) embedded: Option<&'static [u8]>,
 }
@@ -64,7 +66,7 @@ impl Annotated {
         let entries = unsafe { std::slice::from_raw_parts(std::hint::black_box(start), count) };
         entries.iter().filter(|[name, ..]| !name.is_empty()).map(|[name, path, object]| {
             let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
-            (text(name), Self { embedded: Some(object), ..Self::new(text(path).into()) })
+            (text(name), Self { embedded: Some(object), strict: true, ..Self::new(text(path).into()) })
         })
     }
 
@@ -83,14 +85,17 @@ impl Annotated {
 
     /// Says what is wrong with the object or its annotations, if anything is. It asks nothing of the kernel.
     pub fn check(&self) -> Result<(), String> {
-        self.bytes().and_then(|bytes| read_specs(&bytes)).map(drop).map_err(|error| error.to_string())
+        self.bytes()
+            .and_then(|bytes| read_specs(&bytes, self.strict))
+            .map(drop)
+            .map_err(|error| error.to_string())
     }
 
     /// In a test's process: runs each case as a subtest.
     pub(crate) fn run(&self) -> Result<()> {
         let reading = format_args!("reading {}", self.path.file_name().unwrap_or_default().display());
         let bytes = self.bytes().during(reading).map_err(Error::nowhere)?;
-        let specs = read_specs(&bytes).during(reading).map_err(Error::nowhere)?;
+        let specs = read_specs(&bytes, self.strict).during(reading).map_err(Error::nowhere)?;
         let mut bench = Bench::new(
             &bytes,
             &specs,
@@ -111,13 +116,14 @@ impl Annotated {
     }
 }
 
-fn read_specs(object: &[u8]) -> Result<Vec<Spec>> {
+fn read_specs(object: &[u8], strict: bool) -> Result<Vec<Spec>> {
     let mut specs = Vec::new();
     for (program, tags) in tags::read(object)? {
-        specs.push(
-            Spec::parse(&program, &tags)
-                .map_err(|cause| Error::msg(format_args!("program {program}: {cause}")))?,
-        );
+        let spec = Spec::parse(&program, &tags).and_then(|spec| match spec.contradiction {
+            Some(what) if strict => Err(format!("it has {what}; keep one")),
+            _ => Ok(spec),
+        });
+        specs.push(spec.map_err(|cause| Error::msg(format_args!("program {program}: {cause}")))?);
     }
     match specs.iter().any(|spec| !spec.auxiliary) {
         true => Ok(specs),

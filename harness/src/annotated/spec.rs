@@ -58,6 +58,8 @@ pub struct Spec {
     pub kept: u64,
     pub arches: Vec<String>,
     pub needs_jit: Option<bool>,
+    /// Two annotations that cannot both hold. The later one is the one that is kept.
+    pub contradiction: Option<&'static str>,
 }
 
 impl Spec {
@@ -147,8 +149,12 @@ impl Spec {
             "test_expect_success" | "test_expect_failure" | "test_auxiliary" if value.is_ok() => {
                 return Err("it takes no value".into());
             }
-            "test_expect_success" => expected.fails = Some(false),
-            "test_expect_failure" => expected.fails = Some(true),
+            "test_expect_success" | "test_expect_failure" => {
+                let fails = key == "test_expect_failure";
+                if expected.fails.replace(fails) == Some(!fails) {
+                    self.contradiction = Some("both __success and __failure");
+                }
+            }
             "test_auxiliary" => self.auxiliary = true,
             "test_expect_msg" => expected.log.push(Pattern::new(value?)?),
             "test_expect_regex" => expected.log.push(Pattern::new(&format!("{{{{{}}}}}", value?))?),
@@ -159,7 +165,12 @@ impl Spec {
                 Some(_) => return Ok(()),
                 None => return Err("an __arch_… must come before it".into()),
             },
-            "test_retval" => expected.retval = Some(retval(value?)?),
+            "test_retval" => {
+                let retval = retval(value?)?;
+                if expected.retval.replace(retval).is_some_and(|earlier| earlier != retval) {
+                    self.contradiction = Some("two values of __retval");
+                }
+            }
             "test_caps" if mode == Mode::Unprivileged => self.kept |= capabilities(value?)?,
             _ => {
                 let name = tag.key.trim_start_matches("test_").trim_start_matches("expect_");

@@ -37,11 +37,18 @@ pub fn attach_all<S: Skel<'static>>(skeleton: S) -> Result<Attached<S>> {
     for program in skeleton.object().progs_mut() {
         let (name, title) = (program.name(), program.section());
         if program.autoload() && title::unattached(title).is_none() {
-            let link = program.attach().during(format_args!(
-                "attaching {} to {}",
-                name.display(),
-                title.display()
-            ))?;
+            let link =
+                program.attach().during(format_args!("attaching {} to {}", name.display(), title.display()));
+            let link = match link {
+                Err(error)
+                    if [&b"kprobe"[..], b"kretprobe"]
+                        .iter()
+                        .any(|kind| title.as_encoded_bytes().starts_with(kind)) =>
+                {
+                    return Err(error.meaning(libc::ENOENT, crate::kprobe::NO_SUCH_FUNCTION));
+                }
+                link => link?,
+            };
             links.push((name.into(), link));
         }
     }

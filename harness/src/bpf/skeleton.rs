@@ -65,5 +65,7 @@ pub(crate) fn prepare(object: &mut OpenObject) -> Result<()> {
 #[doc(hidden)]
 #[track_caller]
 pub fn load<B: SkelBuilder<'static> + Default>() -> Result<<B::Output as OpenSkel<'static>>::Output> {
-    open::<B>()?.load().during(format_args!("loading {}", name::<B>()))
+    let loaded = open::<B>()?.load().during(format_args!("loading {}", name::<B>()));
+    loaded
+        .map_err(|error| error.meaning(libc::EACCES, "the verifier refused a program, and its log says why"))
 }

@@ -16,6 +16,7 @@ use self::tracefs::TracefsProbe;
 use crate::error::During;
 use crate::{Error, PerfAttr, PerfEvent, Result};
 
+pub(crate) const NO_SUCH_FUNCTION: &str = "this kernel may have no such function, or have inlined it";
 /// The kernel's limit on a symbol's name, `KSYM_NAME_LEN`, less its NUL.
 const MAX_SYMBOL_BYTES: usize = 511;
 const PMU: &str = "/sys/bus/event_source/devices/kprobe";
@@ -75,7 +76,7 @@ impl Kprobe {
                 Err(error) => Err(error),
             },
         };
-        attached.during(self.describe())
+        attached.during(self.describe()).map_err(|error| error.meaning(libc::ENOENT, NO_SUCH_FUNCTION))
     }
 
     /// A name that the kernel would cut, or that would say more to tracefs than a name, is refused.

@@ -97,4 +97,12 @@ struct syscall_exit_record {
 /* Returns only if the PROG_ARRAY has no program at `index`. */
 #define tail_call(ctx, map, index) bpf_tail_call(ctx, map, index)
 
+/*
+ * Puts a structure among the skeleton's `types`: rust_type(struct record); The compiler describes only
+ * the types of variables and maps, so one that is only sent through a buffer needs this.
+ */
+#define rust_type(type) __kernbed_keep(type, __COUNTER__)
+#define __kernbed_keep(type, number) __kernbed_kept(type, number)
+#define __kernbed_kept(type, number) type __kernbed_type_##number __attribute__((section(".data.kernbed_types")))
+
 #endif

@@ -169,7 +169,11 @@ impl Judge<'_> {
             self.entries.iter().copied().filter(|entry| entry.kind == kind).find(is_for_it)
         };
         Some(match (entry(Kind::Fail), self.entry(Kind::Flaky, &item.key), self.standard) {
-            (Some(entry), ..) => (Verdict::StillFailing, false, entry.reason.clone()),
+            // The entry was written for a failure. A hang or a crash is news.
+            (Some(_), None, _) if before == Some(Status::Fail) && item.status() != Status::Fail => {
+                (worse, true, item.reason().into())
+            }
+            (Some(entry), ..) => (Verdict::StillFailing, false, listed(item, entry)),
             (_, Some(entry), _) => (Verdict::Flaky, false, entry.reason.clone()),
             (.., Standard::Base { .. }) if failed_before && !self.fails_anew(item) => {
                 (Verdict::StillFailing, false, item.reason().into())
@@ -291,5 +295,13 @@ impl Judge<'_> {
         };
         let can_tell = run.error.is_none() && (!items.is_empty() || run.shard.is_none());
         self.entries.iter().filter(|entry| can_tell && !is_used(entry)).map(|entry| entry.shown()).collect()
+    }
+}
+
+/// Both reasons, so that a known failure that now has another cause can be seen to.
+fn listed(item: &Item, entry: &Entry) -> String {
+    match item.reason().lines().next().unwrap_or_default().trim() {
+        now if now.is_empty() || now.starts_with(&entry.reason) => entry.reason.clone(),
+        now => format!("{} (now: {now})", entry.reason),
     }
 }

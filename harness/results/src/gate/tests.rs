@@ -117,6 +117,13 @@ fn a_failure_in_the_base_does_not_hide_a_worse_one() {
 }
 
 #[test]
+fn a_known_failure_does_not_excuse_a_hang_until_the_baseline_has_it() {
+    let hung = || run(json!([{ "name": "t", "status": "timeout" }]));
+    assert_eq!(gate(hung(), "fail s t # r", "fail s t"), "regressed! t");
+    assert_eq!(gate(hung(), "fail s t # r", "timeout s t"), "still failing t");
+}
+
+#[test]
 fn names_that_repeat_are_told_apart() {
     let twice = |second| {
         run(
