@@ -2,20 +2,26 @@
 
 use std::fs;
 
-use kernbed_fixtures::{output, sh};
+use kernbed_fixtures::{Ran, output, sh};
 
 use crate::kernels::as_plain_user;
 use crate::{KERNBED, SmallKernel, kernbed, on_host, scratch};
 
-#[test]
-fn a_kvm_that_opens_and_cannot_run_a_guest_gives_way_to_emulation_and_says_so_once() {
+/// Runs `steps` with an empty cache, where the CPU claims to run guests and `/dev/kvm` is a plain file.
+fn with_sham_kvm(steps: &str) -> Ran {
     let dir = scratch();
     SmallKernel::new(dir.path());
     fs::write(dir.path().join("cpuinfo"), "flags : vmx\n").unwrap();
-    let steps = "mkdir dev; mount --rbind /dev dev; mount -t tmpfs none /dev; for node in null urandom; do ln -s $PWD/dev/$node /dev; done; : > /dev/kvm
-        mount --bind cpuinfo /proc/cpuinfo; export KERNBED_CACHE=cache KERNBED_KERNEL=tree
-        kernbed run -- echo first; kernbed run -- echo second; kernbed run --accel kvm -- true; echo $?";
-    let ran = on_host(dir.path(), &format!("unshare --map-root-user --mount sh -c '{steps}'"));
+    let set_up = "mkdir dev; mount --rbind /dev dev; mount -t tmpfs none /dev; for node in null urandom; do ln -s $PWD/dev/$node /dev; done; : > /dev/kvm
+        mount --bind cpuinfo /proc/cpuinfo; export KERNBED_CACHE=cache KERNBED_KERNEL=tree";
+    on_host(dir.path(), &format!("unshare --map-root-user --mount sh -c '{set_up}; {steps}'"))
+}
+
+#[test]
+fn a_kvm_that_opens_and_cannot_run_a_guest_gives_way_to_emulation_and_says_so_once() {
+    let ran = with_sham_kvm(
+        "kernbed run -- echo first; kernbed run -- echo second; kernbed run --accel kvm -- true; echo $?",
+    );
     ran.prints("first\nsecond\n125\n").says("error: QEMU could not run kernel");
     assert_eq!(
         ran.stderr.matches("using emulation (KVM could not run the guest: ").count(),
@@ -85,21 +91,32 @@ fn matrix_of_kernels_and_qemus_as_a_plain_user() {
 }
 
 #[test]
+#[ignore = "full: denied_kvm"]
+fn denied_kvm_gives_way_to_emulation() {
+    with_sham_kvm(
+        "chmod 0 /dev/kvm; setpriv --bounding-set=-all --inh-caps=-all kernbed run --cold -- echo ran",
+    )
+    .prints("ran\n")
+    .says("using emulation (/dev/kvm is closed to this user");
+}
+
+#[test]
 #[ignore = "full: nested_kvm"]
-fn nested_kvm_runs_cold_and_warm_and_a_denied_one_falls_back() {
+fn nested_kvm_runs_cold_and_warm() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());
     // The emulated CPU under KVM gives sizes for its XSAVE areas that the inner kernel warns about.
     let steps = r#"cp "$1" kernbed; printf '[vm]\nkernel-args = ["noxsave"]\ncpus = 1\nmemory = 256\nboot-timeout = 600\n' > kernbed.toml
         export KERNBED_KERNEL=tree KERNBED_CACHE=/dev/shm/cache; unset KERNBED_QEMU
         where='cat /sys/devices/system/clocksource/*/available_clocksource | grep -c kvm-clock'
-        for flags in --cold '' '--rw=.'; do ./kernbed run $flags -- sh -c "$where"; done
-        KERNBED_CACHE=/dev/shm/other setpriv --reuid=65534 --regid=65534 --clear-groups ./kernbed run --cold -- uname -r"#;
+        for flags in --cold '' '--rw=.'; do ./kernbed run $flags -- sh -c "$where"; done"#;
     let outer = [
         "run",
         "-k",
         "apt:6.12:generic",
         "--accel=tcg",
+        // With two on the one thread of QEMU 7.2, the inner kernel stalls as it boots.
+        "--cpus=1",
         "--memory=3G",
         "--module=kvm_amd",
         "--",
@@ -110,9 +127,6 @@ fn nested_kvm_runs_cold_and_warm_and_a_denied_one_falls_back() {
         KERNBED,
     ];
     let ran = output(kernbed(&outer).current_dir(&dir));
-    ran.exits(0)
-        .prints(&format!("1\n1\n1\n{}\n", kernel.release))
-        .says("using emulation (/dev/kvm is closed to this user")
-        .omits("booting cold");
+    ran.exits(0).prints("1\n1\n1\n").omits("using emulation").omits("booting cold");
     assert_eq!(ran.stderr.matches(&format!("booting {} once", kernel.release)).count(), 1, "{}", ran.stderr);
 }
