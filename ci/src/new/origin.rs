@@ -34,7 +34,16 @@ impl Origin {
             .ok()
             .and_then(|exe| fs::read(exe.parent()?.with_file_name(".crates2.json")).ok());
         let built_in = || Self::checkout(Path::new(env!("CARGO_MANIFEST_DIR")).parent()?).ok();
-        notes.and_then(|notes| Self::noted(&notes)).or_else(built_in).unwrap_or(Self::Registry)
+        match notes.and_then(|notes| Self::noted(&notes)) {
+            // Cargo would try to fetch from there, though it has kept the copy that it built.
+            Some(noted) if noted.is_gone() => built_in().unwrap_or(noted),
+            noted => noted.or_else(built_in).unwrap_or(Self::Registry),
+        }
+    }
+
+    fn is_gone(&self) -> bool {
+        let Self::Git { url, .. } = self else { return false };
+        url.strip_prefix("file://").is_some_and(|path| !Path::new(&path.replace("%20", " ")).exists())
     }
 
     /// An installed package is noted as `NAME VERSION (git+URL?branch=main#COMMIT)`.
