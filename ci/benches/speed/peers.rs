@@ -19,7 +19,7 @@ fn quoted(text: impl AsRef<Path>) -> String {
 fn installed(spec: &str) -> PathBuf {
     let (kernel, _) = fetch(spec);
     let (release, dir) = (kernel.release(), Path::new(BUILD_DIR).join("peers-kernels").join(kernel.sha256()));
-    let script = r#"[ -d "$1" ] || { mkdir -p "$1.new/boot" "$1.new/lib/modules"; cp "$2/vmlinuz" "$1.new/boot/vmlinuz-$3"
+    let script = r#"[ -d "$1" ] || { mkdir -p "$1.new/boot" "$1.new/lib/modules"; cp "$2/vmlinuz" "$1.new/boot/vmlinuz-$3"; cp "$2/config" "$1.new/boot/config-$3"
         cp -rLT "$2/modules" "$1.new/lib/modules/$3"; mv "$1.new" "$1"; }"#;
     sh(BUILD_DIR, script, &[&dir, kernel.dir(), release.as_ref()]);
     dir.join(format!("boot/vmlinuz-{release}"))
@@ -128,14 +128,14 @@ pub fn verifier() {
     let (ran, _) = Contender::new("", &line, "").exits(1).run(&built);
     let summary = ran.stdout.lines().find(|line| line.starts_with("Summary: ")).unwrap();
     let ours = Contender::new("kernbed verify", line, summary).exits(1);
+    // Without the kernel's config and this setting, test_progs skips the unprivileged cases.
+    let image = installed(&kernel);
     let script = format!(
-        "echo 0 > /proc/sys/kernel/unprivileged_bpf_disabled; ./test_progs -j2 -a @{}",
+        "mount --bind {} /boot; echo 0 > /proc/sys/kernel/unprivileged_bpf_disabled; ./test_progs -j2 -a @{}",
+        quoted(image.parent().unwrap()),
         quoted(&list)
     );
-    let [ours, peer] = race(
-        &built,
-        3,
-        [ours, virtme_ng(&installed(&kernel), &script, summary.split(", ").next().unwrap()).exits(1)],
-    );
+    let [ours, peer] =
+        race(&built, 3, [ours, virtme_ng(&image, &script, summary.split(", ").next().unwrap()).exits(1)]);
     println!("  {:.1} times as fast, for {} files: {summary}", peer / ours, names.len());
 }
