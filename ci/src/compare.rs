@@ -7,9 +7,9 @@ use kernbed_results::gate::{Standard, judge, merge};
 use kernbed_results::{Kernel, Run};
 use kernbed_vm::{Error, Result};
 
+use crate::kernels::NamedKernel;
 use crate::report::{self, Reporter};
-use crate::sides::Wanted;
-use crate::suites::{Driver, Flags, Orders};
+use crate::suites::{Flags, Pass, Screen, Suites};
 
 const NOTES: &str = "\
 What fails on both sides is no regression. A change in how many instructions the verifier goes through
@@ -64,16 +64,17 @@ impl Compare {
         let (read, inputs) =
             (base.and_then(|base| Ok((base, new?))), [&self.base, &self.new].map(Into::into));
         let ((base, new), reporter) = Reporter::begin_after(read, &inputs, self.flags.report_dir.clone())?;
-        let driver = (base.is_none() || new.is_none())
-            .then(|| Driver::new(crate::settings(&self.flags.vm)?, self.flags.clone(), None))
-            .transpose()?;
-        let runs_of = |stored: Option<Vec<Run>>, text| match (stored, &driver) {
-            (None, Some(driver)) => {
-                let runs = Wanted::typed(text, &driver.settings)?
-                    .with_side(driver, |side| driver.run_all(side, Orders::default()))?;
-                Ok(runs.into_iter().map(|(run, _)| run).collect())
-            }
-            (stored, _) => Result::Ok(stored.unwrap_or_default()),
+        let mut suites = None;
+        if base.is_none() || new.is_none() {
+            suites = Some(Suites::prepare(
+                crate::settings::load(&self.flags.vm)?,
+                self.flags.clone(),
+                Screen::Stdout,
+            )?);
+        }
+        let mut runs_of = |stored: Option<Vec<Run>>, name| match (stored, &mut suites) {
+            (None, Some(suites)) => run_on(name, suites),
+            (stored, _) => Ok(stored.unwrap_or_default()),
         };
         let (mut base, mut new) = (runs_of(base, &self.base)?, runs_of(new, &self.new)?);
         against(&mut base, &mut new, self.growth.max_growth)?;
@@ -83,6 +84,12 @@ impl Compare {
         }
         reporter.finish(&[base, new].concat())
     }
+}
+
+fn run_on(name: &OsStr, suites: &mut Suites) -> Result<Vec<Run>> {
+    let (named, vm) = (NamedKernel::typed(name, &suites.settings)?, suites.settings.vm.clone());
+    let runs = named.with_kernel(&vm, suites.recipe(), |kernel| suites.run_all(kernel, Pass::default()))?;
+    Ok(runs.into_iter().map(|it| it.run).collect())
 }
 
 /// What the flags select of a file's runs.
@@ -97,7 +104,7 @@ fn stored(path: &Path, flags: &Flags) -> Result<Vec<Run>> {
         flags.suite.is_empty()
             || flags.suite.iter().any(|name| run.suite == *name || run.suite.starts_with(&format!("{name}.")))
     });
-    let selection = flags.selection(&[], &[])?;
+    let selection = flags.selection()?;
     for run in &mut runs {
         run.tests.retain(|test| selection.includes(&test.name, None));
         run.tests.iter_mut().for_each(|test| {
@@ -141,7 +148,11 @@ pub fn against(base: &mut [Run], new: &mut Vec<Run>, most_growth: Option<f64>) -
         match base.iter().find(|old| is_pair(old, run)) {
             // With nothing to compare it to, nothing can be said, and the base's error shows.
             Some(old) if old.error.is_some() => run.findings = Some(Vec::new()),
-            old => judge(run, Standard::Base { base: old.unwrap_or(&Run::default()), most_growth }),
+            old => {
+                let absent = Run::default();
+                *run =
+                    judge(std::mem::take(run), Standard::Base { base: old.unwrap_or(&absent), most_growth });
+            }
         }
     }
     base.iter_mut().for_each(|run| run.findings = Some(Vec::new()));

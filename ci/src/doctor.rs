@@ -6,12 +6,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
-use kernbed::internal::VmFlags;
 use kernbed_build::internal::Clang;
-use kernbed_vm::internal::{self, Cache, Context, Kernel, Machine};
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::{Context, Kernel};
+use kernbed_runner::settings::VmFlags;
+use kernbed_vm::internal::{self, Machine};
 use kernbed_vm::{Error, Result, Vm};
 
-use crate::print;
+use crate::output::print;
 
 const ANNOTATED: &str = r#"__attribute__((btf_decl_tag("tag"))) int program(void) { return 0; }"#;
 
@@ -46,22 +48,22 @@ impl Report {
 
 impl Doctor {
     pub fn run(self) -> Result<u8> {
-        let settings = crate::settings(&self.vm)?;
+        let settings = crate::settings::load(&self.vm)?;
         let (vm, mut report) = (&settings.vm, Report::default());
         report.check(
             "settings",
             Ok(settings.file.as_ref().map_or("no kernbed.toml".into(), |file| file.display().to_string())),
         );
         let has_qemu = report.check("QEMU", qemu(vm));
-        match internal::kvm_problem() {
+        match internal::kvm_problem(vm.kernel.arch) {
             Some(problem) => {
                 print(format_args!("note  KVM: {problem}. Guests are emulated, which is slower"))
             }
             None => print("ok    KVM: /dev/kvm opens"),
         }
-        let cache = Cache::open(vm);
+        let cache = Cache::open(&vm.cache);
         let describe = |cache: &Cache| {
-            format!("{}, holding {}", cache.root().display(), HumanBytes(crate::kernel::size(cache)))
+            format!("{}, holding {}", cache.root().display(), HumanBytes(crate::kernel_command::size(cache)))
         };
         report.check("cache", cache.as_ref().map(describe).map_err(Clone::clone));
         if cache.is_ok_and(|cache| report.check("kernel", kernel(vm, &cache))) && has_qemu {
@@ -88,7 +90,7 @@ impl Doctor {
             let lacking: Vec<_> = programs
                 .iter()
                 .copied()
-                .filter(|program| internal::find_program(program).is_none())
+                .filter(|program| kernbed_kernels::search::find_program(program).is_none())
                 .collect();
             match lacking.join(" ") {
                 packages if packages.is_empty() => {
@@ -130,7 +132,7 @@ fn rust() -> Result<String> {
 fn output(program: impl AsRef<OsStr>, args: &[&str]) -> Result<String> {
     let mut command = Command::new(&program);
     command.args(args);
-    internal::run(command, || {}).cannot(format_args!("run {}", program.as_ref().display()))
+    kernbed_kernels::child::run(command, || {}).cannot(format_args!("run {}", program.as_ref().display()))
 }
 
 fn first_line(program: impl AsRef<OsStr>, args: &[&str]) -> Result<String> {
@@ -147,7 +149,7 @@ fn qemu(vm: &Vm) -> Result<String> {
 }
 
 fn kernel(vm: &Vm, cache: &Cache) -> Result<String> {
-    let kernel = Kernel::resolve(vm, cache, false)?;
+    let kernel = Kernel::resolve(&vm.kernel, cache, false)?;
     kernel.check().map(|()| kernel.release().to_owned())
 }
 

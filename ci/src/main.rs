@@ -4,12 +4,14 @@ mod bisect;
 mod compare;
 mod doctor;
 mod gate;
-mod kernel;
+mod kernel_command;
+mod kernels;
 mod new;
+mod output;
 mod report;
 mod run;
 mod selftests;
-mod sides;
+mod settings;
 mod suites;
 mod types;
 mod validate;
@@ -17,13 +19,12 @@ mod verify;
 mod workbench;
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use kernbed::internal::{Ending, Settings, VmFlags};
-use kernbed_vm::internal::Context;
 use kernbed_vm::{Error, ErrorKind, Result};
+
+use crate::output::print;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -55,7 +56,7 @@ enum Command {
     Bisect(bisect::Bisect),
     Report(report::Report),
     #[command(subcommand)]
-    Kernel(kernel::Command),
+    Kernel(kernel_command::Command),
     Doctor(doctor::Doctor),
     /// Print a script that makes a shell complete these commands
     #[command(after_help = "Example:\n  source <(kernbed completions bash)")]
@@ -63,12 +64,13 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-    #[command(hide = true)]
-    Foreign(Box<suites::foreign::Foreign>),
 }
 
+// In a guest, this command runs annotated objects and other people's programs for the runner.
+kernbed_protocol::embed_agent_note!();
+
 fn main() -> ExitCode {
-    if let Some(status) = kernbed::internal::serve_if_agent() {
+    if let Some(status) = kernbed_agent::serve_if_agent(&kernbed_bpf::BpfToolkit) {
         return status;
     }
     // Every other status of these two may be the command's own.
@@ -95,7 +97,6 @@ fn main() -> ExitCode {
         Command::Validate(validate) => validate.run(),
         Command::Bisect(bisect) => bisect.run(),
         Command::Report(report) => report.run(),
-        Command::Foreign(foreign) => foreign.run(),
         Command::Kernel(command) => command.run(),
         Command::Doctor(doctor) => doctor.run(),
     };
@@ -106,11 +107,8 @@ fn main() -> ExitCode {
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<u8> {
-    // The generators offer hidden commands too.
-    let (all, mut script) = (Cli::command(), Vec::new());
-    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    let mut command = clap::Command::new("kernbed").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
-    clap_complete::generate(shell, &mut command, "kernbed", &mut script);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "kernbed", &mut script);
     print(String::from_utf8_lossy(&script).trim_end());
     Ok(0)
 }
@@ -123,31 +121,4 @@ fn failure(kind: ErrorKind, passes_status_on: bool) -> u8 {
         ErrorKind::Usage => 2,
         _ => 3,
     }
-}
-
-fn current_dir() -> Result<PathBuf> {
-    std::env::current_dir().cannot("find the working directory")
-}
-
-/// The settings that hold here, under `flags`.
-fn settings(flags: &VmFlags) -> Result<Settings> {
-    if flags.kernel.len() > 1 {
-        return Err(Error::usage("-k is given twice, and this command takes one kernel")
-            .help("`kernbed gate` takes several"));
-    }
-    Settings::load(flags, &current_dir()?)
-}
-
-/// The exit status for a run of tests.
-fn status_of(ending: Ending) -> u8 {
-    match ending {
-        Ending::Passed => 0,
-        Ending::Failed => 1,
-        Ending::CutShort(kind) => failure(kind, false),
-    }
-}
-
-/// Prints a line. A reader that has gone is no reason to panic.
-fn print(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
 }

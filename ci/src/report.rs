@@ -4,13 +4,13 @@ use std::fs;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use kernbed_results::gate::{Expectations, Standard, judge, merge};
+use kernbed_kernels::Context;
+use kernbed_results::gate::{judge_plainly, merge};
 use kernbed_results::overview::{Conclusion, Overview, github, markdown, terminal};
-use kernbed_results::{Run, Selection, UNFINISHED, write_all_reports};
-use kernbed_vm::internal::Context;
+use kernbed_results::{Run, UNFINISHED, write_all_reports};
 use kernbed_vm::{Error, Result};
 
-use crate::print;
+use crate::output::{is_under_github_actions, print};
 
 const NOTES: &str = "\
 The verdicts are in the files, so this needs no kernbed.toml. In results that no gate has judged,
@@ -34,10 +34,8 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<u8> {
-        let (mut runs, reporter) =
-            Reporter::begin_after(self.merged(), &self.results, self.report_dir.clone())?;
-        judge_plainly(&mut runs);
-        reporter.finish(&runs)
+        let (runs, reporter) = Reporter::begin_after(self.merged(), &self.results, self.report_dir.clone())?;
+        reporter.finish(&runs.into_iter().map(judge_plainly).collect::<Vec<_>>())
     }
 
     fn merged(&self) -> Result<Vec<Run>> {
@@ -62,12 +60,9 @@ pub fn read(path: &Path) -> Result<Vec<Run>> {
     runs.map_err(|cause| Error::usage(format_args!("cannot read {}", file.display())).detail(cause))
 }
 
-/// Judges the runs that no gate has, with nothing expected.
-pub fn judge_plainly(runs: &mut [Run]) {
-    let (expectations, selection) = (&Expectations::default(), &Selection::default());
-    runs.iter_mut()
-        .filter(|run| run.findings.is_none())
-        .for_each(|run| judge(run, Standard::Gate { expectations, baseline: None, selection }));
+/// What stands in the reports for the runs that a command has yet to finish.
+pub fn unfinished_run() -> Run {
+    Run { suite: "kernbed".into(), error: Some(UNFINISHED.into()), ..Run::default() }
 }
 
 pub struct Reporter {
@@ -78,8 +73,7 @@ impl Reporter {
     /// Replaces any older reports at once, so that a run that is killed does not leave the last one's green.
     pub fn begin(dir: Option<PathBuf>) -> Result<Self> {
         let this = Self { dir };
-        this.write(&[Run { suite: "kernbed".into(), error: Some(UNFINISHED.into()), ..Run::default() }])
-            .map(|()| this)
+        this.write(&[unfinished_run()]).map(|()| this)
     }
 
     /// Begins once `inputs` have been `read`, as the reports may be about to replace one. If that failed,
@@ -118,7 +112,7 @@ impl Reporter {
         let colour = std::io::stdout().is_terminal()
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let screen = terminal::render(&overview, colour);
-        if std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
+        if is_under_github_actions() {
             // What tests have printed must not be taken for a command.
             let token = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
             print(format_args!(
@@ -135,9 +129,7 @@ impl Reporter {
                 .cannot("write GitHub's step summary")?;
         }
         written?;
-        if let Some(signal) = crate::suites::interruption() {
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
-        }
+        kernbed_runner::interrupts::die_if_caught();
         Ok(match overview.conclusion() {
             Conclusion::Good => 0,
             Conclusion::Worse => 1,

@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use kernbed::internal::{Settings, VmFlags, parse_seconds};
-use kernbed_vm::internal::{Context, say};
+use kernbed_kernels::Context;
+use kernbed_kernels::notice::say;
+use kernbed_runner::interrupts::is_ignored;
+use kernbed_runner::settings::{Settings, VmFlags, parse_seconds};
 use kernbed_vm::{Command, Result};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 
@@ -94,15 +96,5 @@ impl Run {
         }
         outcome.faults().iter().for_each(say);
         Ok(outcome.code())
-    }
-}
-
-/// Under `nohup`, or in a script's background job, a signal that is ignored must stay so.
-pub fn is_ignored(signal: i32) -> bool {
-    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only reads.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -5,11 +5,12 @@ use std::io::Write;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::time::Duration;
 
-use kernbed::libbpf_rs::btf::types::{DeclTag, Func};
-use kernbed::libbpf_rs::btf::{Btf, ReferencesType};
-use kernbed::libbpf_rs::{AsRawLibbpf, libbpf_sys};
-use kernbed_vm::internal::{Context, memory_file};
+use kernbed_kernels::Context;
+use kernbed_kernels::child::memory_file;
 use kernbed_vm::{Command, Error, Result, Vm};
+use libbpf_rs::btf::types::{DeclTag, Func};
+use libbpf_rs::btf::{Btf, ReferencesType};
+use libbpf_rs::{AsRawLibbpf, libbpf_sys};
 
 /// The switches have the names that programs written for bpftool's header define.
 const OPENING: &CStr = c"#ifndef __VMLINUX_H__
@@ -70,12 +71,7 @@ pub fn header(vm: Option<&Vm>) -> Result<String> {
     if !output.outcome.success() {
         let error = Error::infrastructure("the kernel did not give its types")
             .detail(String::from_utf8_lossy(&output.stderr));
-        return Err(output
-            .outcome
-            .faults()
-            .iter()
-            .fold(error, Error::detail)
-            .help("it needs CONFIG_DEBUG_INFO_BTF"));
+        return Err(error.details(output.outcome.faults()).help("it needs CONFIG_DEBUG_INFO_BTF"));
     }
     dump(&output.stdout).cannot("turn the kernel's BTF into C")
 }

@@ -2,13 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use kernbed::internal::{SuiteKind, SuiteSettings};
 use kernbed_build::internal::Clang;
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::fingerprint::{key, of_path};
+use kernbed_kernels::notice::say;
+use kernbed_kernels::{BuildError, Recipe, Source};
 use kernbed_results::Run;
-use kernbed_vm::internal::{Cache, Entry, Recipe, Source, key, of_path, say};
-use kernbed_vm::{Error, Result};
+use kernbed_runner::adapters::{annotated, selftests};
+use kernbed_runner::settings::SuiteSettings;
+use kernbed_vm::Result;
 
-use crate::suites::{Driver, Flags, Orders, Side, Suite};
+use crate::kernels::KernelUnderTest;
+use crate::suites::{self, ConfiguredSuite, Flags, Pass, Screen, Suites};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Building")]
@@ -35,12 +40,16 @@ impl BuildFlags {
 }
 
 /// The suites for a tree: those of the settings, or with no `kernbed.toml`, its own annotated cases.
-pub fn driver(flags: Flags) -> Result<Driver> {
-    let settings = crate::settings(&flags.vm)?;
-    let own =
-        SuiteSettings { kind: SuiteKind::Verify, tree: Some("{tree}".into()), ..SuiteSettings::default() };
-    let fallback = settings.file.is_none().then_some(("verify", own));
-    Driver::new(settings, flags, fallback)
+pub fn suites(flags: Flags, screen: Screen) -> Result<Suites> {
+    let mut settings = crate::settings::load(&flags.vm)?;
+    if settings.file.is_none() {
+        let own = SuiteSettings {
+            tree: Some("{tree}".into()),
+            ..SuiteSettings::new("verify", annotated::KIND.name)
+        };
+        settings.suites.push(own);
+    }
+    Suites::prepare(settings, flags, screen)
 }
 
 pub struct Workbench {
@@ -49,115 +58,102 @@ pub struct Workbench {
     pub recipe: Recipe,
 }
 
-/// What has come of one content.
-pub enum Trial {
-    /// With the files that went into the kernel, if they are known.
-    Ran(Vec<Run>, Option<Vec<String>>),
-    DoesNotBuild(Error),
+/// The runs on one content of the tree.
+pub struct Trial {
+    pub runs: Vec<Run>,
+    /// The files that went into its kernel, if they are known.
+    pub sources: Option<Vec<String>>,
 }
 
 impl Workbench {
     pub fn open(tree: &Path, flags: &Flags) -> Result<Self> {
-        let vm = crate::settings(&flags.vm)?.vm;
-        let cache = Cache::open(&vm)?;
-        Ok(Self { source: Source::open(&cache, tree, &vm.recipe)?, cache, recipe: vm.recipe })
+        let vm = crate::settings::load(&flags.vm)?.vm;
+        let cache = Cache::open(&vm.cache)?;
+        Ok(Self { source: Source::open(&cache, tree, &vm.kernel.recipe)?, cache, recipe: vm.kernel.recipe })
     }
 
-    /// Builds, from now on, what `driver`'s suites require.
-    pub fn configure(&mut self, driver: &Driver, flags: BuildFlags) -> Result<()> {
-        self.recipe = flags.apply(driver.recipe()?);
+    /// Builds, from now on, what `suites` require.
+    pub fn configure(&mut self, suites: &Suites, flags: BuildFlags) -> Result<()> {
+        self.recipe = flags.apply(suites.recipe()?);
         Ok(())
+    }
+
+    /// With `with_tree`, the copy of the source and its build folder are brought to `content` too, even if
+    /// the kernel is in the cache.
+    fn build(&self, content: &str, name: &str, with_tree: bool) -> Result<KernelUnderTest, BuildError> {
+        let mut kernel =
+            KernelUnderTest::built(name, self.source.build(content, &self.recipe, name, with_tree)?);
+        if with_tree {
+            kernel.tree = Some(self.source.check_out(content)?);
+        }
+        Ok(kernel)
     }
 
     /// Builds `content` and runs the suites on it. With `reuse`, a run that was kept stands in for a new one.
     pub fn try_out(
         &self,
-        driver: &Driver,
+        suites: &mut Suites,
         content: &str,
         name: &str,
-        orders: Orders,
+        pass: Pass,
         reuse: bool,
-    ) -> Result<Trial> {
-        let mut side = Side {
-            name: name.into(),
-            spec: String::new(),
-            kernel: Err(Error::infrastructure("it is not built")),
-            tree: None,
-            build: None,
-        };
-        let build = |side: &mut Side, in_place| -> Result<Result<Option<Entry>>> {
-            match self.source.build(content, &self.recipe, name, in_place)? {
-                Ok(build) => side.take(build, &self.source, content, in_place).map(Ok),
-                Err(error) => Ok(Err(error)),
-            }
-        };
-        let (mut runs, mut held) = (Vec::new(), build(&mut side, false)?);
-        for suite in &driver.suites {
-            let note = self.note_for(driver, suite, &side, content).filter(|_| reuse);
-            if let Some(mut kept) = note.as_ref().and_then(|note| kernbed_results::read(note).ok()) {
-                kept.runs.iter().for_each(|run| {
+    ) -> Result<Trial, BuildError> {
+        let mut kernel = self.build(content, name, false)?;
+        let mut runs = Vec::new();
+        for suite in suites.all.clone() {
+            let kept_in = if reuse { file_for_runs(suites, &suite, &kernel, content) } else { None };
+            if let Some(kept) = kept_in.as_ref().and_then(|file| kernbed_results::read(file).ok()) {
+                for mut run in kept.runs {
                     say(format_args!(
                         "{} on {name}: neither has changed, so their last run stands",
                         run.suite
-                    ))
-                });
-                kept.runs.iter_mut().for_each(|run| driver.label(run, &side, orders));
-                runs.extend(kept.runs);
+                    ));
+                    suites::label(&mut run, &kernel, pass, &suites.flags);
+                    runs.push(run);
+                }
                 continue;
             }
-            if held.is_ok() && suite.uses_the_tree() && side.tree.is_none() {
-                held = build(&mut side, true)?;
+            if suites::uses_the_tree(&suite.settings) && kernel.tree.is_none() {
+                kernel = self.build(content, name, true)?;
             }
-            if let Err(error) = held {
-                return Ok(Trial::DoesNotBuild(error));
-            }
-            let new: Vec<_> = driver.run(suite, &side, orders)?.into_iter().map(|(run, _)| run).collect();
+            let new: Vec<_> = suites.run(&suite, &kernel, pass)?.into_iter().map(|it| it.run).collect();
             // A failure may have been down to a file that has been mended since, and would then hide a regression.
             let is_sound = |run: &Run| {
-                run.error.is_none() && (!run.failed() || suite.settings.kind == SuiteKind::Verify)
+                run.error.is_none() && (!run.failed() || suite.settings.kind == annotated::KIND.name)
             };
-            if let Some(note) = note.filter(|_| new.iter().all(is_sound)) {
-                let _ = kernbed_results::write_atomically(
-                    &note,
-                    &serde_json::json!({ "format": kernbed_results::FORMAT, "runs": new }).to_string(),
-                );
+            if let Some(file) = kept_in.filter(|_| new.iter().all(is_sound)) {
+                let _ = kernbed_results::write_results(&file, &new);
             }
             runs.extend(new);
         }
-        Ok(Trial::Ran(runs, side.kernel.ok().and_then(|(kernel, _)| kernel.sources())))
+        Ok(Trial { runs, sources: kernel.resolved.ok().and_then(|kernel| kernel.sources()) })
     }
+}
 
-    /// Where a run is kept, beside its kernel, if all that it depends on is known.
-    fn note_for(&self, driver: &Driver, suite: &Suite, side: &Side, content: &str) -> Option<PathBuf> {
-        let inputs = match (&suite.fixed, suite.settings.kind) {
-            (Some(binaries), SuiteKind::Kernbed) => {
-                binaries.iter().map(|binary| of_path(&binary.program)).collect()
-            }
-            (None, SuiteKind::Verify)
-                if suite.settings.tree.as_deref() == Some("{tree}") && suite.settings.build.is_empty() =>
-            {
-                format!("{content} {}", Clang::choose(None).ok()?.version)
-            }
-            _ => return None,
-        };
-        let (flags, lists) = (&driver.flags, [&suite.settings.allow, &suite.settings.deny]);
-        if flags.allow.iter().chain(&flags.deny).any(|list| list.starts_with('@'))
-            || lists.iter().any(|files| !files.is_empty())
-        {
-            return None;
+/// Where a suite's runs are kept, beside their kernel, if all that they depend on is known.
+fn file_for_runs(
+    suites: &Suites,
+    suite: &ConfiguredSuite,
+    kernel: &KernelUnderTest,
+    content: &str,
+) -> Option<PathBuf> {
+    let SuiteSettings { name, kind, tree, build, allow, deny, .. } = &suite.settings;
+    let inputs = match &suite.prepared {
+        Some(parts) if kind == selftests::KIND.name => {
+            parts.iter().flat_map(|part| &part.inputs).map(|binary| of_path(binary)).collect()
         }
-        let settings = format!("{:?}", (&driver.settings.vm, &flags.allow, &flags.deny));
-        let files = driver
-            .settings
-            .file
-            .iter()
-            .cloned()
-            .chain(std::env::current_exe().ok())
-            .map(|file| of_path(&file));
-        let (kernel, _) = side.kernel.as_ref().ok()?;
-        Some(kernel.dir().join(format!(
-            "run-{}.json",
-            key([suite.name.clone(), inputs, settings].into_iter().chain(files))
-        )))
+        None if kind == annotated::KIND.name && tree.as_deref() == Some("{tree}") && build.is_empty() => {
+            format!("{content} {}", Clang::choose(None).ok()?.version)
+        }
+        _ => return None,
+    };
+    let Suites { flags, settings, .. } = suites;
+    let flags_name_a_file = flags.allow.iter().chain(&flags.deny).any(|list| list.starts_with('@'));
+    if flags_name_a_file || !allow.is_empty() || !deny.is_empty() {
+        return None;
     }
+    let mut parts = vec![name.clone(), inputs, format!("{:?}", (&settings.vm, &flags.allow, &flags.deny))];
+    parts
+        .extend(settings.file.iter().cloned().chain(std::env::current_exe().ok()).map(|file| of_path(&file)));
+    Some(kernel.resolved.as_ref().ok()?.dir().join(format!("run-{}.json", key(parts))))
 }

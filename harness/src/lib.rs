@@ -18,36 +18,18 @@
 //! kernbed::main!();
 //! ```
 
-mod agent;
-mod annotated;
-mod assert;
-mod bpf;
-mod error;
-mod fixtures;
-mod foreign;
-pub mod kallsyms;
-mod kprobe;
-pub mod net;
-mod notifier;
-mod perf;
-mod protocol;
-mod registry;
-mod requirement;
-mod runner;
-mod settings;
-mod signals;
-mod snapshots;
-mod subtest;
-mod sys;
-mod tracepoint;
-mod uprobe;
-
-pub use bpf::{
-    Attached, BufferReader, Event, Globals, Plain, TestRun, TypedMap, attach_all, rejection, test_run,
+pub use kernbed_agent::{
+    ASSERT_EQ, ASSERT_ERR, ASSERT_ERR_PTR, ASSERT_ERRNO, ASSERT_FAIL, ASSERT_FALSE, ASSERT_GE, ASSERT_GT,
+    ASSERT_HAS_SUBSTR, ASSERT_LE, ASSERT_LT, ASSERT_MEMEQ, ASSERT_NEQ, ASSERT_NULL, ASSERT_OK, ASSERT_OK_FD,
+    ASSERT_OK_PTR, ASSERT_STREQ, ASSERT_STRNEQ, ASSERT_TRUE, CHECK, Error, Result, by_kernel_series, skip,
+    subtest,
 };
-pub use error::{Error, Result};
-pub use fixtures::{
-    BpfPin, Capability, Cgroup, CpuPin, CuedChild, DroppedCapabilities, KernelModule, Sysctl,
+pub use kernbed_bpf::{
+    Attached, AttachedKprobe, BpfPin, BufferReader, Capability, Cgroup, Count, CountSource, Counters, CpuPin,
+    CuedChild, DroppedCapabilities, Event, Globals, KernelModule, Kprobe, KprobeForm, KprobeQuery,
+    Notification, Notifier, NotifierGroup, Notify, PerfAttr, PerfEvent, Plain, SampleBuffer, SignalInfo,
+    Signals, Sysctl, TestRun, TypedMap, UprobeTarget, attach_all, globals, kallsyms, load, net, open,
+    rejection, test_run,
 };
 /// Makes a function a test. It returns `()` or [`Result<()>`].
 ///
@@ -65,14 +47,7 @@ pub use fixtures::{
 ///
 /// `#[ignore]` works as in libtest, written below this attribute.
 pub use kernbed_macros::selftest;
-pub use kprobe::{AttachedKprobe, Count, CountSource, Counters, Kprobe, KprobeForm, KprobeQuery};
 pub use libbpf_rs;
-pub use notifier::{Notification, Notifier, NotifierGroup, Notify};
-pub use perf::{PerfAttr, PerfEvent, SampleBuffer};
-pub use signals::{SignalInfo, Signals};
-pub use snapshots::by_kernel_series;
-pub use subtest::subtest;
-pub use uprobe::UprobeTarget;
 
 /// What a test file imports.
 pub mod prelude {
@@ -89,35 +64,29 @@ pub mod prelude {
     };
 }
 
-/// What our macros and the `kernbed` command use. None of it is promised to anyone else.
+/// What our macros expand to. None of it is promised to anyone else.
 #[doc(hidden)]
 pub mod internal {
+    pub use kernbed_agent::{Selftest, TESTS, TestReturn};
+    pub use kernbed_bpf::Requirement;
+    pub use kernbed_protocol::{embed_agent_note, embed_note};
     pub use linkme;
 
-    pub use crate::annotated::Annotated;
-    pub use crate::assert::checks;
-    pub use crate::bpf::skeleton::{load, open};
-    pub use crate::error::Verdict;
-    pub use crate::foreign::{Dialect, FAULT_PREFIX, Program};
-    pub use crate::protocol::AGENT_FLAG;
-    pub use crate::registry::{Body, Selftest, Suite, TESTS, Work};
-    pub use crate::requirement::Requirement;
-    pub use crate::runner::{Args, Ending, main, run, serve_if_agent};
-    pub use crate::settings::{
-        KernelEntry, Settings, SuiteKind, SuiteSettings, VmFlags, parse_seconds, parse_shard,
-    };
+    /// A test binary is the agent in a guest, and the runner on the host.
+    pub fn main() -> std::process::ExitCode {
+        kernbed_agent::serve_if_agent(&kernbed_bpf::BpfToolkit)
+            .unwrap_or_else(kernbed_runner::test_binary_main)
+    }
 }
 
 /// Defines the `main` of a test binary.
 #[macro_export]
 macro_rules! main {
     () => {
+        $crate::internal::embed_agent_note!();
+
         fn main() -> ::std::process::ExitCode {
-            $crate::internal::main($crate::internal::Suite::linked(
-                ::core::env!("CARGO_CRATE_NAME"),
-                ::core::env!("CARGO_PKG_NAME"),
-                ::core::env!("CARGO_MANIFEST_DIR"),
-            ))
+            $crate::internal::main()
         }
     };
 }

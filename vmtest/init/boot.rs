@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use crate::{Context, Result, modprobe, network, root, sys, wire};
+use crate::error::{Context, Result};
+use crate::{modprobe, network, sys, wire};
 
 /// File systems that are mounted where the kernel has them: type, place, options.
 const OPTIONAL_MOUNTS: [(&str, &str, &str); 8] = [
@@ -40,7 +41,6 @@ pub fn prepare() -> Result<String> {
         symlink(target, link).cannot(format_args!("make {link}"))?;
     }
     make_dirs(wire::GUEST_MARKER).cannot("mark this machine as a guest")?;
-    root::prepare()?;
     load_boot_modules()?;
     make_static_nodes();
     // A kernel without modules, or without a network, has nothing to set.

@@ -6,8 +6,9 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 
+use crate::error::{Context, Result};
+use crate::sys;
 use crate::wire::{Channel, Job, Stream, Terminal};
-use crate::{Context, Result, sys};
 
 /// Our ends of a running command's descriptors, all non-blocking.
 pub struct Running {
@@ -25,8 +26,12 @@ pub struct Pty {
     peer: File,
 }
 
-/// Starts `job`. The inner error is the `errno` with which `exec` failed.
-pub fn spawn(job: &Job) -> Result<std::result::Result<Running, i32>> {
+pub enum Spawned {
+    Running(Running),
+    ExecFailed { errno: i32 },
+}
+
+pub fn spawn(job: &Job) -> Result<Spawned> {
     std::env::set_current_dir(&job.cwd).cannot(format_args!("enter {}", job.cwd.display()))?;
     let terminal = job
         .terminal
@@ -54,8 +59,8 @@ pub fn spawn(job: &Job) -> Result<std::result::Result<Running, i32>> {
     running.unread = theirs.into_iter().next();
     let mut errno = [0; 4];
     Ok(match failure.read_exact(&mut errno) {
-        Ok(()) => Err(i32::from_ne_bytes(errno)),
-        Err(_) => Ok(running),
+        Ok(()) => Spawned::ExecFailed { errno: i32::from_ne_bytes(errno) },
+        Err(_) => Spawned::Running(running),
     })
 }
 

@@ -3,6 +3,7 @@
 //! Run with any other process id it is the guest's `modprobe`.
 
 mod boot;
+mod error;
 mod job;
 mod modprobe;
 mod network;
@@ -10,30 +11,18 @@ mod port;
 mod processes;
 mod relay;
 mod root;
+mod sequencer;
 mod sys;
 #[allow(dead_code, reason = "the host uses the other half")]
 #[path = "../src/wire.rs"]
 mod wire;
 
-use std::fmt::Display;
 use std::process::ExitCode;
 
+use error::{Context, Result};
+use job::Spawned;
 use port::Port;
 use wire::{FromGuest, ToGuest};
-
-/// Errors here are only ever shown, so they are text.
-type Result<T> = std::result::Result<T, String>;
-
-trait Context<T> {
-    /// Says what was being tried.
-    fn cannot(self, action: impl Display) -> Result<T>;
-}
-
-impl<T> Context<T> for std::io::Result<T> {
-    fn cannot(self, action: impl Display) -> Result<T> {
-        self.map_err(|error| format!("cannot {action}: {error}"))
-    }
-}
 
 fn main() -> ExitCode {
     let (result, prefix) = match std::process::id() {
@@ -53,10 +42,11 @@ fn main() -> ExitCode {
 
 fn init() -> Result<()> {
     let release = boot::prepare()?;
+    root::prepare()?;
     let mut port = Port::open()?;
-    port.send_after_log(&FromGuest::Ready { release });
+    port.send_after_log(FromGuest::Ready { release });
     if let Err(reason) = serve(&mut port) {
-        port.send_after_log(&FromGuest::Failed { reason });
+        port.send_after_log(FromGuest::Failed { reason });
     }
     // The host ends the VM. Until then it may still ask for the kernel's last words.
     loop {
@@ -65,8 +55,13 @@ fn init() -> Result<()> {
 }
 
 fn serve(port: &mut Port) -> Result<()> {
+    let ToGuest::MountHost { scan_bus } = port.receive()? else {
+        return Err("the host's first message is not to mount its files".into());
+    };
+    root::mount_host(scan_bus)?;
+    port.send_after_log(FromGuest::HostMounted);
     let ToGuest::Start { setup, job } = port.receive()? else {
-        return Err("the host's first message is not a command".into());
+        return Err("the host's second message is not a command".into());
     };
     sys::set_clock(setup.unix_nanos).cannot("set the clock")?;
     sys::reseed(&setup.entropy.0).cannot("reseed the random number generator")?;
@@ -79,12 +74,12 @@ fn serve(port: &mut Port) -> Result<()> {
     }
     let children = sys::child_exits().cannot("watch for exits")?;
     match job::spawn(&job)? {
-        Ok(running) => {
-            port.send_after_log(&FromGuest::Started { overlay });
-            relay::run(port, running, children, !setup.writable.is_empty())
+        Spawned::Running(running) => {
+            port.send_after_log(FromGuest::Started { overlay });
+            relay::run(port, running, children, !setup.writable.is_empty(), job.exact_order)
         }
-        Err(errno) => {
-            port.send_after_log(&FromGuest::ExecFailed { errno });
+        Spawned::ExecFailed { errno } => {
+            port.send_after_log(FromGuest::ExecFailed { errno });
             Ok(())
         }
     }

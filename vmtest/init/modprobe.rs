@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::{Context, Result, sys, wire};
+use crate::error::{Context, Result};
+use crate::{sys, wire};
 
 /// `modprobe [-q] [--] NAME [PARAMETER…]`
 pub fn main() -> Result<()> {

@@ -2,8 +2,9 @@
 
 use std::{fs, io};
 
+use crate::error::{Context, Result};
 use crate::sys::{self, NetRequest};
-use crate::{Context, Result, modprobe, wire};
+use crate::{modprobe, wire};
 
 // QEMU's defaults for `-netdev user`.
 const ADDRESS: [u8; 4] = [10, 0, 2, 15];

@@ -11,9 +11,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::error::{Context, Result};
+use crate::processes;
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
 use crate::wire::{self, Bytes, FromGuest, ToGuest};
-use crate::{Context, Result, processes};
 
 /// With this much unsent, the kernel's log is left in the kernel's buffer.
 const BACKLOG: usize = 4 << 20;
@@ -25,6 +26,11 @@ pub struct Port {
     outbox: VecDeque<u8>,
     messages: VecDeque<ToGuest>,
     scratch: Vec<u8>,
+    /// The sequence number of the last record that was read from the log.
+    newest_record: u64,
+    /// While output must keep its exact order: the records, and the messages behind them, that wait for
+    /// the output that came first. Each has the number of the newest record at the time.
+    held: Option<VecDeque<(u64, FromGuest)>>,
 }
 
 impl Port {
@@ -40,6 +46,8 @@ impl Port {
             outbox: VecDeque::new(),
             messages: VecDeque::new(),
             scratch: vec![0; 64 << 10],
+            newest_record: 0,
+            held: None,
         })
     }
 
@@ -50,16 +58,23 @@ impl Port {
     }
 
     /// Sends `message` behind all that the kernel has logged, so the host can tell what came first.
-    pub fn send_after_log(&mut self, message: &FromGuest) {
-        self.forward_log(usize::MAX);
-        self.send(message);
+    pub fn send_after_log(&mut self, message: FromGuest) {
+        // A kernel that logs faster than we read must not keep us here for good.
+        self.forward_log(4 * BACKLOG, u64::MAX);
+        self.send_or_hold(message);
     }
 
-    /// Queues log records until none is left or `backlog` bytes are unsent.
-    fn forward_log(&mut self, backlog: usize) {
-        // A kernel that logs faster than we read must not keep us here for good.
-        let backlog = backlog.min(self.outbox.len() + 4 * BACKLOG);
-        while self.outbox.len() < backlog {
+    fn send_or_hold(&mut self, message: FromGuest) {
+        match &mut self.held {
+            Some(held) => held.push_back((self.newest_record, message)),
+            None => self.send(&message),
+        }
+    }
+
+    /// Queues log records until none is left, `most_bytes` have been read, or the record `last` has.
+    fn forward_log(&mut self, most_bytes: usize, last: u64) {
+        let mut bytes = 0;
+        while bytes < most_bytes && self.newest_record < last {
             let record = match self.log.read(&mut self.scratch) {
                 Ok(len) => self.scratch[..len].to_vec(),
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {
@@ -67,7 +82,37 @@ impl Port {
                 }
                 Err(_) => return,
             };
-            self.send(&FromGuest::Log { record: Bytes(record) });
+            bytes += record.len();
+            self.newest_record = self.newest_record.max(sequence_number(&record).unwrap_or(0));
+            self.send_or_hold(FromGuest::Log { record: Bytes(record) });
+        }
+    }
+
+    /// From now on, log records are sent only when they are released.
+    pub fn hold_log(&mut self) {
+        self.held = Some(VecDeque::new());
+    }
+
+    /// Sends the log up to the record `last`.
+    pub fn release_log_up_to(&mut self, last: u64) {
+        self.forward_log(4 * BACKLOG, last);
+        self.send_held(last);
+    }
+
+    /// Sends what has been read of the log, and reads no more.
+    pub fn release_held(&mut self) {
+        self.send_held(u64::MAX);
+    }
+
+    pub fn stop_holding_log(&mut self) {
+        self.release_held();
+        self.held = None;
+    }
+
+    fn send_held(&mut self, last: u64) {
+        let is_due = |(number, _): &mut (u64, FromGuest)| *number <= last;
+        while let Some((_, message)) = self.held.as_mut().and_then(|held| held.pop_front_if(is_due)) {
+            self.send(&message);
         }
     }
 
@@ -98,7 +143,7 @@ impl Port {
             |file: &File| others.iter().find(|fd| fd.fd == file.as_raw_fd()).map_or(0, |fd| fd.revents);
         let (device, log) = (ready(&self.device), ready(&self.log));
         if log != 0 {
-            self.forward_log(BACKLOG);
+            self.forward_log(BACKLOG.saturating_sub(self.outbox.len()), u64::MAX);
         }
         if device & POLLIN != 0 {
             self.read_messages()?;
@@ -126,9 +171,9 @@ impl Port {
         let mut rest = &inbox[..];
         while let Some(message) = wire::decode(&mut rest).map_err(|_| "the host sent a garbled message")? {
             match message {
-                ToGuest::Ping => self.send_after_log(&FromGuest::Pong),
+                ToGuest::Ping => self.send_after_log(FromGuest::Pong),
                 ToGuest::ListProcesses => {
-                    self.send_after_log(&FromGuest::Processes { listing: processes::list() });
+                    self.send_after_log(FromGuest::Processes { listing: processes::list() });
                 }
                 // The 4 keeps the kernel from logging it.
                 ToGuest::ForgetFiles => {
@@ -140,6 +185,11 @@ impl Port {
         self.inbox = rest.to_vec();
         Ok(())
     }
+}
+
+/// The second field of a record of `/dev/kmsg`.
+pub fn sequence_number(record: &[u8]) -> Option<u64> {
+    str::from_utf8(record.split(|byte| *byte == b',').nth(1)?).ok()?.parse().ok()
 }
 
 /// The driver learns of ports and their names a moment after it has loaded, and this early there

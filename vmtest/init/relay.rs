@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 
-use crate::Result;
+use crate::error::{Context, Result};
 use crate::job::Running;
 use crate::port::Port;
+use crate::sequencer::{self, Part, Sequencer};
 use crate::sys::{self, POLLIN, POLLOUT, PollFd};
 use crate::wire::{self, Bytes, FromGuest, Stream, ToGuest};
 
@@ -16,6 +17,8 @@ struct Output {
     file: File,
     /// Bytes sent that the host's reader has not taken yet.
     in_flight: u32,
+    /// If its order is to be exact.
+    sequencer: Option<Sequencer>,
 }
 
 #[derive(Default)]
@@ -27,11 +30,19 @@ struct Input {
 }
 
 /// Returns once the command has exited and all that it wrote is queued for the host.
-pub fn run(port: &mut Port, running: Running, mut exits: File, sync: bool) -> Result<()> {
+pub fn run(port: &mut Port, running: Running, mut exits: File, sync: bool, exact_order: bool) -> Result<()> {
     let mut input = Input { file: running.stdin, ..Input::default() };
-    let outputs = running.outputs.into_iter();
-    let mut outputs: Vec<_> = outputs.map(|(stream, file)| Output { stream, file, in_flight: 0 }).collect();
-    let mut buffer = vec![0; 64 << 10];
+    let mut buffer = vec![0; if exact_order { sequencer::CAPACITY } else { 64 << 10 }];
+    let mut outputs = Vec::new();
+    for (stream, file) in running.outputs {
+        outputs.push(if exact_order && stream == Stream::Stdout {
+            let (sequencer, file) = Sequencer::start(file).cannot("watch the order of the output")?;
+            port.hold_log();
+            Output { stream, file, in_flight: 0, sequencer: Some(sequencer) }
+        } else {
+            Output { stream, file, in_flight: 0, sequencer: None }
+        });
+    }
     let status = loop {
         while let Some(message) = port.next_message() {
             match message {
@@ -61,7 +72,13 @@ pub fn run(port: &mut Port, running: Running, mut exits: File, sync: bool) -> Re
         port.wait(&mut fds)?;
         let ready = |file: &File| fds.iter().any(|fd| fd.fd == file.as_raw_fd() && fd.revents != 0);
 
-        outputs.retain_mut(|output| !ready(&output.file) || output.forward(port, &mut buffer).is_some());
+        outputs.retain_mut(|output| {
+            // What was written before a record that the port holds is in the pipe by now, if not at the poll.
+            let may_precede_log = output.sequencer.is_some() && output.in_flight < wire::WINDOW;
+            let is_due = ready(&output.file) || may_precede_log;
+            !is_due || output.forward(port, &mut buffer).is_some()
+        });
+        port.release_held();
         if ready(&exits) {
             let _ = exits.read(&mut buffer);
             // Orphans are ours to reap too.
@@ -80,13 +97,14 @@ pub fn run(port: &mut Port, running: Running, mut exits: File, sync: bool) -> Re
             budget = budget.saturating_sub(len);
         }
     }
+    port.stop_holding_log();
     if sync {
         sys::sync();
     }
     // What the command closed is freed after a grace period, and a fault in that is its doing too.
     sys::await_grace_period();
     let unread = running.unread.as_ref().map_or(0, sys::unread_bytes) as u64;
-    port.send_after_log(&FromGuest::Exited { status, stdin_read: input.written.saturating_sub(unread) });
+    port.send_after_log(FromGuest::Exited { status, stdin_read: input.written.saturating_sub(unread) });
     port.flush();
     Ok(())
 }
@@ -96,15 +114,29 @@ impl Output {
     fn forward(&mut self, port: &mut Port, buffer: &mut [u8]) -> Option<usize> {
         match self.file.read(buffer) {
             Ok(len @ 1..) => {
-                self.in_flight += len as u32;
-                port.send_after_log(&FromGuest::Output {
-                    stream: self.stream,
-                    data: Bytes(buffer[..len].to_vec()),
-                });
+                self.send(port, &buffer[..len]);
                 Some(len)
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => Some(0),
             _ => None,
+        }
+    }
+
+    fn send(&mut self, port: &mut Port, bytes: &[u8]) {
+        let stream = self.stream;
+        let message = |bytes: &[u8]| FromGuest::Output { stream, data: Bytes(bytes.to_vec()) };
+        let Some(sequencer) = &self.sequencer else {
+            self.in_flight += bytes.len() as u32;
+            return port.send_after_log(message(bytes));
+        };
+        for part in sequencer.split(bytes) {
+            match part {
+                Part::LogReached(record) => port.release_log_up_to(record),
+                Part::Output(bytes) => {
+                    self.in_flight += bytes.len() as u32;
+                    port.send(&message(bytes));
+                }
+            }
         }
     }
 }

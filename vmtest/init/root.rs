@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use crate::boot::{make_dirs, mount};
+use crate::error::{Context, Result};
 use crate::sys::{self, MS_BIND, MS_MOVE, MS_RDONLY, MS_REC};
 use crate::wire::{self, Setup};
-use crate::{Context, Result};
 
 const HOST: &str = "/host";
 const ROOT: &str = "/root";
@@ -19,13 +19,15 @@ pub fn prepare() -> Result<()> {
     [HOST, ROOT, UPPER, "/layer/work"].into_iter().try_for_each(make_dirs).cannot("make a mount point")
 }
 
-fn mount_host(setup: &Setup) -> Result<()> {
-    // These devices are in no snapshot, so the kernel may have yet to find them.
-    if setup.network || !setup.writable.is_empty() {
+/// Mounts the root share, and returns once its server has answered.
+pub fn mount_host(scan_bus: bool) -> Result<()> {
+    if scan_bus {
         fs::write("/sys/class/pci_bus/0000:01/rescan", "1").cannot("scan the PCI bus")?;
     }
     sys::mount(wire::share_tag(0), HOST, "virtiofs", MS_RDONLY, "")
-        .cannot("mount the host's files (is CONFIG_VIRTIO_FS set, and its module beside the image?)")
+        .cannot("mount the host's files (is CONFIG_VIRTIO_FS set, and its module beside the image?)")?;
+    // The mount itself does not wait for the server.
+    fs::metadata(HOST).map(drop).cannot("look at the host's files")
 }
 
 /// Adds our links. Made in the upper layer before it is mounted, they cost no trip to the host.
@@ -42,7 +44,6 @@ fn add_links(setup: &Setup) -> Result<()> {
 
 /// Makes the host's files this machine's root. Returns whether they have a throwaway layer.
 pub fn enter(setup: &Setup) -> Result<bool> {
-    mount_host(setup)?;
     add_links(setup)?;
     let overlay = mount_layer()?;
     let mut covered = vec!["/dev/shm"];

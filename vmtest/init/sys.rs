@@ -38,9 +38,10 @@ pub struct PollFd {
 
 /// The C library's `sigset_t`.
 type SignalSet = [u64; 16];
+type CpuSet = [u64; 16];
 
 mod c {
-    use super::{PollFd, SignalSet, c_char, c_int, c_long, c_uint, c_ulong, c_void};
+    use super::{CpuSet, PollFd, SignalSet, c_char, c_int, c_long, c_uint, c_ulong, c_void};
 
     unsafe extern "C" {
         pub static mut environ: *const *const c_char;
@@ -58,10 +59,20 @@ mod c {
             data: *const c_void,
         ) -> c_int;
         pub fn poll(fds: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
+        pub fn sched_setaffinity(pid: c_int, size: usize, set: *const CpuSet) -> c_int;
+        pub fn sched_setscheduler(pid: c_int, policy: c_int, priority: *const c_int) -> c_int;
         pub fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
         pub fn signal(number: c_int, handler: usize) -> usize;
         pub fn signalfd(fd: c_int, set: *const SignalSet, flags: c_int) -> c_int;
         pub fn sigprocmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
+        pub fn splice(
+            from: c_int,
+            from_offset: *mut i64,
+            to: c_int,
+            to_offset: *mut i64,
+            len: usize,
+            flags: c_uint,
+        ) -> isize;
         pub fn syscall(number: c_long, ...) -> c_long;
         pub fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
 
@@ -267,4 +278,39 @@ pub fn configure_network(request: NetRequest, argument: &mut [u8; 128]) -> io::R
     let socket = new_file(c::socket(2, 2 | O_CLOEXEC, 0))?;
     // SAFETY: both structures are shorter than the array, and the kernel checks what they hold.
     check(unsafe { c::ioctl(socket.as_raw_fd(), request as c_ulong, argument.as_mut_ptr()) }).map(drop)
+}
+
+/// Sleeps until `file` has one of `events`, or has hung up.
+pub fn await_event(file: &File, events: i16) -> io::Result<()> {
+    poll(&mut [PollFd { fd: file.as_raw_fd(), events, revents: 0 }], -1)
+}
+
+pub fn set_pipe_size(pipe: &File, bytes: usize) -> io::Result<()> {
+    const F_SETPIPE_SZ: c_int = 1031;
+    // SAFETY: this command takes a number.
+    check(unsafe { c::fcntl(pipe.as_raw_fd(), F_SETPIPE_SZ, bytes as c_int) }).map(drop)
+}
+
+/// Moves what one pipe holds to another. Returns how much, which is 0 at the end of the first.
+pub fn splice_without_waiting(from: &File, to: &File) -> io::Result<usize> {
+    const SPLICE_F_NONBLOCK: c_uint = 2;
+    let (from, to, no_offset) = (from.as_raw_fd(), to.as_raw_fd(), ptr::null_mut());
+    // SAFETY: a pipe has no offset, so the call is given no memory.
+    let moved = unsafe { c::splice(from, no_offset, to, no_offset, 1 << 20, SPLICE_F_NONBLOCK) };
+    check(moved as c_int).map(|moved| moved as usize)
+}
+
+/// Keeps the calling thread on one CPU.
+pub fn pin_to_cpu(cpu: usize) -> io::Result<()> {
+    let mut set = CpuSet::default();
+    set[cpu / 64] = 1 << (cpu % 64);
+    // SAFETY: the call reads the set, whose size it is given.
+    check(unsafe { c::sched_setaffinity(0, size_of::<CpuSet>(), &set) }).map(drop)
+}
+
+/// Gives the calling thread the lowest real-time priority.
+pub fn run_before_others() -> io::Result<()> {
+    const SCHED_FIFO: c_int = 1;
+    // SAFETY: the call reads a `sched_param`, which is one number.
+    check(unsafe { c::sched_setscheduler(0, SCHED_FIFO, &1) }).map(drop)
 }

@@ -1,34 +1,80 @@
 //! Chooses between KVM and emulation.
 
+use std::fmt;
 use std::fs::OpenOptions;
+use std::str::FromStr;
 
-use crate::cache::Cache;
-use crate::{Accel, arch, fingerprint, notice};
+use kernbed_kernels::arch::Arch;
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::{Error, Result, fingerprint, notice};
 
-/// What we have learnt about KVM since the host started: the boot's id, and whether a guest failed under it.
-type Lesson = (String, bool);
-const NOTE: &str = "kvm";
+/// How guest code is run.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Accel {
+    /// KVM where it works, else emulation.
+    #[default]
+    Auto,
+    /// KVM, or an error.
+    Kvm,
+    /// QEMU's emulator.
+    Tcg,
+}
+
+impl FromStr for Accel {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim() {
+            "auto" => Ok(Self::Auto),
+            "kvm" => Ok(Self::Kvm),
+            "tcg" => Ok(Self::Tcg),
+            _ => Err(Error::usage(format_args!("{name:?} is no accelerator")).help("use auto, kvm or tcg")),
+        }
+    }
+}
+
+impl fmt::Display for Accel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Kvm => "kvm",
+            Self::Tcg => "tcg",
+        })
+    }
+}
+
+/// What has been found out about KVM. It holds until the host restarts.
+#[derive(serde::Deserialize, serde::Serialize)]
+struct KvmNote {
+    host_boot: String,
+    guest_failed: bool,
+}
+
+const NOTE: &str = "accelerator";
 
 /// Why KVM cannot be used, as far as can be told without starting a guest.
-pub fn kvm_problem() -> Option<String> {
+pub fn kvm_problem(arch: &Arch) -> Option<String> {
     match OpenOptions::new().read(true).write(true).open("/dev/kvm") {
         Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
             Some("/dev/kvm is closed to this user; `sudo usermod -aG kvm $USER` opens it".into())
         }
         Err(cause) => Some(format!("/dev/kvm cannot be opened: {cause}")),
-        Ok(_) if !arch::cpu_virtualises() => Some("/dev/kvm opens, but this CPU cannot run guests".into()),
+        Ok(_) if !(arch.machine.cpu_virtualises)() => {
+            Some("/dev/kvm opens, but this CPU cannot run guests".into())
+        }
         Ok(_) => None,
     }
 }
 
 /// What `wanted` comes to here.
-pub fn choose(wanted: Accel, cache: &Cache) -> Accel {
+pub fn choose(wanted: Accel, arch: &Arch, cache: &Cache) -> Accel {
     if wanted != Accel::Auto {
         return wanted;
     }
-    let lesson = cache.recall::<Lesson>(NOTE).filter(|(boot, _)| *boot == fingerprint::host_boot());
-    match (kvm_problem(), lesson) {
-        (None, None | Some((_, false))) => return Accel::Kvm,
+    let note = cache.recall::<KvmNote>(NOTE).filter(|note| note.host_boot == fingerprint::host_boot());
+    match (kvm_problem(arch), note) {
+        (None, None | Some(KvmNote { guest_failed: false, .. })) => return Accel::Kvm,
         (Some(problem), None) => announce(cache, &problem, false),
         _ => {}
     }
@@ -43,5 +89,5 @@ pub fn kvm_failed(cache: &Cache, reason: &str) {
 fn announce(cache: &Cache, problem: &str, guest_failed: bool) {
     notice::say(format_args!("using emulation ({problem})"));
     // Failing to note it only means saying it again.
-    let _ = cache.remember(NOTE, &(fingerprint::host_boot(), guest_failed));
+    let _ = cache.remember(NOTE, &KvmNote { host_boot: fingerprint::host_boot(), guest_failed });
 }

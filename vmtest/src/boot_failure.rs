@@ -1,26 +1,74 @@
 //! Finds out why a kernel has not booted.
 
-use crate::fault::Scanner;
+use kernbed_kernels::{Error, Kernel};
+
+use crate::accel::Accel;
+use crate::fault::{Fault, Scanner};
 use crate::guest::{Finish, Guest};
 use crate::kmsg::Line;
-use crate::{Accel, Error, wire};
+use crate::wire;
+
+pub struct BootFailure {
+    pub error: Error,
+    pub stage: Stage,
+}
+
+/// How far a boot has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// QEMU ended by itself before the kernel had said anything.
+    QemuExited,
+    /// QEMU ran, but the kernel said nothing, or the accelerator gave up.
+    KernelSilent,
+    /// The kernel ran, or the trouble has nothing to do with the guest.
+    Other,
+}
+
+impl BootFailure {
+    /// Whether another accelerator may do better. A kernel that got to say why it died has had a fault,
+    /// which emulation must not paper over.
+    pub fn is_before_the_kernel(&self) -> bool {
+        self.stage != Stage::Other
+    }
+}
+
+impl From<Error> for BootFailure {
+    fn from(error: Error) -> Self {
+        Self { error, stage: Stage::Other }
+    }
+}
 
 /// Ends `guest`, whose kernel has not come up, and says why.
-pub fn explain(guest: &mut Guest, release: &str, accel: Accel, symptom: &str) -> Error {
+pub fn explain(guest: &mut Guest, kernel: &Kernel, accel: Accel, symptom: &str) -> BootFailure {
     let broken = guest.is_broken();
     let finish = guest.finish();
     let console = guest.console.take();
-    // A kernel that got to say why it died has had a fault, which emulation must not paper over.
-    let before_kernel = broken || console.iter().all(|line| Line::from_console(line).is_none());
-    let mut error = describe(release, finish, &console, symptom);
-    if before_kernel && accel == Accel::Kvm {
+    let kernel_spoke = console.iter().any(|line| Line::from_console(line).is_some());
+    let stage = match finish {
+        _ if kernel_spoke && !broken => Stage::Other,
+        Finish::Qemu { status: Some(_), .. } => Stage::QemuExited,
+        _ => Stage::KernelSilent,
+    };
+    let mut error = describe(kernel, finish, &console, symptom);
+    if stage != Stage::Other && accel == Accel::Kvm {
         error = error.help("KVM may not work on this machine; try --accel tcg");
     }
-    error.before_kernel = before_kernel;
-    error
+    BootFailure { error, stage }
 }
 
-fn describe(release: &str, finish: Finish, console: &[String], symptom: &str) -> Error {
+/// The first fault that the guest's console shows.
+pub fn fault_on_console(guest: &mut Guest, kernel: &Kernel) -> Option<Fault> {
+    first_fault(kernel, &guest.console.take())
+}
+
+fn first_fault(kernel: &Kernel, console: &[String]) -> Option<Fault> {
+    let mut scanner = Scanner::new(kernel.arch(), &[]);
+    scanner.push_all(console.iter().filter_map(|line| Line::from_console(line)));
+    scanner.take().faults.into_iter().next()
+}
+
+fn describe(kernel: &Kernel, finish: Finish, console: &[String], symptom: &str) -> Error {
+    let release = kernel.release();
     if let Finish::Qemu { status: Some(status), said } = &finish {
         return Error::infrastructure(format_args!("QEMU could not run kernel {release} ({status})"))
             .detail(said)
@@ -34,18 +82,13 @@ fn describe(release: &str, finish: Finish, console: &[String], symptom: &str) ->
     }
     error = error.detail(symptom);
     if let Finish::Qemu { said, .. } = finish {
-        error = error.detail(said.lines().take(3).collect::<Vec<_>>().join("\n"));
+        error = error.details(said.lines().take(3));
     }
-    let mut scanner = Scanner::new(&[]);
-    scanner.push_all(console.iter().filter_map(|line| Line::from_console(line)));
-    match scanner.take().faults.first() {
-        Some(fault) => error = error.detail(fault),
-        None if console.is_empty() => error = error.detail("it printed nothing"),
-        None => {
-            error =
-                error.detail("its last words:").detail(console[console.len().saturating_sub(12)..].join("\n"))
-        }
-    }
+    error = match first_fault(kernel, console) {
+        Some(fault) => error.detail(fault),
+        None if console.is_empty() => error.detail("it printed nothing"),
+        None => error.detail("its last words:").details(&console[console.len().saturating_sub(12)..]),
+    };
     error.help(
         "check the image and the kernel arguments; a slow kernel may need more memory or vm.boot-timeout",
     )

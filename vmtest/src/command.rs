@@ -8,12 +8,16 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::error::Context;
 use crate::guest::{Control, Note};
 use crate::machine::Machine;
+use crate::outcome::Outcome;
+use crate::outcome::Output;
+use crate::session::Session;
 use crate::supervisor::{Ends, supervise};
+use crate::vm::Vm;
 use crate::wire::{Channel, Job};
-use crate::{Error, Outcome, Output, Result, Vm};
+use kernbed_kernels::Context;
+use kernbed_kernels::{Error, Result};
 
 /// Linux refuses a command line with its environment past this, whatever the stack's limit.
 const MAX_COMMAND_BYTES: usize = 6 << 20;
@@ -84,6 +88,7 @@ pub struct Command {
     stdio: [Option<Stdio>; 3],
     timeout: Option<Duration>,
     interactive: bool,
+    exact_order: bool,
     vm: Option<Vm>,
 }
 
@@ -98,6 +103,7 @@ impl Command {
             stdio: [None, None, None],
             timeout: None,
             interactive: false,
+            exact_order: false,
             vm: None,
         }
     }
@@ -185,6 +191,20 @@ impl Command {
         self
     }
 
+    /// Has each write to standard output arrive between the same records of the kernel's log as it was
+    /// made, which slows those writes. Otherwise a record may arrive ahead of the output just before it.
+    #[doc(hidden)]
+    pub fn exact_order(&mut self, exact: bool) -> &mut Self {
+        self.exact_order = exact;
+        self
+    }
+
+    /// Starts the command in a pristine kernel of `machine`, with a pipe for each of its three streams.
+    #[doc(hidden)]
+    pub fn start_on(&self, machine: &Machine) -> Result<Session> {
+        machine.start(self.job()?)
+    }
+
     /// Starts the command, and returns once it runs. Its streams are inherited by default.
     pub fn spawn(&mut self) -> Result<Child> {
         self.spawn_with([Stdio::inherit(), Stdio::inherit(), Stdio::inherit()])
@@ -217,7 +237,7 @@ impl Command {
         let (raw, timeout) = (job.stdin == Channel::Terminal, self.timeout);
 
         let machine = Machine::prepare(&vm)?;
-        let session = machine.start_job(job)?;
+        let session = machine.start(job)?;
         let control = session.control();
         let supervisor = thread::spawn(move || {
             // The guest reads its modules from the cache, so the kernel's entry must stay.
@@ -235,7 +255,7 @@ impl Command {
     }
 
     /// The command as the init takes it, with a pipe for each stream.
-    pub(crate) fn job(&self) -> Result<Job> {
+    fn job(&self) -> Result<Job> {
         let mut env: Vec<_> = std::env::vars_os().filter(|_| self.inherit_env).collect();
         for (name, value) in &self.env {
             env.retain(|(other, _)| other != name);
@@ -260,7 +280,8 @@ impl Command {
         })?;
         let [stdin, stdout, stderr] = [Channel::Pipe; 3];
         let path = env.iter().find_map(|pair| pair.to_str()?.strip_prefix("PATH="));
-        let found = path.and_then(|path| crate::search::find_in(path.as_ref(), &self.argv[0], &cwd));
+        let found =
+            path.and_then(|path| kernbed_kernels::search::find_in(path.as_ref(), &self.argv[0], &cwd));
         Ok(Job {
             argv: self.argv.clone(),
             found,
@@ -271,6 +292,7 @@ impl Command {
             stdout,
             stderr,
             terminal: None,
+            exact_order: self.exact_order,
         })
     }
 }

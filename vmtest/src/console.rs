@@ -7,7 +7,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::arch;
+use kernbed_kernels::arch::Arch;
+
 use crate::fault::{Scanner, Severity};
 use crate::kmsg::Line;
 
@@ -29,7 +30,11 @@ pub struct Console {
 impl Console {
     /// `alarm` is called, on another thread, for a line that says the kernel is stuck or dead.
     /// Any process can write such a line, so it is a reason to look, and no more.
-    pub fn new(socket: UnixStream, alarm: impl Fn(bool) + Send + 'static) -> io::Result<Self> {
+    pub fn new(
+        socket: UnixStream,
+        arch: &'static Arch,
+        alarm: impl Fn(bool) + Send + 'static,
+    ) -> io::Result<Self> {
         let state: Arc<(Mutex<State>, Condvar)> = Arc::default();
         let (mut reader, shared) = (BufReader::new(socket.try_clone()?), state.clone());
         thread::spawn(move || {
@@ -37,11 +42,12 @@ impl Console {
                 change(&mut shared.0.lock().unwrap_or_else(PoisonError::into_inner));
                 shared.1.notify_all();
             };
-            let mut scanner = Scanner::new(&[]);
+            let mut scanner = Scanner::new(arch, &[]);
             scanner.booted();
-            while let Some(line) = read_line(&mut reader) {
+            while let Some(line) = read_line(&mut reader, arch) {
                 let severity = Line::from_console(&line).and_then(|line| scanner.push(line));
-                let halted = arch::EARLY_DEATHS.iter().any(|words| line.contains(words));
+                let halted = line.ends_with(arch.reports.halted)
+                    || arch.reports.early_deaths.iter().any(|words| line.contains(words));
                 update(&mut |state| {
                     if state.lines.len() == MAX_LINES {
                         state.lines.pop_front();
@@ -94,12 +100,12 @@ impl Console {
 }
 
 /// The next line, without control characters.
-fn read_line(console: &mut BufReader<UnixStream>) -> Option<String> {
+fn read_line(console: &mut BufReader<UnixStream>, arch: &Arch) -> Option<String> {
     let mut line = Vec::new();
     for byte in console.bytes().map_while(Result::ok) {
         line.push(byte);
-        // The decompressor does not end its last line.
-        if byte == b'\n' || line.len() == MAX_LINE_BYTES || line.ends_with(arch::EARLY_DEATHS[0].as_bytes()) {
+        let has_halted = || line.ends_with(arch.reports.halted.as_bytes());
+        if byte == b'\n' || line.len() == MAX_LINE_BYTES || has_halted() {
             break;
         }
     }

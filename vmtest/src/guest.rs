@@ -6,15 +6,15 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use kernbed_kernels::arch::Arch;
 use serde_json::json;
 
-use crate::Vm;
-use crate::child::Tethered;
 use crate::console::Console;
 use crate::qemu::Invocation;
 use crate::qmp::Qmp;
-use crate::replug::Buses;
+use crate::vm::Vm;
 use crate::wire::{self, Bytes, FromGuest, Stream, ToGuest};
+use kernbed_kernels::child::Tethered;
 
 pub enum Arrival {
     Message(FromGuest),
@@ -87,7 +87,8 @@ pub struct Guest {
     qemu: Tethered,
     servers: Vec<Tethered>,
     pub qmp: Qmp,
-    pub buses: Buses,
+    /// Leads to the character device `qtest`, which QEMU serves only if a warm start asks it to.
+    pub qtest: UnixStream,
     pub console: Console,
     pub control: Control,
     arrivals: Receiver<Arrival>,
@@ -100,6 +101,7 @@ impl Guest {
         servers: Vec<Tethered>,
         mut crowded: io::PipeReader,
         vm: &Vm,
+        arch: &'static Arch,
     ) -> io::Result<Self> {
         let mut connect = |id| {
             let (ours, theirs) = UnixStream::pair()?;
@@ -107,7 +109,8 @@ impl Guest {
             io::Result::Ok(ours)
         };
         let (port, console, qmp) = (connect("port")?, connect("console")?, connect("qmp")?);
-        let buses = Buses::new(connect("buses")?, vm.boot_timeout)?;
+        let qtest = connect("qtest")?;
+        qtest.set_read_timeout(Some(vm.boot_timeout))?;
         let qemu = invocation.spawn(vm)?;
 
         // Bounded, so that a guest that floods us is slowed, and not buffered.
@@ -122,7 +125,8 @@ impl Guest {
             }
         });
         let sender = to_session.clone();
-        let console = Console::new(console, move |halted| drop(sender.try_send(Arrival::Alarm { halted })))?;
+        let console =
+            Console::new(console, arch, move |halted| drop(sender.try_send(Arrival::Alarm { halted })))?;
         let sender = to_session.clone();
         let qmp =
             Qmp::new(qmp, vm.boot_timeout, move |event, data| match (event, data["status"].as_str()) {
@@ -130,7 +134,7 @@ impl Guest {
                 ("MIGRATION", Some(status)) => drop(sender.try_send(Arrival::Migration(status.to_owned()))),
                 _ => {}
             })?;
-        Ok(Self { qemu, servers, qmp, buses, console, control: Control { to_guest, to_session }, arrivals })
+        Ok(Self { qemu, servers, qmp, qtest, console, control: Control { to_guest, to_session }, arrivals })
     }
 
     /// The next arrival, or `None` once `deadline` has passed.

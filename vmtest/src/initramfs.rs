@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use cpio::NewcBuilder;
 
-use crate::child::memory_file;
-use crate::kernel::{Kernel, boot_modules};
+use kernbed_kernels::Kernel;
+use kernbed_kernels::child::memory_file;
 
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 /// Changes whenever the init does.
@@ -25,7 +25,7 @@ pub fn build(kernel: &Kernel) -> io::Result<File> {
     add(NewcBuilder::new("dev/console").mode(libc::S_IFCHR | 0o600).rdev_major(5).rdev_minor(1), &[])?;
     add(regular("init"), INIT)?;
     add(regular("modules.devname"), &fs::read(kernel.modules_dir().join("modules.devname"))?)?;
-    for (order, module) in boot_modules(&kernel.modules_dir()).iter().enumerate() {
+    for (order, module) in kernel.boot_modules().iter().enumerate() {
         let name = module.file_name().unwrap_or_default().display();
         add(regular(&format!("modules/{order:03}-{name}")), &fs::read(module)?)?;
     }

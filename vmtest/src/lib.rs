@@ -18,31 +18,24 @@
 //! over before `main`. So link it into an executable, not a shared library.
 
 mod accel;
-mod arch;
 mod boot_failure;
-mod cache;
-mod child;
 mod command;
 mod console;
-mod error;
 mod excerpt;
 mod fault;
-mod fingerprint;
 mod guest;
 mod initramfs;
-mod kernel;
 mod kmsg;
+mod launch;
 mod machine;
-mod notice;
 mod outcome;
 mod qemu;
 mod qmp;
-mod replug;
-mod search;
 mod session;
 mod setup;
 mod share;
 mod snapshot;
+mod start;
 mod streams;
 mod supervisor;
 mod terminal;
@@ -51,32 +44,23 @@ mod testing;
 mod vm;
 mod wire;
 
+pub use accel::Accel;
 pub use command::{Child, Command, Stdio};
-pub use error::{Error, ErrorKind, Result};
 pub use fault::Fault;
+pub use kernbed_kernels::{Error, ErrorKind, Result};
 pub use outcome::{Outcome, Output};
-pub use vm::{Accel, Vm};
+pub use vm::Vm;
 
 /// What kernbed's other crates use. None of it is promised to anyone else.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::accel::kvm_problem;
-    pub use crate::cache::{Cache, Entry, Workshop};
-    pub use crate::child::{Tethered, memory_file, run};
-    pub use crate::error::Context;
     pub use crate::excerpt::Excerpt;
-    pub use crate::fault::{Findings, Scanner, Severity};
-    pub use crate::fingerprint::{key, of_path};
+    pub use crate::fault::{Findings, ReportId, Scanner, Severity};
     pub use crate::guest::Control;
-    pub use crate::kernel::{
-        Build, Git, Kernel, KernelConfig, Listed, Recipe, Source, is_dispensable, list, relative_to,
-    };
-    pub use crate::kmsg::Line;
     pub use crate::machine::Machine;
-    pub use crate::notice::{progress, say};
     pub use crate::qemu::find as find_qemu;
-    pub use crate::search::find_program;
     pub use crate::session::{Event, Session};
     pub use crate::setup::is_module_file;
-    pub use crate::wire::{GUEST_MARKER, Stream};
+    pub use crate::wire::Stream;
 }

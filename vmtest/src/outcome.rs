@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use crate::Fault;
+use crate::fault::Fault;
 
 /// How a command ended, and what its kernel had to say.
 #[derive(Clone, Debug)]

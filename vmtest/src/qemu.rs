@@ -7,11 +7,15 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use kernbed_kernels::arch::Arch;
 use serde_json::{Value, json};
 
-use crate::cache::Cache;
-use crate::child::{self, Tethered};
-use crate::{Accel, Error, Result, Vm, arch, fingerprint, wire};
+use crate::accel::Accel;
+use crate::vm::Vm;
+use crate::wire;
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::child::{self, Tethered};
+use kernbed_kernels::{Error, Result, fingerprint};
 
 /// Shares take the upper half of the PCI bus for plugged devices.
 pub const FIRST_SHARE_SLOT: usize = 16;
@@ -19,15 +23,16 @@ pub const MAX_SHARES: usize = 16;
 
 /// The QEMU that `vm` asks for.
 pub fn find(vm: &Vm) -> Result<PathBuf> {
-    let name = vm.qemu.as_deref().unwrap_or(Path::new(arch::QEMU));
-    crate::search::find_program(name).ok_or_else(|| match vm.qemu {
+    let model = &vm.kernel.arch.machine;
+    let name = vm.qemu.as_deref().unwrap_or(Path::new(model.qemu));
+    kernbed_kernels::search::find_program(name).ok_or_else(|| match vm.qemu {
         Some(_) => Error::infrastructure(format_args!("cannot find the QEMU {}", name.display()))
             .help("correct or unset KERNBED_QEMU, or vm.qemu in kernbed.toml"),
         None => {
-            Error::infrastructure(format_args!("QEMU is not installed: there is no {} in PATH", arch::QEMU))
+            Error::infrastructure(format_args!("QEMU is not installed: there is no {} in PATH", model.qemu))
                 .help(format_args!(
                     "sudo apt-get install {}, or name one with KERNBED_QEMU",
-                    arch::QEMU_PACKAGES
+                    model.qemu_packages
                 ))
         }
     })
@@ -62,8 +67,12 @@ impl Qemu {
 }
 
 /// The arguments that shape the booted kernel, and so its snapshot.
-pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
-    let mut kernel_args = arch::kernel_args(accel);
+pub fn shape(qemu: &Qemu, vm: &Vm, arch: &Arch, accel: Accel) -> Vec<String> {
+    let model = &arch.machine;
+    let mut kernel_args = model.kernel_args.to_vec();
+    if accel != Accel::Kvm {
+        kernel_args.extend(model.emulated_kernel_args);
+    }
     kernel_args.extend([
         // Reports reach the console, which is all that a dead kernel leaves us, and chatter does not.
         "loglevel=5",
@@ -77,16 +86,20 @@ pub fn shape(qemu: &Qemu, vm: &Vm, accel: Accel) -> Vec<String> {
         // So that a hung guest can be asked what it is doing.
         "sysrq_always_enabled",
     ]);
-    kernel_args.extend(vm.gdb.then_some("nokaslr"));
+    if vm.gdb {
+        kernel_args.push("nokaslr");
+    }
     kernel_args.extend(vm.kernel_args.iter().map(String::as_str));
     let threads = if qemu.has_a_thread_for_each_cpu(accel) { "" } else { ",thread=single" };
     let (accel_name, cpus, memory) =
         (format!("{accel}{threads}"), vm.cpus.to_string(), format!("{}M", vm.memory_mib));
+    let board = format!("{},memory-backend=ram", model.board);
+    let cpu = if accel == Accel::Kvm { "host" } else { model.emulated_cpu };
     let port = format!("virtserialport,chardev=port,name={}", wire::PORT_NAME);
     let args = [
         &["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"][..],
         &["-accel", &accel_name, "-smp", &cpus, "-m", &memory],
-        &arch::machine_args(accel),
+        &["-machine", &board, "-cpu", cpu],
         &["-serial", "chardev:console", "-mon", "chardev=qmp,mode=control"],
         &["-device", "virtio-serial-pci,addr=2,max_ports=2,disable-legacy=on", "-device", &port],
         &[
@@ -118,9 +131,10 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    pub fn new(qemu: &Qemu, vm: &Vm, accel: Accel) -> Self {
+    /// `shape` is what [`shape`] gives.
+    pub fn new(qemu: &Qemu, shape: Vec<String>) -> Self {
         let mut command = Command::new(&qemu.program);
-        command.args(shape(qemu, vm, accel)).stdin(Stdio::null()).stdout(Stdio::null());
+        command.args(shape).stdin(Stdio::null()).stdout(Stdio::null());
         Self { command, passed: Vec::new() }
     }
 
@@ -174,11 +188,6 @@ impl Invocation {
 
     pub fn args(&mut self, args: &[&str]) {
         self.command.args(args);
-    }
-
-    /// Lets us reach the devices' registers, which only a warm start has to.
-    pub fn expose_buses(&mut self) {
-        self.command.args(["-object", "qtest,id=registers,chardev=buses,log=none"]);
     }
 
     pub fn await_snapshot(&mut self) {

@@ -8,15 +8,17 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::cache::Staging;
-use crate::error::Context;
-use crate::fault::{Findings, Scanner, Severity};
+use crate::accel::Accel;
+use crate::fault::{Findings, ReportId, Scanner, Severity};
 use crate::guest::{Arrival, Control, Finish, Guest, Note};
-use crate::kernel::Symbols;
 use crate::kmsg::Line;
-use crate::machine::Idle;
+use crate::launch::Idle;
+use crate::vm::Vm;
 use crate::wire::{FromGuest, Job, Setup, Stream, ToGuest};
-use crate::{Accel, Error, ErrorKind, Result, Vm, notice};
+use kernbed_kernels::Context;
+use kernbed_kernels::cache::Staging;
+use kernbed_kernels::{Error, ErrorKind, Result, notice};
+use kernbed_kernels::{Kernel, Symbols};
 
 /// How long an init that is alive may take to answer, on a busy host.
 const ANSWER: Duration = Duration::from_secs(5);
@@ -40,7 +42,7 @@ pub enum Event {
         stdin_read: u64,
     },
     /// The kernel has begun a report. [`Session::findings`] has it, unless it is allowed.
-    Fault(Severity),
+    Fault(ReportId, Severity),
     /// The kernel has panicked, locked up, restarted or powered off. The findings say which.
     Died,
     /// The caller's deadline has passed.
@@ -60,7 +62,7 @@ pub struct Session {
     /// Pings that have not been answered.
     pings: u32,
     /// When to give the init up unless it answers, and the signal that made us ask, if one did.
-    doubt: Option<(Instant, Option<i32>)>,
+    answer_due: Option<(Instant, Option<i32>)>,
     /// When the report of a lock-up will be whole.
     locked_up: Option<Instant>,
     processes: Option<String>,
@@ -79,9 +81,9 @@ impl Session {
         job: Job,
         vm: &Vm,
         accel: Accel,
-        symbols: Option<Symbols>,
+        kernel: &Kernel,
     ) -> Result<Self> {
-        let mut scanner = vm.scanner();
+        let mut scanner = Scanner::new(kernel.arch(), &vm.allowed_faults);
         scanner.push_all(idle.log);
         scanner.booted();
         let program = job.argv[0].clone();
@@ -91,14 +93,14 @@ impl Session {
             scanner,
             backlog: VecDeque::new(),
             pings: 0,
-            doubt: None,
+            answer_due: None,
             locked_up: None,
             processes: None,
             started: false,
             dead: false,
             debugged: vm.gdb,
             accel,
-            symbols,
+            symbols: kernel.line_tables(),
             _gdb: idle.gdb,
         };
         let deadline = Instant::now().checked_add(vm.boot_timeout);
@@ -119,11 +121,11 @@ impl Session {
                 }
             }
         };
-        let Findings { log, faults } = session.scanner.take();
+        let Findings { log, faults, .. } = session.scanner.take();
         // The kernel's log says why it refused a module or a mount, after the shares have announced themselves.
         let said = log.lines().rev().take_while(|line| !line.contains("virtio")).take(4);
-        let error = said.collect::<Vec<_>>().iter().rev().fold(error, Error::detail);
-        Err(faults.iter().fold(error, Error::detail))
+        let error = error.details(said.collect::<Vec<_>>().iter().rev());
+        Err(error.details(faults))
     }
 
     /// A handle for other threads.
@@ -216,7 +218,7 @@ impl Session {
             if deadline.is_some_and(|deadline| deadline <= now) {
                 break;
             }
-            let timers = [deadline, self.doubt.map(|(when, _)| when), self.locked_up, Some(now + PULSE)];
+            let timers = [deadline, self.answer_due.map(|(when, _)| when), self.locked_up, Some(now + PULSE)];
             match self.guest.receive(timers.into_iter().flatten().min()) {
                 Some(arrival) => self.take(arrival)?,
                 None => self.check_timers()?,
@@ -228,10 +230,10 @@ impl Session {
     fn take(&mut self, arrival: Arrival) -> Result<()> {
         match arrival {
             Arrival::Message(message) => return self.take_message(message),
-            Arrival::Closed => return self.bury(),
-            Arrival::Stopped if self.guest.is_broken() => return self.bury(),
-            Arrival::Alarm { .. } => self.question(None),
-            Arrival::Note(Note::Signalled(signal)) => self.question(Some(signal)),
+            Arrival::Closed => return self.explain_disconnect(),
+            Arrival::Stopped if self.guest.is_broken() => return self.explain_disconnect(),
+            Arrival::Alarm { .. } => self.check_init_answers(None),
+            Arrival::Note(Note::Signalled(signal)) => self.check_init_answers(Some(signal)),
             Arrival::Note(Note::Kill) => self.backlog.push_back(Event::Abandoned(libc::SIGKILL)),
             Arrival::Note(Note::Flushed) => self.backlog.push_back(Event::Flushed),
             Arrival::Stopped | Arrival::Migration(_) => {}
@@ -251,8 +253,9 @@ impl Session {
             }
             FromGuest::Pong => {
                 self.pings = self.pings.saturating_sub(1);
-                self.doubt = self.doubt.filter(|_| self.pings > 0);
+                self.answer_due = self.answer_due.filter(|_| self.pings > 0);
             }
+            FromGuest::HostMounted => {}
             FromGuest::Processes { listing } => self.processes = Some(listing),
             FromGuest::Started { overlay } => {
                 static ONCE: std::sync::Once = std::sync::Once::new();
@@ -278,20 +281,19 @@ impl Session {
 
     fn take_line(&mut self, line: Line) {
         if let Some(severity) = self.scanner.push(line) {
-            self.backlog.push_back(Event::Fault(severity));
+            self.backlog.push_back(Event::Fault(self.scanner.newest_report(), severity));
             if severity >= Severity::LockUp && !self.debugged {
                 self.locked_up.get_or_insert(Instant::now() + QUIET * 4);
             }
         }
     }
 
-    /// Asks whether the init is still there.
-    fn question(&mut self, signal: Option<i32>) {
+    fn check_init_answers(&mut self, signal: Option<i32>) {
         if signal.is_some() || !self.debugged {
             self.guest.control.send(ToGuest::Ping);
             self.pings += 1;
-            let (when, earlier) = self.doubt.unwrap_or((Instant::now() + ANSWER, None));
-            self.doubt = Some((when, signal.or(earlier)));
+            let (when, earlier) = self.answer_due.unwrap_or((Instant::now() + ANSWER, None));
+            self.answer_due = Some((when, signal.or(earlier)));
         }
     }
 
@@ -306,7 +308,7 @@ impl Session {
             self.scanner.close();
             self.dead = self.scanner.worst() >= Some(Severity::LockUp);
         }
-        if let Some((_, signal)) = self.doubt.take_if(|(when, _)| *when <= now) {
+        if let Some((_, signal)) = self.answer_due.take_if(|(when, _)| *when <= now) {
             self.read_console();
             self.scanner.close();
             match signal {
@@ -326,8 +328,7 @@ impl Session {
         );
     }
 
-    /// Finds out why the line to the guest has closed.
-    fn bury(&mut self) -> Result<()> {
+    fn explain_disconnect(&mut self) -> Result<()> {
         let finish = self.guest.finish();
         self.dead = true;
         self.read_console();

@@ -5,10 +5,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::error::Context;
-use crate::kernel::Kernel;
+use crate::qemu;
+use crate::vm::Vm;
 use crate::wire::{self, Bytes, Job, Link, Module, Setup};
-use crate::{Error, Result, Vm, qemu};
+use kernbed_kernels::Context;
+use kernbed_kernels::Kernel;
+use kernbed_kernels::{Error, Result};
 
 /// The parts of a [`Vm`] that name files, checked and made absolute.
 pub struct Plan {

@@ -25,7 +25,7 @@ use virtiofsd::soft_idmap::cmdline::IdMap;
 use virtiofsd::vhost_user::VhostUserFsBackend;
 use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
-use crate::child::Tethered;
+use kernbed_kernels::child::Tethered;
 
 const ROLE: &str = "KERNBED_INTERNAL_SHARE";
 

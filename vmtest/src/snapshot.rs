@@ -15,12 +15,14 @@ use nix::unistd::{Whence, lseek};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::cache::{Cache, Entry, Shelf, read_json, write_json};
 use crate::fault::Scanner;
 use crate::guest::{Arrival, Guest};
 use crate::kmsg::Line;
+use crate::launch::Idle;
 use crate::wire::FromGuest;
-use crate::{fingerprint, qemu};
+use kernbed_kernels::arch::Arch;
+use kernbed_kernels::cache::{Cache, Entry, Shelf, read_json, write_json};
+use kernbed_kernels::fingerprint;
 
 const PAGE: usize = 4096;
 /// The pages that are not empty, their places in memory as pairs of `u64`, and QEMU's stream.
@@ -38,8 +40,8 @@ struct Record {
     stamps: Vec<String>,
     /// The boot's log, if it holds a fault, which each run of this snapshot must then report.
     alarming: Vec<Line>,
-    /// What sets the root share's device up as the kernel has left it.
-    replug: String,
+    /// What the strategy that made it needs to restore it.
+    kept_for_strategy: String,
 }
 
 pub struct Snapshot {
@@ -71,17 +73,21 @@ impl Snapshot {
         self.record.stamps == other.record.stamps
     }
 
-    /// Stores the idle `guest`, whose memory is `memory`, in `dir`.
+    pub fn kept_for_strategy(&self) -> &str {
+        &self.record.kept_for_strategy
+    }
+
+    /// Stores a guest that has been stopped in `dir`. `qemu` is what its QEMU calls its version.
     pub fn save(
-        guest: &mut Guest,
-        memory: &File,
+        idle: Idle,
+        arch: &'static Arch,
         qemu: String,
-        mut log: Vec<Line>,
+        kept_for_strategy: String,
         dir: &Path,
         patience: Duration,
     ) -> io::Result<()> {
-        guest.qmp.execute("stop", json!({}))?;
-        let replug = guest.buses.unplug()?;
+        let Idle { mut guest, memory, mut log, .. } = idle;
+        let guest = &mut guest;
         let (mut ours, theirs) = UnixStream::pair()?;
         prepare_migration(guest, theirs)?;
         guest.qmp.execute("migrate", json!({ "uri": "fd:snapshot" }))?;
@@ -95,12 +101,12 @@ impl Snapshot {
                 log.extend(Line::from_record(&record.0));
             }
         }
-        let mut scanner = Scanner::new(&[]);
+        let mut scanner = Scanner::new(arch, &[]);
         let alarming =
             if log.iter().any(|line| scanner.push(line.clone()).is_some()) { log } else { Vec::new() };
 
         let [pages, extents, stream] = FILES.map(|name| dir.join(name));
-        fs::write(extents, save_memory(memory, &pages)?)?;
+        fs::write(extents, save_memory(&memory, &pages)?)?;
         fs::write(stream, devices)?;
         let stamps = FILES
             .iter()
@@ -108,18 +114,13 @@ impl Snapshot {
             .collect::<io::Result<_>>()?;
         write_json(
             &dir.join("snapshot.json"),
-            &Record { host_boot: fingerprint::host_boot(), qemu, stamps, alarming, replug },
+            &Record { host_boot: fingerprint::host_boot(), qemu, stamps, alarming, kept_for_strategy },
         )
     }
 
-    /// Wakes the snapshot in `guest`, a QEMU that is waiting for it, and gives it the root share.
-    pub fn restore(
-        &self,
-        guest: &mut Guest,
-        log: &mut Vec<Line>,
-        memory: &File,
-        patience: Duration,
-    ) -> io::Result<()> {
+    /// Loads the snapshot into a QEMU that is waiting for it. The guest stays stopped.
+    pub fn load(&self, idle: &mut Idle, patience: Duration) -> io::Result<()> {
+        let Idle { guest, log, memory, .. } = idle;
         let [pages, extents, devices] = &self.files;
         let (mut ours, theirs) = UnixStream::pair()?;
         std::thread::scope(|scope| {
@@ -136,10 +137,7 @@ impl Snapshot {
         ours.write_all(&read_all(devices)?)?;
         drop(ours);
         log.clone_from(&self.record.alarming);
-        await_migration(guest, log, patience)?;
-        guest.qmp.execute("device_add", qemu::share_device(0))?;
-        guest.buses.replay(&self.record.replug)?;
-        guest.qmp.execute("cont", json!({})).map(drop)
+        await_migration(guest, log, patience)
     }
 }
 

@@ -6,13 +6,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use crate::error::Context;
 use crate::fault::Findings;
+use crate::outcome::Outcome;
 use crate::session::{Event, Session};
 use crate::streams::{Sink, Source};
 use crate::terminal::{self, RawMode};
 use crate::wire::{Channel, Job, Stream};
-use crate::{Error, Outcome, Result};
+use kernbed_kernels::Context;
+use kernbed_kernels::{Error, Result};
 
 /// The host's ends of the three streams. `None` is `/dev/null`.
 pub struct Ends {
@@ -75,7 +76,7 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
                 }
             }
             Ok(Event::StdinConsumed(bytes)) => source.iter().for_each(|source| source.grant(bytes)),
-            Ok(Event::Fault(_) | Event::Flushed) => {}
+            Ok(Event::Fault(..) | Event::Flushed) => {}
             Ok(Event::Exited { status: exit, stdin_read: read }) => {
                 (status, stdin_read) = (Some(exit), read);
                 break Ok(true);
@@ -114,9 +115,9 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
         status = Some(ExitStatus::from_raw(libc::SIGKILL)).filter(|_| !late);
         stuck = late.then(|| "the command has ended, but nothing reads the rest of its output\n".into());
     }
-    let Findings { log, faults } = session.findings();
+    let Findings { log, faults, .. } = session.findings();
     match ended.and(copied) {
         Ok(()) => Ok(Outcome { status, stuck, faults, kernel_log: log }),
-        Err(error) => Err(faults.iter().fold(error, Error::detail)),
+        Err(error) => Err(error.details(faults)),
     }
 }

@@ -1,80 +1,57 @@
 //! The settings of a virtual machine.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::kernel::Recipe;
-use crate::{Error, Result};
+use kernbed_kernels::cache::{Cache, CacheSettings};
+use kernbed_kernels::{Error, Kernel, KernelSettings, Result};
 
-/// How guest code is run.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-#[non_exhaustive]
-pub enum Accel {
-    /// KVM where it works, else emulation.
-    #[default]
-    Auto,
-    /// KVM, or an error.
-    Kvm,
-    /// QEMU's emulator.
-    Tcg,
-}
-
-impl FromStr for Accel {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name.trim() {
-            "auto" => Ok(Self::Auto),
-            "kvm" => Ok(Self::Kvm),
-            "tcg" => Ok(Self::Tcg),
-            _ => Err(Error::usage(format_args!("{name:?} is no accelerator")).help("use auto, kvm or tcg")),
-        }
-    }
-}
-
-impl fmt::Display for Accel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Auto => "auto",
-            Self::Kvm => "kvm",
-            Self::Tcg => "tcg",
-        })
-    }
-}
+use crate::accel::Accel;
 
 /// Which kernel to boot, and on what machine. Nothing is checked or fetched until a command runs.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Vm {
-    pub(crate) kernel: Option<OsString>,
-    pub(crate) accel: Accel,
-    pub(crate) qemu: Option<PathBuf>,
-    pub(crate) cpus: u32,
-    pub(crate) memory_mib: u64,
-    pub(crate) kernel_args: Vec<String>,
-    pub(crate) qemu_args: Vec<OsString>,
-    pub(crate) modules: Vec<(OsString, String)>,
-    pub(crate) writable: Vec<PathBuf>,
-    pub(crate) network: bool,
-    pub(crate) cold: bool,
-    pub(crate) gdb: bool,
-    pub(crate) allowed_faults: Vec<String>,
-    pub(crate) boot_timeout: Duration,
-    pub(crate) cache_dir: Option<PathBuf>,
-    pub(crate) cache_limit_mib: u64,
-    pub(crate) apt_archive: Option<String>,
-    pub(crate) apt_keyring: Option<PathBuf>,
+    // The fields that are public are so for kernbed's other crates alone.
     #[doc(hidden)]
-    pub recipe: Recipe,
+    pub kernel: KernelSettings,
+    #[doc(hidden)]
+    pub cache: CacheSettings,
+    #[doc(hidden)]
+    pub accel: Accel,
+    #[doc(hidden)]
+    pub qemu: Option<PathBuf>,
+    #[doc(hidden)]
+    pub cpus: u32,
+    #[doc(hidden)]
+    pub memory_mib: u64,
+    #[doc(hidden)]
+    pub kernel_args: Vec<String>,
+    #[doc(hidden)]
+    pub qemu_args: Vec<OsString>,
+    #[doc(hidden)]
+    pub modules: Vec<(OsString, String)>,
+    #[doc(hidden)]
+    pub writable: Vec<PathBuf>,
+    #[doc(hidden)]
+    pub network: bool,
+    #[doc(hidden)]
+    pub cold: bool,
+    #[doc(hidden)]
+    pub allowed_faults: Vec<String>,
+    #[doc(hidden)]
+    pub boot_timeout: Duration,
+    pub(crate) gdb: bool,
+    /// What `kernel` has come to, if that has been settled.
+    resolved: Option<Arc<Kernel>>,
 }
 
 impl Default for Vm {
     fn default() -> Self {
         Self {
-            kernel: None,
+            kernel: KernelSettings::default(),
             accel: Accel::Auto,
             qemu: None,
             cpus: 2,
@@ -88,11 +65,8 @@ impl Default for Vm {
             gdb: false,
             allowed_faults: Vec::new(),
             boot_timeout: Duration::from_secs(60),
-            cache_dir: None,
-            cache_limit_mib: 8 << 10,
-            apt_archive: None,
-            apt_keyring: None,
-            recipe: Recipe::default(),
+            cache: CacheSettings::default(),
+            resolved: None,
         }
     }
 }
@@ -107,9 +81,11 @@ impl Vm {
     /// are set and not empty.
     pub fn with_env(mut self) -> Result<Self> {
         let var = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        self.kernel = var("KERNBED_KERNEL").or(self.kernel);
+        if let Some(kernel) = var("KERNBED_KERNEL") {
+            self = self.kernel(kernel);
+        }
         self.qemu = var("KERNBED_QEMU").map(PathBuf::from).or(self.qemu);
-        self.cache_dir = var("KERNBED_CACHE").map(PathBuf::from).or(self.cache_dir);
+        self.cache.dir = var("KERNBED_CACHE").map(PathBuf::from).or(self.cache.dir);
         if let Some(accel) = var("KERNBED_ACCEL") {
             self.accel =
                 accel.to_string_lossy().parse().map_err(|e: Error| e.within("KERNBED_ACCEL is wrong"))?;
@@ -120,7 +96,8 @@ impl Vm {
     /// The kernel: `apt:6.12`, `host`, a URL with `#sha256=…`, or the path of an image, a build
     /// tree, a source tree, a package or a folder of packages.
     pub fn kernel(mut self, kernel: impl Into<OsString>) -> Self {
-        self.kernel = Some(kernel.into());
+        self.kernel.name = Some(kernel.into());
+        self.resolved = None;
         self
     }
 
@@ -200,25 +177,25 @@ impl Vm {
 
     /// Where kernels and snapshots are kept, in place of `~/.cache/kernbed`.
     pub fn cache_dir(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.cache_dir = Some(dir.into());
+        self.cache.dir = Some(dir.into());
         self
     }
 
     /// The size to which the cache is trimmed when something is added. The default is 8 GiB.
     pub fn cache_limit_mib(mut self, mib: u64) -> Self {
-        self.cache_limit_mib = mib;
+        self.cache.limit_mib = mib;
         self
     }
 
     /// The archive that `apt:` kernels come from, in place of the one that apt is set up for.
     pub fn apt_archive(mut self, url: impl Into<String>) -> Self {
-        self.apt_archive = Some(url.into());
+        self.kernel.apt_archive = Some(url.into());
         self
     }
 
     /// The keys that sign the archive, in place of those that apt trusts.
     pub fn apt_keyring(mut self, file: impl Into<PathBuf>) -> Self {
-        self.apt_keyring = Some(file.into());
+        self.kernel.apt_keyring = Some(file.into());
         self
     }
 
@@ -229,28 +206,20 @@ impl Vm {
         self
     }
 
-    /// The memory that one such machine takes.
+    /// Settles which kernel every guest of this machine boots, whatever its name leads to later.
     #[doc(hidden)]
-    pub fn footprint_mib(&self) -> u64 {
-        self.memory_mib
+    pub fn resolved_kernel(mut self, kernel: Arc<Kernel>) -> Self {
+        self.resolved = Some(kernel);
+        self
     }
 
-    /// What [`Self::allow_fault`] has been given.
+    /// The kernel that has been settled, else the one that its name leads to now.
     #[doc(hidden)]
-    pub fn allowed_faults(&self) -> &[String] {
-        &self.allowed_faults
-    }
-
-    /// The kernel's name, if one has been given.
-    #[doc(hidden)]
-    pub fn kernel_name(&self) -> Option<&std::ffi::OsStr> {
-        self.kernel.as_deref()
-    }
-
-    /// A reader of kernel logs that has this machine's allow list.
-    #[doc(hidden)]
-    pub fn scanner(&self) -> crate::fault::Scanner {
-        crate::fault::Scanner::new(&self.allowed_faults)
+    pub fn resolve_kernel(&self) -> Result<Arc<Kernel>> {
+        match &self.resolved {
+            Some(kernel) => Ok(kernel.clone()),
+            None => Kernel::resolve(&self.kernel, &Cache::open(&self.cache)?, false).map(Arc::new),
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 /// The name of the virtio-serial port that carries the frames.
 pub const PORT_NAME: &str = "kernbed";
-/// A folder that exists in our guests and nowhere else.
+/// A folder that exists in our guests and nowhere else. Test binaries that users keep look for it, and
+/// for `modules/config` in it.
 pub const GUEST_MARKER: &str = "/dev/.kernbed";
 /// Starts the line that the init prints on the console when it cannot reach the host.
 pub const CONSOLE_PREFIX: &str = "kernbed-init: ";
@@ -256,6 +257,8 @@ record! {
         stdout: Channel,
         stderr: Channel,
         terminal: Option<Terminal>,
+        /// Each write to standard output keeps its exact place among the records of the log.
+        exact_order: bool,
     }
 }
 
@@ -277,6 +280,8 @@ choice! {
         8 ListProcesses,
         /// Drop the cached files that nothing uses, so that the file servers can close them.
         9 ForgetFiles,
+        /// Comes before `Start`, and is answered by `HostMounted`. With `scan_bus`, devices have been plugged in.
+        10 MountHost { scan_bus: bool },
     }
 }
 
@@ -298,6 +303,8 @@ choice! {
         7 Exited { status: i32, stdin_read: u64 },
         8 Pong,
         9 Processes { listing: String },
+        /// The server of the host's files has answered.
+        10 HostMounted,
     }
 }
 

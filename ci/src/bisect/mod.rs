@@ -4,17 +4,24 @@ mod symptom;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use kernbed::internal::{SuiteKind, SuiteSettings};
+use kernbed_kernels::BuildError;
+use kernbed_kernels::Context;
+use kernbed_kernels::fingerprint::{key, of_path};
+use kernbed_kernels::notice::say;
+use kernbed_results::gate::judge_plainly;
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, write_atomically};
-use kernbed_vm::internal::{Context, key, of_path, say};
+use kernbed_runner::adapters::command;
+use kernbed_runner::interrupts;
+use kernbed_runner::settings::SuiteSettings;
 use kernbed_vm::{Error, Result};
 
-use self::symptom::{Outcome, Own, Symptom};
-use crate::print;
-use crate::suites::{Driver, Flags, Orders, interruption};
+use self::symptom::{Behaviour, CommitResult, Symptom};
+use crate::output::print;
+use crate::suites::{Flags, Pass, Screen, Suites};
 use crate::workbench::{self, BuildFlags, Trial, Workbench};
 
 const NOTES: &str = "\
@@ -64,10 +71,10 @@ pub struct Bisect {
 
 struct Search {
     bench: Workbench,
-    driver: Driver,
+    suites: Suites,
     repeat: u32,
     /// By commit. It is kept in `file` until the search has ended.
-    known: BTreeMap<String, Outcome>,
+    known: BTreeMap<String, CommitResult>,
     file: PathBuf,
     /// Of the commit that last failed, for the reports.
     last_failure: Vec<Run>,
@@ -87,12 +94,9 @@ impl Bisect {
         }
         let reporter = crate::report::Reporter::begin(self.flags.report_dir.clone())?;
         self.flags.allow = self.test.iter().cloned().collect();
-        let driver = self.driver()?;
+        let suites = self.suites()?;
         // What was found with another reproducer, or other settings, says nothing now.
-        let programs = driver.suites.iter().flat_map(|suite| suite.fixed.iter().flatten());
-        let files = programs.flat_map(|prepared| {
-            prepared.after.iter().map(|word| prepared.dir.join(word)).chain([prepared.program.clone()])
-        });
+        let files = suites.prepared().flat_map(|prepared| prepared.inputs.clone());
         let what = format!(
             "{:?}",
             (
@@ -101,12 +105,12 @@ impl Bisect {
                 self.repeat,
                 &self.flags.suite,
                 &self.flags.deny,
-                &driver.settings.vm
+                &suites.settings.vm
             )
         );
-        bench.configure(&driver, self.build)?;
+        bench.configure(&suites, self.build)?;
         let files = files
-            .chain(driver.settings.file.clone())
+            .chain(suites.settings.file.clone())
             .chain(bench.recipe.config.clone())
             .chain(bench.recipe.fragments.clone());
         let words = [good.clone(), bad.clone(), what, format!("{:?}", bench.recipe)];
@@ -118,11 +122,11 @@ impl Bisect {
             .and_then(|bytes| serde_json::from_slice(&bytes).ok())
             .unwrap_or_default();
 
-        let mut search = Search { bench, driver, repeat: self.repeat, known, file, last_failure: Vec::new() };
+        let mut search = Search { bench, suites, repeat: self.repeat, known, file, last_failure: Vec::new() };
         let result = search.run(&good, &bad);
-        if let Some(signal) = interruption() {
+        if interrupts::caught().is_some() {
             say("the same command will go on from here");
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
+            interrupts::die_if_caught();
         }
         if !result.as_ref().is_err_and(|error| error.kind() == kernbed_vm::ErrorKind::Infrastructure) {
             let _ = fs::remove_file(&search.file);
@@ -133,21 +137,19 @@ impl Bisect {
         search.bench.source.leave().and(result)
     }
 
-    fn driver(&self) -> Result<Driver> {
+    fn suites(&self) -> Result<Suites> {
         let Some((program, args)) = self.command.split_first() else {
-            return workbench::driver(self.flags.clone());
+            return workbench::suites(self.flags.clone(), Screen::Stderr);
         };
-        let (mut settings, here) = (crate::settings(&self.flags.vm)?, crate::current_dir()?);
+        let (mut settings, here) = (crate::settings::load(&self.flags.vm)?, crate::settings::current_dir()?);
         let program =
             if program.contains('/') { here.join(program).display().to_string() } else { program.clone() };
-        let suite = SuiteSettings {
-            kind: SuiteKind::Command,
+        settings.suites = vec![SuiteSettings {
             command: [&[program], args].concat(),
             dir: Some(here.display().to_string()),
-            ..SuiteSettings::default()
-        };
-        settings.suites = vec![("command".into(), suite)];
-        Driver::new(settings, self.flags.clone(), None)
+            ..SuiteSettings::new("command", command::KIND.name)
+        }];
+        Suites::prepare(settings, self.flags.clone(), Screen::Stderr)
     }
 }
 
@@ -161,17 +163,17 @@ impl Search {
     }
 
     fn run(&mut self, good: &str, bad: &str) -> Result<u8> {
-        let wrong_end = |end: &str, outcome: Outcome| {
+        let wrong_end = |end: &str, outcome: CommitResult| {
             let error = match outcome.own {
-                Own::NotRun if outcome.why == symptom::NO_SUCH_TEST => {
+                Behaviour::NotRun if outcome.why == symptom::NO_SUCH_TEST => {
                     Error::usage(format_args!("at the {end} end, {}", outcome.why))
                         .help("check its spelling; to bisect a command, put it after --")
                 }
-                Own::NotRun => {
+                Behaviour::NotRun => {
                     Error::infrastructure(format_args!("at the {end} end, the test cannot be run"))
                         .detail(outcome.why)
                 }
-                Own::DoesNotBuild => {
+                Behaviour::DoesNotBuild => {
                     Error::usage(format_args!("the {end} end does not build")).detail(outcome.why)
                 }
                 _ => Error::usage(format_args!("at the {end} end, the test gives: {outcome}")),
@@ -183,7 +185,8 @@ impl Search {
             return Err(wrong_end("bad", at_bad));
         }
         let at_good = self.outcome(good)?;
-        let Some(symptom) = Symptom::between(&at_good, &at_bad).filter(|_| at_good.own == Own::Pass) else {
+        let Some(symptom) = Symptom::between(&at_good, &at_bad).filter(|_| at_good.own == Behaviour::Pass)
+        else {
             return Err(wrong_end("good", at_good));
         };
 
@@ -238,7 +241,7 @@ impl Search {
         Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
     }
 
-    fn outcome(&mut self, commit: &str) -> Result<Outcome> {
+    fn outcome(&mut self, commit: &str) -> Result<CommitResult> {
         let title = self.title(commit)?;
         if let Some(known) = self.known.get(commit) {
             say(format_args!("{title}: {known}, as found before"));
@@ -248,27 +251,24 @@ impl Search {
             self.git(&["rev-parse", &format!("{commit}^{{tree}}")])?,
             title.split(' ').next().unwrap_or_default(),
         );
-        let outcome = match self.bench.try_out(
-            &self.driver,
-            &content,
-            name,
-            Orders { repeat: Some(self.repeat), ..Orders::default() },
-            false,
-        )? {
-            _ if interruption().is_some() => return Err(Error::infrastructure("interrupted")),
-            Trial::DoesNotBuild(error) => Outcome::new(Own::DoesNotBuild, error.to_string()),
-            Trial::Ran(mut runs, _) => {
-                let outcome = Outcome::of(&runs, &self.driver.flags.selection(&[], &[])?);
+        let pass = Pass { repeat: NonZeroU32::new(self.repeat), ..Pass::default() };
+        let outcome = match self.bench.try_out(&mut self.suites, &content, name, pass, false) {
+            Err(BuildError::Other(error)) => return Err(error),
+            _ if interrupts::caught().is_some() => return Err(Error::infrastructure("interrupted")),
+            Err(BuildError::DoesNotBuild(error)) => {
+                CommitResult::new(Behaviour::DoesNotBuild, error.to_string())
+            }
+            Ok(Trial { runs, .. }) => {
+                let outcome = CommitResult::of(&runs, &self.suites.flags.selection()?);
                 if outcome.is_bad() {
-                    crate::report::judge_plainly(&mut runs);
-                    self.last_failure = runs;
+                    self.last_failure = runs.into_iter().map(judge_plainly).collect();
                 }
                 outcome
             }
         };
         say(format_args!("{title}: {outcome}"));
         // That may be this machine's fault, and mended by the next try.
-        if outcome.own != Own::NotRun {
+        if outcome.own != Behaviour::NotRun {
             self.known.insert(commit.into(), outcome.clone());
             write_atomically(&self.file, &serde_json::json!(self.known).to_string())
                 .cannot("write to the cache")?;

@@ -9,7 +9,7 @@ pub const NO_SUCH_TEST: &str = "no suite has that test";
 
 /// What the test did by itself, whatever the kernel had to say.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub enum Own {
+pub enum Behaviour {
     Pass,
     Fail,
     Skip,
@@ -22,16 +22,16 @@ pub enum Own {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Outcome {
-    pub own: Own,
+pub struct CommitResult {
+    pub own: Behaviour,
     pub why: String,
     /// The titles of the faults that the test caused, and of those that no test did.
     owned: Vec<String>,
     unowned: Vec<String>,
 }
 
-impl Outcome {
-    pub fn new(own: Own, why: String) -> Self {
+impl CommitResult {
+    pub fn new(own: Behaviour, why: String) -> Self {
         Self { own, why, owned: Vec::new(), unowned: Vec::new() }
     }
 
@@ -49,16 +49,16 @@ impl Outcome {
         let trouble =
             runs.iter().find_map(|run| run.error.clone()).or(tests.is_empty().then(|| NO_SUCH_TEST.into()));
         let outcomes = [
-            (Own::Fail, with(|test| test.status == Status::Fail && !test.only_faults)),
-            (Own::Hung, with(|test| test.status == Status::Timeout)),
-            (Own::NotRun, trouble),
-            (Own::Stopped, with(|test| [Status::Crash, Status::NotRun].contains(&test.status))),
-            (Own::Skip, with(|test| test.status == Status::Skip)),
+            (Behaviour::Fail, with(|test| test.status == Status::Fail && !test.only_faults)),
+            (Behaviour::Hung, with(|test| test.status == Status::Timeout)),
+            (Behaviour::NotRun, trouble),
+            (Behaviour::Stopped, with(|test| [Status::Crash, Status::NotRun].contains(&test.status))),
+            (Behaviour::Skip, with(|test| test.status == Status::Skip)),
         ];
         let (own, why) = outcomes
             .into_iter()
             .find_map(|(own, why)| Some((own, why?)))
-            .unwrap_or((Own::Pass, String::new()));
+            .unwrap_or((Behaviour::Pass, String::new()));
         let owned = tests.iter().flat_map(|test| &test.faults).map(|fault| fault.title.clone()).collect();
         Self {
             own,
@@ -74,12 +74,12 @@ impl Outcome {
 
     /// Whether something is wrong that a search could be for.
     pub fn is_bad(&self) -> bool {
-        matches!(self.own, Own::Fail | Own::Skip | Own::Hung | Own::Stopped)
-            || self.own == Own::Pass && self.faults().next().is_some()
+        matches!(self.own, Behaviour::Fail | Behaviour::Skip | Behaviour::Hung | Behaviour::Stopped)
+            || self.own == Behaviour::Pass && self.faults().next().is_some()
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for CommitResult {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(
             ["pass", "fail", "skip", "timeout", "cut short", "untestable", "untestable"][self.own as usize],
@@ -92,13 +92,13 @@ impl fmt::Display for Outcome {
 
 /// How the bad end differs from the good one. Any other trouble on the way says nothing of that.
 pub enum Symptom {
-    Own(Own),
+    Behaviour(Behaviour),
     Faults { new: Vec<String>, known: Vec<String> },
 }
 
 impl Symptom {
     /// `None` if the ends do not differ.
-    pub fn between(good: &Outcome, bad: &Outcome) -> Option<Self> {
+    pub fn between(good: &CommitResult, bad: &CommitResult) -> Option<Self> {
         let known: Vec<_> = good.faults().cloned().collect();
         let new_among = |titles: &[String]| {
             titles.iter().filter(|title| !known.contains(title)).cloned().collect::<Vec<_>>()
@@ -108,20 +108,20 @@ impl Symptom {
             .filter(|new| !new.is_empty())
             .unwrap_or_else(|| new_among(&bad.unowned));
         match bad.own {
-            Own::Pass | Own::Stopped if !new.is_empty() => Some(Self::Faults { new, known }),
-            Own::Pass => None,
-            own => Some(Self::Own(own)),
+            Behaviour::Pass | Behaviour::Stopped if !new.is_empty() => Some(Self::Faults { new, known }),
+            Behaviour::Pass => None,
+            own => Some(Self::Behaviour(own)),
         }
     }
 
     /// The word for `git bisect`.
-    pub fn verdict(&self, outcome: &Outcome) -> &'static str {
+    pub fn verdict(&self, outcome: &CommitResult) -> &'static str {
         match self {
-            Self::Own(own) if outcome.own == *own => "bad",
+            Self::Behaviour(own) if outcome.own == *own => "bad",
             Self::Faults { new, .. } if outcome.faults().any(|title| new.contains(title)) => "bad",
             // It may be the same fault, in a function that had another name.
             Self::Faults { known, .. } if outcome.owned.iter().any(|title| !known.contains(title)) => "skip",
-            _ if outcome.own == Own::Pass => "good",
+            _ if outcome.own == Behaviour::Pass => "good",
             _ => "skip",
         }
     }
@@ -131,29 +131,32 @@ impl Symptom {
 mod tests {
     use super::*;
 
-    fn outcome(own: Own, owned: &[&str], unowned: &[&str]) -> Outcome {
+    fn outcome(own: Behaviour, owned: &[&str], unowned: &[&str]) -> CommitResult {
         let titles = |titles: &[&str]| titles.iter().map(ToString::to_string).collect();
-        Outcome { own, why: String::new(), owned: titles(owned), unowned: titles(unowned) }
+        CommitResult { own, why: String::new(), owned: titles(owned), unowned: titles(unowned) }
     }
 
     #[test]
     fn only_what_the_bad_end_shows_makes_a_commit_bad() {
-        let good = outcome(Own::Pass, &["old"], &[]);
+        let good = outcome(Behaviour::Pass, &["old"], &[]);
         let commits = [
-            outcome(Own::Pass, &["old"], &["at boot"]),
-            outcome(Own::Pass, &["other"], &[]),
-            outcome(Own::Fail, &[], &[]),
-            outcome(Own::Stopped, &["new"], &[]),
+            outcome(Behaviour::Pass, &["old"], &["at boot"]),
+            outcome(Behaviour::Pass, &["other"], &[]),
+            outcome(Behaviour::Fail, &[], &[]),
+            outcome(Behaviour::Stopped, &["new"], &[]),
         ];
         let verdicts = |bad| {
             Symptom::between(&good, &bad)
                 .map(|symptom| commits.each_ref().map(|commit| symptom.verdict(commit)))
         };
-        assert_eq!(verdicts(outcome(Own::Fail, &[], &["at boot"])), Some(["good", "good", "bad", "skip"]));
         assert_eq!(
-            verdicts(outcome(Own::Pass, &["old", "new"], &["at boot"])),
+            verdicts(outcome(Behaviour::Fail, &[], &["at boot"])),
+            Some(["good", "good", "bad", "skip"])
+        );
+        assert_eq!(
+            verdicts(outcome(Behaviour::Pass, &["old", "new"], &["at boot"])),
             Some(["good", "skip", "skip", "bad"])
         );
-        assert_eq!(verdicts(outcome(Own::Pass, &["old"], &[])), None);
+        assert_eq!(verdicts(outcome(Behaviour::Pass, &["old"], &[])), None);
     }
 }

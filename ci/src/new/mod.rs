@@ -5,11 +5,11 @@ mod origin;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_vm::internal::Context;
+use kernbed_kernels::Context;
 use kernbed_vm::{Error, Result};
 
 use self::origin::Origin;
-use crate::print;
+use crate::output::print;
 
 const NOTES: &str = "\
 The crate depends on kernbed from where this command was installed, unless --git or --path says otherwise.

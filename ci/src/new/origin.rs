@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_vm::{Error, Result};
+use percent_encoding::percent_decode_str;
 
 const PACKAGE: &str = env!("CARGO_PKG_NAME");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -43,7 +44,8 @@ impl Origin {
 
     fn is_gone(&self) -> bool {
         let Self::Git { url, .. } = self else { return false };
-        url.strip_prefix("file://").is_some_and(|path| !Path::new(&path.replace("%20", " ")).exists())
+        url.strip_prefix("file://")
+            .is_some_and(|path| !Path::new(&*percent_decode_str(path).decode_utf8_lossy()).exists())
     }
 
     /// An installed package is noted as `NAME VERSION (git+URL?branch=main#COMMIT)`.

@@ -6,51 +6,50 @@ use std::fs;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use kernbed::internal::{Annotated, Args, Work};
+use kernbed_bpf::Capability;
 use kernbed_build::internal::{Clang, Compiler, Source};
-use kernbed_results::write_atomically;
-use kernbed_vm::internal::{Cache, Context, Entry, Kernel, progress, say};
-use kernbed_vm::{Error, Result};
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::notice::{progress, say};
+use kernbed_kernels::{Context, Kernel};
+use kernbed_protocol::AnnotatedObject;
+use kernbed_results::{Selection, write_atomically};
+use kernbed_runner::adapters::annotated::Objects;
+use kernbed_vm::{Error, Result, Vm};
 
 use super::{Selftests, read};
 
 const MODULE: &str = "bpf_testmod";
 
-pub struct Built {
-    pub tests: Vec<(String, Work)>,
-    /// Keeps the objects and the module in the cache.
-    pub held: Vec<Entry>,
-}
-
 impl Selftests {
-    /// Builds what `args` select, for the kernel that they name, and has them load the test module.
-    pub fn build(&self, args: &mut Args) -> Result<Built> {
-        let selection = args.selection()?;
-        let is_selected = |(index, name): &(usize, &String)| {
-            !args.only_lists() && selection.select(name, *index as u32 + 1).is_some()
-        };
-        let selected: Vec<_> =
-            self.files.keys().enumerate().filter(is_selected).map(|(_, name)| name).collect();
-        let mut tests: Vec<_> = self
-            .files
-            .keys()
-            .map(|name| (name.clone(), Work::Broken("it was not compiled".into())))
+    /// Builds what is selected for the kernel of `vm`, which gets the test module. Without `in_vm`, it is
+    /// for this machine's own kernel.
+    pub fn build(&self, selection: &Selection, vm: &mut Vm, in_vm: bool) -> Result<Objects> {
+        let numbered = self.files.keys().zip(1..);
+        let selected: Vec<_> = numbered
+            .filter(|(name, number)| selection.select(name, *number).is_some())
+            .map(|(name, _)| name)
             .collect();
+        let mut objects = Objects::default();
+        for name in self.files.keys() {
+            objects.by_name.insert(name.clone(), Err(Error::usage("it was not compiled")));
+        }
         if selected.is_empty() {
-            return Ok(Built { tests, held: Vec::new() });
+            return Ok(objects);
         }
 
-        let (clang, vm) =
-            (Clang::choose(None).map_err(Error::infrastructure)?, crate::settings(&args.vm)?.vm);
-        let cache = Cache::open(&vm)?;
-        let kernel = args.in_vm().then(|| Kernel::resolve(&vm, &cache, false)).transpose()?;
+        let clang = Clang::choose(None).map_err(Error::infrastructure)?;
+        let cache = Cache::open(&vm.cache)?;
+        let kernel = if in_vm { Some(vm.resolve_kernel()?) } else { None };
+        if let Some(kernel) = &kernel {
+            *vm = vm.clone().resolved_kernel(kernel.clone());
+        }
         let identity =
             kernel.as_ref().map_or_else(|| read(Path::new("/proc/version")), |kernel| kernel.sha256().into());
         let tree = self.tree.as_os_str().as_encoded_bytes();
         let of_kernel = cache.workshop([b"selftests' module", tree, identity.as_bytes()])?;
         let kept = of_kernel.path().join("vmlinux.h");
         if !kept.exists() {
-            write_atomically(&kept, &crate::types::header(kernel.as_ref().map(|_| &vm))?)
+            write_atomically(&kept, &crate::types::header(kernel.as_ref().map(|_| &*vm))?)
                 .cannot("write to the cache")?;
         }
         // Most changes to a kernel leave its types alone, and so the objects.
@@ -63,7 +62,7 @@ impl Selftests {
                 .cannot("write to the cache")?;
         }
         match kernel.map(|kernel| self.build_module(&kernel, &cache, &of_kernel.path().join(MODULE))) {
-            Some(Ok(module)) => args.vm.unlisted_modules.extend(module),
+            Some(Ok(module)) => vm.modules.extend(module.map(|file| (file.into(), String::new()))),
             Some(Err(error)) => say(error
                 .within(format_args!("going on without {MODULE}.ko, so the cases that use it will fail"))),
             None => {}
@@ -83,18 +82,20 @@ impl Selftests {
             say(format_args!("compiled {count} of {} files", sources.len()));
         }
         for (source, result) in sources.iter().zip(results) {
-            let Some((manner, (_, work))) =
-                self.files.get(&source.name).zip(tests.iter_mut().find(|(name, _)| *name == source.name))
-            else {
-                continue;
+            // Some are compiled only for their BTF.
+            let Some(treatment) = self.files.get(&source.name) else { continue };
+            let object = AnnotatedObject {
+                path: compiler.output(&source.name, "bpf.o"),
+                dropped_capabilities: Capability::mask(&treatment.dropped),
+                cannot_run: treatment
+                    .prepared_in_c
+                    .then(|| "the tree's runner first fills this file's maps, in C".into()),
+                strict: false,
             };
-            let mut object = Annotated::new(compiler.output(&source.name, "bpf.o"));
-            object.drop_capabilities(&manner.dropped);
-            object.cannot_run =
-                manner.prepared_in_c.then(|| "the tree's runner first fills this file's maps, in C".into());
-            *work = result.map_or_else(Work::Broken, |_| Work::Annotated(object));
+            objects.by_name.insert(source.name.clone(), result.map(|_| object).map_err(not_compiled));
         }
-        Ok(Built { tests, held: vec![of_kernel.leave()?, workshop.leave()?] })
+        objects.held.push(Box::new([of_kernel.leave()?, workshop.leave()?]));
+        Ok(objects)
     }
 
     /// The files to test, and those whose BTF they name in a `__btf_path`.
@@ -184,6 +185,11 @@ impl Selftests {
         }
         Ok(Some(module))
     }
+}
+
+fn not_compiled(said: String) -> Error {
+    let (summary, rest) = said.split_once('\n').unwrap_or((&said, ""));
+    Error::usage(summary).detail(rest)
 }
 
 /// The words that a Makefile assigns or appends to a variable, at the start of a line.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed::Capability;
+use kernbed_bpf::Capability;
 use kernbed_vm::{Error, Result};
 
 const FOLDER: &str = "tools/testing/selftests/bpf";
@@ -14,12 +14,12 @@ const FOLDER: &str = "tools/testing/selftests/bpf";
 pub struct Selftests {
     pub tree: PathBuf,
     dir: PathBuf,
-    files: BTreeMap<String, Manner>,
+    files: BTreeMap<String, Treatment>,
 }
 
 /// How the tree's runner treats a file, which no tag says.
 #[derive(Debug, Default, PartialEq)]
-struct Manner {
+struct Treatment {
     dropped: Vec<Capability>,
     /// C code fills its maps before a program is run.
     prepared_in_c: bool,
@@ -58,7 +58,7 @@ impl Selftests {
 }
 
 /// The files that one C source of `prog_tests` hands to the loader of annotated programs.
-fn files_run_by(source: &str) -> Vec<(String, Manner)> {
+fn files_run_by(source: &str) -> Vec<(String, Treatment)> {
     // The text between the brackets of each call.
     let calls = |function: &'static str| {
         let starts = source.match_indices(function).filter(|(at, _)| {
@@ -69,7 +69,7 @@ fn files_run_by(source: &str) -> Vec<(String, Manner)> {
         })
     };
     let mut files: Vec<_> =
-        calls("RUN_TESTS").map(|(_, name)| (name.trim().to_owned(), Manner::default())).collect();
+        calls("RUN_TESTS").map(|(_, name)| (name.trim().to_owned(), Treatment::default())).collect();
     if !source.contains("run_tests_aux") {
         return files;
     }
@@ -85,7 +85,10 @@ fn files_run_by(source: &str) -> Vec<(String, Manner)> {
             [Capability::SysAdmin].into_iter().chain(drops_perfmon.then_some(Capability::Perfmon)).collect();
         files.push((
             arguments[0].to_owned(),
-            Manner { dropped, prepared_in_c: arguments.get(2).is_some_and(|callback| *callback != "NULL") },
+            Treatment {
+                dropped,
+                prepared_in_c: arguments.get(2).is_some_and(|callback| *callback != "NULL"),
+            },
         ));
     }
     files
@@ -102,7 +105,7 @@ mod tests {
                       \nvoid c(void) { RUN(weaker); run_tests_aux(\"filled\",\n bytes, fill); }";
         let found: Vec<_> = files_run_by(source)
             .into_iter()
-            .map(|(name, manner)| (name, manner.dropped.len(), manner.prepared_in_c))
+            .map(|(name, treatment)| (name, treatment.dropped.len(), treatment.prepared_in_c))
             .collect();
         let expected =
             [("plain", 0, false), ("weakest", 2, false), ("weaker", 1, false), ("filled", 1, true)];

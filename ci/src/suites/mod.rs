@@ -1,336 +1,333 @@
-//! Runs the suites that the settings name, on one kernel after another.
-//!
-//! Each suite is a process that takes a test binary's flags and leaves a `results.json`: the binary
-//! itself, `kernbed verify`, or `kernbed foreign` around someone else's program.
+//! Hands the suites of the settings to the runner, on one kernel after another.
 
-mod cargo;
-pub mod foreign;
-mod prepare;
-mod process;
+mod flags;
+mod placeholders;
+mod progress;
 
-use std::ffi::OsString;
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Instant;
 
-use kernbed::internal::{Settings, SuiteKind, SuiteSettings, VmFlags};
+use kernbed_kernels::Recipe;
+use kernbed_kernels::notice::say;
 use kernbed_results::gate::{Baseline, Expectations, Kind};
-use kernbed_results::{Mode, Run, Selection, Shard, escape_entry};
-use kernbed_vm::internal::{Kernel, Recipe, say};
-use kernbed_vm::{Error, Result};
+use kernbed_results::overview::tally;
+use kernbed_results::{Abort, AbortKind, Run, Selection, Shard, escape_entry};
+use kernbed_runner::adapters::{self, Prepared, Tests};
+use kernbed_runner::settings::{Settings, SuiteSettings};
+use kernbed_runner::{AgentFile, Args, Events, GateOptions, Plan, RunError, interrupts};
+use kernbed_vm::{Error, Result, Vm};
 
-pub use self::prepare::Prepared;
-pub use self::process::interruption;
+pub use self::flags::Flags;
+pub use self::placeholders::uses_the_tree;
+use self::progress::Progress;
+pub use self::progress::Screen;
+use crate::kernels::KernelUnderTest;
+use crate::verify::Verify;
 
-/// What the runner's errors start with when the lists leave it nothing to do.
-const NOTHING_SELECTED: &str = "the selection leaves no";
-
-#[derive(Clone, Default, clap::Args)]
-pub struct Flags {
-    /// Run only this suite of kernbed.toml
-    #[arg(long, value_name = "NAME")]
-    pub suite: Vec<String>,
-    /// Run only these: a comma list of TEST[/SUBTEST] globs, or @FILE
-    #[arg(short, long, value_name = "LIST")]
-    pub allow: Vec<String>,
-    /// Leave these out
-    #[arg(short, long, value_name = "LIST")]
-    pub deny: Vec<String>,
-    /// VMs side by side [default: as many as suit this machine]
-    #[arg(short, long, value_name = "N")]
-    pub jobs: Option<NonZeroUsize>,
-    /// Write results.json, junit.xml, results.ktap, report.html and summary.md here
-    #[arg(long, value_name = "DIR")]
-    pub report_dir: Option<PathBuf>,
-    #[command(flatten)]
-    pub vm: VmFlags,
-}
-
-/// A kernel to run the suites on.
-pub struct Side {
-    /// What expectations and reports call it.
-    pub name: String,
-    /// What the user called it.
-    pub spec: String,
-    /// It, and what to pass to `-k` for it.
-    pub kernel: Result<(Kernel, Option<OsString>)>,
-    /// What `{tree}` and `{build}` stand for.
-    pub tree: Option<PathBuf>,
-    pub build: Option<PathBuf>,
-}
-
-/// What one run of the suites is told, beyond the flags.
+/// What one pass over the suites is asked for, beyond the flags.
 #[derive(Clone, Copy, Default)]
-pub struct Orders<'a> {
+pub struct Pass<'a> {
     pub expectations: Option<&'a Expectations>,
     pub baseline: Option<&'a Baseline>,
     pub shard: Option<(u32, u32)>,
     /// Run each test this often, and retry none.
-    pub repeat: Option<u32>,
+    pub repeat: Option<NonZeroU32>,
 }
 
 /// A suite of the settings.
-pub struct Suite {
-    /// Empty for the one that stands in when there are none.
-    pub name: String,
+#[derive(Clone)]
+pub struct ConfiguredSuite {
     pub settings: SuiteSettings,
     /// What it comes to, if that is the same on every kernel.
-    pub fixed: Option<Vec<Prepared>>,
+    pub prepared: Option<Vec<Prepared>>,
 }
 
-pub struct Driver {
+/// A run, and what the flags and the lists have selected for it.
+pub struct SelectedRun {
+    pub run: Run,
+    pub selection: Selection,
+}
+
+pub struct Suites {
     pub settings: Settings,
     pub flags: Flags,
-    pub suites: Vec<Suite>,
+    pub all: Vec<ConfiguredSuite>,
+    /// This command, which is the agent of every suite that has none of its own.
+    own_agent: Arc<AgentFile>,
+    progress: Progress,
     /// How many suites have been run. Each starts with another shard, which evens the shards out.
-    turn: std::cell::Cell<u32>,
+    turn: u32,
 }
 
-impl Driver {
-    /// Builds the suites that need no kernel for that. `fallback` is for settings that name none.
-    pub fn new(
-        mut settings: Settings,
-        flags: Flags,
-        fallback: Option<(&str, SuiteSettings)>,
-    ) -> Result<Self> {
-        let mut named = std::mem::take(&mut settings.suites);
-        if named.is_empty() {
-            let (name, suite) = fallback
-                .unwrap_or(("", SuiteSettings { cargo: Some(Vec::new()), ..SuiteSettings::default() }));
-            named.push((name.into(), suite));
+/// `NAME.TARGET` is a part of the suite `NAME`. The suite with no name has parts of any name.
+fn is_part_of(part: &str, suite: &str) -> bool {
+    suite.is_empty() || part.strip_prefix(suite).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+impl Suites {
+    /// Builds the suites that need no kernel for that. Settings that name none stand for Cargo's tests.
+    pub fn prepare(mut settings: Settings, flags: Flags, screen: Screen) -> Result<Self> {
+        let mut configured = std::mem::take(&mut settings.suites);
+        if configured.is_empty() {
+            configured.push(SuiteSettings { cargo: Some(Vec::new()), ..SuiteSettings::default() });
         }
-        let is_part = |wanted: &str, name: &str| {
-            name.is_empty()
-                || wanted == name
-                || wanted.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'))
-        };
-        let all: Vec<_> = named.iter().map(|(name, _)| name.clone()).collect();
+        let names: Vec<_> = configured.iter().map(|suite| suite.name.clone()).collect();
         let unknown = |wanted: &str| {
             Error::usage(format_args!("there is no suite called {wanted}"))
-                .help(format_args!("kernbed.toml has: {}", all.join(", ")))
+                .help(format_args!("kernbed.toml has: {}", names.join(", ")))
         };
-        if let Some(wanted) = flags.suite.iter().find(|wanted| !all.iter().any(|name| is_part(wanted, name)))
+        if let Some(wanted) =
+            flags.suite.iter().find(|wanted| !names.iter().any(|name| is_part_of(wanted, name)))
         {
             return Err(unknown(wanted));
         }
-        named.retain(|(name, _)| {
-            flags.suite.is_empty() || flags.suite.iter().any(|wanted| is_part(wanted, name))
-        });
-        flags.selection(&[], &[])?;
-
-        let mut driver = Self { settings, flags, suites: Vec::new(), turn: 0.into() };
-        for (name, settings) in named {
-            let mut suite = Suite { name, settings, fixed: None };
-            if !suite.depends_on_the_kernel() {
-                let prepared = driver.prepare(&suite, None)?;
-                if prepared.is_empty() {
-                    return Err(unknown(&driver.flags.suite.join(" or ")));
-                }
-                suite.fixed = Some(prepared);
-            }
-            driver.suites.push(suite);
+        if !flags.suite.is_empty() {
+            configured.retain(|suite| flags.suite.iter().any(|wanted| is_part_of(wanted, &suite.name)));
         }
-        Ok(driver)
+        flags.selection()?;
+
+        let progress = Progress::new(flags.report_dir.as_deref(), screen);
+        let own_agent = AgentFile::of_this_process()?.into();
+        let mut this = Self { settings, flags, all: Vec::new(), own_agent, progress, turn: 0 };
+        for settings in configured {
+            let is_fixed = !placeholders::depends_on_the_kernel(&settings);
+            let prepared = if is_fixed { Some(this.prepare_one(&settings)?) } else { None };
+            if prepared.as_ref().is_some_and(Vec::is_empty) {
+                return Err(unknown(&this.flags.suite.join(" or ")));
+            }
+            this.all.push(ConfiguredSuite { settings, prepared });
+        }
+        Ok(this)
+    }
+
+    /// Those of its parts that the flags ask for.
+    fn prepare_one(&self, suite: &SuiteSettings) -> Result<Vec<Prepared>> {
+        let mut parts = adapters::prepare(suite, &self.settings).map_err(|error| match &suite.name[..] {
+            "" => error,
+            name => error.within(format_args!("cannot prepare the suite {name}")),
+        })?;
+        let wanted = &self.flags.suite;
+        if !wanted.is_empty() && !wanted.contains(&suite.name) {
+            parts.retain(|part| wanted.contains(&part.name));
+        }
+        Ok(parts)
+    }
+
+    /// The parts of the suites that are the same on every kernel.
+    pub fn prepared(&self) -> impl Iterator<Item = &Prepared> {
+        self.all.iter().flat_map(|suite| suite.prepared.iter().flatten())
     }
 
     /// The settings' way to build a kernel, with all that the suites require of it.
     pub fn recipe(&self) -> Result<Recipe> {
-        let mut recipe = self.settings.vm.recipe.clone();
-        for prepared in self
-            .suites
-            .iter()
-            .flat_map(|suite| suite.fixed.iter().flatten())
-            .filter(|prepared| prepared.kind == SuiteKind::Kernbed)
-        {
-            let [options, modules] = prepared.requirements()?;
-            recipe.options.extend(options);
-            recipe.modules.extend(modules);
+        let mut recipe = self.settings.vm.kernel.recipe.clone();
+        for prepared in self.prepared() {
+            prepared.add_requirements(&mut recipe)?;
         }
         Ok(recipe)
     }
 
-    /// A run for each binary of each suite, and what selected its tests.
-    pub fn run_all(&self, side: &Side, orders: Orders) -> Result<Vec<(Run, Selection)>> {
+    /// A run for each part of each suite.
+    pub fn run_all(&mut self, kernel: &KernelUnderTest, pass: Pass) -> Result<Vec<SelectedRun>> {
         let mut runs = Vec::new();
-        for suite in &self.suites {
-            runs.extend(self.run(suite, side, orders)?);
+        for suite in self.all.clone() {
+            runs.extend(self.run(&suite, kernel, pass)?);
         }
         // The flags' entries go to every suite, and need match in only one.
-        for entry in self.flags.selection(&[], &[])?.stale(std::iter::empty()) {
-            if runs.iter().any(|(run, _)| !run.unmatched.iter().any(|stale| stale == entry)) {
-                runs.iter_mut().for_each(|(run, _)| run.unmatched.retain(|stale| stale != entry));
+        for entry in self.flags.selection()?.stale(std::iter::empty()) {
+            if runs.iter().any(|it| !it.run.unmatched.iter().any(|stale| stale == entry)) {
+                for it in &mut runs {
+                    it.run.unmatched.retain(|stale| stale != entry);
+                }
             }
         }
         Ok(runs)
     }
 
     /// An error here is the user's. Any other ends only a run, and is in that.
-    pub fn run(&self, suite: &Suite, side: &Side, orders: Orders) -> Result<Vec<(Run, Selection)>> {
-        let failed = |name: &str, error: &Error| Run {
-            suite: name.into(),
-            error: Some(error.to_string()),
-            ..Run::default()
-        };
-        let prepared = match (&suite.fixed, &side.kernel) {
-            (Some(fixed), _) => Ok(fixed.clone()),
-            (None, Ok(_)) => self.prepare(suite, Some(side)),
+    pub fn run(
+        &mut self,
+        suite: &ConfiguredSuite,
+        kernel: &KernelUnderTest,
+        pass: Pass,
+    ) -> Result<Vec<SelectedRun>> {
+        let parts = match (&suite.prepared, &kernel.resolved) {
+            (Some(prepared), _) => Ok(prepared.clone()),
+            (None, Ok(_)) => {
+                placeholders::fill_in_suite(&suite.settings, kernel).and_then(|it| self.prepare_one(&it))
+            }
             (None, Err(error)) => Err(error.clone()),
         };
+        let parts = match parts {
+            Ok(parts) => parts,
+            Err(error) => {
+                let mut run = Run {
+                    suite: suite.settings.name.clone(),
+                    error: Some(error.to_string()),
+                    ..Run::default()
+                };
+                label(&mut run, kernel, pass, &self.flags);
+                return Ok(vec![SelectedRun { run, selection: Selection::default() }]);
+            }
+        };
         let mut runs = Vec::new();
-        for prepared in prepared.as_deref().unwrap_or_default() {
-            let (start, (lists, selection)) = match self.lists(suite, prepared, side, orders) {
-                // A kernel that was not built has no tree to find a list in.
-                Err(_) if side.kernel.is_err() => (Instant::now(), Default::default()),
-                lists => (Instant::now(), lists?),
-            };
-            let run = side.kernel.as_ref().map_err(Clone::clone).and_then(|(_, spec)| {
-                self.execute(prepared, spec.as_deref(), &side.name, self.words(suite, lists, orders))
-            });
-            let mut run = run.unwrap_or_else(|error| failed(&prepared.name, &error));
-            if prepared.kind == SuiteKind::Tap {
-                foreign::split_up(&mut run, &selection);
-            }
-            let is_empty = run.error.as_ref().is_some_and(|error| error.starts_with(NOTHING_SELECTED))
-                || run.tests.is_empty() && run.error.is_none() && orders.shard.is_none();
-            let has_vanished = is_empty
-                && orders.baseline.is_some_and(|baseline| baseline.has_any(&prepared.name, &selection));
-            if has_vanished {
-                run.error = None;
-            }
-            if !is_empty || has_vanished || self.flags.allow.is_empty() {
-                say(format_args!(
-                    "{} on {}: {} in {:.1} s",
-                    prepared.name,
-                    side.name,
-                    kernbed_results::overview::tally(&run),
-                    start.elapsed().as_secs_f64()
-                ));
-                runs.push((Run { suite: prepared.name.clone(), ..run }, selection));
-            }
+        for part in &parts {
+            runs.extend(self.run_part(&suite.settings, part, kernel, pass)?);
         }
-        runs.extend(prepared.err().map(|error| (failed(&suite.name, &error), Selection::default())));
-        runs.iter_mut().for_each(|(run, _)| self.label(run, side, orders));
         Ok(runs)
     }
 
-    /// Makes a run tell of this side, this shard and this command.
-    pub fn label(&self, run: &mut Run, side: &Side, orders: Orders) {
-        (run.kernel.name, run.kernel.spec, run.invocation) = (side.name.clone(), side.spec.clone(), None);
-        run.package.clear();
-        let elsewhere = run.shard.take().map(|shard| shard.elsewhere).unwrap_or_default();
-        run.shard = orders.shard.map(|(index, count)| Shard { index, count, elsewhere });
-        // A kernel that was built from patches has no name that would bring it back, but its folder.
-        let built =
-            side.kernel.as_ref().ok().and_then(|(_, spec)| spec.as_ref()).filter(|_| side.spec.is_empty());
-        let kernel = built
-            .map(|dir| dir.display().to_string())
-            .or(Some(side.spec.clone()).filter(|spec| !spec.is_empty()));
-        let mut flags = self.flags.vm.clone();
-        flags.kernel = kernel.map(Into::into).into_iter().collect();
-        for test in run.tests.iter_mut().filter(|test| test.rerun.is_some()) {
-            let words = ["kernbed", "gate", "--suite", &run.suite, "-a", &escape_entry(&test.name)]
-                .map(String::from)
-                .into_iter()
-                .chain(flags.words());
-            test.rerun = shlex::try_join(words.collect::<Vec<_>>().iter().map(String::as_str)).ok();
+    /// `None` if the flags are meant for other suites, and nothing of this one has run.
+    fn run_part(
+        &mut self,
+        suite: &SuiteSettings,
+        part: &Prepared,
+        kernel: &KernelUnderTest,
+        pass: Pass,
+    ) -> Result<Option<SelectedRun>> {
+        let start = Instant::now();
+        // A kernel that was not built has no tree to find a list in.
+        let options = match kernel.resolved {
+            Ok(_) => self.gate_options(suite, part, kernel, pass)?,
+            Err(_) => GateOptions::default(),
+        };
+        self.turn += 1;
+        let selection = options.select(Selection::default())?;
+        let started = match interrupts::caught() {
+            Some(interruption) => Err(interruption),
+            None => self.start(part, kernel, &options).map_err(Abort::from),
+        };
+        let blank = || Run { suite: part.name.clone(), ..Run::default() };
+        let events = started.unwrap_or_else(|abort| Events::aborted(blank(), abort));
+        let place = format!("{} on {}", part.name, kernel.name);
+        let (mut run, abort) = self.progress.follow(events, &place, &|run| {
+            run.suite.clone_from(&part.name);
+            label(run, kernel, pass, &self.flags);
+        });
+
+        if abort.is_some_and(|abort| abort.kind == AbortKind::NothingSelected) {
+            let has_vanished = pass.baseline.is_some_and(|baseline| baseline.has_any(&part.name, &selection));
+            let is_for_others = !self.flags.allow.is_empty();
+            let has_run = !run.tests.is_empty() || !run.left_out.is_empty();
+            if is_for_others && !has_vanished && !has_run {
+                return Ok(None);
+            }
+            if is_for_others || has_vanished {
+                run.error = None;
+                run.unmatched =
+                    self.flags.selection()?.stale(std::iter::empty()).into_iter().map(Into::into).collect();
+            }
         }
+        say(format_args!("{place}: {} in {:.1} s", tally(&run), start.elapsed().as_secs_f64()));
+        Ok(Some(SelectedRun { run, selection }))
     }
 
-    /// The flags that select a suite's tests, and what they select.
-    fn lists(
+    fn gate_options(
         &self,
-        suite: &Suite,
-        prepared: &Prepared,
-        side: &Side,
-        orders: Orders,
-    ) -> Result<(Vec<String>, Selection)> {
-        let files = |names: &[String]| -> Result<Vec<String>> {
-            let paths = names
-                .iter()
-                .map(|name| Ok((name, self.settings.place(&prepare::fill_in(name, Some(side))?))));
-            // Most kernels have no list of their own.
-            let wanted = paths
-                .collect::<Result<Vec<_>>>()?
-                .into_iter()
-                .filter(|(name, path)| !name.contains("{kernel}") || path.exists());
-            Ok(wanted.map(|(_, path)| format!("@{}", path.display())).collect())
-        };
-        let expected = |kind| {
-            orders
-                .expectations
-                .map(|expectations| expectations.as_lists(&prepared.name, kind))
-                .unwrap_or_default()
-        };
-        let allow = if self.flags.allow.is_empty() { files(&suite.settings.allow)? } else { Vec::new() };
-        let deny = [files(&suite.settings.deny)?, expected(Kind::Deny)].concat();
-        let selection = self.flags.selection(&allow, &deny)?;
-
-        let mut known = [expected(Kind::Fail), expected(Kind::Flaky)].concat();
-        let mut lists = vec![
-            (
-                "--allow",
-                self.flags.allow.iter().chain(&allow).map(|list| absolute_list(list)).collect::<Vec<_>>(),
-            ),
-            ("--deny", self.flags.deny.iter().chain(&deny).map(|list| absolute_list(list)).collect()),
-        ];
-        if prepared.kind == SuiteKind::Tap {
-            // To the runner the command is one test, and what it reports are subtests.
-            known = known.into_iter().flat_map(|entry| [format!("*/{entry}"), entry]).collect();
-            lists.clear();
+        suite: &SuiteSettings,
+        part: &Prepared,
+        kernel: &KernelUnderTest,
+        pass: Pass,
+    ) -> Result<GateOptions> {
+        let listed = |kind| pass.expectations.map(|all| all.as_lists(&part.name, kind)).unwrap_or_default();
+        let mut options = self.flags.gate_options();
+        if options.allow.is_empty() {
+            options.allow = self.list_files(&suite.allow, kernel)?;
         }
-        lists.push(("--known-failure", known));
-        Ok((
-            lists
-                .into_iter()
-                .flat_map(|(flag, values)| values.into_iter().map(move |value| format!("{flag}={value}")))
-                .collect(),
-            selection,
-        ))
-    }
-
-    fn words(&self, suite: &Suite, mut words: Vec<String>, orders: Orders) -> Vec<String> {
+        options.deny.extend(self.list_files(&suite.deny, kernel)?);
+        options.deny.extend(listed(Kind::Deny));
+        options.known_failures = [listed(Kind::Fail), listed(Kind::Flaky)].concat();
         // A failure is called one only when a fresh VM has shown it again.
-        words.push(format!(
-            "--retries={}",
-            if orders.repeat.is_some() { 0 } else { self.settings.retries().max(1) }
-        ));
-        words.extend(orders.repeat.map(|count| format!("--repeat={count}")));
-        // A TAP command runs whole, so its failure may not be that of the test that is repeated.
-        words.extend(
-            (orders.repeat.is_some() && suite.settings.kind != SuiteKind::Tap).then(|| "--fail-fast".into()),
-        );
-        words.extend(self.flags.jobs.map(|count| format!("--jobs={count}")));
-        words.extend(suite.settings.timeout.map(|limit| format!("--timeout={}", limit.as_secs_f64())));
-        let turn = self.turn.replace(self.turn.get() + 1);
-        words.extend(orders.shard.map(|(index, count)| {
-            format!("--shard={}/{count}", (index - 1 + count - turn % count) % count + 1)
-        }));
-        words
+        options.retries =
+            if pass.repeat.is_some() { 0 } else { self.settings.tests.retries.unwrap_or(0).max(1) };
+        options.repeat = pass.repeat;
+        options.fail_fast = pass.repeat.is_some();
+        options.timeout = suite.timeout;
+        options.shard =
+            pass.shard.map(|(index, count)| ((index - 1 + count - self.turn % count) % count + 1, count));
+        Ok(options)
+    }
+
+    /// The files that a suite's `allow` or `deny` names, as values for `-a` or `-d`.
+    fn list_files(&self, names: &[String], kernel: &KernelUnderTest) -> Result<Vec<String>> {
+        let mut lists = Vec::new();
+        for name in names {
+            let file = self.settings.place(&placeholders::fill_in(name, kernel)?);
+            if file.exists() || !placeholders::is_for_one_kernel(name) {
+                lists.push(format!("@{}", file.display()));
+            }
+        }
+        Ok(lists)
+    }
+
+    fn start(
+        &self,
+        part: &Prepared,
+        kernel: &KernelUnderTest,
+        gate: &GateOptions,
+    ) -> Result<Events, RunError> {
+        let resolved = kernel.resolved.clone()?;
+        // The gate's flags beat those of the suite.
+        let machine = |own: Option<&Args>| -> Vm {
+            let vm = self.settings.vm_before_flags.clone();
+            let vm = if let Some(own) = own { own.vm.apply(vm) } else { vm };
+            self.flags.vm.apply(vm).gdb(false).resolved_kernel(resolved.clone())
+        };
+        let (suite, args, vm) = match &part.tests {
+            Tests::FirstRelease(binary) => {
+                return Ok(binary.start(part, gate, &machine(None), &self.settings.tests));
+            }
+            Tests::Adapter { adapter, agent } => {
+                let args = on_kernel(Args::of_suite(&part.flags, &part.dir)?, kernel)?;
+                let agent = agent.as_ref().unwrap_or(&self.own_agent);
+                (part.suite(adapter.clone(), agent.clone()), args.clone(), machine(Some(&args)))
+            }
+            Tests::Annotated => {
+                let mut verify = Verify::of_suite(part)?;
+                verify.args = on_kernel(verify.args, kernel)?;
+                let mut vm = machine(Some(&verify.args));
+                let selection = gate.select(verify.args.selection()?)?;
+                let suite = verify.compile(&part.dir, self.own_agent.clone(), &selection, &mut vm)?;
+                (kernbed_runner::Suite { env: part.env.clone(), ..suite }, verify.args, vm)
+            }
+        };
+        let options = gate.apply(args.options(&self.settings.tests, false)?)?;
+        Ok(kernbed_runner::start(Plan::new(suite, options, vm)?.into()))
     }
 }
 
-/// A suite may run in another folder.
-fn absolute_list(list: &str) -> String {
-    list.strip_prefix('@')
-        .and_then(|file| std::path::absolute(file).ok())
-        .map_or(list.into(), |file| format!("@{}", file.display()))
+/// A suite's own flags, with the kernel that the gate has named. Only where it has named none can they
+/// lead to this machine's own.
+fn on_kernel(mut args: Args, kernel: &KernelUnderTest) -> Result<Args> {
+    if !args.vm.kernel.is_empty() || args.no_vm && kernel.name_for_rerun().is_some() {
+        return Err(Error::usage("the suite's flags choose a kernel, and so does the gate")
+            .help("take -k and --no-vm out of its flags"));
+    }
+    args.vm.kernel.extend(kernel.name_for_rerun());
+    args.vm.gdb = false;
+    Ok(args)
 }
 
-impl Flags {
-    pub fn selection(&self, allow: &[String], deny: &[String]) -> Result<Selection> {
-        let mut selection = Selection::default();
-        let mut lists = self
-            .allow
-            .iter()
-            .chain(allow)
-            .map(|list| (true, list))
-            .chain(self.deny.iter().chain(deny).map(|list| (false, list)));
-        lists.try_for_each(|(allows, list)| selection.add(allows, Mode::Glob, list)).map_err(Error::usage)?;
-        Ok(selection)
+/// Makes a run tell of this kernel, this shard and this command.
+pub fn label(run: &mut Run, kernel: &KernelUnderTest, pass: Pass, flags: &Flags) {
+    // A run that never came to its kernel is of the one that was resolved for it.
+    if let (Ok(resolved), true) = (&kernel.resolved, run.kernel.release.is_empty()) {
+        run.kernel.release = resolved.release().into();
+        run.kernel.sha256 = resolved.sha256().into();
     }
-
-    /// Whether they leave out some of the tests of a suite that is run.
-    pub fn narrow(&self) -> bool {
-        !self.allow.is_empty() || !self.deny.is_empty()
+    run.kernel.name.clone_from(&kernel.name);
+    run.kernel.spec.clone_from(&kernel.spec);
+    run.invocation = None;
+    run.package.clear();
+    let elsewhere = run.shard.take().map(|shard| shard.elsewhere).unwrap_or_default();
+    run.shard = pass.shard.map(|(index, count)| Shard { index, count, elsewhere });
+    let mut vm = flags.vm.clone();
+    vm.kernel = kernel.name_for_rerun().into_iter().collect();
+    let machine = vm.words();
+    for test in run.tests.iter_mut().filter(|test| test.status.is_failure()) {
+        let entry = escape_entry(&test.name);
+        let words = ["kernbed", "gate", "--suite", &run.suite, "-a", &entry];
+        test.rerun = shlex::try_join(words.into_iter().chain(machine.iter().map(String::as_str))).ok();
     }
 }

@@ -4,14 +4,16 @@ mod patches;
 
 use std::path::PathBuf;
 
+use kernbed_kernels::BuildError;
+use kernbed_kernels::notice::say;
 use kernbed_results::text::one_line;
-use kernbed_results::{Finding, Kernel, Run, Status, Test, Verdict};
-use kernbed_vm::internal::say;
+use kernbed_results::{Finding, Judgement, Kernel, Run, Status, Test};
+use kernbed_runner::interrupts;
 use kernbed_vm::{Error, Result};
 
 use crate::compare::{Growth, against};
 use crate::report::Reporter;
-use crate::suites::{Flags, Orders, interruption};
+use crate::suites::{Flags, Pass, Screen};
 use crate::workbench::{self, BuildFlags, Trial, Workbench};
 
 const NOTES: &str = "\
@@ -73,12 +75,13 @@ impl Validate {
             .zip(&steps)
             .for_each(|(number, step)| say(format_args!("patch {number}: {}", one_line(&step.title))));
         steps.drain(..if self.each { 0 } else { steps.len() - 1 });
-        let driver = workbench::driver(self.flags)?;
-        bench.configure(&driver, self.build)?;
+        let mut suites = workbench::suites(self.flags, Screen::Stdout)?;
+        bench.configure(&suites, self.build)?;
 
-        let mut all = match bench.try_out(&driver, &base.content, "base", Orders::default(), true)? {
-            Trial::Ran(runs, _) => runs,
-            Trial::DoesNotBuild(error) => return Err(error.within("cannot build the base")),
+        let mut all = match bench.try_out(&mut suites, &base.content, "base", Pass::default(), true) {
+            Ok(trial) => trial.runs,
+            Err(BuildError::DoesNotBuild(error)) => return Err(error.within("cannot build the base")),
+            Err(BuildError::Other(error)) => return Err(error),
         };
         let ran = all.iter().all(|run| run.error.is_none());
         if ran && !all.iter().flat_map(|run| &run.tests).any(|test| test.status == Status::Pass) {
@@ -86,10 +89,10 @@ impl Validate {
         }
         let (mut before, mut last) = (all.clone(), &base.content);
         all.iter_mut().for_each(|run| run.findings = Some(Vec::new()));
-        for (number, step) in (1..).zip(&steps).take_while(|_| interruption().is_none()) {
+        for (number, step) in (1..).zip(&steps).take_while(|_| interrupts::caught().is_none()) {
             let name = if self.each { format!("patch-{number}") } else { "patched".into() };
-            match bench.try_out(&driver, &step.content, &name, Orders::default(), false)? {
-                Trial::Ran(mut runs, sources) => {
+            match bench.try_out(&mut suites, &step.content, &name, Pass::default(), false) {
+                Ok(Trial { mut runs, sources }) => {
                     against(&mut before, &mut runs, self.growth.max_growth)?;
                     if runs.iter().all(|run| run.error.is_none()) {
                         before.clone_from(&runs);
@@ -106,7 +109,8 @@ impl Validate {
                     ])?;
                     all.extend(sources.and_then(|sources| not_compiled(&name, &changed, &sources)));
                 }
-                Trial::DoesNotBuild(error) => all.push(broken_build(name, &error)),
+                Err(BuildError::DoesNotBuild(error)) => all.push(broken_build(name, &error)),
+                Err(BuildError::Other(error)) => return Err(error),
             }
             last = &step.content;
         }
@@ -213,7 +217,7 @@ fn broken_build(kernel: String, error: &Error) -> Run {
         findings: Some(vec![Finding {
             test: "build".into(),
             subtest: None,
-            verdict: Verdict::Regressed,
+            judgement: Judgement::Regressed,
             blocks: true,
             before,
             now,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use kernbed_vm::internal::{Context, Git};
+use kernbed_kernels::{Context, Git};
 use kernbed_vm::{Error, Result};
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -56,10 +56,10 @@ pub fn read(git: &Git, paths: &[PathBuf], scratch: &Path) -> Result<Vec<Patch>> 
 
 /// Undoes what saving it on Windows has done. A diff of a file that has such line ends has others too.
 fn as_git_wrote_it(bytes: Vec<u8>) -> Vec<u8> {
-    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-        return kernbed_results::text::decode(&bytes).map_or(bytes, String::into_bytes);
-    }
-    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).trim_ascii_start();
+    // A diff must match its files byte for byte, whatever their encoding, so only a mark has it decoded.
+    let has_mark = encoding_rs::Encoding::for_bom(&bytes).is_some();
+    let bytes = if has_mark { encoding_rs::UTF_8.decode(&bytes).0.into_owned().into_bytes() } else { bytes };
+    let bytes = bytes.trim_ascii_start();
     let lines = bytes.split_inclusive(|byte| *byte == b'\n');
     let all_crlf = lines.clone().all(|line| line.ends_with(b"\r\n") || !line.ends_with(b"\n"));
     let bare =

@@ -71,7 +71,7 @@ impl Project {
             .map(|finding| {
                 format!(
                     "{}{} {}",
-                    finding.verdict.words(),
+                    finding.judgement.words(),
                     if finding.blocks { "!" } else { "" },
                     finding.name()
                 )

@@ -10,6 +10,10 @@ use std::{env, fs, thread};
 use crate::clang::Clang;
 use crate::{Result, cannot, skeleton, write_if_changed};
 
+/// Tells libbpf's headers how the kernel lays its registers out.
+#[cfg(target_arch = "x86_64")]
+const TARGET_ARCH: &str = "-D__TARGET_ARCH_x86";
+
 /// A clang, its arguments, and the folder that it fills.
 pub struct Compiler {
     clang: Clang,
@@ -46,8 +50,7 @@ impl Compiler {
             write_if_changed(&include.join("bpf").join(name), text)?;
         }
         // `-g` gives the BTF, and the verifier takes only optimised code.
-        let flags =
-            ["--target=bpf", "-mcpu=v3", "-g", "-O2", "-Wall", "-fno-stack-protector", "-D__TARGET_ARCH_x86"];
+        let flags = ["--target=bpf", "-mcpu=v3", "-g", "-O2", "-Wall", "-fno-stack-protector", TARGET_ARCH];
         let mut args: Vec<OsString> = flags.map(Into::into).into_iter().chain(args).collect();
         args.extend(["-I".into(), include.into()]);
         args.extend(clang.system_includes().into_iter().flat_map(|dir| ["-idirafter".into(), dir.into()]));

@@ -6,6 +6,9 @@ use std::path::Path;
 
 use crate::{Result, cannot};
 
+/// The type of the note of an annotated object.
+const TEST_OBJECT_NOTE: u32 = 3;
+
 /// Writes libbpf-cargo's skeleton of `object` to `code`, with a way to read each of its structures.
 pub fn generate(name: &str, object: &Path, code: &Path) -> Result<()> {
     let mut skeleton = libbpf_cargo::SkeletonBuilder::new();
@@ -25,11 +28,17 @@ fn is_annotated(object: &[u8]) -> bool {
     object.split(|byte| *byte == 0).any(|text| text.starts_with(b"comment:"))
 }
 
-/// Puts the object in the section where a test binary finds its annotated tests.
+/// Puts the object in the section where a test binary finds its annotated tests, and adds the ELF note
+/// by which the runner knows of it. `kernbed-protocol` describes that note.
 fn registration(name: &str, object: &Path) -> String {
     let path = object.to_string_lossy();
+    let text = format!("name={name}\0module=progs");
+    let len = text.len();
     format!(
-        "#[used] #[unsafe(link_section = \"kernbed_annotated_v1\")]\n\
+        "#[repr(C, align(4))] struct Note([u32; 3], [u8; 8], [u8; {len}]);\n\
+         #[used] #[unsafe(link_section = \".note.kernbed\")]\n\
+         static NOTE: Note = Note([8, {len}, {TEST_OBJECT_NOTE}], *b\"kernbed\\0\", *b{text:?});\n\
+         #[used] #[unsafe(link_section = \"kernbed_annotated_v1\")]\n\
          static ANNOTATED: [&[u8]; 3] = [{name:?}.as_bytes(), {path:?}.as_bytes(), include_bytes!({path:?})];\n"
     )
 }

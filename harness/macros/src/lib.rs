@@ -29,6 +29,8 @@ struct Options {
     pristine: bool,
     timeout: Option<u64>,
     requires: Vec<TokenStream>,
+    /// The parts of the test's note that say which options and modules it requires.
+    note: Vec<TokenStream>,
 }
 
 impl Options {
@@ -59,8 +61,10 @@ impl Options {
                     Error::new(seconds.span(), "the time limit is a number of seconds, from 1 up")
                 })?;
             }
-            "requires" => option
-                .parse_nested_meta(|need| requirement(&need).map(|tokens| self.requires.push(tokens)))?,
+            "requires" => option.parse_nested_meta(|need| {
+                self.requires.push(requirement(&need, &mut self.note)?);
+                Ok(())
+            })?,
             _ => return Err(option.error(
                 "expected `serial`, `serial = \"group\"`, `pristine`, `timeout = SECONDS` or `requires(…)`",
             )),
@@ -69,7 +73,8 @@ impl Options {
     }
 }
 
-fn requirement(need: &ParseNestedMeta) -> Result<TokenStream> {
+/// Adds to `note` what a kernel that is built for the test must have.
+fn requirement(need: &ParseNestedMeta, note: &mut Vec<TokenStream>) -> Result<TokenStream> {
     let usage = "expected `config(\"…\")`, `prog_type(Type)`, `map_type(Type)`, `helper(Type, name)`, `kfunc(\"…\")`, \
                  `symbol(\"…\")`, `module(\"…\")` or `cpus(N)`";
     if !need.input.peek(syn::token::Paren) {
@@ -77,17 +82,18 @@ fn requirement(need: &ParseNestedMeta) -> Result<TokenStream> {
     }
     let inner;
     parenthesized!(inner in need.input);
-    let value = |variant: &str| {
+    let mut value = |variant: &str, note_field: Option<&str>| {
         let (variant, value) = (format_ident!("{variant}"), inner.parse::<Expr>()?);
+        note.extend(note_field.map(|field| quote!(#field, #value)));
         Result::Ok(quote!(#variant(#value)))
     };
     let libbpf = quote!(::kernbed::libbpf_rs);
     let variant = match &need.path.require_ident()?.to_string()[..] {
-        "config" => value("Config")?,
-        "kfunc" => value("Kfunc")?,
-        "symbol" => value("Symbol")?,
-        "module" => value("Module")?,
-        "cpus" => value("Cpus")?,
+        "config" => value("Config", Some("\0needs_option="))?,
+        "kfunc" => value("Kfunc", None)?,
+        "symbol" => value("Symbol", None)?,
+        "module" => value("Module", Some("\0needs_module="))?,
+        "cpus" => value("Cpus", None)?,
         "prog_type" => inner.parse::<Ident>().map(|kind| quote!(ProgramType(#libbpf::ProgramType::#kind)))?,
         "map_type" => inner.parse::<Ident>().map(|kind| quote!(MapType(#libbpf::MapType::#kind)))?,
         "helper" => {
@@ -134,34 +140,37 @@ fn expand(arguments: TokenStream, function: TokenStream) -> Result<TokenStream> 
         return Err(Error::new(signature.span(), "a selftest is a plain function with no parameters"));
     }
     let ident = signature.ident.clone();
-    let body =
-        quote_spanned!(signature.output.span()=> || ::kernbed::internal::Verdict::into_result(#ident()));
+    let call =
+        quote_spanned!(signature.output.span()=> ::kernbed::internal::TestReturn::into_result(#ident()));
     let name = ident.unraw().to_string();
-    let optional = |value: Option<TokenStream>| {
-        value.map_or(
-            quote!(::core::option::Option::None),
-            |value| quote!(::core::option::Option::Some(#value)),
-        )
-    };
-    let ignored = optional(take_ignore(&mut function)?);
-    let Options { serial, group, pristine, timeout, requires } = options;
-    let (group, timeout) =
-        (optional(group.map(|group| quote!(#group))), optional(timeout.map(|seconds| quote!(#seconds))));
+    let Options { serial, group, pristine, timeout, requires, mut note } = options;
+    if let Some(reason) = take_ignore(&mut function)? {
+        note.push(quote!("\0ignored=", #reason));
+    }
+    if serial {
+        note.push(quote!("\0serial"));
+    }
+    if let Some(group) = group {
+        note.push(quote!("\0group=", #group));
+    }
+    if pristine {
+        note.push(quote!("\0pristine"));
+    }
+    if let Some(seconds) = timeout.map(|seconds| seconds.to_string()) {
+        note.push(quote!("\0timeout=", #seconds));
+    }
     Ok(quote! {
         #function
+        ::kernbed::internal::embed_note!(TEST_FUNCTION, "name=", #name, "\0module=", ::core::module_path!(), #(#note),*);
         const _: () = {
             #[::kernbed::internal::linkme::distributed_slice(::kernbed::internal::TESTS)]
             #[linkme(crate = ::kernbed::internal::linkme)]
             static TEST: ::kernbed::internal::Selftest = ::kernbed::internal::Selftest {
                 name: #name,
-                module: ::core::module_path!(),
-                body: ::kernbed::internal::Body::Function(#body),
-                ignored: #ignored,
-                serial: #serial,
-                group: #group,
-                pristine: #pristine,
-                timeout_secs: #timeout,
-                requires: &[#(#requires),*],
+                body: || {
+                    ::kernbed::internal::Requirement::check_all(&[#(#requires),*])?;
+                    #call
+                },
             };
         };
     })

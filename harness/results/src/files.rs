@@ -6,16 +6,13 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::model::FORMAT;
+use crate::model::{FORMAT, UNFINISHED};
 use crate::overview::{Overview, as_judged, html, markdown};
 use crate::{Results, Run, Status, Test, junit, ktap};
 
 const MAX_BYTES: u64 = 1 << 30;
-
-/// The reason that stands in the reports while a run lasts, and so stays there if it is killed.
-pub const UNFINISHED: &str = "the run did not finish";
 
 /// How a run relates to one of the same suite and invocation that is already in the folder.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,16 +36,13 @@ pub fn read(path: &Path) -> Result<Results, String> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err("it is larger than the limit of 1 GiB".into());
     }
-    // As after a trip through PowerShell or an editor.
-    if [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"].iter().any(|mark| bytes.starts_with(mark)) {
-        bytes = crate::text::decode(&bytes)?.into_bytes();
-    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let not_ours = |error: serde_json::Error| match error.is_eof() {
         true => "it is truncated".to_owned(),
         false => format!("it is not a kernbed results file: {error}"),
     };
-    match serde_json::from_slice::<Header>(&bytes).map_err(not_ours)?.format {
-        FORMAT => serde_json::from_slice(&bytes).map_err(not_ours),
+    match serde_json::from_str::<Header>(&text).map_err(not_ours)?.format {
+        FORMAT => serde_json::from_str(&text).map_err(not_ours),
         other => {
             Err(format!("it has format {other}, and this kernbed reads format {FORMAT}; upgrade kernbed"))
         }
@@ -79,16 +73,26 @@ pub fn write_all_reports(dir: &Path, runs: &[Run]) -> io::Result<()> {
     write_atomically(&dir.join("report.html"), &html::render(&overview))
 }
 
+/// Writes a `results.json`.
+pub fn write_results(file: &Path, runs: &[Run]) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Borrowed<'a> {
+        format: u32,
+        runs: &'a [Run],
+    }
+    write_atomically(file, &(serde_json::to_string_pretty(&Borrowed { format: FORMAT, runs })? + "\n"))
+}
+
 fn write_for_programs(dir: &Path, runs: Vec<Run>) -> io::Result<()> {
+    write_results(&dir.join("results.json"), &runs)?;
     let mut results = Results { format: FORMAT, runs };
-    write_atomically(&dir.join("results.json"), &(serde_json::to_string_pretty(&results)? + "\n"))?;
     results.runs.iter_mut().filter(|run| run.findings.is_some()).for_each(|run| *run = as_judged(run));
     write_atomically(&dir.join("junit.xml"), &junit::render(&results).map_err(io::Error::other)?)?;
     write_atomically(&dir.join("results.ktap"), &ktap::render(&results))
 }
 
 fn add_part(whole: &mut Run, part: Run) {
-    if part.accelerator.is_some() {
+    if part.accelerator.is_some() || whole.accelerator.is_none() {
         (whole.kernel, whole.accelerator) = (part.kernel, part.accelerator);
     }
     whole.error = whole.error.take().or(part.error);

@@ -2,9 +2,11 @@
 //!
 //! This crate serves kernbed's other crates, and its Rust interface is promised to no one else.
 //! What is stable is the files that it writes.
-#![doc(hidden)]
+#![allow(missing_docs, reason = "this is no public interface")]
 
+mod cause;
 mod event;
+mod evidence;
 mod explain;
 mod files;
 pub mod gate;
@@ -12,17 +14,21 @@ mod junit;
 mod ktap;
 mod model;
 pub mod overview;
+mod recorder;
 mod select;
 pub mod test_progs;
 #[cfg(test)]
 mod tests;
 pub mod text;
 
-pub use event::{Event, Recorder};
+pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
+pub use event::{Abort, AbortKind, Event, Outcome};
+pub use evidence::{Evidence, MAX_SUBTESTS};
 pub use explain::{explain, remarks};
-pub use files::{Merge, UNFINISHED, read, write_all_reports, write_atomically, write_reports};
+pub use files::{Merge, read, write_all_reports, write_atomically, write_reports, write_results};
 pub use model::{
-    Attempt, Effort, FORMAT, Failure, Fault, Finding, Kernel, Results, Run, Shard, Status, Subtest, Test,
-    Verdict,
+    EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Shard, Status,
+    Subtest, Test, UNFINISHED,
 };
+pub use recorder::Recorder;
 pub use select::{Mode, Pattern, Selection, SubtestFilter, escape_entry};

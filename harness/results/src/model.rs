@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 pub const FORMAT: u32 = 1;
 
+/// The error that a run has while it lasts, and so keeps in the reports if it is killed.
+pub const UNFINISHED: &str = "the run did not finish";
+
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Results {
     pub format: u32,
@@ -42,6 +45,9 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub findings: Option<Vec<Finding>>,
     pub tests: Vec<Test>,
+    /// The tests that ran though they were not selected, as those of a TAP command do. They count for nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<Test>,
 }
 
 /// Which part of the work a run is.
@@ -61,7 +67,8 @@ pub struct Finding {
     pub test: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subtest: Option<String>,
-    pub verdict: Verdict,
+    #[serde(rename = "verdict")]
+    pub judgement: Judgement,
     /// It fails the gate.
     pub blocks: bool,
     #[serde(default)]
@@ -72,10 +79,10 @@ pub struct Finding {
     pub note: String,
 }
 
-/// In the order in which they are shown.
+/// What the gate makes of a verdict, in the order in which these are shown.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum Judgement {
     Regressed,
     NewlySkipped,
     Vanished,
@@ -88,7 +95,7 @@ pub enum Verdict {
     StillFailing,
 }
 
-impl Verdict {
+impl Judgement {
     pub fn words(self) -> &'static str {
         match self {
             Self::Regressed => "regressed",
@@ -173,6 +180,9 @@ pub struct Test {
     pub kernel_log: String,
     #[serde(default)]
     pub subtests: Vec<Subtest>,
+    /// The subtests that ran though they were not selected. They count for nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<Subtest>,
     /// It passed, but only on a retry.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub flaky: bool,
@@ -184,7 +194,7 @@ pub struct Test {
     pub only_faults: bool,
     /// The failed attempts before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub attempts: Vec<Attempt>,
+    pub attempts: Vec<EarlierAttempt>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -225,7 +235,7 @@ pub struct Effort {
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Attempt {
+pub struct EarlierAttempt {
     pub status: Status,
     pub reason: Option<String>,
     pub output: String,
@@ -253,14 +263,6 @@ pub struct Fault {
 }
 
 impl Test {
-    /// Makes this a failure. One that already is keeps its status and reason.
-    pub fn fail(&mut self, reason: String) {
-        (self.only_subtests_failed, self.only_faults) = (false, false);
-        if !self.status.is_failure() {
-            (self.status, self.reason, self.flaky) = (Status::Fail, Some(reason), false);
-        }
-    }
-
     /// Takes the place of `earlier`, a failed attempt at the same test.
     pub fn supersede(&mut self, earlier: Self) {
         self.flaky = self.status == Status::Pass;
@@ -274,7 +276,7 @@ impl Test {
             subtest.flaky = failed.contains(&(subtest.number, &subtest.name));
         }
         self.attempts = earlier.attempts;
-        self.attempts.push(Attempt {
+        self.attempts.push(EarlierAttempt {
             status: earlier.status,
             reason: earlier.reason,
             output: earlier.output,

@@ -110,7 +110,7 @@ pub(crate) fn trim(text: &str) -> &str {
     &text[..bare.len() + text[bare.len()..].chars().next().filter(|_| escaped).map_or(0, char::len_utf8)]
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Entry {
     /// As the user wrote it, and where.
     source: String,
@@ -120,7 +120,7 @@ struct Entry {
 }
 
 /// Allow and deny lists. Deny wins.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Selection {
     entries: Vec<Entry>,
     /// An allow list was given, even an empty one.
@@ -153,6 +153,11 @@ impl SubtestFilter {
 }
 
 impl Selection {
+    /// As an empty allow list gives it.
+    pub fn nothing() -> Self {
+        Self { entries: Vec::new(), restricted: true }
+    }
+
     /// Adds `value`, which is a comma list or `@FILE`, to the allow or the deny list.
     pub fn add(&mut self, allows: bool, mode: Mode, value: &str) -> Result<(), String> {
         match value.strip_prefix('@') {

@@ -18,22 +18,12 @@ pub fn read(path: &Path) -> Result<String, String> {
     }
 }
 
-pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = rest.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        String::from_utf16(&units).map_err(|_| "it is not valid UTF-16; save it as UTF-8".to_owned())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ if bytes.contains(&0) => {
-            return Err("it holds NUL bytes, so it is not text; save it as UTF-8".into());
-        }
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-            format!("line {line} is not valid UTF-8; save the file as UTF-8")
-        })?,
-    };
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let is_wrong = |letter: char| letter == '\0' || is_malformed && letter == char::REPLACEMENT_CHARACTER;
+    if let Some(line) = text.lines().position(|line| line.contains(is_wrong)) {
+        return Err(format!("line {} is not valid UTF-8; save the file as UTF-8", line + 1));
+    }
     // Files that were joined have a mark in the middle, and old DOS editors end one with Ctrl-Z.
     Ok(text.replace('\u{feff}', "").trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n"))
 }

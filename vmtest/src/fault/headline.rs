@@ -1,5 +1,7 @@
 //! Recognises the line with which the kernel starts a report.
 
+use kernbed_kernels::arch::ReportWording;
+
 use crate::kmsg::Line;
 use crate::wire::LOG_OVERRUN;
 
@@ -28,21 +30,8 @@ pub struct Headline {
     sequel: bool,
 }
 
-/// The processor's exceptions, as an oops names them.
-const TRAPS: [&str; 9] = [
-    "general protection fault",
-    "invalid opcode",
-    "divide error",
-    "stack segment",
-    "double fault",
-    "int3",
-    "bounds",
-    "alignment check",
-    "Bad pagetable",
-];
-
 impl Headline {
-    pub fn of(line: &Line, booted: bool) -> Option<Self> {
+    pub fn of(line: &Line, wording: &ReportWording, booted: bool) -> Option<Self> {
         use Severity::{Fatal, LockUp, Oops, Warning};
         let text = line.text.trim_start();
         let new = |label: &str, severity, has_place| {
@@ -107,7 +96,7 @@ impl Headline {
             new("the kernel log overflowed, so a fault may have been lost", Warning, false)
         } else {
             let cause = text.strip_prefix("Oops: ").unwrap_or(text);
-            let trap = TRAPS.iter().find(|trap| cause.starts_with(**trap));
+            let trap = wording.traps.iter().find(|trap| cause.starts_with(**trap));
             // Every oops counts itself, as in `[#1]`.
             let counted = text.contains(" [#") && (trap.is_some() || text.starts_with("Oops"));
             Some(Self { sequel: true, ..new(trap.unwrap_or(&"Oops"), Oops, true)? }).filter(|_| counted)

@@ -5,7 +5,10 @@ mod headline;
 mod tests;
 mod title;
 
+use std::collections::HashMap;
 use std::fmt;
+
+use kernbed_kernels::arch::{Arch, ReportWording};
 
 use self::headline::Headline;
 pub use self::headline::Severity;
@@ -13,6 +16,8 @@ use crate::excerpt::Excerpt;
 use crate::kmsg::Line;
 
 const MAX_FAULTS: usize = 32;
+/// So many reports are told apart by their ids.
+const MAX_REPORTS: usize = 10_000;
 const MAX_REPORT_LINES: usize = 1000;
 const MAX_LOG_BYTES: usize = 256 << 10;
 /// A line that comes this long after the one before belongs to no report that is open.
@@ -61,6 +66,10 @@ impl fmt::Display for Fault {
     }
 }
 
+/// Tells one report from the others of its kernel, also from those with the same title.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub struct ReportId(u32);
+
 /// What the kernel said over some stretch of time.
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -68,6 +77,8 @@ pub struct Findings {
     pub log: String,
     /// The reports among them that are not allowed.
     pub faults: Vec<Fault>,
+    /// The title that each report has turned out to have.
+    pub titles: HashMap<ReportId, String>,
 }
 
 struct Report {
@@ -81,6 +92,7 @@ struct Report {
 
 /// Reads a log line by line, in bounded memory.
 pub struct Scanner {
+    wording: &'static ReportWording,
     allowed: Vec<String>,
     booted: bool,
     log: Excerpt,
@@ -88,6 +100,8 @@ pub struct Scanner {
     preface: Vec<Line>,
     open: Option<Report>,
     faults: Vec<Fault>,
+    newest_report: ReportId,
+    titles: HashMap<ReportId, String>,
     last_micros: u64,
 }
 
@@ -107,16 +121,19 @@ impl Scanner {
     }
 
     /// `allowed` holds parts of the titles to pass over.
-    pub fn new(allowed: &[String]) -> Self {
+    pub fn new(arch: &'static Arch, allowed: &[String]) -> Self {
         let allowed = allowed.iter().map(|text| text.trim().to_owned()).collect();
         let log = Excerpt::new(MAX_LOG_BYTES);
         Self {
+            wording: &arch.reports,
             allowed,
             booted: false,
             log,
             preface: Vec::new(),
             open: None,
             faults: Vec::new(),
+            newest_report: ReportId::default(),
+            titles: HashMap::new(),
             last_micros: 0,
         }
     }
@@ -140,7 +157,7 @@ impl Scanner {
             self.close();
             self.preface.clear();
         }
-        if let Some(headline) = Headline::of(&line, self.booted) {
+        if let Some(headline) = Headline::of(&line, self.wording, self.booted) {
             match &mut self.open {
                 Some(open) if headline.continues(&open.headline, open.marked_end) => {
                     open.headline.severity = open.headline.severity.max(headline.severity);
@@ -148,6 +165,7 @@ impl Scanner {
                 }
                 _ => {
                     self.close();
+                    self.newest_report.0 += 1;
                     let mut lines = std::mem::take(&mut self.preface);
                     lines.push(line);
                     self.open = Some(Report { headline, start: lines.len() - 1, lines, marked_end: false });
@@ -180,6 +198,10 @@ impl Scanner {
         self.open.is_some() || !self.preface.is_empty()
     }
 
+    pub(crate) fn newest_report(&self) -> ReportId {
+        self.newest_report
+    }
+
     /// The time of the newest line.
     pub(crate) fn last_micros(&self) -> u64 {
         self.last_micros
@@ -193,7 +215,10 @@ impl Scanner {
         {
             return;
         }
-        let title = title::compose(&open.headline, &open.lines[open.start..]);
+        let title = title::compose(&open.headline, &open.lines[open.start..], self.wording);
+        if self.titles.len() < MAX_REPORTS {
+            self.titles.insert(self.newest_report, title.clone());
+        }
         let report = open.lines.iter().map(|line| format!("{line}\n")).collect();
         self.add(title, report, open.headline.severity);
     }
@@ -219,6 +244,10 @@ impl Scanner {
     pub fn take(&mut self) -> Findings {
         self.close();
         self.preface.clear();
-        Findings { log: self.log.take(), faults: std::mem::take(&mut self.faults) }
+        Findings {
+            log: self.log.take(),
+            faults: std::mem::take(&mut self.faults),
+            titles: std::mem::take(&mut self.titles),
+        }
     }
 }

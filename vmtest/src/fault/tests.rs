@@ -6,7 +6,8 @@ use super::*;
 use crate::testing::seeded;
 
 fn scan(allowed: &[&str], priority: u32, log: &str) -> Vec<Fault> {
-    let mut scanner = Scanner::new(&allowed.iter().map(|text| (*text).to_owned()).collect::<Vec<_>>());
+    let mut scanner =
+        Scanner::new(Arch::HOST, &allowed.iter().map(|text| (*text).to_owned()).collect::<Vec<_>>());
     scanner.booted();
     for text in log.lines() {
         for line in Line::from_record(format!("{priority},0,5,-;{text}\n").as_bytes()) {

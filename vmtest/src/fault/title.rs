@@ -1,5 +1,7 @@
 //! Names a report by the first function in it that says where the fault lies.
 
+use kernbed_kernels::arch::ReportWording;
+
 use super::headline::{Headline, symbol_in};
 use crate::kmsg::Line;
 
@@ -8,10 +10,9 @@ use crate::kmsg::Line;
 #[rustfmt::skip]
 const HELPERS: &[&str] = &[
     "lock_acquire", "lock_release", "lockdep_", "raw_spin_", "raw_read_", "raw_write_", "do_raw_", "queued_",
-    "native_", "pv_", "mutex_lock", "might_", "delay_", "udelay", "const_udelay", "read_tsc", "ktime_get",
-    "kvm_clock_", "sched_clock", "preempt_count_", "memcpy", "memmove", "memset", "memcmp", "strlen", "strcmp",
-    "refcount_warn", "list_add_valid", "list_del_entry_valid", "fortify_", "kasan_", "asan_", "x86_indirect_",
-    "x86_return_", "srso_", "its_",
+    "mutex_lock", "might_", "delay_", "udelay", "const_udelay", "ktime_get", "sched_clock", "preempt_count_",
+    "memcpy", "memmove", "memset", "memcmp", "strlen", "strcmp", "refcount_warn", "list_add_valid",
+    "list_del_entry_valid", "fortify_", "kasan_", "asan_",
 ];
 
 /// Those that make a report or switch tasks. In a call trace they stand above the one at fault,
@@ -32,21 +33,21 @@ struct Frame {
 }
 
 impl Frame {
-    fn is_telling(&self) -> bool {
+    fn is_telling(&self, wording: &ReportWording) -> bool {
         let is_one_of =
             |starts: &[&str]| starts.iter().any(|start| self.name.trim_start_matches('_').starts_with(start));
-        !is_one_of(HELPERS) && (self.pointed_at || !is_one_of(REPORTERS))
+        !is_one_of(HELPERS) && !is_one_of(wording.helpers) && (self.pointed_at || !is_one_of(REPORTERS))
     }
 }
 
 /// `lines` starts with the headline.
-pub fn compose(headline: &Headline, lines: &[Line]) -> String {
+pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> String {
     let named = headline.function.clone().map(|name| Frame { name, pointed_at: true, in_interrupt: false });
     let (mut frames, mut in_interrupt) = (Vec::from_iter(named), false);
     for text in lines.iter().skip(1).map(|line| line.text.trim()) {
         in_interrupt =
             ["<IRQ>", "<NMI>"].contains(&text) || in_interrupt && !["</IRQ>", "</NMI>"].contains(&text);
-        let pointed_at = text.starts_with("RIP: ");
+        let pointed_at = text.starts_with(wording.program_counter);
         let is_frame = pointed_at || text.split(' ').next().is_some_and(|word| word.contains("+0x"));
         frames.extend(symbol_in(text).filter(|_| is_frame).map(|name| Frame {
             name,
@@ -56,7 +57,12 @@ pub fn compose(headline: &Headline, lines: &[Line]) -> String {
     }
     // What runs in an interrupt is usually the detector, not what it detected.
     frames.sort_by_key(|frame| frame.in_interrupt);
-    match frames.iter().find(|frame| frame.is_telling()).or(frames.first()).filter(|_| headline.has_place) {
+    match frames
+        .iter()
+        .find(|frame| frame.is_telling(wording))
+        .or(frames.first())
+        .filter(|_| headline.has_place)
+    {
         Some(frame) => format!("{} in {}", headline.label, frame.name),
         None => headline.label.clone(),
     }

@@ -1,6 +1,6 @@
 //! A baseline: every test's status on one kernel, one a line, as `STATUS  SUITE  TEST[/SUBTEST]`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::path::Path;
 
@@ -62,7 +62,10 @@ impl Baseline {
     /// Replaces what it has for the run's suite, but for what `keep` says was left out of the run.
     pub fn update(&mut self, run: &Run, keep: impl Fn(&str, Option<&str>) -> bool) {
         let suite = self.suites.entry(run.suite.clone()).or_default();
-        suite.retain(|(test, subtest), _| keep(test, subtest.as_deref()));
+        let left_out: HashSet<_> = run.left_out.iter().map(|test| text::one_line(&test.name)).collect();
+        suite.retain(|(test, subtest), _| {
+            keep(test, subtest.as_deref()) || subtest.is_none() && left_out.contains(test)
+        });
         suite.extend(items(run).into_iter().map(|item| (item.key.clone(), item.status())));
     }
 

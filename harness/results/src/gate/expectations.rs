@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Key, columns, entry_for, items};
 use crate::select::split;
 use crate::text::{self, one_line};
-use crate::{Pattern, Run, Status, Verdict};
+use crate::{Judgement, Pattern, Run, Status};
 
 const HEADING: &str = "# KIND  SUITE  TEST[/SUBTEST]  # REASON\n\
                        # The kinds are fail, flaky, skip (may skip), deny (do not run) and fault (with a fault's title).\n";
@@ -176,13 +176,11 @@ impl Expectations {
                 let Some(item) = items.iter().find(|item| item.key == key) else { continue };
                 let is_covered =
                     |kind| self.of(&run.suite).any(|entry| entry.kind == kind && entry.covers(&key));
-                let is_the_faults =
-                    item.subtest.is_none() && (item.test.only_faults || item.test.only_subtests_failed);
-                let (kind, reason) = match finding.verdict {
-                    Verdict::Flaky if !is_covered(Kind::Flaky) => ("flaky", &finding.note[..]),
+                let (kind, reason) = match finding.judgement {
+                    Judgement::Flaky if !is_covered(Kind::Flaky) => ("flaky", &finding.note[..]),
                     _ if finding.blocks
                         && item.status().is_failure()
-                        && !is_the_faults
+                        && !item.failure_is_not_its_own()
                         && !is_covered(Kind::Fail) =>
                     {
                         ("fail", item.reason())

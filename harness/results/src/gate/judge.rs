@@ -1,11 +1,12 @@
-//! Decides, for each test and subtest of a run, whether it has got worse.
+//! Gathers the facts about each test and subtest of a run for the rules, and finds what has vanished.
 
 use std::collections::{HashMap, HashSet};
 
 use super::expectations::Entry;
+use super::rules::{Against, Before, Facts, Faults, Ground, Listed, Ruling, rule};
 use super::{Baseline, Expectations, Item, Key, Kind, items};
 use crate::text::one_line;
-use crate::{Fault, Finding, Run, Selection, Status, Verdict};
+use crate::{Fault, Finding, Judgement, Run, Selection, Status};
 
 /// What a run is held against.
 #[derive(Clone, Copy)]
@@ -33,8 +34,8 @@ struct Judge<'a> {
     base_items: HashMap<Key, Item<'a>>,
 }
 
-/// Fills in the run's findings, and adds the expectations that match nothing to its `unmatched`.
-pub fn judge(run: &mut Run, standard: Standard) {
+/// `run` with its findings, and with the expectations that match nothing added to its `unmatched`.
+pub fn judge(mut run: Run, standard: Standard) -> Run {
     let suite = run.suite.clone();
     let judge = match standard {
         Standard::Gate { expectations, baseline, .. } => Judge {
@@ -54,14 +55,24 @@ pub fn judge(run: &mut Run, standard: Standard) {
             Judge { standard, entries: Vec::new(), before, base_items }
         }
     };
-    let items = items(run);
+    let items = items(&run);
     let mut findings: Vec<_> = items.iter().filter_map(|item| judge.item(item)).collect();
-    findings.extend(judge.vanished(run, &items, &findings));
+    findings.extend(judge.vanished(&run, &items, &findings));
     findings.extend(run.unowned_faults().map(|fault| judge.unowned(fault)));
     findings.sort_by(|a, b| (&a.test, &a.subtest).cmp(&(&b.test, &b.subtest)));
-    let unmatched = judge.unmatched(run, &items);
+    let unmatched = judge.unmatched(&run, &items);
     run.unmatched.extend(unmatched);
     run.findings = Some(findings);
+    run
+}
+
+/// Judges a run that no gate has, with nothing expected: every failure counts.
+pub fn judge_plainly(run: Run) -> Run {
+    if run.findings.is_some() {
+        return run;
+    }
+    let (expectations, selection) = (&Expectations::default(), &Selection::default());
+    judge(run, Standard::Gate { expectations, baseline: None, selection })
 }
 
 impl Judge<'_> {
@@ -86,136 +97,112 @@ impl Judge<'_> {
     }
 
     fn item(&self, item: &Item) -> Option<Finding> {
-        let before = self.before.as_ref().and_then(|before| before.get(&item.key).copied());
-        let is_new = self.before.is_some() && before.is_none();
-        let has = |kind| self.entry(kind, &item.key).is_some();
-        let (verdict, blocks, note) = match item.status() {
-            Status::NotRun => return None,
-            Status::Skip if is_new => (Verdict::New, false, item.reason().to_owned()),
-            Status::Skip if before.is_some_and(|before| before != Status::Skip) && !has(Kind::Skip) => {
-                (Verdict::NewlySkipped, true, item.reason().to_owned())
+        let facts = self.facts(item);
+        let (judgement, blocks, note) = match rule(&facts) {
+            Some(Ruling { judgement, blocks, ground }) => {
+                (judgement, blocks, self.note(item, &facts, ground))
             }
-            Status::Skip => return None,
-            Status::Pass
-                if item.subtest.map_or(
-                    item.test.flaky && !item.test.subtests.iter().any(|subtest| subtest.flaky),
-                    |subtest| subtest.flaky,
-                ) =>
-            {
-                let first = item.test.attempts.first().and_then(|attempt| attempt.reason.as_deref());
-                (
-                    Verdict::Flaky,
-                    false,
-                    format!("passed in a fresh VM, after: {}", first.unwrap_or("a failure")),
-                )
-            }
-            Status::Pass
-                if before.is_some_and(|before| before != Status::Pass)
-                    && !has(Kind::Flaky)
-                    && !has(Kind::Skip) =>
-            {
-                (Verdict::Fixed, false, String::new())
-            }
-            Status::Pass
-                if self
-                    .entries
-                    .iter()
-                    .any(|entry| entry.kind == Kind::Fail && entry.is_exactly(&item.key)) =>
-            {
-                (Verdict::Fixed, false, "it is still listed as a known failure".into())
-            }
-            Status::Pass if is_new => (Verdict::New, false, String::new()),
-            Status::Pass => self.effort(item)?,
-            _ => self.failure(item, before)?,
+            None if facts.now == Status::Pass => self.effort(item)?,
+            None => return None,
         };
         let (test, subtest) = item.key.clone();
-        Some(Finding {
-            test,
-            subtest,
-            verdict,
-            blocks,
-            before,
-            now: Some(item.status()),
-            note: one_line(note.lines().next().unwrap_or_default()),
-        })
+        let before = if let Before::Was(status) = facts.before { Some(status) } else { None };
+        let note = one_line(note.lines().next().unwrap_or_default());
+        Some(Finding { test, subtest, judgement, blocks, before, now: Some(facts.now), note })
     }
 
-    fn failure(&self, item: &Item, before: Option<Status>) -> Option<(Verdict, bool, String)> {
-        let worse = if before.is_some() { Verdict::Regressed } else { Verdict::New };
-        let faults = &item.test.faults;
-        if let Some(fault) =
-            faults.iter().find(|fault| item.subtest.is_none() && self.excuse(fault).is_none())
-        {
-            return Some((worse, true, format!("kernel fault: {}", fault.title)));
-        }
-        let excused = || Some((Verdict::StillFailing, false, self.excuse(faults.first()?)?));
-        // A subtest that was open when the kernel died shares its test's fate.
-        let cut_short = item.subtest.is_some_and(|subtest| subtest.status == Status::Crash);
-        if item.test.only_faults && (item.subtest.is_none() || cut_short)
-            || item.subtest.is_none() && item.test.only_subtests_failed
-        {
-            return excused().filter(|_| item.subtest.is_none());
-        }
-        let failed_before = before.is_some_and(Status::is_failure);
-        // What has been working is excused only by its own name, not by that of something around it.
-        let entry = |kind| {
-            let is_for_it = |entry: &&Entry| {
-                if before.is_some() && !failed_before {
-                    entry.names(&item.key)
-                } else {
-                    entry.covers(&item.key)
-                }
-            };
-            self.entries.iter().copied().filter(|entry| entry.kind == kind).find(is_for_it)
+    fn facts(&self, item: &Item) -> Facts {
+        let before = match &self.before {
+            None => Before::Unknown,
+            Some(statuses) => statuses.get(&item.key).map_or(Before::Absent, |status| Before::Was(*status)),
         };
-        Some(match (entry(Kind::Fail), self.entry(Kind::Flaky, &item.key), self.standard) {
-            // The entry was written for a failure. A hang or a crash is news.
-            (Some(_), None, _) if before == Some(Status::Fail) && item.status() != Status::Fail => {
-                (worse, true, item.reason().into())
-            }
-            (Some(entry), ..) => (Verdict::StillFailing, false, listed(item, entry)),
-            (_, Some(entry), _) => (Verdict::Flaky, false, entry.reason.clone()),
-            (.., Standard::Base { .. }) if failed_before && !self.fails_anew(item) => {
-                (Verdict::StillFailing, false, item.reason().into())
-            }
-            (.., Standard::Gate { .. }) if failed_before => {
-                (Verdict::StillFailing, true, format!("{} (no entry expects that)", item.reason()))
-            }
-            _ => (worse, true, item.reason().into()),
-        })
+        let is_named = |entry: &&Entry| entry.kind == Kind::Fail && entry.is_exactly(&item.key);
+        Facts {
+            now: item.status(),
+            before,
+            passed_on_retry: item.passed_on_retry(),
+            faults: match self.unexcused_fault(item) {
+                Some(_) => Faults::SomeUnexcused,
+                None if item.faults().is_empty() => Faults::None,
+                None => Faults::AllExcused,
+            },
+            failure_is_not_its_own: item.failure_is_not_its_own(),
+            listed: Listed {
+                as_failing: self.known_failure(item, before).is_some(),
+                as_failing_by_name: item.status() == Status::Pass && self.entries.iter().any(is_named),
+                as_flaky: self.entry(Kind::Flaky, &item.key).is_some(),
+                as_skipping: self.entry(Kind::Skip, &item.key).is_some(),
+            },
+            against: match self.standard {
+                Standard::Gate { .. } => Against::Expectations,
+                Standard::Base { .. } => {
+                    let is_excused = |base: &Item| base.subtest.is_none() && base.failure_is_not_its_own();
+                    Against::Base {
+                        failure_was_not_its_own: self.base_items.get(&item.key).is_some_and(is_excused),
+                    }
+                }
+            },
+        }
     }
 
-    /// Whether what fails on both sides had no failure of its own in the base, or a milder one.
-    fn fails_anew(&self, item: &Item) -> bool {
-        let base = &self.base_items[&item.key];
-        item.subtest.is_none() && (base.test.only_subtests_failed || base.test.only_faults)
-            || base.status() == Status::Fail && item.status() != Status::Fail
+    fn unexcused_fault<'a>(&self, item: &Item<'a>) -> Option<&'a Fault> {
+        item.faults().iter().find(|fault| self.excuse(fault).is_none())
     }
 
-    fn effort(&self, item: &Item) -> Option<(Verdict, bool, String)> {
+    /// What has been working is excused only by its own name, not by that of something around it.
+    fn known_failure(&self, item: &Item, before: Before) -> Option<&Entry> {
+        if !item.status().is_failure() {
+            return None;
+        }
+        let was_working = matches!(before, Before::Was(status) if !status.is_failure());
+        let mut entries = self.entries.iter().copied().filter(|entry| entry.kind == Kind::Fail);
+        entries.find(|entry| if was_working { entry.names(&item.key) } else { entry.covers(&item.key) })
+    }
+
+    fn note(&self, item: &Item, facts: &Facts, ground: Ground) -> String {
+        let note = match ground {
+            Ground::Verdict => Some(item.reason().to_owned()),
+            Ground::EarlierAttempt => {
+                let first = item.test.attempts.first().and_then(|attempt| attempt.reason.as_deref());
+                Some(format!("passed in a fresh VM, after: {}", first.unwrap_or("a failure")))
+            }
+            Ground::UnexcusedFault => {
+                self.unexcused_fault(item).map(|fault| format!("kernel fault: {}", fault.title))
+            }
+            Ground::ExcusedFault => item.faults().first().and_then(|fault| self.excuse(fault)),
+            Ground::ListedAsFailing => {
+                self.known_failure(item, facts.before).map(|entry| listed(item, entry))
+            }
+            Ground::ListedAsFlaky => self.entry(Kind::Flaky, &item.key).map(|entry| entry.reason.clone()),
+            Ground::StaleEntry => Some("it is still listed as a known failure".into()),
+            Ground::NoEntry => Some(format!("{} (no entry expects that)", item.reason())),
+        };
+        note.unwrap_or_default()
+    }
+
+    /// How the verifier's work on a case that passes has changed.
+    fn effort(&self, item: &Item) -> Option<(Judgement, bool, String)> {
         let Standard::Base { most_growth, .. } = self.standard else { return None };
-        let (before, now) =
-            (self.base_items.get(&item.key)?.effort()?.instructions, item.effort()?.instructions);
+        let before = self.base_items.get(&item.key)?.effort()?.instructions;
+        let now = item.effort()?.instructions;
+        if now == before {
+            return None;
+        }
         let growth = (now as f64 - before as f64) * 100.0 / before.max(1) as f64;
-        let verdict = if now > before { Verdict::Costlier } else { Verdict::Cheaper };
-        (now != before).then(|| {
-            (
-                verdict,
-                most_growth.is_some_and(|most| growth > most),
-                format!("{before} to {now} instructions ({growth:+.1}%)"),
-            )
-        })
+        let judgement = if now > before { Judgement::Costlier } else { Judgement::Cheaper };
+        let is_too_much = most_growth.is_some_and(|most| growth > most);
+        Some((judgement, is_too_much, format!("{before} to {now} instructions ({growth:+.1}%)")))
     }
 
     fn unowned(&self, fault: &Fault) -> Finding {
-        let (verdict, blocks, note) = match self.excuse(fault) {
-            Some(reason) => (Verdict::StillFailing, false, reason),
-            None => (Verdict::Regressed, true, "a kernel fault that no test was found to cause".into()),
+        let (judgement, blocks, note) = match self.excuse(fault) {
+            Some(reason) => (Judgement::StillFailing, false, reason),
+            None => (Judgement::Regressed, true, "a kernel fault that no test was found to cause".into()),
         };
         Finding {
             test: "(kernel)".into(),
             subtest: Some(one_line(&fault.title)),
-            verdict,
+            judgement,
             blocks,
             before: None,
             now: Some(Status::Fail),
@@ -237,6 +224,7 @@ impl Judge<'_> {
         if run.error.is_some() || items.is_empty() && !elsewhere.is_empty() {
             return Vec::new();
         }
+        let left_out: HashSet<_> = run.left_out.iter().map(|test| one_line(&test.name)).collect();
         let present: HashMap<_, _> = items.iter().map(|item| (&item.key, item)).collect();
         let blocking: HashSet<_> = findings
             .iter()
@@ -246,6 +234,7 @@ impl Judge<'_> {
         let is_gone = |key: &Key| {
             let whole = (key.0.clone(), None);
             let explained = match present.get(&whole) {
+                None if left_out.contains(&key.0) => false,
                 None => {
                     key.1.is_some() && self.before.as_ref().is_some_and(|before| before.contains_key(&whole))
                 }
@@ -256,12 +245,14 @@ impl Judge<'_> {
                         || test.status().is_failure() && self.entry(Kind::Flaky, &whole).is_some()
                 }
             };
-            !present.contains_key(key) && !explained && !elsewhere.contains(&key.0) && self.is_selected(key)
+            let ran_unselected = key.1.is_none() && left_out.contains(&key.0);
+            let is_missing = !present.contains_key(key) && !ran_unselected && !elsewhere.contains(&key.0);
+            is_missing && !explained && self.is_selected(key)
         };
         let finding = |(key, before): (&Key, &Status)| Finding {
             test: key.0.clone(),
             subtest: key.1.clone(),
-            verdict: Verdict::Vanished,
+            judgement: Judgement::Vanished,
             blocks: true,
             before: Some(*before),
             now: None,

@@ -73,6 +73,7 @@ fn join(mut parts: Vec<(String, Run)>) -> Result<Run, String> {
         }
         whole.error = whole.error.or(part.error);
         whole.tests.extend(part.tests);
+        whole.left_out.extend(part.left_out);
         whole.faults.extend(part.faults);
         whole.unmatched.extend(part.unmatched);
         whole.findings = whole.findings.zip(part.findings).map(|(ours, theirs)| [ours, theirs].concat());

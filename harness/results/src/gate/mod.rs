@@ -4,16 +4,17 @@ mod baseline;
 mod expectations;
 mod judge;
 mod merge;
+mod rules;
 #[cfg(test)]
 mod tests;
 
 pub use baseline::Baseline;
 pub use expectations::{Expectations, Kind};
-pub use judge::{Standard, judge};
+pub use judge::{Standard, judge, judge_plainly};
 pub use merge::merge;
 
 use crate::text::UniqueNames;
-use crate::{Effort, Run, Status, Subtest, Test};
+use crate::{Effort, Fault, Run, Status, Subtest, Test};
 
 /// A test, or one of its subtests.
 #[derive(Clone)]
@@ -26,13 +27,35 @@ pub(crate) struct Item<'a> {
 
 pub(crate) type Key = (String, Option<String>);
 
-impl Item<'_> {
+impl<'a> Item<'a> {
     pub fn status(&self) -> Status {
         self.subtest.map_or(self.test.status, |subtest| subtest.status)
     }
 
     pub fn reason(&self) -> &str {
         self.subtest.map_or(&self.test.reason, |subtest| &subtest.reason).as_deref().unwrap_or_default()
+    }
+
+    /// Where a subtest is flaky, that is said of it, and not of its test too.
+    pub fn passed_on_retry(&self) -> bool {
+        match self.subtest {
+            Some(subtest) => subtest.flaky,
+            None => self.test.flaky && !self.test.subtests.iter().any(|subtest| subtest.flaky),
+        }
+    }
+
+    /// Only a test owns faults.
+    pub fn faults(&self) -> &'a [Fault] {
+        if self.subtest.is_none() { &self.test.faults } else { &[] }
+    }
+
+    /// Whether it fails only through its subtests or a kernel fault.
+    pub fn failure_is_not_its_own(&self) -> bool {
+        match self.subtest {
+            // It was open when the kernel died.
+            Some(subtest) => self.test.only_faults && subtest.status == Status::Crash,
+            None => self.test.only_faults || self.test.only_subtests_failed,
+        }
     }
 
     pub fn effort(&self) -> Option<Effort> {

@@ -17,7 +17,7 @@ fn run(tests: Value) -> Run {
 
 fn shown(run: &Run) -> String {
     let lines = run.findings.iter().flatten().map(|finding| {
-        format!("{}{} {}", finding.verdict.words(), if finding.blocks { "!" } else { "" }, finding.name())
+        format!("{}{} {}", finding.judgement.words(), if finding.blocks { "!" } else { "" }, finding.name())
     });
     lines.chain(run.unmatched.iter().cloned()).collect::<Vec<_>>().join("; ")
 }
@@ -29,8 +29,8 @@ fn gate(mut run: Run, entries: &str, baseline: &str) -> String {
         .as_lists("s", Kind::Deny)
         .iter()
         .for_each(|list| selection.add(false, Mode::Glob, list).unwrap());
-    judge(
-        &mut run,
+    run = judge(
+        run,
         Standard::Gate {
             expectations: &expectations,
             baseline: Some(&Baseline::parse(baseline).unwrap()),
@@ -90,7 +90,7 @@ fn only_an_entry_with_its_title_excuses_a_fault_and_then_no_other_failure() {
     assert_eq!(gate(faulty(false), "fault s WARNING in f # r", "pass s t"), "regressed! t");
 
     let (base, mut new) = (run(json!([{ "name": "t", "status": "fail" }])), faulty(false));
-    judge(&mut new, Standard::Base { base: &base, most_growth: None });
+    new = judge(new, Standard::Base { base: &base, most_growth: None });
     assert_eq!(shown(&new), "regressed! t");
 }
 
@@ -105,7 +105,7 @@ fn an_entry_for_a_test_does_not_excuse_a_subtest_that_passed() {
 fn a_failure_in_the_base_does_not_hide_a_worse_one() {
     let compared = |base: Value, status| {
         let mut new = run(json!([{ "name": "t", "status": status }]));
-        judge(&mut new, Standard::Base { base: &run(json!([base])), most_growth: None });
+        new = judge(new, Standard::Base { base: &run(json!([base])), most_growth: None });
         shown(&new)
     };
     assert_eq!(compared(json!({ "name": "t", "status": "fail" }), "fail"), "still failing t");
@@ -141,7 +141,7 @@ proptest! {
         let mut failing = run(json!([{ "name": test, "status": "fail", "only_subtests_failed": true, "subtests": [{ "name": subtest, "status": "fail", "reason": "why\n#" }] }]));
         let (untouched, mut baseline) = (failing.clone(), Baseline::default());
         baseline.update(&failing, |_, _| false);
-        judge(&mut failing, Standard::Gate { expectations: &Expectations::default(), baseline: None, selection: &Selection::default() });
+        failing = judge(failing, Standard::Gate { expectations: &Expectations::default(), baseline: None, selection: &Selection::default() });
         let entries = Expectations::default().blessed(Path::new("/absent"), &[failing]).unwrap().unwrap();
 
         let saved = |text: &str| text.replace('\n', &format!("{pad}\n\n{pad}"));

@@ -99,7 +99,7 @@ pub fn render(overview: &Overview) -> String {
             if let Some(finding) = finding {
                 (cell.verdict, cell.blocks, cell.change) = (words(finding), finding.blocks, change(finding));
                 cell.note = if finding.note.is_empty() { cell.note } else { &finding.note };
-                row.rank = row.rank.min((!finding.blocks, finding.verdict as u8));
+                row.rank = row.rank.min((!finding.blocks, finding.judgement as u8));
             }
             row.cells[column] = Some(cell);
         }

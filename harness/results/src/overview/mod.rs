@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use crate::gate::items;
 use crate::text::one_line;
-use crate::{Finding, Run, Status, Subtest, Test, Verdict};
+use crate::{Finding, Judgement, Run, Status, Subtest, Test};
 
 /// What a set of judged runs comes to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +40,7 @@ impl<'a> Overview<'a> {
             .iter()
             .flat_map(|run| run.findings.iter().flatten().map(move |finding| (run, finding)))
             .collect();
-        findings.sort_by_key(|(_, finding)| (!finding.blocks, finding.verdict));
+        findings.sort_by_key(|(_, finding)| (!finding.blocks, finding.judgement));
         Self {
             runs,
             kernels: distinct(|run| run.kernel.label()),
@@ -67,7 +67,7 @@ impl<'a> Overview<'a> {
     fn headline(&self) -> String {
         let mut counts = BTreeMap::new();
         for (_, finding) in &self.findings {
-            *counts.entry((!finding.blocks, finding.verdict, words(finding))).or_insert(0) += 1;
+            *counts.entry((!finding.blocks, finding.judgement, words(finding))).or_insert(0) += 1;
         }
         let errors = self.runs.iter().filter(|run| run.error.is_some()).count();
         let counts = counts.into_iter().map(|((.., words), count)| format!("{count} {words}"));
@@ -109,10 +109,10 @@ fn place(run: &Run) -> String {
 
 /// The verdict, which alone would not say why it fails the gate.
 fn words(finding: &Finding) -> &'static str {
-    match (finding.verdict, finding.blocks) {
-        (Verdict::New, true) => "new and failing",
-        (Verdict::StillFailing, true) => "still failing, unexpected",
-        (Verdict::Costlier, true) => "too much costlier",
+    match (finding.judgement, finding.blocks) {
+        (Judgement::New, true) => "new and failing",
+        (Judgement::StillFailing, true) => "still failing, unexpected",
+        (Judgement::Costlier, true) => "too much costlier",
         (verdict, _) => verdict.words(),
     }
 }
@@ -172,7 +172,7 @@ pub fn as_judged(run: &Run) -> Run {
         }
         (test.status, test.reason) = (status, reason);
     }
-    let gone = findings.iter().filter(|finding| finding.verdict == Verdict::Vanished);
+    let gone = findings.iter().filter(|finding| finding.judgement == Judgement::Vanished);
     judged.tests.extend(gone.map(|finding| Test {
         name: finding.name(),
         status: Status::Fail,

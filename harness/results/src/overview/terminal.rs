@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{Conclusion, Overview, change, place, tally, test_of, words};
 use crate::text::{one_line, printable};
-use crate::{Verdict, explain};
+use crate::{Judgement, explain};
 
 const MOST_EXPLAINED: usize = 5;
 const LINES_EACH: usize = 30;
@@ -23,11 +23,13 @@ pub fn render(overview: &Overview, colour: bool) -> String {
     text += &matrix(overview);
 
     let width = overview.findings.iter().map(|(_, finding)| words(finding).len()).max().unwrap_or(0);
-    for group in overview.findings.chunk_by(|(_, a), (_, b)| (a.blocks, a.verdict) == (b.blocks, b.verdict)) {
+    for group in
+        overview.findings.chunk_by(|(_, a), (_, b)| (a.blocks, a.judgement) == (b.blocks, b.judgement))
+    {
         let first = group[0].1;
         let code = if first.blocks {
             31
-        } else if first.verdict == Verdict::Fixed {
+        } else if first.judgement == Judgement::Fixed {
             32
         } else {
             33

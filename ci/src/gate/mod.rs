@@ -1,0 +1,138 @@
+//! `kernbed gate`: the suites on each kernel, judged against its expectations and its baseline.
+
+mod expectation_files;
+
+use std::path::Path;
+
+use kernbed_kernels::notice::say;
+use kernbed_results::gate::Baseline;
+use kernbed_results::{Run, Selection};
+use kernbed_runner::settings::parse_shard;
+use kernbed_vm::{Error, Result};
+
+use self::expectation_files::ExpectationFiles;
+use crate::kernels::{KernelUnderTest, NamedKernel};
+use crate::report::Reporter;
+use crate::settings;
+use crate::suites::{self, Flags, Pass, Screen, SelectedRun, Suites};
+
+const NOTES: &str = "\
+kernbed.toml names the kernels and the suites. For each kernel, the folder of expectations may have
+NAME.expect, which a person edits, and NAME.baseline. all.expect holds for every kernel.
+
+Exit status: 0 nothing got worse; 1 something did; 2 usage or configuration; 3 not everything could run.
+
+Examples:
+  kernbed gate
+  kernbed gate -k apt:6.1 --suite prog_tests -a perf_skip
+  kernbed gate --bless                         accept what happens now
+  kernbed gate --shard 2/3 --report-dir out/2  then `kernbed report out/*`";
+
+/// Run the suites on each kernel, and say whether anything got worse
+#[derive(clap::Args)]
+#[command(after_help = NOTES, args_override_self = true)]
+#[command(mut_arg("kernel", |arg| arg.help("Run on this kernel, or on several: a name from kernbed.toml, or any kernel [env: KERNBED_KERNEL]")))]
+#[command(mut_arg("gdb", |arg| arg.hide(true)))]
+pub struct Gate {
+    /// Run one of N even parts of the work, counting from 1
+    #[arg(long, value_name = "I/N", value_parser = parse_shard)]
+    shard: Option<(u32, u32)>,
+    /// Write each kernel's baseline, and add its failures to its expectations
+    #[arg(long, conflicts_with = "shard")]
+    bless: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Gate {
+    pub fn run(self) -> Result<u8> {
+        let reporter = Reporter::begin(self.flags.report_dir.clone())?;
+        let settings = settings::load_for_several_kernels(&self.flags.vm)?;
+        let kernels = NamedKernel::all(&self.flags.vm.kernel, &settings)?;
+        let dir = settings.place(settings.gate.expectations.as_deref().unwrap_or("expectations"));
+        // A folder that is misspelt would let every test vanish unseen.
+        if settings.gate.expectations.is_some() && !dir.is_dir() && !self.bless {
+            return Err(Error::usage(format_args!("there is no folder of expectations {}", dir.display()))
+                .help("correct gate.expectations, or make it with --bless"));
+        }
+        // All are read now, so that a mistake in one is named before any boot.
+        let all_files = kernels
+            .iter()
+            .map(|kernel| ExpectationFiles::read(&dir, &kernel.name))
+            .collect::<Result<Vec<_>>>()?;
+        if self.flags.vm.kernel.is_empty() {
+            warn_of_unused_kernels(&dir, &kernels, &NamedKernel::configured(&settings));
+        }
+
+        let mut suites = Suites::prepare(settings, self.flags.clone(), Screen::Stdout)?;
+        let (vm, recipe) = (suites.settings.vm.clone(), suites.recipe());
+        let mut judged = Vec::new();
+        for (named, files) in kernels.iter().zip(all_files) {
+            let on_kernel = |kernel: &KernelUnderTest| self.on_kernel(&mut suites, kernel, &dir, files);
+            judged.extend(named.with_kernel(&vm, recipe.clone(), on_kernel)?);
+        }
+        reporter.finish(&judged)
+    }
+
+    /// Runs the suites on one kernel, and judges them by its `files` in `dir`.
+    fn on_kernel(
+        &self,
+        suites: &mut Suites,
+        kernel: &KernelUnderTest,
+        dir: &Path,
+        mut files: ExpectationFiles,
+    ) -> Result<Vec<Run>> {
+        let pass = Pass {
+            expectations: Some(&files.expectations),
+            baseline: files.baseline.as_ref(),
+            shard: self.shard,
+            repeat: None,
+        };
+        let mut runs = suites.run_all(kernel, pass)?;
+        let all_finished = runs.iter().all(|it| it.run.error.is_none());
+        let mut for_no_suite = Vec::new();
+        if all_finished && self.flags.suite.is_empty() && self.flags.allow.is_empty() {
+            let names: Vec<_> = runs.iter().map(|it| it.run.suite.clone()).collect();
+            for_no_suite = files.expectations.for_other_suites(&names);
+            // The tests of a suite that is gone have vanished too.
+            let in_baseline = files.baseline.iter().flat_map(Baseline::suite_names);
+            for gone in in_baseline.filter(|name| !names.iter().any(|known| known == name)) {
+                let mut run = Run { suite: gone.into(), ..Run::default() };
+                suites::label(&mut run, kernel, pass, &self.flags);
+                runs.push(SelectedRun { run, selection: Selection::default() });
+            }
+        }
+
+        let name = &kernel.name;
+        if self.bless && all_finished {
+            files.bless(&runs, self.flags.narrow())?;
+            files = ExpectationFiles::read(dir, name)?;
+        } else if self.bless {
+            say(format_args!("the files of {name} stay as they are, since not everything ran on it"));
+        } else if files.baseline.is_none() {
+            say(format_args!(
+                "{name} has no baseline, so a test that vanishes or skips goes unseen; --bless writes one"
+            ));
+        }
+        let mut judged = files.judge(&runs);
+        if let Some(first) = judged.first_mut() {
+            first.unmatched.extend(for_no_suite);
+        }
+        Ok(judged)
+    }
+}
+
+/// Names what a green gate would be taken to cover, and does not.
+fn warn_of_unused_kernels(dir: &Path, run: &[NamedKernel], configured: &[NamedKernel]) {
+    let is_among = |kernels: &[NamedKernel], name: &str| kernels.iter().any(|kernel| kernel.name == name);
+    for kernel in configured.iter().filter(|kernel| !is_among(run, &kernel.name)) {
+        say(format_args!("warning: {} is left out, as KERNBED_KERNEL is set", kernel.name));
+    }
+    for entry in dir.read_dir().into_iter().flatten().flatten() {
+        let file = entry.file_name().display().to_string();
+        let name = file.strip_suffix(".expect").or(file.strip_suffix(".baseline"));
+        if name.is_some_and(|name| name != "all" && !is_among(run, name) && !is_among(configured, name)) {
+            say(format_args!("warning: {} is for no kernel of this gate", entry.path().display()));
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! `kernbed kernel`: the kernels in the cache.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use indicatif::{HumanBytes, HumanDuration};
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::{Kernel, Source};
+use kernbed_runner::settings::VmFlags;
+use kernbed_vm::{Result, Vm};
+
+use crate::output::print;
+use crate::suites::{Flags, Screen, Suites};
+use crate::workbench::BuildFlags;
+
+const FETCH_EXAMPLES: &str = "\
+Examples:
+  kernbed kernel fetch                     the kernel that tests would use
+  kernbed kernel fetch apt:6.1 apt:6.12    two, to have them offline
+  kernbed kernel fetch --update apt:6.12   move on to the newest 6.12";
+
+const BUILD_NOTES: &str = "\
+It prints the kernel's release and its folder, which -k takes. The configuration is a lean one, with
+what the suites of kernbed.toml require. ccache is used if it is installed, and LLVM and CC are heeded.
+
+Examples:
+  kernbed kernel build ~/linux
+  LLVM=1 kernbed kernel build ~/linux --debug --fragment mine.config";
+
+/// Fetch, build, list and remove kernels
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Get kernels into the cache
+    #[command(after_help = FETCH_EXAMPLES)]
+    Fetch {
+        /// The kernels [default: the one that the settings name]
+        #[arg(value_name = "K")]
+        kernels: Vec<OsString>,
+        /// Look apt: names up again, instead of keeping what they first resolved to
+        #[arg(long)]
+        update: bool,
+        #[command(flatten)]
+        config: Config,
+    },
+    /// Build a source tree, without writing to it
+    #[command(after_help = BUILD_NOTES)]
+    Build {
+        /// The kernel's source
+        #[arg(value_name = "DIR")]
+        tree: PathBuf,
+        #[command(flatten)]
+        config: Config,
+        #[command(flatten)]
+        build: BuildFlags,
+    },
+    /// Print a vmlinux.h, which has every type of a kernel
+    #[command(after_help = "Example:\n  kernbed kernel types -k apt:6.12 > progs/vmlinux.h")]
+    Types(Box<VmFlags>),
+    /// Show the kernels in the cache
+    #[command(after_help = "Example:\n  kernbed kernel list")]
+    List(Config),
+    /// Remove what can be rebuilt offline, and kernels that an update has superseded
+    #[command(after_help = "Examples:\n  kernbed kernel gc\n  kernbed kernel gc --all")]
+    Gc {
+        /// Remove downloaded kernels too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        config: Config,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Config {
+    /// The settings file, in place of the nearest kernbed.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Config {
+    fn flags(&self) -> VmFlags {
+        let mut flags = VmFlags::default();
+        flags.config.clone_from(&self.config);
+        flags
+    }
+
+    fn open(&self) -> Result<(Vm, Cache)> {
+        let vm = crate::settings::load(&self.flags())?.vm;
+        Cache::open(&vm.cache).map(|cache| (vm, cache))
+    }
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        match self {
+            Self::Fetch { kernels, update, config } => {
+                let (vm, cache) = config.open()?;
+                let named: Vec<_> = kernels.into_iter().map(|kernel| vm.clone().kernel(kernel)).collect();
+                for vm in if named.is_empty() { vec![vm] } else { named } {
+                    let kernel = Kernel::resolve(&vm.kernel, &cache, update)?;
+                    print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));
+                }
+            }
+            Self::Build { tree, config, build } => {
+                let flags = Flags { vm: config.flags(), ..Flags::default() };
+                let (vm, cache) = config.open()?;
+                // A wrong folder is refused before any suite is built.
+                drop(Source::open(&cache, &tree, &vm.kernel.recipe)?);
+                let settings = crate::settings::load(&flags.vm)?;
+                let has_suites = !settings.suites.is_empty()
+                    || settings.file.is_some() && settings.place("Cargo.toml").exists();
+                let recipe = if has_suites {
+                    Suites::prepare(settings, flags, Screen::Stderr)?.recipe()?
+                } else {
+                    vm.kernel.recipe
+                };
+                let kernel = Kernel::build(&cache, &tree, &build.apply(recipe), &tree.display().to_string())?;
+                kernel.check()?;
+                print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));
+            }
+            Self::Types(flags) => print(crate::types::header(Some(&crate::settings::load(&flags)?.vm))?),
+            Self::List(config) => list(&config.open()?.1),
+            Self::Gc { all, config } => {
+                let (_, cache) = config.open()?;
+                let freed = cache.remove(|stored| all || kernbed_kernels::is_dispensable(&cache, stored))?;
+                print(format_args!("freed {}; {} remain", HumanBytes(freed), HumanBytes(size(&cache))));
+            }
+        }
+        Ok(0)
+    }
+}
+
+pub fn size(cache: &Cache) -> u64 {
+    cache.stored().iter().map(|stored| stored.bytes).sum()
+}
+
+fn list(cache: &Cache) {
+    let kernels = kernbed_kernels::list(cache);
+    let width = kernels.iter().map(|kernel| kernel.release.len()).max().unwrap_or(0);
+    for kernel in &kernels {
+        let age = format!("{} ago", HumanDuration(kernel.used.elapsed().unwrap_or_default()));
+        print(format_args!(
+            "{:width$}  {:>11}  {age:>15}  {}",
+            kernel.release,
+            HumanBytes(kernel.bytes).to_string(),
+            kernel.names.join(", ")
+        ));
+    }
+    let (used, limit) = (HumanBytes(size(cache)), HumanBytes(cache.limit()));
+    print(format_args!(
+        "{} in {}: {used} of {limit}, snapshots included",
+        match kernels.len() {
+            1 => "1 kernel".into(),
+            count => format!("{count} kernels"),
+        },
+        cache.root().display()
+    ));
+}

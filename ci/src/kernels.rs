@@ -1,0 +1,219 @@
+//! Turns the names of kernels into kernels that suites can run on.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use kernbed_kernels::cache::{Cache, Entry};
+use kernbed_kernels::notice::say;
+use kernbed_kernels::{Build, Kernel, Recipe, Source, relative_to};
+use kernbed_results::text::one_line;
+use kernbed_runner::interrupts;
+use kernbed_runner::settings::{KernelEntry, Settings};
+use kernbed_vm::{Error, Result, Vm};
+
+/// A kernel to run the suites on. It is resolved once, and every suite boots that.
+pub struct KernelUnderTest {
+    /// What expectations and reports call it.
+    pub name: String,
+    /// What the user called it. It is empty for the default kernel, and for one that was built from patches.
+    pub spec: String,
+    /// A kernel that cannot be had is an error of each run on it, and the other kernels run all the same.
+    pub resolved: Result<Arc<Kernel>>,
+    /// What `{tree}` and `{build}` stand for.
+    pub tree: Option<PathBuf>,
+    pub build: Option<PathBuf>,
+    /// Keeps that build folder in the cache.
+    _build_entry: Option<Entry>,
+}
+
+/// A kernel as the user has asked for it.
+#[derive(Clone)]
+pub struct NamedKernel {
+    pub name: String,
+    /// As it was written, and with its path made absolute. `None` is the default kernel.
+    spec: Option<(String, OsString)>,
+}
+
+/// What a kernel that has no name is called: `apt:6.1` gives `apt-6.1`.
+fn name_for(spec: &str) -> String {
+    let spec = spec.split(['#', '?']).next().unwrap_or(spec);
+    let spec = if spec.contains("://") { spec.rsplit('/').next().unwrap_or(spec) } else { spec };
+    let words: Vec<_> = spec
+        .split(|letter: char| !letter.is_ascii_alphanumeric() && !"._+".contains(letter))
+        .filter(|word| !word.trim_matches('.').is_empty())
+        .collect();
+    let name = words.join("-");
+    if name.is_empty() { "kernel".into() } else { name[name.len().saturating_sub(100)..].into() }
+}
+
+impl NamedKernel {
+    fn new(name: String, text: &OsStr, base: &Path) -> Self {
+        Self { name, spec: Some((text.display().to_string(), relative_to(base, text))) }
+    }
+
+    /// Those of `[gate]`.
+    pub fn configured(settings: &Settings) -> Vec<Self> {
+        let wanted = |entry: &KernelEntry| {
+            let (name, kernel) = match entry {
+                KernelEntry::Bare(kernel) => (name_for(kernel), kernel),
+                KernelEntry::Named { name, kernel } => (name.0.clone(), kernel),
+            };
+            let spec = if kernel.starts_with("~/") {
+                settings.place(kernel).into()
+            } else {
+                relative_to(&settings.place(""), kernel.as_ref())
+            };
+            Self { name, spec: Some((kernel.clone(), spec)) }
+        };
+        settings.gate.kernels.iter().map(wanted).collect()
+    }
+
+    /// One that was typed, which may be the name of one in `[gate]`.
+    pub fn typed(text: &OsStr, settings: &Settings) -> Result<Self> {
+        let typed = Self::new(name_for(&text.to_string_lossy()), text, &crate::settings::current_dir()?);
+        let is_it = |known: &Self| {
+            text == &known.name[..]
+                || known
+                    .spec
+                    .as_ref()
+                    .zip(typed.spec.as_ref())
+                    .is_some_and(|(a, b)| Path::new(&a.1) == Path::new(&b.1))
+        };
+        Ok(Self::configured(settings).into_iter().find(is_it).unwrap_or(typed))
+    }
+
+    /// Those of the flags, else of the environment, else of `[gate]`, else the one that tests would use.
+    pub fn all(flags: &[OsString], settings: &Settings) -> Result<Vec<Self>> {
+        let from_env: Vec<_> =
+            std::env::var_os("KERNBED_KERNEL").filter(|kernel| !kernel.is_empty()).into_iter().collect();
+        let mut all = if flags.is_empty() { &from_env } else { flags }
+            .iter()
+            .map(|text| Self::typed(text, settings))
+            .collect::<Result<Vec<_>>>()?;
+        if all.is_empty() {
+            all = Self::configured(settings);
+        }
+        if all.is_empty() {
+            all.push(Self {
+                name: "default".into(),
+                spec: settings
+                    .vm
+                    .kernel
+                    .name
+                    .as_deref()
+                    .map(|spec| (spec.display().to_string(), spec.into())),
+            });
+        }
+        match all
+            .iter()
+            .enumerate()
+            .find(|(index, wanted)| all[..*index].iter().any(|earlier| earlier.name == wanted.name))
+        {
+            Some((_, twice)) => Err(Error::usage(format_args!("two kernels are called {}", twice.name))
+                .help("name each once, or give one another name in [gate]")),
+            None => Ok(all),
+        }
+    }
+
+    /// Fetches or builds it, and hands it to `work`. `recipe` is for one that has to be built.
+    pub fn with_kernel<T>(
+        &self,
+        vm: &Vm,
+        recipe: Result<Recipe>,
+        work: impl FnOnce(&KernelUnderTest) -> Result<T>,
+    ) -> Result<T> {
+        let (shown, spec) = self.spec.clone().unzip();
+        let (name, shown) = (&self.name, shown.unwrap_or_default());
+        if interrupts::caught().is_some() {
+            return work(&KernelUnderTest::new(name, &shown, Err(Error::infrastructure("interrupted"))));
+        }
+        let cache = Cache::open(&vm.cache)?;
+        let tree = spec.as_ref().map(Path::new).filter(|path| Source::is_one(path));
+        if let Some(tree) = tree.filter(|tree| Kernel::image_built_in(tree).is_none()) {
+            return match recipe.and_then(|recipe| self.build(&cache, tree, &recipe, &shown)) {
+                Ok((kernel, source)) => {
+                    let result = work(&kernel);
+                    source.leave().and(result)
+                }
+                Err(error) => work(&KernelUnderTest::new(name, &shown, Err(error))),
+            };
+        }
+        if let Some(tree) = tree {
+            warn_if_stale(tree);
+        }
+        let vm = if let Some(spec) = &spec { vm.clone().kernel(spec) } else { vm.clone() };
+        let mut kernel = KernelUnderTest::new(name, &shown, vm.resolve_kernel());
+        kernel.tree = tree.map(Into::into);
+        kernel.build = tree.map(Into::into);
+        work(&kernel)
+    }
+
+    /// Builds `tree` as it is now. Nobody else can while the source is held.
+    fn build(
+        &self,
+        cache: &Cache,
+        tree: &Path,
+        recipe: &Recipe,
+        shown: &str,
+    ) -> Result<(KernelUnderTest, Source)> {
+        let source = Source::open(cache, tree, recipe)?;
+        let content = source.git().snapshot()?;
+        let mut kernel = KernelUnderTest::built(&self.name, source.build(&content, recipe, shown, true)?);
+        kernel.spec = shown.into();
+        kernel.tree = Some(source.check_out(&content)?);
+        Ok((kernel, source))
+    }
+}
+
+/// A tree that was built in place is tested as it was built, which may not be as it is.
+fn warn_if_stale(tree: &Path) {
+    let Some(image) = Kernel::image_built_in(tree) else { return };
+    let mut find = Command::new("find");
+    find.arg(tree).args([
+        "(", "-name", ".git", "-o", "-name", "tools", ")", "-prune", "-o", "-name", "*.[chS]", "!", "-name",
+        "*.mod.c", "-newer",
+    ]);
+    find.arg(image).args(["-print", "-quit"]);
+    if let Some(newer) = kernbed_kernels::child::run(find, || {}).ok().filter(|found| !found.is_empty()) {
+        say(format_args!(
+            "{} is newer than the kernel that was built there; run make to test it",
+            one_line(newer.trim_end())
+        ));
+    }
+}
+
+impl KernelUnderTest {
+    fn new(name: &str, spec: &str, resolved: Result<Arc<Kernel>>) -> Self {
+        Self { name: name.into(), spec: spec.into(), resolved, tree: None, build: None, _build_entry: None }
+    }
+
+    /// One that we have built.
+    pub fn built(name: &str, build: Build) -> Self {
+        Self {
+            build: build.folder(),
+            _build_entry: build.dir,
+            ..Self::new(name, "", Ok(build.kernel.into()))
+        }
+    }
+
+    /// What to give `-k` to get it again. One that was built from patches has no name but its folder.
+    pub fn name_for_rerun(&self) -> Option<OsString> {
+        match &self.resolved {
+            _ if !self.spec.is_empty() => Some(self.spec.clone().into()),
+            Ok(kernel) if kernel.is_built_here() => Some(kernel.dir().into()),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_kernels_name_can_stand_in_a_files() {
+        let specs =
+            ["apt:trixie-backports/7.3", "../linux/", "https://user:word@host/k_1.deb#sha256=00", "."];
+        assert_eq!(specs.map(super::name_for), ["apt-trixie-backports-7.3", "linux", "k_1.deb", "kernel"]);
+    }
+}

@@ -1,0 +1,52 @@
+//! The flags of the commands that run the suites of the settings.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use kernbed_results::Selection;
+use kernbed_runner::GateOptions;
+use kernbed_runner::settings::VmFlags;
+use kernbed_vm::Result;
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Flags {
+    /// Run only this suite of kernbed.toml
+    #[arg(long, value_name = "NAME")]
+    pub suite: Vec<String>,
+    /// Run only these: a comma list of TEST[/SUBTEST] globs, or @FILE
+    #[arg(short, long, value_name = "LIST")]
+    pub allow: Vec<String>,
+    /// Leave these out
+    #[arg(short, long, value_name = "LIST")]
+    pub deny: Vec<String>,
+    /// VMs side by side [default: as many as suit this machine]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// Write results.json, junit.xml, results.ktap, report.html and summary.md here
+    #[arg(long, value_name = "DIR")]
+    pub report_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub vm: VmFlags,
+}
+
+impl Flags {
+    /// What they ask of every run.
+    pub fn gate_options(&self) -> GateOptions {
+        GateOptions {
+            allow: self.allow.clone(),
+            deny: self.deny.clone(),
+            jobs: self.jobs,
+            ..GateOptions::default()
+        }
+    }
+
+    /// What their lists select.
+    pub fn selection(&self) -> Result<Selection> {
+        self.gate_options().select(Selection::default())
+    }
+
+    /// Whether they leave out some of the tests of a suite that is run.
+    pub fn narrow(&self) -> bool {
+        !self.allow.is_empty() || !self.deny.is_empty()
+    }
+}

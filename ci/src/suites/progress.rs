@@ -1,0 +1,140 @@
+//! Shows each test as it ends, and keeps `results.json` up with that, in case the command is killed.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use kernbed_kernels::notice::say;
+use kernbed_results::text::one_line;
+use kernbed_results::{Abort, Event, Recorder, Run, Status, Test, write_results};
+use kernbed_runner::{Events, WritePace};
+
+use crate::output::is_under_github_actions;
+use crate::report::unfinished_run;
+
+/// Where the lines go.
+#[derive(Clone, Copy)]
+pub enum Screen {
+    Stdout,
+    /// For a command whose standard output is its answer.
+    Stderr,
+}
+
+pub struct Progress {
+    screen: Screen,
+    /// `results.json`, if there is to be one.
+    file: Option<PathBuf>,
+    /// The runs that have finished, if there is.
+    earlier: Vec<Run>,
+}
+
+impl Progress {
+    pub fn new(report_dir: Option<&Path>, screen: Screen) -> Self {
+        Self { screen, file: report_dir.map(|dir| dir.join("results.json")), earlier: Vec::new() }
+    }
+
+    /// Reads a run's events to their end. `place` names the suite and the kernel, and `label` makes the
+    /// run name them.
+    pub fn follow(&mut self, events: Events, place: &str, label: &dyn Fn(&mut Run)) -> (Run, Option<Abort>) {
+        let mut recorder = Recorder::default();
+        let mut lines = Lines { place, pending: String::new(), shown: HashMap::new() };
+        let mut pace = WritePace::default();
+        let labelled = |recorder: &Recorder| {
+            let mut run = recorder.to_run();
+            label(&mut run);
+            run
+        };
+        while !recorder.is_finished() {
+            if let Some(event) = events.next_within(pace.time_left()) {
+                if lines.take(&event, &recorder) {
+                    pace.note_change();
+                }
+                recorder.record(event);
+            }
+            // The file first, so that it has every test that has been shown.
+            if pace.write_if_due(|| self.write(|| labelled(&recorder))).is_some() {
+                self.show(&mut lines);
+            }
+        }
+        let run = labelled(&recorder);
+        if self.file.is_some() {
+            self.earlier.push(run.clone());
+        }
+        self.write(unfinished_run);
+        self.show(&mut lines);
+        (run, recorder.ending().cloned().and_then(Result::err))
+    }
+
+    /// The last run always has an error, so the file is never that of a command that has passed.
+    fn write(&mut self, last: impl FnOnce() -> Run) {
+        let Some(file) = &self.file else { return };
+        let mut last = last();
+        last.error = last.error.or(unfinished_run().error);
+        self.earlier.push(last);
+        // If this fails, so will the reports at the end, which say why.
+        let _ = write_results(file, &self.earlier);
+        self.earlier.pop();
+    }
+
+    fn show(&self, lines: &mut Lines) {
+        let mut text = std::mem::take(&mut lines.pending);
+        if is_under_github_actions() {
+            // The older form of its commands works anywhere in a line.
+            text = text.replace("##[", "#\\x23[");
+        }
+        let _ = match self.screen {
+            Screen::Stdout => std::io::stdout().write_all(text.as_bytes()),
+            Screen::Stderr => std::io::stderr().write_all(text.as_bytes()),
+        };
+    }
+}
+
+/// The lines of one run.
+struct Lines<'a> {
+    place: &'a str,
+    /// Those that wait to be shown.
+    pending: String,
+    /// What has been said of each test whose verdict is not final: by its place in the plan, and its number.
+    shown: HashMap<(usize, u32), Status>,
+}
+
+impl Lines<'_> {
+    /// Returns whether the event changes the results.
+    fn take(&mut self, event: &Event, recorder: &Recorder) -> bool {
+        match event {
+            Event::Reported { index, test } | Event::Ended { index, test } => {
+                self.add(test);
+                self.shown.insert((*index, test.number), test.status);
+            }
+            Event::Decided { index, outcome } => {
+                // A late fault, the search for a fault's owner or a retry may have changed a verdict.
+                for test in &outcome.tests {
+                    if self.shown.remove(&(*index, test.number)) != Some(test.status) {
+                        self.add(test);
+                    }
+                }
+            }
+            Event::Slow { index, after } => {
+                let name = recorder.outcome(*index).tests.last().map_or("", |test| &test.name);
+                say(format_args!("{} has been running for {} s", one_line(name), after.as_secs()));
+                return false;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn add(&mut self, test: &Test) {
+        if test.status == Status::NotRun {
+            return;
+        }
+        let word = if test.flaky { "flaky" } else { test.status.word() };
+        let seconds = test.duration_ms as f64 / 1000.0;
+        let mut line = format!("{word:7} {} ({}, {seconds:.2} s)", test.name, self.place);
+        if let Some(reason) = test.reason.as_deref().and_then(|reason| reason.lines().next()) {
+            line += &format!(": {reason:.200}");
+        }
+        self.pending += &one_line(&line);
+        self.pending.push('\n');
+    }
+}

@@ -1,0 +1,124 @@
+//! The agent's own loop: it takes the runner's requests, and forks once for each test.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use kernbed_protocol::{AGENT_FLAG, Kind, Order, Request, Work};
+use nix::sys::signal::kill;
+use nix::unistd::{self, ForkResult, Pid};
+
+use crate::children::{self, Children, Until};
+use crate::record::{self, Record};
+use crate::toolkit::Toolkit;
+use crate::{crash, process, registry, snapshots, sys};
+
+/// How long a test that is out of time has to send its backtrace.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// If this process was started as an agent, does that work and gives its exit status.
+pub fn serve_if_agent(toolkit: &dyn Toolkit) -> Option<ExitCode> {
+    let first = std::env::args_os().nth(1)?;
+    let key = first.to_str()?.strip_prefix(AGENT_FLAG)?;
+    match Agent::new(key, toolkit).and_then(Agent::serve) {
+        Ok(()) => Some(ExitCode::SUCCESS),
+        Err(error) => {
+            eprintln!("error: cannot serve as the runner's agent\n  {error}");
+            Some(ExitCode::from(101))
+        }
+    }
+}
+
+struct Agent<'a> {
+    toolkit: &'a dyn Toolkit,
+    requests: BufReader<File>,
+    children: Children,
+}
+
+impl<'a> Agent<'a> {
+    fn new(key: &str, toolkit: &'a dyn Toolkit) -> io::Result<Self> {
+        let requests = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
+        unistd::dup2_stdin(File::options().read(true).custom_flags(libc::O_NOCTTY).open("/dev/null")?)?;
+        unistd::dup2_stderr(io::stdout())?;
+        record::open_channel(key)?;
+        Ok(Self { toolkit, requests, children: Children::watch()? })
+    }
+
+    /// Serves requests until there are no more.
+    fn serve(mut self) -> io::Result<()> {
+        Record::new(Kind::Hello).field(registry::TESTS.len() + self.toolkit.count_linked_objects()).send();
+        loop {
+            let mut line = String::new();
+            if self.requests.read_line(&mut line)? == 0 {
+                return Ok(());
+            }
+            match serde_json::from_str(&line)? {
+                Request::Run(order) => self.run(&order)?,
+                // It has had its effect by arriving.
+                Request::Stop => {}
+                Request::Settle { millis } => {
+                    sys::flush_deferred_work();
+                    std::thread::sleep(Duration::from_millis(millis));
+                    Record::new(Kind::Settled).send();
+                }
+            }
+        }
+    }
+
+    fn run(&self, order: &Order) -> io::Result<()> {
+        record::tally().reset();
+        let find_leaks = order.check_leaks.then(|| self.toolkit.watch_for_leaks());
+        let start = Instant::now();
+        let own_fds = [self.requests.get_ref().as_raw_fd(), self.children.fd()];
+        // SAFETY: the agent has one thread, so the child inherits no lock that is held.
+        let pid = match unsafe { unistd::fork() }? {
+            ForkResult::Child => process::run(order, self.toolkit, own_fds),
+            ForkResult::Parent { child } => child,
+        };
+        let status = self.wait_for_end_or_stop(pid);
+        let duration = start.elapsed();
+        if status.is_none() {
+            self.show_where_it_is(pid);
+        }
+        let strays = self.children.end_all();
+        // Another project's program is judged by its own rules.
+        if status.is_some() && !matches!(order.work, Work::Program(_)) {
+            for stray in strays {
+                Record::new(Kind::Stray).field(stray).send();
+            }
+        }
+        record::restore_channel()?;
+        for leak in find_leaks.map(|find| find()).unwrap_or_default() {
+            Record::new(Kind::Leak).field(leak).send();
+        }
+        snapshots::send_pending();
+        Record::new(Kind::End)
+            .field(status.map_or("stopped".into(), |status| status.to_string()))
+            .field(record::failures())
+            .field(record::tally().ending())
+            .field(duration.as_micros())
+            .send();
+        Ok(())
+    }
+
+    /// The test's wait status, unless the runner asks first that it be stopped. It sends nothing else meanwhile.
+    fn wait_for_end_or_stop(&self, pid: Pid) -> Option<i32> {
+        let has_asked_already = !self.requests.buffer().is_empty();
+        let until = if has_asked_already {
+            Until::Time(Instant::now())
+        } else {
+            Until::Readable(self.requests.get_ref().as_fd())
+        };
+        self.children.wait_for(pid, until)
+    }
+
+    /// Shows where a test that is out of time has got to, in the kernel and in its own code.
+    fn show_where_it_is(&self, pid: Pid) {
+        let _ = unistd::write(io::stdout(), children::kernel_stacks().as_bytes());
+        let _ = kill(pid, crash::SHOW_STACK);
+        self.children.wait_for(pid, Until::Time(Instant::now() + LAST_WORDS));
+    }
+}

@@ -1,0 +1,30 @@
+//! What the runner and an agent say to each other, and the notes by which an agent is known.
+//!
+//! Users keep agents, in the form of their test binaries, so the protocol has a [`VERSION`], and the
+//! runner speaks every one that was released. docs/protocol.md describes it. Within a version, both
+//! sides pass over the fields and records that they do not know.
+//!
+//! The crate's Rust interface serves kernbed's other crates, and is promised to no one else.
+#![allow(missing_docs, reason = "this is no public interface")]
+
+pub mod note;
+mod record;
+mod request;
+mod stream;
+
+pub use kernbed_results::SubtestFilter;
+pub use record::{Ending, Kind, Record, TestEnd};
+pub use request::{AnnotatedObject, Order, Program, Request, Work};
+pub use stream::{HEADER_LEN, MARKER_LEN, MAX_RECORD, Piece, Splitter, marker};
+
+/// The version that the agents of this release speak.
+pub const VERSION: u32 = 1;
+
+/// Followed by the key to the [`marker`], this first argument starts an executable as an agent.
+pub const AGENT_FLAG: &str = "--kernbed-agent=";
+/// A folder that exists in kernbed's guests and nowhere else.
+pub const GUEST_MARKER: &str = "/dev/.kernbed";
+/// Where a guest has its kernel's configuration, if the host knows that.
+pub const GUEST_CONFIG: &str = "/dev/.kernbed/modules/config";
+/// Where insta is told to leave new snapshots in a guest, under their paths in the workspace.
+pub const PENDING_SNAPSHOTS: &str = "/dev/shm/.kernbed-snapshots";

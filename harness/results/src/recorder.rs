@@ -1,0 +1,133 @@
+//! Builds a [`Run`] from events.
+
+use crate::event::{Abort, Event, Outcome};
+use crate::model::{Fault, Run, Status, Test, UNFINISHED};
+
+/// How much is kept of what tests that did not fail have printed and logged, in all.
+const ROOM_FOR_PASSES: usize = 24 << 20;
+
+struct Entry {
+    outcome: Outcome,
+    is_decided: bool,
+}
+
+/// What it has is whole at every moment: a test is `not_run` until it has ended, and the run has an
+/// error until it has finished.
+#[derive(Default)]
+pub struct Recorder {
+    /// Without its tests, and without the faults that have owners.
+    run: Run,
+    entries: Vec<Entry>,
+    /// Faults whose owners have been looked for, or still are.
+    seen: Vec<Fault>,
+    kept_bytes: usize,
+    ending: Option<Result<(), Abort>>,
+}
+
+impl Recorder {
+    pub fn record(&mut self, event: Event) {
+        match event {
+            _ if self.is_finished() => {}
+            Event::Planned(mut run) => {
+                // A test that has a status already is one that will not be run.
+                let entry = |test: Test| Entry {
+                    is_decided: test.status != Status::NotRun,
+                    outcome: Outcome { tests: vec![test], left_out: Vec::new() },
+                };
+                self.entries = std::mem::take(&mut run.tests).into_iter().map(entry).collect();
+                self.run = *run;
+            }
+            Event::Resolved(kernel) => self.run.kernel = kernel,
+            Event::Booted { accelerator, .. } => self.run.accelerator = Some(accelerator),
+            Event::Reported { index, test } => {
+                let tests = &mut self.entries[index].outcome.tests;
+                tests.insert(tests.len().saturating_sub(1), *test);
+            }
+            Event::Ended { index, test } => {
+                let tests = &mut self.entries[index].outcome.tests;
+                tests.pop();
+                tests.push(*test);
+            }
+            Event::Decided { index, mut outcome } => {
+                let Outcome { tests, left_out } = &mut *outcome;
+                for test in tests.iter_mut().chain(left_out) {
+                    self.limit_output(test);
+                }
+                self.entries[index] = Entry { outcome: *outcome, is_decided: true };
+            }
+            Event::FaultSeen(fault) => self.seen.push(fault),
+            Event::UnownedFault(fault) => add_if_new(&mut self.run.faults, fault),
+            Event::Unmatched(entry) => self.run.unmatched.push(entry),
+            Event::Finished(ending) => self.ending = Some(ending),
+            Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } => {}
+        }
+    }
+
+    fn limit_output(&mut self, test: &mut Test) {
+        if test.status.is_failure() {
+            return;
+        }
+        let len = test.output.len() + test.kernel_log.len();
+        if self.kept_bytes + len <= ROOM_FOR_PASSES {
+            self.kept_bytes += len;
+        } else {
+            test.output = format!("[... {len} bytes cut ...]\n");
+            test.kernel_log.clear();
+        }
+    }
+
+    /// The run as it stands.
+    pub fn to_run(&self) -> Run {
+        let mut run = self.run.clone();
+        run.error = match &self.ending {
+            None => Some(UNFINISHED.into()),
+            Some(Ok(())) => None,
+            Some(Err(abort)) => Some(abort.message.clone()),
+        };
+        let why_not_run = match (&self.ending, &run.error) {
+            (None, _) => "no verdict was written",
+            (_, Some(error)) => error.lines().next().unwrap_or_default(),
+            (_, None) => "an earlier test failed",
+        };
+        for Entry { outcome, .. } in &self.entries {
+            run.tests.extend(outcome.tests.iter().cloned());
+            run.left_out.extend(outcome.left_out.iter().cloned());
+        }
+        for test in &mut run.tests {
+            if test.status == Status::NotRun {
+                test.reason = Some(why_not_run.into());
+            }
+            run.faults.extend(test.faults.iter().cloned());
+        }
+        // Only a run that was cut short has any that are not there yet.
+        for fault in &self.seen {
+            add_if_new(&mut run.faults, fault.clone());
+        }
+        run
+    }
+
+    /// How the run has ended, once it has.
+    pub fn ending(&self) -> Option<&Result<(), Abort>> {
+        self.ending.as_ref()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// What is known of the entry `index` of the plan.
+    pub fn outcome(&self, index: usize) -> &Outcome {
+        &self.entries[index].outcome
+    }
+
+    /// Whether that will not change again.
+    pub fn is_decided(&self, index: usize) -> bool {
+        self.is_finished() || self.entries.get(index).is_some_and(|entry| entry.is_decided)
+    }
+}
+
+fn add_if_new(faults: &mut Vec<Fault>, fault: Fault) {
+    if faults.iter().all(|known| known.title != fault.title) {
+        faults.push(fault);
+    }
+}

@@ -1,0 +1,76 @@
+//! `kind = "verify"`: annotated BPF objects. Each is a test, and the agent runs its cases as subtests.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{AnnotatedObject, Work};
+use kernbed_results::{Pattern, SubtestFilter};
+use kernbed_vm::{Error, Result, Vm};
+
+use super::Kind;
+use super::prepare::{Preparation, Prepared, Tests};
+use crate::settings::SuiteSettings;
+use crate::suite::{Adapter, Parser, Suite};
+
+pub const KIND: Kind = Kind { name: "verify", check_keys, prepare };
+
+fn check_keys(suite: &SuiteSettings) -> Result<(), &'static str> {
+    if matches!(suite.sources()[..], ["objects" | "tree"]) {
+        Ok(())
+    } else {
+        Err("give it `objects` or `tree`")
+    }
+}
+
+fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
+    let Preparation { suite, settings, .. } = preparation;
+    let mut words = Vec::new();
+    if let Some(tree) = &suite.tree {
+        words.push(format!("--tree={}", settings.place(tree).display()));
+    }
+    for pattern in &suite.objects {
+        words.extend(matching(&settings.place(pattern))?.iter().map(|file| file.display().to_string()));
+    }
+    let mut prepared = preparation.prepared(Tests::Annotated);
+    prepared.flags.splice(..0, words);
+    Ok(vec![prepared])
+}
+
+/// The files that a path names, whose last part may have `*` in it.
+fn matching(path: &Path) -> Result<Vec<PathBuf>> {
+    let pattern = Pattern::glob(&path.file_name().unwrap_or_default().to_string_lossy());
+    let entries = fs::read_dir(path.parent().unwrap_or(path)).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries
+        .filter(|entry| pattern.matches(&entry.file_name().to_string_lossy(), 0))
+        .map(|entry| entry.path())
+        .collect();
+    if files.is_empty() {
+        return Err(Error::usage(format_args!("no file matches {}", path.display())));
+    }
+    files.sort();
+    Ok(files)
+}
+
+#[derive(Default)]
+pub struct Objects {
+    /// One that did not compile fails its test with that error.
+    pub by_name: BTreeMap<String, Result<AnnotatedObject>>,
+    /// Whatever keeps their files in the cache.
+    pub held: Vec<Box<dyn Send + Sync>>,
+}
+
+impl Adapter for Objects {
+    fn list(&self, _suite: &Suite, _vm: &Vm) -> Result<Vec<TestInfo>> {
+        Ok(self.by_name.keys().map(TestInfo::named).collect())
+    }
+
+    fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        self.by_name[&test.name].clone().map(Work::Annotated)
+    }
+
+    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
+        None
+    }
+}

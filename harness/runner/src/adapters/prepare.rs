@@ -1,0 +1,139 @@
+//! Turns a suite's settings into what can be run, building what has to be built.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use kernbed_kernels::search::find_program;
+use kernbed_kernels::{Context, Recipe};
+use kernbed_protocol::Program;
+use kernbed_vm::{Error, Result};
+
+use super::first_release::FirstReleaseBinary;
+use crate::agent_file::AgentFile;
+use crate::settings::{Settings, SuiteSettings};
+use crate::suite::{Adapter, Suite};
+
+/// What would make a suite run other tests, or in another way, than the gate asks.
+const OVERRIDES: [&str; 7] = [
+    "KERNBED_ARGS",
+    "KERNBED_NO_VM",
+    "KERNBED_REPORT_DIR",
+    "NEXTEST",
+    "RUST_TEST_NOCAPTURE",
+    "RUST_TEST_THREADS",
+    "INSTA_UPDATE",
+];
+
+/// What a suite of the settings has come to.
+#[derive(Clone)]
+pub struct Prepared {
+    pub name: String,
+    /// Where its tests run, and where the paths in its flags start.
+    pub dir: PathBuf,
+    /// The variables that its tests have set, or unset.
+    pub env: Vec<(OsString, Option<OsString>)>,
+    /// Its own flags for the runner.
+    pub flags: Vec<String>,
+    /// The files that it is known to consist of.
+    pub inputs: Vec<PathBuf>,
+    pub tests: Tests,
+}
+
+#[derive(Clone)]
+pub enum Tests {
+    /// `agent` is the suite's own. With `None`, any agent can run its programs.
+    Adapter {
+        adapter: Arc<dyn Adapter>,
+        agent: Option<Arc<AgentFile>>,
+    },
+    /// Annotated objects, which are compiled for each kernel. The flags name them, as to `kernbed verify`.
+    Annotated,
+    FirstRelease(FirstReleaseBinary),
+}
+
+impl Prepared {
+    /// Adds what its tests require of a kernel that is built for them.
+    pub fn add_requirements(&self, recipe: &mut Recipe) -> Result<()> {
+        match &self.tests {
+            Tests::Adapter { agent: Some(agent), .. } => agent.add_requirements(recipe),
+            Tests::FirstRelease(binary) => binary.add_requirements(recipe)?,
+            Tests::Adapter { agent: None, .. } | Tests::Annotated => {}
+        }
+        Ok(())
+    }
+
+    /// The suite for the runner.
+    pub fn suite(&self, adapter: Arc<dyn Adapter>, agent: Arc<AgentFile>) -> Suite {
+        let root =
+            if agent.tests.is_empty() { self.dir.clone() } else { super::selftests::workspace_root(&agent) };
+        Suite { root, env: self.env.clone(), ..Suite::new(&self.name, &self.dir, agent, adapter) }
+    }
+}
+
+/// What a kind is given to prepare a suite from.
+pub struct Preparation<'a> {
+    pub suite: &'a SuiteSettings,
+    pub settings: &'a Settings,
+    /// The suite's `dir`, or that of the settings.
+    pub dir: PathBuf,
+}
+
+/// Runs the suite's `build`, and has its kind do the rest.
+pub fn prepare(suite: &SuiteSettings, settings: &Settings) -> Result<Vec<Prepared>> {
+    let kind = super::kind_of(suite)?;
+    let preparation =
+        Preparation { suite, settings, dir: settings.place(suite.dir.as_deref().unwrap_or("")) };
+    if !suite.build.is_empty() {
+        let Program { path, args } = preparation.find(&suite.build)?;
+        let mut build = Command::new(&path);
+        build.args(args).current_dir(settings.place("")).stdin(Stdio::null()).stdout(std::io::stderr());
+        let status = build.status().cannot(format_args!("run {}", path.display()))?;
+        if !status.success() {
+            return Err(Error::usage(format_args!("its build command failed ({status})")));
+        }
+    }
+    if !preparation.dir.is_dir() {
+        return Err(Error::usage(format_args!("there is no folder {}", preparation.dir.display())));
+    }
+    (kind.prepare)(&preparation)
+}
+
+impl Preparation<'_> {
+    /// The program that `words` start with, and its arguments. A bare name is for `PATH` to find.
+    pub fn find(&self, words: &[String]) -> Result<Program> {
+        let (name, args) = words.split_first().ok_or_else(|| Error::usage("its command is empty"))?;
+        let wanted = if name.contains('/') { self.settings.place(name) } else { name.into() };
+        Ok(Program { path: program_at(&wanted)?, args: args.to_vec() })
+    }
+
+    /// With the suite's name, folder and flags.
+    pub fn prepared(&self, tests: Tests) -> Prepared {
+        Prepared {
+            name: self.suite.name.clone(),
+            dir: self.dir.clone(),
+            env: OVERRIDES.iter().map(|name| (name.into(), None)).collect(),
+            flags: self.suite.flags.clone(),
+            inputs: Vec::new(),
+            tests,
+        }
+    }
+
+    /// The same for a suite whose `adapter` runs `program`.
+    pub fn of_program<A: Adapter + 'static>(&self, program: Program, adapter: fn(Program) -> A) -> Prepared {
+        let mut inputs: Vec<_> = program.args.iter().map(|word| self.dir.join(word)).collect();
+        inputs.push(program.path.clone());
+        Prepared {
+            inputs,
+            ..self.prepared(Tests::Adapter { adapter: Arc::new(adapter(program)), agent: None })
+        }
+    }
+}
+
+pub fn program_at(path: &Path) -> Result<PathBuf> {
+    find_program(path).ok_or_else(|| {
+        Error::usage(format_args!("there is no program {}", path.display()))
+            .help("a path starts at kernbed.toml; `build` can name a command that makes it")
+    })
+}

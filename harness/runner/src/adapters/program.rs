@@ -1,0 +1,78 @@
+//! What the adapters of other people's programs share.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use kernbed_protocol::Program;
+use kernbed_protocol::note::TestInfo;
+use kernbed_results::Cause;
+use kernbed_vm::{Command, Error, Result, Vm};
+
+use crate::settings::SuiteSettings;
+use crate::suite::{Suite, killed_by};
+
+pub fn needs_command(suite: &SuiteSettings) -> Result<(), &'static str> {
+    if suite.sources() == ["command"] { Ok(()) } else { Err("give it `command`") }
+}
+
+/// Runs `program` in a guest, and makes a test of each line that `name_in` finds a name in.
+///
+/// Never on the host: it may be of another architecture, and `test_progs` loads a module even for this.
+pub fn list(
+    program: &Program,
+    suite: &Suite,
+    vm: &Vm,
+    name_in: fn(&str) -> Option<&str>,
+) -> Result<Vec<TestInfo>> {
+    let mut command = Command::new(&program.path);
+    command.args(&program.args).vm(vm.clone()).timeout(Duration::from_secs(120));
+    let output = suite.enter(&mut command).output()?;
+    // A fault that does not stop it will come again, with a test to blame.
+    if !output.outcome.exit_status().is_some_and(|status| status.success()) {
+        let (path, code) = (program.path.display(), output.outcome.code());
+        return Err(Error::infrastructure(format_args!("{path} did not list its tests (status {code})"))
+            .detail(String::from_utf8_lossy(&output.stderr))
+            .details(output.outcome.faults()));
+    }
+    let listing = String::from_utf8_lossy(&output.stdout);
+    let mut names: Vec<_> = listing.lines().filter_map(name_in).collect();
+    names.sort_unstable();
+    names.dedup();
+    Ok(names.into_iter().map(TestInfo::named).collect())
+}
+
+/// For a listing of one name a line, among remarks such as on a module that cannot be loaded.
+pub fn single_word(line: &str) -> Option<&str> {
+    Some(line.trim()).filter(|name| !name.is_empty() && !name.contains(' '))
+}
+
+pub fn lists_no_test(program: &Program) -> Option<Error> {
+    Some(Error::usage(format_args!("{} lists no test", program.path.display())))
+}
+
+/// What a program's end says. With `is_explained`, it has reported the failure that its exit status tells of.
+pub fn end_causes(status: Option<ExitStatus>, is_explained: bool) -> Vec<Cause> {
+    let Some(status) = status else { return Vec::new() };
+    match (status.code(), status.signal()) {
+        (Some(0), _) => vec![Cause::Finished],
+        (Some(_), _) if is_explained => vec![Cause::Finished],
+        (Some(code), _) => {
+            vec![Cause::ReportedFailure(format!("it exited with status {code}")), Cause::Finished]
+        }
+        (None, signal) => vec![killed_by(signal.unwrap_or_default())],
+    }
+}
+
+/// The causes of a program that gives its own verdict, as those `printed`, and also has an exit status.
+pub fn with_printed_verdict(
+    printed: Option<Vec<Cause>>,
+    status: Option<ExitStatus>,
+    is_explained: bool,
+) -> Vec<Cause> {
+    let has_succeeded = status.is_some_and(|status| status.success());
+    let mut causes =
+        printed.unwrap_or_else(|| if has_succeeded { vec![Cause::NoVerdict] } else { Vec::new() });
+    causes.extend(end_causes(status, is_explained));
+    causes
+}

@@ -1,0 +1,69 @@
+//! `kind = "tap"`: a command that prints TAP or KTAP. Each outermost result is a test, and so is the command.
+
+use std::process::ExitStatus;
+
+use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Program, Work};
+use kernbed_results::{Cause, Evidence, SubtestFilter};
+use kernbed_vm::{Result, Vm};
+
+use super::prepare::{Preparation, Prepared};
+use super::tap_stream::{Expect, TapStream};
+use super::{Kind, program};
+use crate::suite::{Adapter, Parser, Suite};
+
+pub const KIND: Kind = Kind { name: "tap", check_keys: program::needs_command, prepare };
+
+/// What a kselftest exits with when it has skipped.
+const SKIPPED: i32 = 4;
+
+fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
+    Ok(vec![preparation.of_program(preparation.find(&preparation.suite.command)?, TapCommand)])
+}
+
+struct TapCommand(Program);
+
+impl Adapter for TapCommand {
+    fn list(&self, suite: &Suite, _vm: &Vm) -> Result<Vec<TestInfo>> {
+        Ok(vec![TestInfo::named(&suite.name)])
+    }
+
+    fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        Ok(Work::Program(self.0.clone()))
+    }
+
+    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some(Box::<TapOutput>::default())
+    }
+
+    fn reports_tests(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Default)]
+pub(super) struct TapOutput {
+    stream: TapStream,
+    has_failure: bool,
+}
+
+impl Parser for TapOutput {
+    fn line(&mut self, line: &str) -> Option<Evidence> {
+        let result = self.stream.line(line)?;
+        self.has_failure |= result.verdict().status.is_failure();
+        Some(result)
+    }
+
+    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        let has_skipped = status.is_some_and(|status| status.code() == Some(SKIPPED));
+        let mut whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::Plan });
+        if has_skipped {
+            whole.causes.push(Cause::Skip(format!("it exited with status {SKIPPED}")));
+        }
+        let has_failure =
+            self.has_failure || whole.subtests.iter().any(|it| it.verdict().status.is_failure());
+        // Where it has also stopped short, the status says more of why.
+        whole.causes.extend(program::end_causes(status, has_skipped || has_failure));
+        whole
+    }
+}

@@ -1,0 +1,103 @@
+//! The lines that TAP is made of.
+
+use kernbed_results::{Cause, Evidence};
+
+/// `ok 1 - name # SKIP why`, of which all after the `ok` may be missing.
+pub struct ResultLine {
+    is_ok: bool,
+    pub number: Option<usize>,
+    name: String,
+    /// What follows the `#`.
+    comment: String,
+}
+
+impl ResultLine {
+    pub fn parse(line: &str) -> Option<Self> {
+        let (is_ok, rest) = match line.strip_prefix("not ok") {
+            Some(rest) => (false, rest),
+            None => (true, line.strip_prefix("ok")?),
+        };
+        let ends_a_word = |rest: &str| rest.is_empty() || rest.starts_with([' ', '\t']);
+        if !ends_a_word(rest) {
+            return None;
+        }
+        let after_digits = rest.trim_start().trim_start_matches(|letter: char| letter.is_ascii_digit());
+        let (number, rest) = if ends_a_word(after_digits) {
+            (rest[..rest.len() - after_digits.len()].trim().parse().ok(), after_digits)
+        } else {
+            (None, rest)
+        };
+        let (name, comment) = rest.split_once(" #").unwrap_or((rest, ""));
+        let name = name.trim();
+        let name = name.strip_prefix("- ").unwrap_or(name).replace("\\#", "#");
+        Some(Self { is_ok, number, name, comment: comment.trim().into() })
+    }
+
+    /// The directive's word, in capitals, and what follows it.
+    fn directive(&self) -> (String, &str) {
+        let (word, text) = self.comment.split_once(' ').unwrap_or((&self.comment, ""));
+        (word.to_ascii_uppercase(), text.trim())
+    }
+
+    /// By the specification of KTAP, a skip may be `ok` or `not ok`.
+    pub fn is_skip(&self) -> bool {
+        self.directive().0.starts_with("SKIP")
+    }
+
+    /// `position` stands in for a name that is missing.
+    pub fn name(&self, position: usize) -> String {
+        let (word, text) = self.directive();
+        // The kernel's C helper puts the name of such a test where the reason belongs.
+        let has_name_there = self.is_skip() || word == "XFAIL" && self.is_ok;
+        let name = if self.name.is_empty() && has_name_there { text } else { &self.name };
+        if name.is_empty() { format!("test {position}") } else { format!("{name:.200}") }
+    }
+
+    /// What it says of a test that has these subtests.
+    pub fn causes(&self, subtests: &[Evidence]) -> Vec<Cause> {
+        let (word, text) = self.directive();
+        // So kselftest's runner tells of a time limit, and of a signal. No subtest explains those.
+        let exit_code = self.comment.split_once("exit=").and_then(|(_, code)| code.parse::<u32>().ok());
+        let was_cut_short = self.comment.contains("TIMEOUT") || exit_code.is_some_and(|code| code > 128);
+        let is_explained = || !was_cut_short && subtests.iter().any(|it| it.verdict().status.is_failure());
+        if self.is_skip() {
+            vec![Cause::Skip(reason_or_none(text))]
+        } else if self.is_ok {
+            Vec::new()
+        } else if word == "TODO" {
+            vec![Cause::Skip(format!("to do: {}", reason_or_none(text)))]
+        } else if is_explained() {
+            Vec::new()
+        } else {
+            vec![Cause::ReportedFailure(format!("not ok {}", self.comment).trim().into())]
+        }
+    }
+}
+
+pub fn reason_or_none(text: &str) -> String {
+    if text.is_empty() { "it gave no reason" } else { text }.into()
+}
+
+/// A line of TAP, without its indentation.
+pub enum Line<'a> {
+    Version,
+    Plan { count: usize, comment: &'a str },
+    BailOut(&'a str),
+    Result(ResultLine),
+}
+
+impl<'a> Line<'a> {
+    /// `None` for a remark, or whatever else a program prints.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        if text.starts_with("TAP version ") || text.starts_with("KTAP version ") {
+            Some(Self::Version)
+        } else if let Some(plan) = text.strip_prefix("1..") {
+            let (count, comment) = plan.split_once('#').unwrap_or((plan, ""));
+            Some(Self::Plan { count: count.trim().parse().ok()?, comment })
+        } else if let Some(reason) = text.strip_prefix("Bail out!") {
+            Some(Self::BailOut(reason.trim()))
+        } else {
+            ResultLine::parse(text).map(Self::Result)
+        }
+    }
+}

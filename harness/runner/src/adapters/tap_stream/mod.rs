@@ -1,0 +1,202 @@
+//! Reads TAP and KTAP, nested by indentation or, as the kselftests' runner has it, by `# `.
+
+mod line;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::HashSet;
+
+use kernbed_results::{Cause, Evidence, MAX_SUBTESTS};
+
+pub use self::line::ResultLine;
+use self::line::{Line, reason_or_none};
+
+const DEEPEST: usize = 16;
+/// The subtest that stands for what a nested stream has failed to report.
+const THE_REST: &str = "(the rest)";
+
+/// What a stream must have, to count as whole.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Expect {
+    /// A plan, and as many results.
+    Plan,
+    /// As many results as it plans, if it has a plan. KUnit gives none for a case's parameters.
+    PlanIfAny,
+    /// It has skipped, which a program may decide half-way.
+    Nothing,
+}
+
+/// One plan, and the results that go with it. A runner of several folders plans each by itself.
+#[derive(Default)]
+struct Section {
+    planned: Option<usize>,
+    results: usize,
+    /// Of those results. One that is printed twice must not stand in for one that is missing.
+    numbers: HashSet<usize>,
+}
+
+impl Section {
+    fn short_plan(&self) -> Option<Cause> {
+        let planned = self.planned?;
+        let reported = if self.results > planned { self.results } else { self.numbers.len() };
+        (reported != planned).then_some(Cause::ShortPlan { planned, reported })
+    }
+}
+
+/// The lines of one depth.
+#[derive(Default)]
+struct Level {
+    /// What its lines start with.
+    prefix: String,
+    section: Section,
+    has_plan: bool,
+    /// Over all its sections.
+    results_seen: usize,
+    /// Its results, but for the outermost level's, which are handed on.
+    results: Vec<Evidence>,
+    /// Of its first section that fell short.
+    short_plan: Option<Cause>,
+    bail_out: Option<Cause>,
+    /// The reason that a plan of no tests has given.
+    skip: Option<String>,
+}
+
+impl Level {
+    fn plan(&mut self, count: usize, comment: &str) {
+        if self.section.planned.is_some() {
+            self.end_section();
+        }
+        self.section.planned = Some(count);
+        self.has_plan = true;
+        if count == 0 {
+            self.skip =
+                Some(reason_or_none(comment.trim().split_once(' ').map_or("", |(_, text)| text.trim())));
+        }
+        // A plan that follows its results closes them.
+        if self.section.results > 0 {
+            self.end_section();
+        }
+    }
+
+    fn end_section(&mut self) {
+        let section = std::mem::take(&mut self.section);
+        self.short_plan = self.short_plan.take().or(section.short_plan());
+    }
+
+    fn count(&mut self, result: &ResultLine) {
+        self.results_seen += 1;
+        self.section.results += 1;
+        if self.section.numbers.len() <= MAX_SUBTESTS {
+            self.section.numbers.insert(result.number.unwrap_or(self.section.results));
+        }
+    }
+
+    /// Its results, and as causes what is wrong with it as a whole, or why none of it ran.
+    fn finish(mut self, expect: Expect) -> Evidence {
+        let is_planned = self.has_plan && (self.section.planned.is_some() || self.section.results == 0);
+        self.end_section();
+        let mut causes = Vec::from_iter(self.bail_out);
+        if expect != Expect::Nothing {
+            causes.extend(self.short_plan);
+        }
+        if expect == Expect::Plan && !is_planned {
+            causes.push(Cause::NoPlan);
+        }
+        causes.extend(self.skip.filter(|_| self.results_seen == 0).map(Cause::Skip));
+        Evidence { causes, subtests: self.results, ..Evidence::default() }
+    }
+}
+
+/// The results of a nested stream that has ended, and then one that fails if the stream is not whole.
+pub fn rest_of(stream: Evidence) -> Vec<Evidence> {
+    let Evidence { mut causes, mut subtests, .. } = stream;
+    causes.retain(|cause| !matches!(cause, Cause::Skip(_)));
+    if !causes.is_empty() {
+        subtests.push(Evidence::finished(THE_REST, causes));
+    }
+    subtests
+}
+
+pub struct TapStream {
+    /// The outermost first.
+    levels: Vec<Level>,
+    /// Over all levels.
+    results_seen: usize,
+    past_limit: Option<&'static str>,
+}
+
+impl Default for TapStream {
+    fn default() -> Self {
+        Self { levels: vec![Level::default()], results_seen: 0, past_limit: None }
+    }
+}
+
+impl TapStream {
+    /// Returns the result that `line` completes, if that is an outermost one.
+    pub fn line(&mut self, line: &str) -> Option<Evidence> {
+        let text = line.trim_start_matches([' ', '\t', '#']);
+        let prefix = &line[..line.len() - text.len()];
+        let line = Line::parse(text.trim_end())?;
+        let depth = self.depth_of(prefix, &line)?;
+        match line {
+            Line::Version => {}
+            Line::Plan { count, comment } => self.levels[depth].plan(count, comment),
+            Line::BailOut(reason) => self.levels[depth].bail_out = Some(Cause::BailOut(reason.into())),
+            Line::Result(result) => return self.result(depth, &result),
+        }
+        None
+    }
+
+    /// The level of a line, which is opened if need be. `None` if the line is only a remark.
+    fn depth_of(&mut self, prefix: &str, line: &Line) -> Option<usize> {
+        if let Some(depth) = self.levels.iter().position(|level| level.prefix == prefix) {
+            return Some(depth);
+        }
+        let outer = self.levels.iter().rposition(|level| prefix.starts_with(&level.prefix))?;
+        // After `#`, a result is a remark, unless a line that can only be TAP has come before it.
+        if matches!(line, Line::Result(_)) && prefix[self.levels[outer].prefix.len()..].contains('#') {
+            return None;
+        }
+        if self.levels.len() == DEEPEST {
+            self.past_limit = Some("its results are nested deeper than the limit of 16");
+            return None;
+        }
+        self.levels.insert(outer + 1, Level { prefix: prefix.into(), ..Level::default() });
+        Some(outer + 1)
+    }
+
+    fn result(&mut self, depth: usize, result: &ResultLine) -> Option<Evidence> {
+        self.results_seen += 1;
+        if self.results_seen > MAX_SUBTESTS {
+            self.past_limit = Some("it has more than the limit of 100,000 subtests");
+            return None;
+        }
+        let subtests =
+            self.close_inside(depth, if result.is_skip() { Expect::Nothing } else { Expect::PlanIfAny });
+        let level = &mut self.levels[depth];
+        level.count(result);
+        let evidence = Evidence::finished(&result.name(level.results_seen), result.causes(&subtests));
+        let evidence = Evidence { subtests, ..evidence };
+        if depth == 0 {
+            return Some(evidence);
+        }
+        level.results.push(evidence);
+        None
+    }
+
+    /// Ends the levels inside `depth`, and returns their results. Those that no result of their own has
+    /// closed stand beside the others, so that none is lost.
+    fn close_inside(&mut self, depth: usize, expect: Expect) -> Vec<Evidence> {
+        self.levels.drain(depth + 1..).flat_map(|level| rest_of(level.finish(expect))).collect()
+    }
+
+    /// What is wrong with the stream as a whole, or why none of it ran. Its subtests are the nested
+    /// results that no outermost one has followed.
+    pub fn finish(mut self, expect: Expect) -> Evidence {
+        let subtests =
+            self.close_inside(0, if expect == Expect::Nothing { expect } else { Expect::PlanIfAny });
+        let mut whole = self.levels.remove(0).finish(expect);
+        whole.causes.extend(self.past_limit.map(|limit| Cause::Harness(limit.into())));
+        Evidence { subtests, ..whole }
+    }
+}

@@ -1,0 +1,104 @@
+//! `kind = "test_progs"`: the runner of the kernel's BPF selftests, which is run once for each of its tests.
+
+use std::process::ExitStatus;
+
+use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Program, Work};
+use kernbed_results::{Cause, Evidence, Pattern, SubtestFilter};
+use kernbed_vm::{Error, Result, Vm};
+
+use super::prepare::{Preparation, Prepared};
+use super::{Kind, program};
+use crate::suite::{Adapter, Parser, Suite};
+
+pub const KIND: Kind = Kind { name: "test_progs", check_keys: program::needs_command, prepare };
+
+fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
+    let program = preparation.find(&preparation.suite.command)?;
+    let home = program.path.parent().map(ToOwned::to_owned);
+    let mut prepared = preparation.of_program(program, TestProgs);
+    // It looks for its modules and objects in the folder that it is started in.
+    if let (None, Some(home)) = (&preparation.suite.dir, home) {
+        prepared.dir = home;
+    }
+    Ok(vec![prepared])
+}
+
+struct TestProgs(Program);
+
+impl Adapter for TestProgs {
+    fn list(&self, suite: &Suite, vm: &Vm) -> Result<Vec<TestInfo>> {
+        program::list(&self.0.with_args(["-l"]), suite, vm, program::single_word)
+    }
+
+    fn command(&self, test: &TestInfo, subtests: &SubtestFilter) -> Result<Work> {
+        // It parts a list at every comma, and has no escape for one.
+        let list = |patterns: &[Pattern]| {
+            let globs = patterns.iter().filter_map(|pattern| pattern.loosely(&[',']));
+            globs.map(|glob| format!("{}/{glob}", test.name)).collect::<Vec<_>>().join(",")
+        };
+        let (only, except) = subtests.patterns();
+        let mut program = self.0.with_args(["-a".into(), only.map_or(test.name.clone(), list)]);
+        if !except.is_empty() {
+            program = program.with_args(["-d".into(), list(except)]);
+        }
+        Ok(Work::Program(program))
+    }
+
+    fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some(Box::new(Lines { test: test.name.clone(), verdict: None, has_failed_subtest: false }))
+    }
+
+    fn why_empty(&self) -> Option<Error> {
+        program::lists_no_test(&self.0)
+    }
+}
+
+struct Lines {
+    test: String,
+    /// What it has said of the test as a whole.
+    verdict: Option<Vec<Cause>>,
+    has_failed_subtest: bool,
+}
+
+impl Parser for Lines {
+    /// `#12/1    test/subtest:OK`, or `#12      test:OK (SKIP: 1/2)`
+    fn line(&mut self, line: &str) -> Option<Evidence> {
+        // After its verdict, test_progs repeats the lines of what failed.
+        if self.verdict.is_some() {
+            return None;
+        }
+        let (number, rest) = line.strip_prefix('#')?.split_once(' ')?;
+        if number.split('/').any(|part| part.parse::<u32>().is_err()) {
+            return None;
+        }
+        let rest = rest.trim_start().strip_prefix(&self.test)?;
+        if !number.contains('/') {
+            self.verdict = Some(causes(rest.strip_prefix(':')?)?);
+            return None;
+        }
+        let (name, word) = rest.strip_prefix('/')?.rsplit_once(':')?;
+        let subtest = Evidence::finished(&format!("{name:.200}"), causes(word)?);
+        self.has_failed_subtest |= subtest.verdict().status.is_failure();
+        Some(subtest)
+    }
+
+    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        // It fails a test for a failed subtest, and does not say whether for anything else.
+        let is_explained = self.has_failed_subtest && self.verdict.is_some();
+        let printed = if is_explained { Some(Vec::new()) } else { self.verdict };
+        Evidence {
+            causes: program::with_printed_verdict(printed, status, is_explained),
+            ..Evidence::default()
+        }
+    }
+}
+
+fn causes(verdict: &str) -> Option<Vec<Cause>> {
+    match verdict.split(' ').next()? {
+        "OK" => Some(Vec::new()),
+        "SKIP" => Some(vec![Cause::Skip("test_progs skipped it".into())]),
+        "FAIL" => Some(vec![Cause::ReportedFailure("test_progs failed it".into())]),
+        _ => None,
+    }
+}

@@ -1,0 +1,286 @@
+//! Hands the plan's jobs to sessions, and turns what happens there into events.
+//!
+//! A verdict is final only once its session has ended without a late fault. So a session ends after a
+//! few seconds, which also keeps the suspects few when there is such a fault.
+
+mod blame;
+mod locks;
+mod outcome;
+mod unmatched;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kernbed_results::{Cause, Event, Outcome, Status};
+use kernbed_vm::{Error, Fault, Result};
+
+use self::blame::{Reruns, Suspect};
+use self::locks::Locks;
+use self::unmatched::SeenNames;
+use crate::error::RunError;
+use crate::events::Events;
+use crate::options::{FailedTest, Place};
+use crate::plan::{Job, Plan};
+use crate::session::{AgentSession, Attempt, Target, to_reported_fault};
+
+const SESSION_LIFE: Duration = Duration::from_secs(10);
+
+/// Begins to run `plan`, on other threads.
+pub fn start(plan: Arc<Plan>) -> Events {
+    Events::produce(plan.blank_run(), move |events| {
+        let run = AssertUnwindSafe(|| match plan.runnable().next() {
+            Some(_) => Scheduler::new(&plan, events)?.run(),
+            None => Ok(()),
+        });
+        let bug = || Error::infrastructure("the runner panicked, which is a bug in kernbed");
+        panic::catch_unwind(run).unwrap_or_else(|_| Err(bug().into())).map_err(Into::into)
+    })
+}
+
+struct Scheduler<'a> {
+    plan: &'a Plan,
+    target: Target,
+    side_by_side: usize,
+    events: &'a SyncSender<Event>,
+    /// The index of the next job to hand out.
+    next: AtomicUsize,
+    /// No more jobs are handed out.
+    stop: AtomicBool,
+    booted: Once,
+    seen_names: Mutex<SeenNames>,
+}
+
+impl<'a> Scheduler<'a> {
+    fn new(plan: &'a Plan, events: &'a SyncSender<Event>) -> Result<Self> {
+        let target = Target::prepare(plan)?;
+        Ok(Self {
+            plan,
+            side_by_side: plan.side_by_side(target.cores()),
+            target,
+            events,
+            next: AtomicUsize::new(0),
+            stop: AtomicBool::new(false),
+            booted: Once::new(),
+            seen_names: Mutex::default(),
+        })
+    }
+
+    fn run(&self) -> Result<(), RunError> {
+        self.emit(Event::Resolved(self.target.kernel()));
+        let work = || self.work().inspect_err(|_| self.stop.store(true, Ordering::SeqCst));
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..self.side_by_side).map(|_| scope.spawn(work)).collect();
+            workers
+                .into_iter()
+                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+        })?;
+        let seen_names = std::mem::take(&mut *self.seen_names.lock().unwrap_or_else(PoisonError::into_inner));
+        for entry in seen_names.unmatched(self.plan)? {
+            self.emit(Event::Unmatched(entry));
+        }
+        Ok(())
+    }
+
+    fn emit(&self, event: Event) {
+        // Nobody listens once the run has been interrupted.
+        if self.events.send(event).is_err() {
+            self.stop.store(true, Ordering::SeqCst);
+        }
+    }
+
+    fn new_session(&self) -> Result<AgentSession<'a>> {
+        let mut session = AgentSession::start(self.plan, &self.target)?;
+        let boot_faults = session.take_faults();
+        if self.plan.options.place == Place::DebuggedVm {
+            session.await_debugger()?;
+        }
+        self.booted.call_once(|| {
+            self.emit(Event::Booted {
+                accelerator: self.target.accelerator(),
+                side_by_side: self.side_by_side,
+            });
+        });
+        for fault in &boot_faults {
+            self.emit(Event::UnownedFault(to_reported_fault(fault)));
+        }
+        Ok(session)
+    }
+
+    fn take_job(&self) -> Option<&'a Job> {
+        while !self.stop.load(Ordering::SeqCst) {
+            let job = self.plan.jobs.get(self.next.fetch_add(1, Ordering::SeqCst))?;
+            if job.ignored.is_none() {
+                return Some(job);
+            }
+        }
+        None
+    }
+
+    /// One worker's share: session after session, until there is no job left.
+    fn work(&self) -> Result<()> {
+        let mut waiting = self.take_job();
+        while let Some(first) = waiting {
+            waiting = self.fill_session(first)?.or_else(|| self.take_job());
+        }
+        Ok(())
+    }
+
+    /// Runs `first`, and as many more jobs as one session can take. Returns a job that needs the next session.
+    fn fill_session(&self, first: &'a Job) -> Result<Option<&'a Job>> {
+        let mut session = self.new_session()?;
+        let born = Instant::now();
+        let (mut job, mut suspects) = (first, Vec::new());
+        let waiting = loop {
+            let attempt = self.attempt(&mut session, job, &|event| self.emit(event));
+            let failed = self.report_end(job, &attempt);
+            let is_spoilt = failed || !attempt.test.leaks.is_empty() || job.test.pristine;
+            suspects.push(Suspect { job, attempt, late_by: None });
+            if is_spoilt || !session.is_answering() || born.elapsed() > SESSION_LIFE {
+                break None;
+            }
+            match self.take_job() {
+                Some(next) if !next.test.pristine => job = next,
+                waiting => break waiting,
+            }
+        };
+        self.conclude(session, suspects)?;
+        Ok(waiting)
+    }
+
+    /// Runs `job` under the locks that it asks for.
+    fn attempt(&self, session: &mut AgentSession, job: &Job, emit: &dyn Fn(Event)) -> Attempt {
+        let in_vm = self.plan.in_vm();
+        if job.test.pristine && !in_vm {
+            return Attempt::skipped(job, "needs a pristine VM");
+        }
+        let _locks = match Locks::take(&job.test, !in_vm) {
+            Ok(locks) => locks,
+            Err(error) => return Attempt::cannot_run(job, &error),
+        };
+        if !in_vm {
+            // Others have had the kernel while we waited. nextest's processes each watch their own test.
+            for fault in session.take_faults().iter().filter(|_| !self.plan.options.under_nextest) {
+                emit(Event::FaultSeen(to_reported_fault(fault)));
+            }
+        }
+        session.run(job, emit)
+    }
+
+    /// Reports the verdict that stands if the run is interrupted now. Returns whether anything has failed.
+    fn report_end(&self, job: &Job, attempt: &Attempt) -> bool {
+        let mut outcome = outcome::of(self.plan, attempt);
+        let has_fault = !attempt.faults.is_empty();
+        let failed = outcome.failed();
+        if self.plan.options.fail_fast && (has_fault || failed && self.plan.options.retries == 0) {
+            self.stop.store(true, Ordering::SeqCst);
+        }
+        let provisional = match attempt.faults.first() {
+            Some(fault) => {
+                let mut suspected = attempt.test.clone();
+                suspected.causes.push(Cause::SuspectedOfFault(fault.title().into()));
+                Some(suspected.to_test())
+            }
+            None => outcome.tests.pop(),
+        };
+        if let Some(test) = provisional {
+            self.emit(Event::Ended { index: job.index, test: test.into() });
+        }
+        failed || has_fault || outcome.left_out.iter().any(|test| test.status.is_failure())
+    }
+
+    /// Ends the session, and makes the verdicts of all that ran in it final.
+    fn conclude(&self, session: AgentSession, mut suspects: Vec<Suspect>) -> Result<()> {
+        // A session ends with the first test during which a fault surfaces.
+        let during = suspects.last().map(|last| last.attempt.faults.clone()).unwrap_or_default();
+        let after = session.settle(self.plan.options.settle);
+        for fault in during.iter().chain(&after) {
+            self.emit(Event::FaultSeen(to_reported_fault(fault)));
+        }
+        for fault in blame::assign(self, &mut suspects, &during, &after) {
+            self.emit(Event::UnownedFault(to_reported_fault(&fault)));
+        }
+        let mut ran_before = Vec::new();
+        for suspect in suspects {
+            let name = suspect.job.test.name.clone();
+            self.decide(suspect, &ran_before)?;
+            ran_before.push(name);
+        }
+        Ok(())
+    }
+
+    fn decide(&self, Suspect { job, attempt, late_by }: Suspect, ran_before: &[String]) -> Result<()> {
+        let options = &self.plan.options;
+        let mut outcome = outcome::of(self.plan, &attempt);
+        let skipped = attempt.test.verdict().status == Status::Skip;
+        self.seen_names
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .note(self.plan, job, attempt, &outcome);
+        for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
+            test.ran_after = ran_before.to_vec();
+        }
+        outcome = self.retry(job, outcome)?;
+        if options.fail_fast && outcome.failed() {
+            self.stop.store(true, Ordering::SeqCst);
+        }
+        if let Some(rerun) = &options.rerun {
+            let (is_ignored, subtests) = (job.test.ignored.is_some(), &job.subtests);
+            for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
+                test.rerun =
+                    Some(rerun(&FailedTest { name: &test.name, is_ignored, subtests, skipped, late_by }));
+            }
+        }
+        self.emit(Event::Decided { index: job.index, outcome: outcome.into() });
+        Ok(())
+    }
+
+    fn retry(&self, job: &Job, mut outcome: Outcome) -> Result<Outcome> {
+        for _ in 0..self.plan.options.retries {
+            if !outcome::is_worth_a_retry(&outcome, &self.plan.options) {
+                break;
+            }
+            outcome = outcome::after_retry(outcome, outcome::of(self.plan, &self.attempt_alone(job)?));
+        }
+        Ok(outcome)
+    }
+}
+
+impl Reruns for Scheduler<'_> {
+    fn has_pristine_kernels(&self) -> bool {
+        self.plan.in_vm()
+    }
+
+    fn replay(&self, jobs: &[&Job], linger: Duration) -> Vec<String> {
+        // With no VM to try it in, the fault stays unowned, and still fails the run.
+        let Ok(mut session) = self.new_session() else { return Vec::new() };
+        let mut faults: Vec<Fault> = Vec::new();
+        for job in jobs {
+            if faults.is_empty() && session.is_answering() {
+                faults = self.attempt(&mut session, job, &|_| {}).faults;
+            }
+        }
+        let linger = if faults.is_empty() { linger } else { Duration::ZERO };
+        faults.extend(session.settle(linger));
+        faults.iter().map(|fault| fault.title().to_owned()).collect()
+    }
+
+    fn attempt_alone(&self, job: &Job) -> Result<Attempt> {
+        let mut session = self.new_session()?;
+        // The tests that its program reports have been heard of once.
+        let emit = |event| match event {
+            Event::Reported { .. } => {}
+            event => self.emit(event),
+        };
+        let mut attempt = self.attempt(&mut session, job, &emit);
+        let mut faults = std::mem::take(&mut attempt.faults);
+        faults.extend(session.settle(self.plan.options.settle));
+        for fault in &faults {
+            attempt.blame_for(fault, false);
+        }
+        Ok(attempt)
+    }
+}

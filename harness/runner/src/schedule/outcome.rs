@@ -1,0 +1,138 @@
+//! Makes verdicts of an attempt, under the run's rules for skips and selection.
+
+use std::collections::HashMap;
+
+use kernbed_results::{Cause, Evidence, Outcome, Pattern, Status, Test, Verdict};
+
+use crate::options::{Options, Skips};
+use crate::plan::Plan;
+use crate::session::Attempt;
+
+pub fn of(plan: &Plan, attempt: &Attempt) -> Outcome {
+    let options = &plan.options;
+    let mut outcome = Outcome::default();
+    for reported in &attempt.reported {
+        let mut evidence = reported.evidence.clone();
+        let name = &reported.evidence.name;
+        // A kernel fault counts, whatever has caused it.
+        if options.selection.includes(name, None) || evidence.faults().next().is_some() {
+            evidence.set_aside_subtests(&|subtest, _, _| options.selection.includes(name, Some(subtest)));
+            outcome.tests.push(decide(evidence, options));
+        } else {
+            outcome.left_out.push(evidence.to_test());
+        }
+    }
+
+    let is_unselected = if plan.suite.adapter.reports_tests() {
+        outcome.tests.is_empty()
+            && !options.selection.includes(&attempt.test.name, None)
+            && options.selection.is_restricted()
+    } else {
+        has_no_selected_subtest(&attempt.test)
+    };
+    if is_unselected && options.sets_aside_unselected && !attempt.test.verdict().status.is_failure() {
+        outcome.left_out.push(attempt.test.to_test());
+        return outcome;
+    }
+    let mut test = decide(attempt.test.clone(), options);
+    if plan.suite.adapter.reports_tests() {
+        // It goes by the number that the next of its tests would have had.
+        test.number = attempt.reported.len() as u32 + 1;
+        if test.status == Status::Crash {
+            test.reason = test.reason.map(|reason| format!("{reason}, during its test {}", test.number));
+        }
+    }
+    outcome.tests.push(test);
+    outcome
+}
+
+/// Whether it was run only for subtests that it turned out not to have, and has nothing else to say.
+pub fn has_no_selected_subtest(test: &Evidence) -> bool {
+    test.causes.contains(&Cause::NoSubtestSelected)
+        && test.causes.iter().all(|cause| matches!(cause, Cause::NoSubtestSelected | Cause::Finished))
+}
+
+/// The test's verdict, with the skips that may not pass for one made failures.
+fn decide(mut test: Evidence, options: &Options) -> Test {
+    let Verdict { status, reason, .. } = test.verdict();
+    let own_skip = reason.filter(|_| status == Status::Skip);
+    match &options.skips {
+        Skips::Allowed => {}
+        Skips::Forbidden => {
+            let in_subtest = forbid_skips_in(&mut test.subtests);
+            let in_subtest = in_subtest.map(|(name, reason)| format!("subtest {name} skipped: {reason}"));
+            if let Some(what) = in_subtest.or(own_skip.map(|reason| format!("skipped: {reason}"))) {
+                test.causes.push(Cause::ForbiddenSkip(format!("{what} (--no-skips forbids that)")));
+            }
+        }
+        Skips::OnlyThese(globs) => {
+            let name = &test.name;
+            let is_allowed = globs.iter().any(|glob| Pattern::glob(glob.trim()).matches(name, 0));
+            if let Some(reason) = own_skip.filter(|_| !is_allowed) {
+                test.causes.push(Cause::ForbiddenSkip(format!(
+                    "skipped: {reason} (nextest would show that as a pass; to accept it, add \"{name}\" to tests.allow-skips in kernbed.toml)"
+                )));
+            }
+        }
+    }
+    test.to_test()
+}
+
+/// Fails every subtest that skips. Returns the whole name and the reason of the first.
+fn forbid_skips_in(subtests: &mut [Evidence]) -> Option<(String, String)> {
+    let mut first = None;
+    for subtest in subtests {
+        let Verdict { status, reason, .. } = subtest.verdict();
+        if let Some(reason) = reason.filter(|_| status == Status::Skip) {
+            subtest.causes.push(Cause::ForbiddenSkip(reason.clone()));
+            first.get_or_insert((subtest.name.clone(), reason));
+        }
+        if let Some((inner, reason)) = forbid_skips_in(&mut subtest.subtests) {
+            first.get_or_insert((format!("{}/{inner}", subtest.name), reason));
+        }
+    }
+    first
+}
+
+/// Whether it has a failure that a retry could tell something about.
+pub fn is_worth_a_retry(outcome: &Outcome, options: &Options) -> bool {
+    let is_foreseen = |test: &Test| {
+        let is_known = |subtest| !options.expected_to_pass.includes(&test.name, subtest);
+        let mut failed = test.subtests.iter().filter(|subtest| subtest.status.is_failure());
+        is_known(None) || test.only_subtests_failed && failed.all(|subtest| is_known(Some(&subtest.name)))
+    };
+    // A retry excuses no kernel fault.
+    let has_fault = outcome.tests.iter().any(|test| !test.faults.is_empty());
+    !has_fault && outcome.tests.iter().any(|test| test.status.is_failure() && !is_foreseen(test))
+}
+
+/// The outcome after a retry, in which each test that had failed knows of that.
+///
+/// A skip or a silence clears nothing: such a test keeps its failure.
+pub fn after_retry(earlier: Outcome, mut again: Outcome) -> Outcome {
+    let mut failed = Vec::new();
+    let mut places = places_by_name(&again.tests);
+    for test in earlier.tests {
+        let place = places.get_mut(&test.name).and_then(Vec::pop);
+        if !test.status.is_failure() && !test.flaky {
+            continue;
+        }
+        match place.map(|place| &mut again.tests[place]) {
+            Some(later) if later.status == Status::Skip => *later = test,
+            Some(later) if test.flaky && later.status == Status::Pass => *later = test,
+            Some(later) => later.supersede(test),
+            None => failed.push(test),
+        }
+    }
+    again.tests.splice(..0, failed);
+    again
+}
+
+/// The places of the tests of each name, the first last.
+fn places_by_name(tests: &[Test]) -> HashMap<String, Vec<usize>> {
+    let mut places: HashMap<_, Vec<_>> = HashMap::new();
+    for (place, test) in tests.iter().enumerate().rev() {
+        places.entry(test.name.clone()).or_default().push(place);
+    }
+    places
+}

@@ -1,0 +1,88 @@
+//! One run of one test: what was seen of it, and the faults whose owner is still to be found.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use kernbed_results::{Cause, Evidence, Harm};
+use kernbed_vm::internal::Severity;
+use kernbed_vm::{Error, Fault};
+
+use crate::plan::Job;
+
+pub struct Attempt {
+    pub test: Evidence,
+    /// The tests that its program has reported, if it is one that does.
+    pub reported: Vec<ReportedTest>,
+    /// The titles of the kernel's reports that began after the last of those.
+    pub later_titles: HashSet<String>,
+    /// The faults that surfaced while it ran. They may be an earlier test's.
+    pub faults: Vec<Fault>,
+    /// The whole name and the number of every subtest, those left out too.
+    pub subtests_seen: Vec<(String, u32)>,
+    pub ended: Instant,
+}
+
+pub struct ReportedTest {
+    pub evidence: Evidence,
+    /// The titles of the kernel's reports that began while it ran.
+    pub titles: HashSet<String>,
+}
+
+impl Attempt {
+    pub fn new(test: Evidence) -> Self {
+        Self {
+            test,
+            reported: Vec::new(),
+            later_titles: HashSet::new(),
+            faults: Vec::new(),
+            subtests_seen: Vec::new(),
+            ended: Instant::now(),
+        }
+    }
+
+    pub fn cannot_run(job: &Job, error: &Error) -> Self {
+        let output = error.to_string().lines().skip(1).map(|line| format!("{line}\n")).collect();
+        Self::new(Evidence {
+            causes: vec![Cause::Harness(error.summary().into())],
+            output,
+            ..job.blank_evidence()
+        })
+    }
+
+    pub fn skipped(job: &Job, reason: &str) -> Self {
+        Self::new(Evidence {
+            causes: vec![Cause::Skip(reason.into()), Cause::Finished],
+            ..job.blank_evidence()
+        })
+    }
+
+    /// Whether a fault of this title has been laid on it.
+    pub fn owns(&self, title: &str) -> bool {
+        let all = self.reported.iter().map(|reported| &reported.evidence).chain([&self.test]);
+        all.flat_map(Evidence::faults).any(|fault| fault.title == title)
+    }
+
+    /// Lays `fault` on the test, or on those of its reported tests during which it came. `late` says that
+    /// the test had ended by then.
+    pub fn blame_for(&mut self, fault: &Fault, late: bool) {
+        let harm = match fault.severity() {
+            Severity::Warning => Harm::Warned,
+            Severity::Oops => Harm::KilledProcess,
+            Severity::LockUp | Severity::Fatal => Harm::StoppedKernel,
+        };
+        let cause = Cause::Fault { fault: to_reported_fault(fault), harm, late };
+        let mut has_owner = false;
+        for reported in self.reported.iter_mut().filter(|reported| reported.titles.contains(fault.title())) {
+            reported.evidence.causes.push(cause.clone());
+            has_owner = true;
+        }
+        if !has_owner || self.later_titles.contains(fault.title()) {
+            self.test.causes.push(cause);
+        }
+    }
+}
+
+/// A fault as results have it, with no owner.
+pub fn to_reported_fault(fault: &Fault) -> kernbed_results::Fault {
+    kernbed_results::Fault { title: fault.title().into(), report: fault.report().into(), owner: None }
+}

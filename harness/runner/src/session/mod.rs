@@ -1,0 +1,258 @@
+//! One kernel with an agent in it, which runs tests one after another.
+
+mod attempt;
+mod backtrace;
+mod link;
+mod local;
+mod printed;
+mod snapshots;
+mod subtests;
+mod transcript;
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use kernbed_protocol::{Order, Piece, Record, Request, Splitter};
+use kernbed_results::{Cause, Event, GUEST_HUNG};
+use kernbed_vm::internal::Severity;
+use kernbed_vm::{Error, Fault, Result};
+
+pub use self::attempt::{Attempt, to_reported_fault};
+pub use self::link::Target;
+use self::link::{Link, LinkEvent};
+use self::transcript::Transcript;
+use crate::options::Place;
+use crate::plan::{Job, Plan};
+
+/// A test that runs this long is pointed out.
+const SLOW: Duration = Duration::from_secs(10);
+/// What the agent may need to end a test and look for leaks, or to settle.
+const AGENT_GRACE: Duration = Duration::from_secs(15);
+/// An oops can leave a lock held, so a test that has not ended by now never will.
+const AFTER_OOPS: Duration = Duration::from_secs(10);
+const START_LIMIT: Duration = Duration::from_secs(60);
+
+/// The titles of the faults that stand for a guest that has gone without a word.
+const LOST: &str = "the guest was lost";
+const LOST_SETTLING: &str = "the guest was lost while it was watched for late faults";
+
+pub struct AgentSession<'a> {
+    plan: &'a Plan,
+    link: Box<dyn Link>,
+    splitter: Splitter,
+    pieces: VecDeque<Piece>,
+    /// The agent can take another request.
+    is_answering: bool,
+}
+
+/// What comes from an agent and its kernel.
+enum Incoming {
+    Piece(Piece),
+    /// Never its bytes, which have become pieces.
+    Link(LinkEvent),
+}
+
+/// The times at which something is to be done about a test that has not ended.
+struct Timers {
+    slow: Option<Instant>,
+    /// The agent is asked to stop the test.
+    stop: Option<Instant>,
+    /// The guest is given up.
+    give_up: Option<Instant>,
+    has_oopsed: bool,
+}
+
+impl<'a> AgentSession<'a> {
+    pub fn start(plan: &'a Plan, target: &Target) -> Result<Self> {
+        let agent = &plan.suite.agent;
+        let key = format!("{:016x}", RandomState::new().hash_one(0));
+        agent.check_unchanged()?;
+        let mut session = Self {
+            plan,
+            link: target.connect(plan, &key)?,
+            splitter: Splitter::new(&kernbed_protocol::marker(&key)),
+            pieces: VecDeque::new(),
+            is_answering: true,
+        };
+        let tests = session.await_hello();
+        agent.check_unchanged()?;
+        let (tests, listed) = (tests?, agent.tests.len());
+        if tests != listed {
+            return Err(Error::usage(format_args!(
+                "the test binary has {tests} tests, and its notes list {listed}"
+            ))
+            .help("build it with one version of kernbed and kernbed-build"));
+        }
+        Ok(session)
+    }
+
+    /// How many tests the agent says that it has.
+    fn await_hello(&mut self) -> Result<usize> {
+        let deadline = Instant::now() + START_LIMIT;
+        let mut said = Vec::new();
+        let cause = loop {
+            match self.next(Some(deadline))? {
+                Incoming::Piece(Piece::Record(Record::Hello { tests })) => return Ok(tests),
+                Incoming::Piece(Piece::Output(bytes)) => {
+                    said.extend(bytes.into_iter().take(4096 - said.len()))
+                }
+                Incoming::Piece(_) => break "it does not keep to the protocol".to_owned(),
+                Incoming::Link(LinkEvent::AgentGone(how)) => break format!("it ended at once ({how})"),
+                Incoming::Link(LinkEvent::KernelDied) => break "the kernel died".to_owned(),
+                Incoming::Link(LinkEvent::Deadline) => break format!("it hung\n{}", self.link.diagnose()),
+                Incoming::Link(_) => {}
+            }
+        };
+        Err(Error::infrastructure("the test binary did not start")
+            .detail(cause)
+            .detail(String::from_utf8_lossy(&said))
+            .details(self.take_faults()))
+    }
+
+    /// The faults since the last test, or before the first.
+    pub fn take_faults(&mut self) -> Vec<Fault> {
+        self.link.findings().faults
+    }
+
+    pub fn await_debugger(&mut self) -> Result<()> {
+        self.link.await_debugger()
+    }
+
+    /// Whether another test can run here.
+    pub fn is_answering(&self) -> bool {
+        self.is_answering
+    }
+
+    fn next(&mut self, deadline: Option<Instant>) -> Result<Incoming> {
+        loop {
+            if let Some(piece) = self.pieces.pop_front() {
+                return Ok(Incoming::Piece(piece));
+            }
+            match self.link.next(deadline)? {
+                LinkEvent::Bytes(bytes) => self.pieces.extend(self.splitter.push(&bytes)),
+                other => return Ok(Incoming::Link(other)),
+            }
+        }
+    }
+
+    fn request(&mut self, request: &Request) -> serde_json::Result<()> {
+        self.link.send(format!("{}\n", serde_json::to_string(request)?).into_bytes());
+        Ok(())
+    }
+
+    /// Runs `job` to its end. `emit` hears of its progress.
+    pub fn run(&mut self, job: &Job, emit: &dyn Fn(Event)) -> Attempt {
+        let plan = self.plan;
+        emit(Event::Started { index: job.index });
+        let work = match plan.suite.adapter.command(&job.test, &job.subtests) {
+            Ok(work) => work,
+            Err(error) => return Attempt::cannot_run(job, &error),
+        };
+        let order = Order {
+            test: job.test.name.clone(),
+            work,
+            subtests: job.subtests.clone(),
+            verbosity: plan.options.verbosity,
+            check_leaks: plan.in_vm() || job.test.serial,
+        };
+        if let Err(cause) = self.request(&Request::Run(order)) {
+            return Attempt::cannot_run(
+                job,
+                &Error::usage(format_args!("it cannot be sent to the guest: {cause}")),
+            );
+        }
+
+        let mut transcript = Transcript::new(plan, job, emit);
+        let cut_short_by = self.follow(job, &mut transcript, emit);
+        self.is_answering = cut_short_by.is_none();
+        let hang = (cut_short_by == Some(Cause::GuestHung))
+            .then(|| Fault::observed(GUEST_HUNG, self.link.diagnose()));
+        let mut findings = self.link.findings();
+        findings.faults.extend(hang);
+        // A retry or a known failure must not excuse a guest that went without a word.
+        if let Some(Cause::GuestLost(how)) = &cut_short_by
+            && findings.faults.is_empty()
+        {
+            findings.faults.push(Fault::observed(LOST, how.clone()));
+        }
+        transcript.finish(cut_short_by, findings)
+    }
+
+    /// Reads to the test's end. Returns what has come between, if the agent never said that it had ended.
+    fn follow(&mut self, job: &Job, transcript: &mut Transcript, emit: &dyn Fn(Event)) -> Option<Cause> {
+        let start = Instant::now();
+        // By the host's clock, as nothing vouches for the guest's.
+        let stop = self.plan.time_limit(job).and_then(|limit| start.checked_add(limit));
+        let mut timers = Timers {
+            slow: Some(start + SLOW).filter(|_| self.plan.options.place != Place::DebuggedVm),
+            stop,
+            give_up: stop.and_then(|stop| stop.checked_add(AGENT_GRACE)),
+            has_oopsed: false,
+        };
+        while !transcript.has_ended() {
+            let deadline = [timers.slow, timers.stop, timers.give_up].into_iter().flatten().min();
+            let event = match self.next(deadline) {
+                Ok(Incoming::Piece(piece)) => {
+                    transcript.take(piece);
+                    continue;
+                }
+                Ok(Incoming::Link(event)) => event,
+                Err(error) => return Some(Cause::GuestLost(error.to_string())),
+            };
+            match event {
+                LinkEvent::Report(report, severity) => {
+                    transcript.kernel_report(report);
+                    if severity == Severity::Oops && timers.give_up.is_some() && !timers.has_oopsed {
+                        timers.give_up = timers.give_up.min(Some(Instant::now() + AFTER_OOPS));
+                        timers.has_oopsed = true;
+                    }
+                }
+                LinkEvent::Deadline if deadline == timers.slow => {
+                    timers.slow = None;
+                    emit(Event::Slow { index: job.index, after: SLOW });
+                }
+                LinkEvent::Deadline if deadline == timers.stop => {
+                    timers.stop = None;
+                    let _ = self.request(&Request::Stop);
+                }
+                LinkEvent::Deadline if timers.has_oopsed => {
+                    transcript.note(&self.link.diagnose());
+                    return Some(Cause::GuestLost("the kernel hung after an oops".into()));
+                }
+                LinkEvent::Deadline => return Some(Cause::GuestHung),
+                LinkEvent::KernelDied => return Some(Cause::GuestLost("the kernel died".into())),
+                LinkEvent::AgentGone(how) => return Some(Cause::AgentLost(how)),
+                LinkEvent::Bytes(_) => {}
+            }
+        }
+        None
+    }
+
+    /// Gives what the tests have set going in the kernel `linger` more to go wrong, and ends the session.
+    pub fn settle(mut self, linger: Duration) -> Vec<Fault> {
+        if !self.is_answering {
+            return self.take_faults();
+        }
+        let deadline = Instant::now() + linger + AGENT_GRACE;
+        let _ = self.request(&Request::Settle { millis: linger.as_millis() as u64 });
+        let trouble = loop {
+            match self.next(Some(deadline)) {
+                Ok(Incoming::Piece(Piece::Record(Record::Settled))) => break None,
+                Ok(Incoming::Link(LinkEvent::KernelDied)) => {
+                    break Some(Fault::observed(LOST_SETTLING, "the kernel died".into()));
+                }
+                Ok(Incoming::Link(LinkEvent::Deadline)) => {
+                    break Some(Fault::observed(GUEST_HUNG, self.link.diagnose()));
+                }
+                Ok(Incoming::Link(LinkEvent::AgentGone(how))) => {
+                    break Some(Fault::observed(LOST_SETTLING, how));
+                }
+                Err(error) => break Some(Fault::observed(LOST_SETTLING, error.to_string())),
+                Ok(_) => {}
+            }
+        };
+        let faults = self.take_faults();
+        if faults.is_empty() { trouble.into_iter().collect() } else { faults }
+    }
+}

@@ -1,0 +1,66 @@
+//! Hands what a program prints to its parser, a line at a time, and keeps the results that come back.
+
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use kernbed_results::Evidence;
+use kernbed_vm::internal::ReportId;
+
+use crate::suite::Parser;
+
+/// The rest of a longer line is kept as output, and not parsed.
+const LONGEST_LINE: usize = 4096;
+
+/// An outermost result.
+pub struct PrintedResult {
+    pub evidence: Evidence,
+    /// The kernel's reports that began since the result before it.
+    pub reports: Vec<ReportId>,
+}
+
+pub struct Printed {
+    parser: Box<dyn Parser>,
+    line: Vec<u8>,
+    /// Of the result that is still to come.
+    since: Instant,
+    reports: Vec<ReportId>,
+    count: u32,
+}
+
+impl Printed {
+    pub fn new(parser: Box<dyn Parser>) -> Self {
+        Self { parser, line: Vec::new(), since: Instant::now(), reports: Vec::new(), count: 0 }
+    }
+
+    pub fn kernel_report(&mut self, report: ReportId) {
+        // So many differ only in a flood, which ends with the time limit.
+        if self.reports.len() < 1000 {
+            self.reports.push(report);
+        }
+    }
+
+    /// Takes bytes of which only the last may end a line.
+    pub fn push(&mut self, bytes: &[u8]) -> Option<PrintedResult> {
+        self.line.extend(bytes.iter().take(LONGEST_LINE.saturating_sub(self.line.len())));
+        if bytes.ends_with(b"\n") { self.end_line() } else { None }
+    }
+
+    /// Ends the line that has been begun, as at the end of the output.
+    pub fn end_line(&mut self) -> Option<PrintedResult> {
+        let line = std::mem::take(&mut self.line);
+        let mut evidence = self.parser.line(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']))?;
+        self.count += 1;
+        evidence.number = self.count;
+        evidence.duration = std::mem::replace(&mut self.since, Instant::now()).elapsed();
+        Some(PrintedResult { evidence, reports: std::mem::take(&mut self.reports) })
+    }
+
+    /// What the parser makes of the whole, with the reports that no result has taken.
+    pub fn finish(self, status: Option<ExitStatus>) -> PrintedResult {
+        let mut evidence = self.parser.finish(status);
+        for (subtest, number) in evidence.subtests.iter_mut().zip(self.count + 1..) {
+            subtest.number = number;
+        }
+        PrintedResult { evidence, reports: self.reports }
+    }
+}

@@ -1,0 +1,124 @@
+//! Builds the tree of a test's subtests from its agent's records.
+
+use std::time::Instant;
+
+use kernbed_results::{Cause, Effort, Evidence};
+
+/// The id that stands for no subtest.
+pub const NO_SUBTEST: u32 = 0;
+
+struct Subtest {
+    evidence: Evidence,
+    whole_name: String,
+    /// The place of the subtest that it lies in.
+    outer: Option<usize>,
+}
+
+struct Open {
+    id: u32,
+    place: usize,
+    since: Instant,
+    /// A thread whose id is above this was started while the subtest was open.
+    newest_thread: u32,
+}
+
+#[derive(Default)]
+pub struct Subtests {
+    /// In the order in which they began.
+    all: Vec<Subtest>,
+    open: Vec<Open>,
+}
+
+/// Whose a failure is.
+pub struct Owner {
+    /// The whole name of the subtest, the latest if there are several.
+    pub subtest: Option<String>,
+    /// It is the test's own too, as no one subtest can be shown to have caused it.
+    pub is_the_tests_own: bool,
+}
+
+impl Subtests {
+    fn place_of(&self, id: u32) -> Option<usize> {
+        self.open.iter().rfind(|open| open.id == id).map(|open| open.place)
+    }
+
+    /// The subtest at `place`, and those around it.
+    fn with_outer(&self, place: usize) -> Vec<usize> {
+        std::iter::successors(Some(place), |place| self.all[*place].outer).collect()
+    }
+
+    /// Returns its whole name.
+    pub fn begin(&mut self, id: u32, outer: u32, number: u32, newest_thread: u32, name: &str) -> String {
+        let outer = self.place_of(outer);
+        let whole_name = match outer {
+            Some(outer) => format!("{}/{name}", self.all[outer].whole_name),
+            None => name.to_owned(),
+        };
+        self.open.push(Open { id, place: self.all.len(), since: Instant::now(), newest_thread });
+        self.all.push(Subtest {
+            evidence: Evidence::new(name, number),
+            whole_name: whole_name.clone(),
+            outer,
+        });
+        whole_name
+    }
+
+    pub fn end(&mut self, id: u32, failures: u32, skip: Option<String>) {
+        let Some(index) = self.open.iter().rposition(|open| open.id == id) else { return };
+        let open = self.open.remove(index);
+        let evidence = &mut self.all[open.place].evidence;
+        evidence.duration = open.since.elapsed();
+        if failures > 0 && evidence.causes.is_empty() {
+            evidence.causes.push(Cause::UnheardAssertion);
+        }
+        evidence.causes.extend(skip.map(Cause::Skip));
+        evidence.causes.push(Cause::Finished);
+    }
+
+    pub fn set_effort(&mut self, id: u32, effort: Effort) {
+        if let Some(place) = self.place_of(id) {
+            self.all[place].evidence.verifier = Some(effort);
+        }
+    }
+
+    /// Lays a failure of `thread` on the subtest `id`. If the thread has opened none, the subtests that
+    /// were open when it was started take it.
+    pub fn fail(&mut self, id: u32, thread: u32, message: &str) -> Owner {
+        let candidates: Vec<_> = match self.place_of(id) {
+            Some(place) => vec![place],
+            None if id == NO_SUBTEST => {
+                self.open.iter().filter(|open| open.newest_thread < thread).map(|open| open.place).collect()
+            }
+            None => Vec::new(),
+        };
+        let Some(&latest) = candidates.last() else { return Owner { subtest: None, is_the_tests_own: true } };
+        let around = self.with_outer(latest);
+        self.all[latest].evidence.causes.push(Cause::Assertion(message.into()));
+        for &outer in &around[1..] {
+            self.all[outer].evidence.causes.push(Cause::SubtestFailed(message.into()));
+        }
+        let others: Vec<_> = candidates.into_iter().filter(|place| !around.contains(place)).collect();
+        for &other in &others {
+            self.all[other].evidence.causes.push(Cause::Assertion(message.into()));
+        }
+        Owner { subtest: Some(self.all[latest].whole_name.clone()), is_the_tests_own: !others.is_empty() }
+    }
+
+    /// The outermost subtests, with the others inside them.
+    pub fn into_tree(mut self) -> Vec<Evidence> {
+        for open in &self.open {
+            self.all[open.place].evidence.duration = open.since.elapsed();
+        }
+        // Each began after the one around it, so going backwards finds it whole.
+        let mut outermost = Vec::new();
+        while let Some(Subtest { mut evidence, outer, .. }) = self.all.pop() {
+            evidence.subtests.reverse();
+            match outer {
+                Some(outer) => self.all[outer].evidence.subtests.push(evidence),
+                None => outermost.push(evidence),
+            }
+        }
+        outermost.reverse();
+        outermost
+    }
+}

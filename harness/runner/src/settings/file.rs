@@ -1,0 +1,264 @@
+//! `kernbed.toml`. Keys may be added; none may change or go.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kernbed_kernels::{Recipe, relative_to};
+use kernbed_vm::internal::is_module_file;
+use kernbed_vm::{Accel, Error, Result, Vm};
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+
+use super::tables::{BuildSettings, GateSettings, Name, SuiteSettings};
+use super::units::{parsed, seconds, size};
+use super::{Settings, split_module};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    kernel: Option<String>,
+    vm: VmTable,
+    tests: TestSettings,
+    cache: CacheTable,
+    apt: AptTable,
+    gate: GateSettings,
+    suites: BTreeMap<Name, Spanned<SuiteSettings>>,
+    build: BuildSettings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct VmTable {
+    #[serde(deserialize_with = "accel")]
+    accel: Option<Accel>,
+    qemu: Option<String>,
+    cpus: Option<u32>,
+    #[serde(deserialize_with = "size")]
+    memory: Option<u64>,
+    rw: Vec<String>,
+    net: bool,
+    cold: bool,
+    modules: Vec<String>,
+    kernel_args: Vec<String>,
+    qemu_args: Vec<String>,
+    allow_faults: Vec<String>,
+    #[serde(deserialize_with = "seconds")]
+    boot_timeout: Option<Duration>,
+}
+
+/// The `[tests]` table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct TestSettings {
+    #[serde(deserialize_with = "seconds")]
+    pub timeout: Option<Duration>,
+    #[serde(deserialize_with = "seconds")]
+    pub settle: Option<Duration>,
+    pub jobs: Option<NonZeroUsize>,
+    pub retries: Option<u32>,
+    pub allow_skips: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CacheTable {
+    dir: Option<String>,
+    #[serde(deserialize_with = "size")]
+    limit: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AptTable {
+    archive: Option<String>,
+    keyring: Option<String>,
+}
+
+fn accel<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Accel>, D::Error> {
+    parsed(from, |text| text.parse().map_err(|_| format!("{text:?} is no accelerator; use auto, kvm or tcg")))
+}
+
+/// `~/` is the user's home.
+pub fn at_home(text: &str) -> PathBuf {
+    text.strip_prefix("~/")
+        .zip(std::env::home_dir())
+        .map_or(PathBuf::from(text), |(rest, home)| home.join(rest))
+}
+
+/// `path` is absolute.
+pub fn read(path: &Path) -> Result<Settings> {
+    let text = kernbed_results::text::read(path)
+        .map_err(|cause| Error::usage(format_args!("cannot read {}", path.display())).detail(cause))?;
+    let lines_before = |offset: usize| text.get(..offset).unwrap_or_default().matches('\n').count();
+    let file: File = toml::from_str(&text).map_err(|error| {
+        let index = lines_before(error.span().map_or(0, |span| span.start));
+        Error::usage(format_args!("{}:{}: {}", path.display(), index + 1, error.message()))
+            .details(text.lines().nth(index).map(|line| format!("{:.200}", line.trim())))
+    })?;
+
+    let vm = file.vm(path.parent().unwrap_or(path));
+    let suites = file.suites.into_iter().map(|(Name(name), suite)| SuiteSettings {
+        name,
+        line: lines_before(suite.span().start) + 1,
+        ..suite.into_inner()
+    });
+    let suites = suites.collect();
+    Ok(Settings {
+        vm_before_flags: vm.clone(),
+        vm,
+        file: Some(path.into()),
+        tests: file.tests,
+        gate: file.gate,
+        suites,
+    })
+}
+
+impl File {
+    /// The machine that it describes. Its paths start at `base`.
+    fn vm(&self, base: &Path) -> Vm {
+        let place = |text: &str| base.join(at_home(text));
+        // A bare name is for `PATH`, or the kernel's own modules, to find.
+        let name_or_place = |text: &str| if is_module_file(text) { place(text) } else { text.into() };
+        let table = &self.vm;
+
+        let mut vm = Vm::new();
+        vm.kernel.name = self.kernel.as_deref().map(|kernel| relative_to(base, at_home(kernel).as_os_str()));
+        vm.kernel.apt_archive = self.apt.archive.clone();
+        vm.kernel.apt_keyring = self.apt.keyring.as_deref().map(place);
+        vm.kernel.recipe = self.recipe(&place);
+        vm.cache.dir = self.cache.dir.as_deref().map(place);
+        vm.cache.limit_mib = self.cache.limit.unwrap_or(vm.cache.limit_mib);
+        vm.accel = table.accel.unwrap_or(vm.accel);
+        vm.qemu = table.qemu.as_deref().map(name_or_place);
+        vm.cpus = table.cpus.unwrap_or(vm.cpus);
+        vm.memory_mib = table.memory.unwrap_or(vm.memory_mib);
+        vm.writable = table.rw.iter().map(|dir| place(dir)).collect();
+        vm.network = table.net;
+        vm.cold = table.cold;
+        for (name, parameters) in table.modules.iter().map(|text| split_module(text)) {
+            vm = vm.module(name_or_place(name), parameters);
+        }
+        vm.kernel_args = table.kernel_args.clone();
+        vm.qemu_args = table.qemu_args.iter().map(Into::into).collect();
+        vm.allowed_faults = table.allow_faults.clone();
+        vm.boot_timeout = table.boot_timeout.unwrap_or(vm.boot_timeout);
+        vm
+    }
+
+    fn recipe(&self, place: &dyn Fn(&str) -> PathBuf) -> Recipe {
+        let BuildSettings { config, fragments, debug, command } = &self.build;
+        let mut command = command.clone();
+        // Any other program is for `PATH` to find, or lies in the tree.
+        if let Some(script) = command.first_mut().filter(|word| word.contains('/') && place(word).exists()) {
+            *script = place(script).display().to_string();
+        }
+        Recipe {
+            config: config.as_deref().map(place),
+            fragments: fragments.iter().map(|file| place(file)).collect(),
+            debug: *debug,
+            command,
+            ..Recipe::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const EVERY_KEY: &str = r#"kernel = "build/bzImage"
+[vm]
+accel = "tcg"
+qemu = "qemu-mine"
+cpus = 3
+memory = "2G"
+rw = ["out"]
+net = true
+cold = true
+modules = ["veth", "my mods/a.ko depth=2"]
+kernel-args = ["x=1"]
+qemu-args = ["-s"]
+allow-faults = ["in toy"]
+boot-timeout = 1.5
+[tests]
+timeout = "2m"
+settle = 1
+jobs = 4
+retries = 2
+allow-skips = ["a*"]
+[cache]
+dir = "/cache"
+limit = 100
+[apt]
+archive = "file:/archive"
+keyring = "keys.gpg""#;
+
+    fn parse(text: &str) -> Result<String, String> {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("kernbed.toml"), text).unwrap();
+        let anywhere = |text: String| text.replace(dir.path().to_str().unwrap(), "DIR");
+        read(&dir.path().join("kernbed.toml"))
+            .map(|read| anywhere(format!("{:?}", (read.vm, read.tests))))
+            .map_err(|error| anywhere(error.to_string()))
+    }
+
+    #[test]
+    fn every_key_takes_effect_and_paths_start_at_the_file() {
+        let vm = Vm::new()
+            .kernel("DIR/build/bzImage")
+            .accel(Accel::Tcg)
+            .qemu("qemu-mine")
+            .cpus(3)
+            .memory_mib(2048);
+        let vm = vm
+            .writable("DIR/out")
+            .network(true)
+            .cold(true)
+            .module("veth", "")
+            .module("DIR/my mods/a.ko", "depth=2");
+        let vm = vm
+            .kernel_arg("x=1")
+            .qemu_arg("-s")
+            .allow_fault("in toy")
+            .boot_timeout(Duration::from_millis(1500));
+        let vm = vm
+            .cache_dir("/cache")
+            .cache_limit_mib(100)
+            .apt_archive("file:/archive")
+            .apt_keyring("DIR/keys.gpg");
+        let (timeout, settle) = (Some(Duration::from_secs(120)), Some(Duration::from_secs(1)));
+        let tests = TestSettings {
+            timeout,
+            settle,
+            jobs: NonZeroUsize::new(4),
+            retries: Some(2),
+            allow_skips: vec!["a*".into()],
+        };
+        assert_eq!(parse(EVERY_KEY).unwrap(), format!("{:?}", (vm, tests)));
+    }
+
+    #[test]
+    fn a_mistake_is_shown_with_its_line() {
+        let error = parse("\r\n[vm]\r\ncpu = 2\r\n").unwrap_err();
+        assert!(error.starts_with("DIR/kernbed.toml:3: unknown field `cpu`, expected one of"), "{error}");
+        assert!(
+            parse("[vm]\nmemory = \"lots\"")
+                .unwrap_err()
+                .starts_with("DIR/kernbed.toml:2: \"lots\" is not a size")
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_file_reads_the_same_however_it_was_saved(mark in "\u{feff}?", end in "[ \t]{0,2}(\n|\r\n|\r){1,2}[ \t]{0,2}") {
+            prop_assert_eq!(parse(&format!("{mark}{}", EVERY_KEY.replace('\n', &end))), parse(EVERY_KEY));
+        }
+    }
+}

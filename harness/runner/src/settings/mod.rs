@@ -1,0 +1,81 @@
+//! Settings, strongest first: flag, environment, `kernbed.toml`, default.
+
+mod file;
+mod flags;
+mod tables;
+mod units;
+
+use std::path::{Path, PathBuf};
+
+use kernbed_kernels::Context;
+use kernbed_vm::{Result, Vm};
+
+pub use self::file::TestSettings;
+pub use self::flags::VmFlags;
+use self::tables::GateSettings;
+pub use self::tables::{DEFAULT_KIND, KernelEntry, SuiteSettings};
+pub use self::units::{parse_seconds, parse_shard};
+
+/// What the three sources come to.
+#[derive(Default)]
+pub struct Settings {
+    pub vm: Vm,
+    /// That of the file and the environment alone.
+    pub vm_before_flags: Vm,
+    /// The `kernbed.toml` that was read.
+    pub file: Option<PathBuf>,
+    pub tests: TestSettings,
+    pub gate: GateSettings,
+    pub suites: Vec<SuiteSettings>,
+}
+
+impl Settings {
+    /// Looks for `kernbed.toml` from `start` upward, unless `flags` name one.
+    pub fn load(flags: &VmFlags, start: &Path) -> Result<Self> {
+        let found = || start.ancestors().map(|dir| dir.join("kernbed.toml")).find(|file| file.exists());
+        let path = flags
+            .config
+            .clone()
+            .or_else(found)
+            .map(std::path::absolute)
+            .transpose()
+            .cannot("find kernbed.toml")?;
+        let settings = path.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let vm_before_flags = settings.vm.with_env()?;
+        Ok(Self { vm: flags.apply(vm_before_flags.clone()), vm_before_flags, ..settings })
+    }
+
+    /// Where a path that is written in the file leads.
+    pub fn place(&self, text: &str) -> PathBuf {
+        let base = self
+            .file
+            .as_deref()
+            .and_then(Path::parent)
+            .map(Path::to_owned)
+            .or_else(|| std::env::current_dir().ok());
+        base.unwrap_or_default().join(file::at_home(text)).components().collect()
+    }
+
+    /// Cargo runs a test or a runner in its package's folder, but a relative path in a flag or a
+    /// variable was typed in Cargo's own. This moves there, and returns the folder that we left.
+    pub fn enter_callers_folder() -> Result<PathBuf> {
+        let here = std::env::current_dir().cannot("find the working directory")?;
+        if let Some(cargo) = cargo_process() {
+            let _ = std::env::set_current_dir(cargo.join("cwd"));
+        }
+        Ok(here)
+    }
+}
+
+/// The `/proc` folder of the Cargo or nextest that started this process, if one did.
+pub(crate) fn cargo_process() -> Option<PathBuf> {
+    let parent = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
+    let name = std::fs::read_to_string(parent.join("comm")).ok()?;
+    ["cargo", "cargo-nextest"].contains(&name.trim()).then_some(parent)
+}
+
+/// Parts `NAME [PARAMETER…]`, where a file's name may hold spaces too.
+fn split_module(text: &str) -> (&str, &str) {
+    let start = text.find(".ko").unwrap_or(0);
+    text[start..].find(' ').map_or((text, ""), |space| (&text[..start + space], text[start + space..].trim()))
+}

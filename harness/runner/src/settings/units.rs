@@ -1,0 +1,88 @@
+//! Times and sizes as people write them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+/// A number of seconds, with or without a fraction. `s`, `ms`, `m` or `h` may follow.
+pub fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let seconds = with_unit(text, &[("", 1.0), ("s", 1.0), ("ms", 0.001), ("m", 60.0), ("h", 3600.0)]);
+    let duration = seconds
+        .filter(|seconds| *seconds < 1e9)
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or_else(|| format!("{text:?} is not a time; give seconds, as in 90 or 0.5"))
+}
+
+/// `I/N`, counting from 1.
+pub fn parse_shard(text: &str) -> Result<(u32, u32), String> {
+    let numbers = text
+        .split_once('/')
+        .and_then(|(index, count)| index.trim().parse().ok().zip(count.trim().parse().ok()));
+    numbers
+        .filter(|(index, count)| (1..=*count).contains(index) && *count <= 10_000)
+        .ok_or_else(|| format!("{text:?} is no shard; write 1/3, 2/3 or 3/3 for three"))
+}
+
+/// A size in MiB, or with `M`, `G` or `T`.
+pub fn parse_mib(text: &str) -> Result<u64, String> {
+    let bare = text.trim().trim_end_matches(['B', 'b']);
+    let bare = bare.trim_end_matches('i');
+    let has_unit = bare.ends_with(char::is_alphabetic) || bare == text.trim();
+    let mib =
+        with_unit(bare, &[("", 1.0), ("m", 1.0), ("g", 1024.0), ("t", 1024.0 * 1024.0)]).filter(|_| has_unit);
+    mib.map(|mib| mib as u64).ok_or_else(|| format!("{text:?} is not a size; write it as in 512M or 2G"))
+}
+
+fn with_unit(text: &str, units: &[(&str, f64)]) -> Option<f64> {
+    let text = text.trim();
+    let (number, unit) = text
+        .split_at(text.find(|letter: char| !letter.is_ascii_digit() && letter != '.').unwrap_or(text.len()));
+    let (_, factor) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
+    Some(number.parse::<f64>().ok()? * factor)
+}
+
+/// Reads a number or a string with `parse`, as the flag of the same name would be.
+pub(super) fn parsed<'de, D: Deserializer<'de>, T>(
+    from: D,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a number or a string")]
+    enum Scalar {
+        Number(f64),
+        Text(String),
+    }
+    let text = match Scalar::deserialize(from)? {
+        Scalar::Number(number) => number.to_string(),
+        Scalar::Text(text) => text,
+    };
+    parse(&text).map(Some).map_err(de::Error::custom)
+}
+
+pub(super) fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    parsed(from, parse_seconds)
+}
+
+pub(super) fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    parsed(from, parse_mib)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_are_read_and_nonsense_is_refused() {
+        assert_eq!(
+            ["512", "512M", "1.5G", "2 GiB", "1gb"].map(|text| parse_mib(text).unwrap()),
+            [512, 512, 1536, 2048, 1024]
+        );
+        assert_eq!(
+            ["90", "0.5", "250ms", "2m"].map(|text| parse_seconds(text).unwrap().as_millis()),
+            [90_000, 500, 250, 120_000]
+        );
+        for bad in ["", "-1", "1e9", "inf", "5 parsecs", "512B", "1,5"] {
+            assert!(parse_mib(bad).is_err() && parse_seconds(bad).is_err(), "{bad}");
+        }
+    }
+}

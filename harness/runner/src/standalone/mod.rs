@@ -1,0 +1,124 @@
+//! A suite that is run by itself, with the runner's own flags and output: a test binary, or `kernbed verify`.
+
+mod feed;
+mod front;
+mod libtest;
+mod reports;
+mod rerun;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use kernbed_results::{Abort, AbortKind, Run};
+use kernbed_vm::{Error, Result};
+use nix::sys::signal::{self, SigHandler, Signal};
+
+use self::feed::Feed;
+use self::reports::Reports;
+use self::rerun::Rerun;
+use crate::adapters::selftests::{Selftests, workspace_root};
+use crate::agent_file::AgentFile;
+use crate::args::Args;
+use crate::error::RunError;
+use crate::plan::Plan;
+use crate::settings::Settings;
+use crate::suite::Suite;
+use crate::{interrupts, nextest, schedule};
+
+/// What libtest exits with for a failure of any kind.
+const FAILED: u8 = 101;
+
+/// The `main` of a test binary on the host.
+pub fn test_binary_main() -> ExitCode {
+    let passed = match Args::from_environment() {
+        Ok(args) => match own_suite().and_then(|suite| Standalone::new(suite, args).run()) {
+            Ok(ending) => ending == Ending::Passed,
+            Err(error) => {
+                eprintln!("error: {error}");
+                false
+            }
+        },
+        // It may be the help.
+        Err(error) => error.print().is_ok() && !error.use_stderr(),
+    };
+    if passed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) }
+}
+
+fn own_suite() -> Result<Suite> {
+    let agent = Arc::new(AgentFile::of_this_process()?);
+    let dir = Settings::enter_callers_folder()?;
+    Ok(Suite {
+        package: agent.info.package.clone(),
+        root: workspace_root(&agent),
+        ..Suite::new(&agent.info.suite, &dir, agent.clone(), Arc::new(Selftests))
+    })
+}
+
+pub struct Standalone {
+    suite: Suite,
+    args: Args,
+    /// `None` for those that hold in the suite's folder.
+    pub settings: Option<Settings>,
+    /// What starts the command that runs a test again. `None` for a test binary.
+    pub command: Option<Vec<String>>,
+    /// Also write `report.html` and `summary.md`, for which every failure counts.
+    pub writes_overview: bool,
+}
+
+/// How a run ended, all of which has been shown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Passed,
+    Failed,
+    CutShort(AbortKind),
+}
+
+impl Standalone {
+    pub fn new(suite: Suite, args: Args) -> Self {
+        Self { suite, args, settings: None, command: None, writes_overview: false }
+    }
+
+    /// Lists or runs the suite.
+    pub fn run(mut self) -> Result<Ending> {
+        // SAFETY: the default action runs none of our code. With it, `| head` ends us quietly.
+        let _ = unsafe { signal::signal(Signal::SIGPIPE, SigHandler::SigDfl) };
+        if self.args.only_lists() {
+            return front::list(&self.suite, &self.args).map(|()| Ending::Passed);
+        }
+        let reports = Reports::new(&self.args, self.writes_overview)?;
+        let plan = match self.plan() {
+            Ok(plan) => Arc::new(plan),
+            Err(error) => {
+                // Even a run that cannot begin must not leave the last one's reports standing.
+                let _ = reports.write(&Run { error: Some(error.to_string()), ..self.suite.empty_run() });
+                return Err(error);
+            }
+        };
+        reports.begin(&plan)?;
+        let feed = Feed::new(plan.clone(), &self.args, schedule::start(plan), reports);
+        let ending = front::show(feed, &self.args);
+        interrupts::die_if_caught();
+        ending
+    }
+
+    fn plan(&mut self) -> Result<Plan, Error> {
+        let settings = match self.settings.take() {
+            Some(settings) => settings,
+            None => Settings::load(&self.args.vm, &self.suite.dir)?,
+        };
+        let mut options = self.args.options(&settings.tests, nextest::is_active())?;
+        let rerun = Rerun::new(&self.suite, &self.args, self.command.take());
+        options.rerun = Some(Box::new(move |test| rerun.command(test)));
+        let plan = Plan::new(self.suite.clone(), options, settings.vm).map_err(RunError::into_error)?;
+        nextest::refuse_retry_after_fault(&plan.blank_run())?;
+        Ok(plan)
+    }
+}
+
+/// The error to show for a run that was cut short before any test had begun.
+fn to_error(abort: &Abort) -> Error {
+    match abort.kind {
+        AbortKind::Usage | AbortKind::NothingSelected => Error::usage(&abort.message),
+        AbortKind::Infrastructure | AbortKind::Interrupted(_) => Error::infrastructure(&abort.message),
+    }
+}

@@ -1,0 +1,81 @@
+//! The one command that runs a failed test again, on the same machine.
+
+use std::path::Path;
+
+use kernbed_results::{SubtestFilter, escape_entry};
+
+use crate::args::Args;
+use crate::options::FailedTest;
+use crate::settings::cargo_process;
+use crate::suite::Suite;
+
+pub struct Rerun {
+    /// What comes before the test's name.
+    command: Vec<String>,
+    /// It takes libtest's filters, as `kernbed verify` does not.
+    is_test_binary: bool,
+    args: Args,
+}
+
+impl Rerun {
+    /// `command` is `None` for a test binary.
+    pub fn new(suite: &Suite, args: &Args, command: Option<Vec<String>>) -> Self {
+        let is_test_binary = command.is_none();
+        Self {
+            command: command.unwrap_or_else(|| test_binary_command(suite)),
+            is_test_binary,
+            args: args.clone(),
+        }
+    }
+
+    pub fn command(&self, test: &FailedTest) -> String {
+        let (args, mut words) = (&self.args, self.command.clone());
+        if self.is_test_binary {
+            words.extend(["--exact".into(), test.name.into()]);
+        } else if !test.subtests.is_narrowed() {
+            words.extend(["-a".into(), escape_entry(test.name)]);
+        }
+        words.extend(args.vm.words());
+        if *test.subtests != SubtestFilter::default() {
+            words.extend(args.selection_words());
+        }
+        let switches = [
+            (test.is_ignored, "--ignored"),
+            (args.no_vm, "--no-vm"),
+            (args.no_skips || test.skipped, "--no-skips"),
+        ];
+        words.extend(switches.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned()));
+        if let Some(limit) = args.timeout {
+            words.extend(["-w".into(), limit.as_secs_f64().to_string()]);
+        }
+        // Alone, the test must wait for a late fault as long as the tests after it made us wait.
+        let for_late_fault = test.late_by.map(|late_by| (late_by.as_secs() + 1) as f64);
+        if let Some(seconds) = for_late_fault.or(args.settle.map(|settle| settle.as_secs_f64())) {
+            words.extend(["--settle".into(), seconds.to_string()]);
+        }
+        shlex::Quoter::new().allow_nul(true).join(words.iter().map(String::as_str)).unwrap_or_default()
+    }
+}
+
+/// By way of Cargo, if that has started us.
+fn test_binary_command(suite: &Suite) -> Vec<String> {
+    let program = &suite.agent.path;
+    if cargo_process().is_none() {
+        return vec![program.display().to_string()];
+    }
+    let mut words = vec!["cargo", "test"];
+    if program.iter().any(|part| part == "release") {
+        words.push("--release");
+    }
+    let target = target_name(suite);
+    words.extend(["-p", &suite.package, "--test", &target, "--"]);
+    words.into_iter().map(Into::into).collect()
+}
+
+/// Cargo tells us the target's name only with `_` for every `-`.
+fn target_name(suite: &Suite) -> String {
+    let package = Path::new(&suite.agent.info.manifest_dir);
+    let manifest = std::fs::read_to_string(package.join("Cargo.toml")).unwrap_or_default();
+    let mut declared = manifest.split("[[test]]").skip(1).flat_map(|table| table.split(['"', '\'']));
+    declared.find(|name| name.replace('-', "_") == suite.name).unwrap_or(&suite.name).to_owned()
+}

@@ -1,0 +1,141 @@
+//! The one error type: what was tried, why it failed, and what to do next.
+
+use std::fmt::{self, Display};
+use std::io;
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose problem an [`Error`] is.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting or an argument is wrong, and will be until it is changed.
+    Usage,
+    /// The kernel could not be fetched or booted, or the machine lacks something.
+    Infrastructure,
+    /// The guest has no such program.
+    NotFound,
+    /// The program is there, but the guest cannot run it.
+    NotExecutable,
+}
+
+/// Why a command could not be run. It displays as a summary, indented details and a `help:` line.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    summary: String,
+    details: Vec<String>,
+    help: Option<String>,
+}
+
+impl Error {
+    /// Whose problem this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, summary: impl Display) -> Self {
+        Self { kind, summary: summary.to_string(), details: Vec::new(), help: None }
+    }
+
+    #[doc(hidden)]
+    pub fn usage(summary: impl Display) -> Self {
+        Self::new(ErrorKind::Usage, summary)
+    }
+
+    #[doc(hidden)]
+    pub fn infrastructure(summary: impl Display) -> Self {
+        Self::new(ErrorKind::Infrastructure, summary)
+    }
+
+    pub(crate) fn of_io(action: impl Display, cause: io::Error) -> Self {
+        let error = Self::infrastructure(format_args!("cannot {action}")).detail(&cause);
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.help(DISK_FULL),
+            _ => error,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn detail(mut self, text: impl Display) -> Self {
+        self.details
+            .extend(text.to_string().lines().filter(|line| !line.trim().is_empty()).map(str::to_owned));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn help(mut self, text: impl Display) -> Self {
+        self.help = Some(text.to_string());
+        self
+    }
+
+    /// Adds each of `texts` as a detail.
+    #[doc(hidden)]
+    pub fn details(self, texts: impl IntoIterator<Item = impl Display>) -> Self {
+        texts.into_iter().fold(self, Self::detail)
+    }
+
+    /// Gives `text` as the help, unless there is some.
+    pub(crate) fn or_help(self, text: impl Display) -> Self {
+        if self.help.is_some() { self } else { self.help(text) }
+    }
+
+    /// Makes this error the first detail of a wider one.
+    #[doc(hidden)]
+    pub fn within(mut self, summary: impl Display) -> Self {
+        self.details.insert(0, std::mem::replace(&mut self.summary, summary.to_string()));
+        self
+    }
+
+    /// Puts `place`, such as a file and a line, before the summary.
+    #[doc(hidden)]
+    pub fn prefixed(mut self, place: impl Display) -> Self {
+        self.summary = format!("{place}: {}", self.summary);
+        self
+    }
+
+    pub(crate) fn map_details(mut self, change: impl Fn(&str) -> String) -> Self {
+        self.details.iter_mut().for_each(|line| *line = change(line));
+        self
+    }
+
+    /// The first line.
+    #[doc(hidden)]
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)?;
+        self.details.iter().try_for_each(|line| write!(f, "\n  {line}"))?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+    }
+}
+
+// What `unwrap` and `main` show should be as readable as what we would.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a failed system call into an [`Error`].
+pub trait Context<T> {
+    /// Says what was being tried.
+    fn cannot(self, action: impl Display) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn cannot(self, action: impl Display) -> Result<T> {
+        self.map_err(|cause| Error::of_io(action, cause.into()))
+    }
+}
+
+const DISK_FULL: &str =
+    "free some space (`kernbed kernel gc` empties the cache), or move the cache with KERNBED_CACHE";

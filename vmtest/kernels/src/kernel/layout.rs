@@ -1,0 +1,229 @@
+//! Finds the parts of a kernel among files on this machine.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::package;
+use crate::arch::{Arch, ImageHeader};
+use crate::cache::list;
+use crate::{Error, Result};
+
+/// What a path holds.
+pub enum Found {
+    Image(PathBuf),
+    Packages(Vec<PathBuf>),
+    /// A tree that has not been built in place.
+    Source,
+}
+
+/// Where a kernel's parts lie.
+pub struct Parts {
+    pub image: PathBuf,
+    pub release: String,
+    pub config: Option<PathBuf>,
+    pub modules: Option<ModuleFiles>,
+    /// A `vmlinux` with symbols, for gdb.
+    pub symbols: Option<PathBuf>,
+    /// The source and the build folder, if they are ours and so will change.
+    pub built_from: Option<(PathBuf, PathBuf)>,
+}
+
+pub struct ModuleFiles {
+    pub root: PathBuf,
+    /// Relative to `root`.
+    pub files: Vec<PathBuf>,
+}
+
+/// Finds the one kernel at `path`, a file or a folder.
+pub fn find(path: &Path) -> Result<Found> {
+    if !path.is_dir() {
+        let packed = package::format(path).is_some();
+        return Ok(if packed {
+            Found::Packages(vec![path.to_owned()])
+        } else {
+            Found::Image(path.to_owned())
+        });
+    }
+    if let Some(image) = image_in(path)? {
+        refuse_stale(path, &image)?;
+        return Ok(Found::Image(image));
+    }
+    if super::Source::is_one(path) {
+        return Ok(Found::Source);
+    }
+    if path.join(".config").is_file() {
+        return Err(Error::usage(format_args!("the kernel in {} has not been built", path.display()))
+            .detail(format_args!("there is no {}", built_images().collect::<Vec<_>>().join(" or ")))
+            .help("run make there, or name its source tree, which kernbed then builds"));
+    }
+    let mut packages = list(path);
+    packages.retain(|file| file.is_file() && package::format(file).is_some());
+    if packages.is_empty() {
+        return Err(no_image(&path.display().to_string()));
+    }
+    Ok(Found::Packages(packages))
+}
+
+/// After `make vmlinux`, or a build that failed late, a tree's image is that of an earlier build.
+fn refuse_stale(tree: &Path, image: &Path) -> Result<()> {
+    let generated = ["utsversion.h", "compile.h"]
+        .map(|name| fs::read_to_string(tree.join("include/generated").join(name)));
+    let version =
+        generated.iter().flatten().find_map(|text| text.split_once("UTS_VERSION \"")?.1.split('"').next());
+    let head = super::compression::head(image, ImageHeader::SPAN).unwrap_or_default();
+    match version.zip(ImageHeader::read(&head).and_then(|(_, header)| header.version)) {
+        Some((version, stamped)) if memchr::memmem::find(stamped, version.as_bytes()).is_none() => {
+            Err(Error::usage(format_args!("{} is not from the tree's last build", image.display()))
+                .detail(format_args!("that was {version}"))
+                .help("run make there, or name the image itself"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn no_image(place: &str) -> Error {
+    Error::usage(format_args!("{place} holds no kernel"))
+        .detail("looked for a build tree, boot/vmlinuz-*, lib/modules/*/vmlinuz and package files")
+        .help("where a kernel is split over several packages, put them all in one folder and name that")
+}
+
+/// Where a build tree may keep its bootable image, best first.
+fn built_images() -> impl Iterator<Item = &'static str> {
+    Arch::ALL.into_iter().map(|arch| arch.images.built).chain(["vmlinux"])
+}
+
+/// The image that `make` has left in `dir`.
+pub fn image_built_in(dir: &Path) -> Option<PathBuf> {
+    built_images().map(|image| dir.join(image)).find(|image| image.is_file())
+}
+
+/// The image in a build tree or an unpacked package, which may lie one folder down.
+pub fn image_in(dir: &Path) -> Result<Option<PathBuf>> {
+    if let Some(built) = image_built_in(dir) {
+        return Ok(Some(built));
+    }
+    let mut places = vec![dir.to_owned(), dir.join("boot")];
+    places.extend(["lib/modules", "usr/lib/modules"].iter().flat_map(|modules| list(&dir.join(modules))));
+    let files: Vec<_> = places.iter().flat_map(|place| list(place)).filter(|file| file.is_file()).collect();
+    let made = Arch::ALL.map(|arch| arch.images.make_target);
+    for prefix in [&["vmlinuz"][..], &made, &["vmlinux"]].concat() {
+        let named = |file: &&PathBuf| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            name.strip_prefix(prefix)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('-') || COMPRESSED.contains(&rest))
+        };
+        let mut images: Vec<_> =
+            files.iter().filter(named).filter_map(|file| file.canonicalize().ok()).collect();
+        images.sort();
+        // One kernel is often there twice: in boot/, and beside its modules.
+        images.dedup_by(|a, b| a == b || fs::read(a).ok() == fs::read(b).ok());
+        match &images[..] {
+            [] => {}
+            [image] => return Ok(Some(image.clone())),
+            several => {
+                let error = Error::usage(format_args!("there are {} kernels to choose from", several.len()));
+                let names = several.iter().map(|image| image.strip_prefix(dir).unwrap_or(image).display());
+                return Err(names
+                    .fold(error, Error::detail)
+                    .help("name one image, or a folder with one kernel's packages"));
+            }
+        }
+    }
+    match &list(dir)[..] {
+        [only] if only.is_dir() && !only.is_symlink() => image_in(only),
+        _ => Ok(None),
+    }
+}
+
+/// The image of the kernel that this machine runs.
+pub fn host_image() -> Result<PathBuf> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let release = release.trim();
+    let places = [format!("/boot/vmlinuz-{release}"), format!("/lib/modules/{release}/vmlinuz")];
+    let help = "name another kernel, such as apt:6.12 or the path of an image";
+    let Some(image) = places.iter().find(|place| Path::new(place).is_file()) else {
+        return Err(Error::infrastructure(format_args!(
+            "this machine's kernel, {release}, has no image to boot"
+        ))
+        .detail(format_args!("looked for {}", places.join(" and ")))
+        .help(help));
+    };
+    match fs::File::open(image) {
+        Ok(_) => Ok(image.into()),
+        Err(cause) => {
+            Err(Error::infrastructure(format_args!("cannot read {image}")).detail(cause).help(help))
+        }
+    }
+}
+
+const COMPRESSED: [&str; 6] = [".gz", ".xz", ".zst", ".bz2", ".lz4", ".lzma"];
+
+/// `name` without its ending, if that is one of a module.
+pub fn module_stem(name: &str) -> Option<&str> {
+    let plain = COMPRESSED.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
+    plain.strip_suffix(".ko")
+}
+
+/// Finds what belongs to `image`, looking no higher than `top`.
+pub fn parts(image: PathBuf, release: String, top: &Path) -> Parts {
+    let folders: Vec<_> = image.ancestors().skip(1).filter(|dir| dir.starts_with(top)).collect();
+    let built_in = |dir: &Path| built_images().any(|name| dir.join(name) == image);
+    if let Some(tree) = folders.iter().find(|dir| built_in(dir) && dir.join(".config").is_file()) {
+        let symbols = Some(tree.join("vmlinux")).filter(|file| file.is_file());
+        return Parts {
+            config: Some(tree.join(".config")),
+            modules: Some(built_modules(tree)),
+            symbols,
+            built_from: None,
+            image,
+            release,
+        };
+    }
+    let beside = folders.first().copied().unwrap_or(top);
+    let installed = folders
+        .iter()
+        .flat_map(|dir| ["lib/modules", "usr/lib/modules"].map(|lib| dir.join(lib).join(&release)));
+    let mut roots =
+        Some(beside.to_owned()).filter(|dir| dir.ends_with(&release)).into_iter().chain(installed);
+    let root = roots.find(|root| root.is_dir());
+    let mut configs = vec![beside.join(format!("config-{release}"))];
+    configs.extend(root.iter().flat_map(|root| [root.join("config"), root.join("build/.config")]));
+    configs.extend(folders.iter().map(|dir| dir.join(format!("boot/config-{release}"))));
+    let modules = root.map(|root| {
+        let mut files = Vec::new();
+        collect_modules(&root, Path::new(""), &mut files);
+        ModuleFiles { root, files }
+    });
+    let symbols = Some(image.clone()).filter(|image| image.file_name().is_some_and(|name| name == "vmlinux"));
+    Parts {
+        config: configs.into_iter().find(|file| file.is_file()),
+        modules,
+        symbols,
+        built_from: None,
+        image,
+        release,
+    }
+}
+
+/// The modules that a tree's last build made. Older ones may lie beside them.
+fn built_modules(tree: &Path) -> ModuleFiles {
+    let order = fs::read_to_string(tree.join("modules.order")).unwrap_or_default();
+    let files = order.lines().map(|line| Path::new(line.trim()).with_extension("ko"));
+    let inside =
+        |file: &PathBuf| file.components().all(|part| matches!(part, std::path::Component::Normal(_)));
+    ModuleFiles {
+        root: tree.to_owned(),
+        files: files.filter(|file| inside(file) && tree.join(file).is_file()).collect(),
+    }
+}
+
+fn collect_modules(root: &Path, relative: &Path, files: &mut Vec<PathBuf>) {
+    for path in list(&root.join(relative)) {
+        let name = path.file_name().unwrap_or_default();
+        if module_stem(&name.to_string_lossy()).is_some() {
+            files.extend(path.is_file().then(|| relative.join(name)));
+        } else if path.is_dir() && !path.is_symlink() && name != "build" && name != "source" {
+            collect_modules(root, &relative.join(name), files);
+        }
+    }
+}

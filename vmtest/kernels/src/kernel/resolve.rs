@@ -1,0 +1,212 @@
+//! Decides which cache entry a kernel's name stands for, and fetches it if it is not there.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::apt::{self, Pin};
+use super::download::{Client, Remote};
+use super::layout::{self, Found};
+use super::spec::{AptSpec, Spec};
+use super::store::{self, Store};
+use super::{Kernel, KernelSettings, Record, image};
+use crate::cache::{Cache, Shelf, Stored, read_json};
+use crate::error::Context;
+use crate::{Error, Result, fingerprint, notice};
+
+impl Kernel {
+    /// The kernel that `settings` name. With `update`, an `apt:` name is looked up afresh.
+    pub fn resolve(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
+        let Some(name) = &settings.name else { return default(settings, cache, update) };
+        let given = name.to_string_lossy().into_owned();
+        match Spec::parse(name)? {
+            Spec::Apt(spec) => from_apt(&spec, settings, cache, update)
+                .map_err(|e| e.within(format_args!("cannot get {spec}"))),
+            Spec::Url { url, sha256 } => {
+                let remote = Remote { url, sha256, size: None };
+                // The name is stored and shown, so it must not hold a password or token.
+                let plain = !remote.url.contains(['@', '?']);
+                downloaded(
+                    Store { cache, spec: if plain { given } else { remote.name() } },
+                    &[remote],
+                    Client::Curl,
+                )
+            }
+            Spec::Host => from_path(Store { cache, spec: given }, &layout::host_image()?, settings),
+            Spec::Path(path) => from_path(Store { cache, spec: given }, &path, settings),
+        }
+    }
+}
+
+/// The newest from apt, else the host's.
+fn default(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Kernel> {
+    from_apt(&AptSpec::default(), settings, cache, update).or_else(|error| match layout::host_image() {
+        // Once there is a default, it stays the default.
+        _ if cache.recall::<Pin>(&pin_name(&AptSpec::default(), settings)).is_some() => {
+            Err(error.within("cannot get the default kernel"))
+        }
+        Ok(image) => {
+            notice::say(format_args!("using this machine's kernel, as apt gave none: {}", error.summary()));
+            from_path(Store { cache, spec: "host".into() }, &image, settings)
+        }
+        Err(_) => {
+            Err(error.within("cannot get the default kernel, and this machine's own has no readable image"))
+        }
+    })
+}
+
+fn pin_name(spec: &AptSpec, settings: &KernelSettings) -> String {
+    format!("apt-{}", fingerprint::key([spec.to_string(), settings.apt_archive.clone().unwrap_or_default()]))
+}
+
+fn from_apt(spec: &AptSpec, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Kernel> {
+    let note = pin_name(spec, settings);
+    let fetch = |pin: Pin| {
+        let kernel = downloaded(Store { cache, spec: spec.to_string() }, &pin.packages, Client::Apt)?;
+        Ok(Kernel { pin: Some(pin), ..kernel })
+    };
+    let pinned = || cache.recall::<Pin>(&note).filter(|_| !update);
+    let gone = |error: Error| {
+        error.or_help(format_args!("`kernbed kernel fetch --update {spec}` takes the newest match"))
+    };
+    if let Some(pin) = pinned() {
+        return fetch(pin).map_err(gone);
+    }
+    let _only_us = cache.exclusive(&note)?;
+    if let Some(pin) = pinned() {
+        return fetch(pin).map_err(gone);
+    }
+    // Pinned only once it is here, so that a failed update leaves the old kernel working.
+    let kernel: Kernel = fetch(apt::resolve(spec, settings, cache)?)?;
+    cache.remember(&note, &kernel.pin)?;
+    Ok(kernel)
+}
+
+pub(super) fn key_of(remotes: &[Remote]) -> String {
+    fingerprint::key(remotes.iter().map(|remote| &remote.sha256))
+}
+
+fn downloaded(store: Store, remotes: &[Remote], client: Client) -> Result<Kernel> {
+    store.get_or_make(Shelf::Downloads, &key_of(remotes), |scratch| {
+        let files = remotes.iter().map(|remote| remote.fetch(client, scratch)).collect::<Result<Vec<_>>>()?;
+        let packed = match &files[..] {
+            [file] => matches!(layout::find(file)?, Found::Packages(_)),
+            _ => true,
+        };
+        if packed {
+            let names = remotes.iter().map(Remote::name);
+            return store::unpack(&files.into_iter().zip(names).collect::<Vec<_>>(), scratch);
+        }
+        let release = image::release(&files[0])
+            .map_err(|e| e.within(format_args!("cannot use {}", remotes[0].name())))?;
+        Ok(layout::parts(files[0].clone(), release, scratch))
+    })
+}
+
+fn from_path(store: Store, path: &Path, settings: &KernelSettings) -> Result<Kernel> {
+    let path = path.canonicalize().map_err(|cause| {
+        let version = path.to_str().filter(|text| text.starts_with(|first: char| first.is_ascii_digit()));
+        Error::usage(format_args!("cannot find the kernel {}", path.display())).detail(cause).help(
+            format_args!(
+                "name a file or folder, a URL, `host`, or a kernel from apt such as apt:{}",
+                version.unwrap_or("6.12")
+            ),
+        )
+    })?;
+    if !path.is_file() && !path.is_dir() {
+        return Err(Error::usage(format_args!(
+            "the kernel {} is neither a file nor a folder",
+            path.display()
+        )));
+    }
+    // The folder of one that is in the cache, as `kernel fetch` and `kernel build` print it.
+    let cached = |shelf| store.get(shelf, path.file_name()?.to_str()?).filter(|kernel| kernel.dir() == path);
+    if let Some(kernel) = cached(Shelf::Local).or_else(|| cached(Shelf::Downloads)) {
+        return Ok(kernel);
+    }
+    match layout::find(&path)? {
+        Found::Source => Kernel::build(store.cache, &path, &settings.recipe, &store.spec),
+        Found::Packages(files) => {
+            let key = fingerprint::key(files.iter().map(|file| fingerprint::of_path(file)));
+            let named: Vec<_> = files.iter().map(|file| (file.clone(), file.display().to_string())).collect();
+            store.get_or_make(Shelf::Local, &key, |scratch| store::unpack(&named, scratch))
+        }
+        Found::Image(image) => {
+            let release = remembered_release(store.cache, &image)?;
+            let parts = layout::parts(image, release, Path::new("/"));
+            let modules = parts
+                .modules
+                .iter()
+                .flat_map(|modules| modules.files.iter().map(|file| modules.root.join(file)));
+            let files: Vec<PathBuf> =
+                [parts.image.clone()].into_iter().chain(parts.config.clone()).chain(modules).collect();
+            let key = fingerprint::key(files.iter().map(|file| fingerprint::of_path(file)));
+            store.get_or_make(Shelf::Local, &key, |_| Ok(parts))
+        }
+    }
+}
+
+/// Finding the release of a `vmlinux` means searching it, so that is done once for each build.
+fn remembered_release(cache: &Cache, image: &Path) -> Result<String> {
+    let note = format!("release-{}", fingerprint::key([image.as_os_str().as_encoded_bytes()]));
+    let stamp = fingerprint::stamp(&image.metadata().cannot(format_args!("read {}", image.display()))?);
+    if let Some((seen, release)) = cache.recall::<(String, String)>(&note)
+        && seen == stamp
+    {
+        return Ok(release);
+    }
+    let release = image::release(image)?;
+    cache.remember(&note, &(stamp, &release))?;
+    Ok(release)
+}
+
+/// A kernel in the cache, as `kernbed kernel list` shows it.
+pub struct Listed {
+    /// What `uname -r` prints in it.
+    pub release: String,
+    /// The `apt:` names that resolve to it, or else the name that it was fetched by.
+    pub names: Vec<String>,
+    /// The space that it takes.
+    pub bytes: u64,
+    /// When it was last asked for.
+    pub used: SystemTime,
+}
+
+/// The names that lead to a cached kernel. There are none if an update has replaced it.
+fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
+    let pins = cache
+        .recall_all::<Pin>("apt-")
+        .into_iter()
+        .filter(|pin| stored.path.ends_with(key_of(&pin.packages)));
+    let mut names: Vec<_> = pins.map(|pin| pin.spec).collect();
+    names.extend(Some(record.origin.clone()).filter(|origin| !origin.starts_with("apt:")));
+    names.sort();
+    names
+}
+
+/// Whether `stored` can be rebuilt offline, or is from apt and no name resolves to it any more.
+pub fn is_dispensable(cache: &Cache, stored: &Stored) -> bool {
+    match stored.shelf {
+        Shelf::Snapshots | Shelf::Local | Shelf::Workshops => true,
+        Shelf::Headers => {
+            cache.recall_all::<Pin>("apt-").iter().all(|pin| !stored.path.ends_with(key_of(&pin.headers)))
+        }
+        Shelf::Downloads => read_json(&stored.path.join("kernel.json"))
+            .is_none_or(|record| names(cache, stored, &record).is_empty()),
+    }
+}
+
+/// The kernels in the cache, the last used first.
+pub fn list(cache: &Cache) -> Vec<Listed> {
+    let listed = cache.stored().into_iter().filter_map(|stored| {
+        let record: Record = read_json(&stored.path.join("kernel.json"))?;
+        Some(Listed {
+            names: names(cache, &stored, &record),
+            release: record.release,
+            bytes: stored.bytes,
+            used: stored.used,
+        })
+    });
+    let mut listed: Vec<_> = listed.collect();
+    listed.sort_by_key(|kernel| std::cmp::Reverse(kernel.used));
+    listed
+}

@@ -1,0 +1,122 @@
+//! Builds a kernel's cache entry from its parts, and checks an entry before it is used.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::layout::{self, Parts};
+use super::{Kernel, Record, compression, config, image, modules, package};
+use crate::cache::{Cache, Shelf, read_json, write_json};
+use crate::error::Context;
+use crate::{Error, Result, fingerprint, notice};
+
+pub struct Store<'a> {
+    pub cache: &'a Cache,
+    pub spec: String,
+}
+
+impl Store<'_> {
+    /// The entry `key`. If it is missing or damaged, `find` gets its parts, with a folder to work in.
+    pub fn get_or_make(
+        self,
+        shelf: Shelf,
+        key: &str,
+        find: impl FnOnce(&Path) -> Result<Parts>,
+    ) -> Result<Kernel> {
+        if let Some(kernel) = self.get(shelf, key) {
+            return Ok(kernel);
+        }
+        let _only_us = self.cache.exclusive(key)?;
+        if let Some(kernel) = self.get(shelf, key) {
+            return Ok(kernel);
+        }
+        let (scratch, staging) = (self.cache.stage()?, self.cache.stage()?);
+        let parts = find(scratch.path())?;
+        let _spinner = notice::progress(format_args!("preparing kernel {}", parts.release), None);
+        let record = self.fill(staging.path(), &parts, scratch.path())?;
+        let entry = self.cache.commit(staging, shelf, key)?;
+        Ok(Kernel { spec: self.spec, record, entry, pin: None })
+    }
+
+    pub fn get(&self, shelf: Shelf, key: &str) -> Option<Kernel> {
+        let entry = self.cache.get(shelf, key)?;
+        let record = read_json(&entry.path().join("kernel.json"))?;
+        let kernel = Kernel { spec: self.spec.clone(), record, entry, pin: None };
+        let whole = image_stamp(&kernel.image()) == kernel.record.image_stamp
+            || fingerprint::sha256(&kernel.image()).is_ok_and(|sum| sum == kernel.record.sha256);
+        (whole && kernel.modules_dir().join("modules.dep").exists()).then_some(kernel)
+    }
+
+    fn fill(&self, dir: &Path, parts: &Parts, scratch: &Path) -> Result<Record> {
+        let shown = |file: &Path| match file.strip_prefix(scratch) {
+            Ok(_) => format!("{} of {}", file.file_name().unwrap_or_default().display(), self.spec),
+            Err(_) => file.display().to_string(),
+        };
+        let image = dir.join("vmlinuz");
+        let using = format!("use the kernel {}", shown(&parts.image));
+        compression::open(&parts.image)
+            .and_then(|from| compression::save(from, &image))
+            .and_then(|_| image::check_whole(&image))
+            .cannot(&using)
+            .map_err(|error| error.or_help("copy, download or build it again"))?;
+        modules::install(parts.modules.as_ref(), &dir.join("modules"))
+            .cannot(format_args!("use the modules of {}", self.spec))?;
+
+        let from_file = parts.config.as_ref().and_then(|file| Some((config::read(file).ok()?, shown(file))));
+        let config =
+            from_file.or_else(|| Some((image::embedded_config(&image)?, "the image's own config".into())));
+        let (sha256, modules) = (fingerprint::sha256(&image).cannot(&using)?, dir.join("modules"));
+        let read_at_boot = super::boot_modules(&modules).into_iter().chain([modules.join("modules.devname")]);
+        let sums = read_at_boot.map(|file| fingerprint::sha256(&file).ok());
+        let boot_id = sums.collect::<Option<Vec<_>>>().map(|sums| {
+            fingerprint::key(sums.iter().chain([&sha256]).chain(config.iter().map(|(text, _)| text)))
+        });
+        let record = Record {
+            boot_id,
+            arch: image::arch(&image).cannot(&using)?.name.into(),
+            origin: self.spec.clone(),
+            release: parts.release.clone(),
+            sha256,
+            image_stamp: image_stamp(&image),
+            config_source: config.as_ref().map(|(_, source)| source.clone()),
+            symbols: parts.symbols.clone().filter(|file| {
+                !file.starts_with(scratch) && file.to_str().is_some() && parts.built_from.is_none()
+            }),
+            built_from: parts.built_from.clone(),
+        };
+        let write = || {
+            if let Some((text, _)) = &config {
+                fs::write(dir.join("config"), text)?;
+                symlink("../config", dir.join("modules/config"))?;
+            }
+            if let Some(symbols) = parts.symbols.as_ref().filter(|_| parts.built_from.is_some()) {
+                fs::copy(symbols, dir.join("symbols"))?;
+            }
+            symlink("../vmlinuz", dir.join("modules/vmlinuz"))?;
+            write_json(&dir.join("kernel.json"), &record)
+        };
+        write().cannot("write to the cache")?;
+        Ok(record)
+    }
+}
+
+/// Unlike [`fingerprint::stamp`], this survives a CI job's saving and restoring of the cache.
+fn image_stamp(image: &Path) -> String {
+    image.metadata().as_ref().map(fingerprint::content_stamp).unwrap_or_default()
+}
+
+/// Unpacks `packages`, each with the name to show for it, and finds the kernel in them.
+pub fn unpack(packages: &[(PathBuf, String)], scratch: &Path) -> Result<Parts> {
+    let root = scratch.join("unpacked");
+    let names = packages.iter().map(|(_, name)| &name[..]).collect::<Vec<_>>().join(", ");
+    let _spinner = notice::progress(format_args!("unpacking {names}"), None);
+    for (file, name) in packages {
+        package::unpack(file, &root)
+            .cannot(format_args!("unpack {name}"))
+            .map_err(|error| error.or_help("if it is damaged, copy or download it again"))?;
+    }
+    let image = layout::image_in(&root)?.ok_or_else(|| layout::no_image(&names))?;
+    let release =
+        image::release(&image).map_err(|error: Error| error.within(format_args!("cannot use {names}")))?;
+    Ok(layout::parts(image, release, &root))
+}

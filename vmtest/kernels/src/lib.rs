@@ -1,0 +1,23 @@
+//! Turns the name of a kernel into its files: from apt, a package, an image or a source tree, by way
+//! of a cache. It starts no VM.
+//!
+//! This crate serves kernbed's other crates, and its Rust interface is promised to no one else.
+//! [`Error`] and [`ErrorKind`] are the exception, as `kernbed-vm` exports them.
+#![allow(missing_docs, reason = "only what another crate exports is a public interface")]
+
+pub mod arch;
+pub mod cache;
+pub mod child;
+mod error;
+pub mod fingerprint;
+mod kernel;
+pub mod notice;
+pub mod search;
+#[cfg(test)]
+mod testing;
+
+pub use error::{Context, Error, ErrorKind, Result};
+pub use kernel::{
+    Build, BuildError, Git, Kernel, KernelConfig, KernelSettings, Listed, Recipe, Source, Symbols,
+    is_dispensable, list, relative_to,
+};

@@ -1,0 +1,208 @@
+//! Starts QEMU and its file servers, and follows a guest until its init has the host's files.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kernbed_kernels::cache::{Cache, Staging};
+use kernbed_kernels::child::memory_file;
+use kernbed_kernels::{Context, Error, Kernel, Result};
+
+use crate::accel::Accel;
+use crate::boot_failure::{self, BootFailure};
+use crate::guest::{Arrival, Guest};
+use crate::kmsg::Line;
+use crate::qemu::{self, Invocation, Qemu};
+use crate::setup::Plan;
+use crate::vm::Vm;
+use crate::wire::{FromGuest, ToGuest};
+use crate::{initramfs, share};
+
+/// All that a QEMU is started from.
+pub struct Launcher {
+    pub vm: Vm,
+    pub cache: Cache,
+    pub kernel: Arc<Kernel>,
+    pub qemu: Qemu,
+    pub plan: Plan,
+}
+
+/// A guest that has been given no command yet.
+pub struct Idle {
+    pub guest: Guest,
+    pub memory: File,
+    /// What its kernel has logged so far.
+    pub log: Vec<Line>,
+    /// The folder of the socket for gdb.
+    pub gdb: Option<Staging>,
+}
+
+/// Why a QEMU is started.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To boot for a snapshot, with no device but perhaps that of the root share.
+    Snapshot { with_root_share: bool },
+    /// To wait for a snapshot. The devices are plugged in later.
+    Restore,
+    /// To boot with every device, and run a command.
+    ColdRun,
+}
+
+impl Launcher {
+    pub fn new(vm: &Vm) -> Result<Self> {
+        vm.check()?;
+        // What is quick to check comes before a download.
+        let program = qemu::find(vm)?;
+        let plan = Plan::new(vm)?;
+        let cache = Cache::open(&vm.cache)?;
+        let qemu = Qemu::new(program, &cache);
+        Ok(Self { vm: vm.clone(), kernel: vm.resolve_kernel()?, cache, qemu, plan })
+    }
+
+    /// Starts QEMU, with `args` after the usual ones.
+    pub fn launch(&self, accel: Accel, purpose: Purpose, args: &[&str]) -> Result<Idle> {
+        let is_debugged = self.vm.gdb && !matches!(purpose, Purpose::Snapshot { .. });
+        let gdb = if is_debugged { Some(self.cache.stage()?) } else { None };
+        let (guest, memory) = self
+            .spawn(accel, purpose, args, gdb.as_ref())
+            .cannot(format_args!("start {}", self.qemu.program.display()))?;
+        Ok(Idle { guest, memory, log: Vec::new(), gdb })
+    }
+
+    fn spawn(
+        &self,
+        accel: Accel,
+        purpose: Purpose,
+        args: &[&str],
+        gdb: Option<&Staging>,
+    ) -> io::Result<(Guest, File)> {
+        let mut invocation = Invocation::new(&self.qemu, self.shape(accel));
+        invocation.args(args);
+        let memory = memory_file("guest memory")?;
+        memory.set_len(self.vm.memory_mib << 20)?;
+        invocation.memory(memory.try_clone()?, self.vm.memory_mib);
+        // A restore needs the image too: it decides which boot ROM the machine has.
+        invocation.file("-kernel", File::open(self.kernel.image())?);
+        if purpose == Purpose::Restore {
+            invocation.await_snapshot();
+        } else {
+            invocation.file("-initrd", initramfs::build(&self.kernel)?);
+        }
+
+        let (shares, network) = match purpose {
+            Purpose::Snapshot { with_root_share } => (usize::from(with_root_share), false),
+            Purpose::Restore | Purpose::ColdRun => (self.plan.shares().count(), self.vm.network),
+        };
+        let (crowded, crowded_writer) = io::pipe()?;
+        let mut servers = Vec::new();
+        for (index, (dir, writable)) in self.plan.shares().take(shares).enumerate() {
+            let (server, connection) = share::start(dir, writable, crowded_writer.try_clone()?)?;
+            invocation.share(index, connection);
+            servers.push(server);
+        }
+        if network {
+            invocation.network();
+        }
+        if purpose != Purpose::Restore {
+            for device in devices(shares, network) {
+                invocation.device(&device);
+            }
+        }
+        if let Some(dir) = gdb {
+            // By way of a descriptor, as a socket's own path can be 107 bytes at most.
+            let dir = File::open(dir.path())?;
+            invocation.gdb(UnixListener::bind(format!("/proc/self/fd/{}/gdb", dir.as_raw_fd()))?);
+        }
+        Ok((Guest::spawn(invocation, servers, crowded, &self.vm, self.kernel.arch())?, memory))
+    }
+
+    /// QEMU's arguments that shape the booted kernel, and so its snapshot.
+    pub fn shape(&self, accel: Accel) -> Vec<String> {
+        qemu::shape(&self.qemu, &self.vm, self.kernel.arch(), accel)
+    }
+
+    /// Boots the kernel until its init is ready. Also returns what QEMU calls its version.
+    pub fn boot(&self, accel: Accel, purpose: Purpose, args: &[&str]) -> Result<(Idle, String), BootFailure> {
+        let mut idle = self.launch(accel, purpose, args)?;
+        let Ok(version) = idle.guest.qmp.greet() else {
+            return Err(self.explain(&mut idle, accel, "QEMU did not answer"));
+        };
+        // It may have stopped before we were listening.
+        if idle.guest.is_broken() {
+            return Err(self.explain(&mut idle, accel, "the accelerator stopped the guest"));
+        }
+        match await_answer(&mut idle, self.vm.boot_timeout) {
+            Ok(FromGuest::Ready { release }) if release == self.kernel.release() => Ok((idle, version)),
+            Ok(FromGuest::Ready { release }) => {
+                let expected = self.kernel.release();
+                Err(Error::infrastructure(format_args!("the image of {expected} booted as {release}")).into())
+            }
+            Ok(_) => Err(self.explain(&mut idle, accel, "its init spoke out of turn")),
+            Err(symptom) => Err(self.explain(&mut idle, accel, &symptom)),
+        }
+    }
+
+    fn explain(&self, idle: &mut Idle, accel: Accel, symptom: &str) -> BootFailure {
+        boot_failure::explain(&mut idle.guest, &self.kernel, accel, symptom)
+    }
+
+    /// Plugs in the devices that no snapshot has, which are all but the root share's. Returns whether there are any.
+    pub fn plug_other_devices(&self, guest: &mut Guest) -> Result<bool> {
+        let others = &devices(self.plan.shares().count(), self.vm.network)[1..];
+        for device in others {
+            let plugged = guest.qmp.execute("device_add", device.clone());
+            plugged
+                .cannot("give the guest its writable folders or its network")
+                .map_err(|error| error.detail(guest.dead_server().unwrap_or_default()))?;
+        }
+        Ok(!others.is_empty())
+    }
+
+    /// Has the init mount the host's files, and waits until their server has answered it. With
+    /// `scan_bus`, the kernel first looks for devices that it did not have when it booted.
+    pub fn mount_host(&self, idle: &mut Idle, scan_bus: bool, patience: Duration) -> Result<()> {
+        idle.guest.control.send(ToGuest::MountHost { scan_bus });
+        let symptom = match await_answer(idle, patience) {
+            Ok(FromGuest::HostMounted) => return Ok(()),
+            Ok(FromGuest::Failed { reason }) => reason,
+            Ok(_) => "its init spoke out of turn".into(),
+            Err(symptom) => symptom,
+        };
+        let error = Error::infrastructure("the guest cannot reach the host's files").detail(symptom);
+        let error = error.details(idle.guest.dead_server());
+        Err(error.details(boot_failure::fault_on_console(&mut idle.guest, &self.kernel)))
+    }
+}
+
+/// The devices of the first `shares` shares, and of the network.
+fn devices(shares: usize, network: bool) -> Vec<serde_json::Value> {
+    let mut devices: Vec<_> = (0..shares).map(qemu::share_device).collect();
+    if network {
+        devices.push(qemu::network_device());
+    }
+    devices
+}
+
+/// The init's next message, or what happened instead. The kernel's log is kept on the way.
+fn await_answer(idle: &mut Idle, patience: Duration) -> Result<FromGuest, String> {
+    let deadline = Instant::now().checked_add(patience);
+    loop {
+        match idle.guest.receive(deadline) {
+            Some(Arrival::Message(FromGuest::Log { record })) => {
+                idle.log.extend(Line::from_record(&record.0))
+            }
+            Some(Arrival::Message(answer)) => return Ok(answer),
+            Some(Arrival::Closed | Arrival::Alarm { halted: true }) => {
+                return Err("it stopped before its init answered".into());
+            }
+            Some(Arrival::Stopped) if idle.guest.is_broken() => {
+                return Err("the accelerator stopped the guest".into());
+            }
+            Some(_) => {}
+            None => return Err(format!("its init did not answer within {} s", patience.as_secs_f32())),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What every warm start does: it makes a snapshot if there is none, and restores it.
+
+use kernbed_kernels::cache::Shelf;
+use kernbed_kernels::{Context, Error, Result, fingerprint, notice};
+use serde_json::json;
+
+use super::{Strategy, WarmFailure};
+use crate::accel::Accel;
+use crate::boot_failure::{BootFailure, Stage};
+use crate::guest::Finish;
+use crate::launch::{Idle, Launcher, Purpose};
+use crate::snapshot::Snapshot;
+use crate::{initramfs, qemu};
+
+/// The same for machines whose kernels boot alike.
+pub fn machine_id(launcher: &Launcher, accel: Accel) -> String {
+    let mut parts = vec![
+        launcher.kernel.boot_id(),
+        fingerprint::of_path(&launcher.qemu.program),
+        initramfs::INIT_ID.into(),
+        env!("CARGO_PKG_VERSION").into(),
+    ];
+    parts.extend(launcher.shape(accel));
+    fingerprint::key(parts)
+}
+
+pub fn start(
+    launcher: &Launcher,
+    accel: Accel,
+    machine_id: &str,
+    strategy: &dyn Strategy,
+) -> Result<Idle, WarmFailure> {
+    let this = WarmStart { launcher, accel, strategy, key: fingerprint::key([machine_id, strategy.name()]) };
+    let cache = &launcher.cache;
+    let stored = Snapshot::open(cache, &this.key);
+    if let Some(snapshot) = &stored {
+        match this.restore(snapshot) {
+            Err(WarmFailure::Strategy(error)) => notice::say(error.within("replacing the snapshot")),
+            result => return result,
+        }
+    }
+    let only_us = cache.exclusive(&this.key);
+    let is_new = |snapshot: &Snapshot| stored.as_ref().is_none_or(|stored| !stored.same_as(snapshot));
+    let snapshot = match Snapshot::open(cache, &this.key).filter(is_new) {
+        Some(made_meanwhile) => made_meanwhile,
+        None => this.make_snapshot()?,
+    };
+    drop(only_us);
+    this.restore(&snapshot)
+}
+
+struct WarmStart<'a> {
+    launcher: &'a Launcher,
+    accel: Accel,
+    strategy: &'a dyn Strategy,
+    /// Of the snapshot in the cache.
+    key: String,
+}
+
+fn fatal(error: Error) -> WarmFailure {
+    WarmFailure::Fatal(error.into())
+}
+
+impl WarmStart<'_> {
+    fn make_snapshot(&self) -> Result<Snapshot, WarmFailure> {
+        let kernel = &self.launcher.kernel;
+        kernel.check().map_err(fatal)?;
+        let _spinner = notice::progress(
+            format_args!("booting {} once, to start it warm from now on", kernel.release()),
+            None,
+        );
+        let purpose = Purpose::Snapshot { with_root_share: self.strategy.boots_with_the_device() };
+        match self.launcher.boot(self.accel, purpose, self.strategy.qemu_args()) {
+            Ok((idle, qemu_version)) => self.save(idle, qemu_version).map_err(WarmFailure::Strategy),
+            // It may be the strategy's own arguments that QEMU has refused.
+            Err(BootFailure { stage: Stage::QemuExited, error }) => Err(WarmFailure::Strategy(error)),
+            Err(failure) => Err(WarmFailure::Fatal(failure)),
+        }
+    }
+
+    fn save(&self, mut idle: Idle, qemu_version: String) -> Result<Snapshot> {
+        let Launcher { cache, vm, kernel, .. } = self.launcher;
+        let staging = cache.stage()?;
+        idle.guest.qmp.execute("stop", json!({})).cannot("stop the guest")?;
+        let kept = self.strategy.before_save(&mut idle.guest).cannot("save a snapshot")?;
+        Snapshot::save(idle, kernel.arch(), qemu_version, kept, staging.path(), vm.boot_timeout)
+            .cannot("save a snapshot")?;
+        let _held = cache.commit(staging, Shelf::Snapshots, &self.key)?;
+        Snapshot::open(cache, &self.key)
+            .ok_or_else(|| Error::infrastructure("the snapshot changed as soon as it was saved"))
+    }
+
+    fn restore(&self, snapshot: &Snapshot) -> Result<Idle, WarmFailure> {
+        let launcher = self.launcher;
+        let mut idle = launcher
+            .launch(self.accel, Purpose::Restore, self.strategy.qemu_args())
+            .map_err(WarmFailure::Strategy)?;
+        if let Err(error) = self.resume(snapshot, &mut idle).cannot("restore the snapshot") {
+            return Err(WarmFailure::Strategy(match idle.guest.finish() {
+                Finish::Qemu { said, .. } => error.detail(said),
+                Finish::PoweredOff | Finish::Reset => error,
+            }));
+        }
+        let has_other_devices = launcher.plug_other_devices(&mut idle.guest).map_err(fatal)?;
+        let scan_bus = has_other_devices || !self.strategy.boots_with_the_device();
+        let patience = self.strategy.patience(launcher.vm.boot_timeout);
+        launcher.mount_host(&mut idle, scan_bus, patience).map_err(WarmFailure::Strategy)?;
+        Ok(idle)
+    }
+
+    fn resume(&self, snapshot: &Snapshot, idle: &mut Idle) -> std::io::Result<()> {
+        snapshot.load(idle, self.launcher.vm.boot_timeout)?;
+        idle.guest.qmp.execute("device_add", qemu::share_device(0))?;
+        self.strategy.after_restore(&mut idle.guest, snapshot.kept_for_strategy())?;
+        idle.guest.qmp.execute("cont", json!({})).map(drop)
+    }
+}
