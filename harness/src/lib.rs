@@ -58,9 +58,13 @@ pub mod prelude {
     pub use crate::{
         ASSERT_EQ, ASSERT_ERR, ASSERT_ERR_PTR, ASSERT_ERRNO, ASSERT_FAIL, ASSERT_FALSE, ASSERT_GE, ASSERT_GT,
         ASSERT_HAS_SUBSTR, ASSERT_LE, ASSERT_LT, ASSERT_MEMEQ, ASSERT_NEQ, ASSERT_NULL, ASSERT_OK,
-        ASSERT_OK_FD, ASSERT_OK_PTR, ASSERT_STREQ, ASSERT_STRNEQ, ASSERT_TRUE, BufferReader, CHECK, CpuPin,
-        CuedChild, Kprobe, PerfAttr, Result, Signals, TypedMap, UprobeTarget, attach_all, globals, load,
-        open, selftest, skip, subtest, test_run,
+        ASSERT_OK_FD, ASSERT_OK_PTR, ASSERT_STREQ, ASSERT_STRNEQ, ASSERT_TRUE, CHECK, globals, load, open,
+        selftest, skip,
+    };
+    #[doc(no_inline)]
+    pub use crate::{
+        BufferReader, CpuPin, CuedChild, Kprobe, PerfAttr, Result, Signals, TypedMap, UprobeTarget,
+        attach_all, subtest, test_run,
     };
 }
 

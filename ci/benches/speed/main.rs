@@ -1,5 +1,6 @@
 //! kernbed's speed, beside that of its peers, on the same kernel, CPUs and memory, all emulated.
 
+mod first_release;
 mod peers;
 mod race;
 mod scale;
@@ -8,13 +9,14 @@ use kernbed_fixtures::sh;
 
 const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 7] = [
     ("start", peers::start),
     ("lean", peers::lean),
     ("one_test", peers::one_test),
     ("verifier", peers::verifier),
     ("scale", scale::scale),
     ("panic", scale::panic),
+    ("first_release", first_release::beside),
 ];
 
 fn main() {

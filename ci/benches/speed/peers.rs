@@ -11,7 +11,7 @@ use crate::race::{Contender, race};
 /// A bare restore that runs `true` from the guest's own memory, as a prototype took it on this kind of machine.
 const FLOOR_SECONDS: f64 = 0.15;
 
-fn quoted(text: impl AsRef<Path>) -> String {
+pub fn quoted(text: impl AsRef<Path>) -> String {
     shlex::try_quote(&text.as_ref().to_string_lossy()).unwrap().into()
 }
 
@@ -60,7 +60,8 @@ pub fn start() {
     );
 }
 
-pub fn lean() {
+/// The release of a lean 6.12, and its folder in the cache.
+pub fn lean_kernel() -> (String, String) {
     let dir = Path::new(BUILD_DIR).join("lean");
     fs::create_dir_all(&dir).unwrap();
     // vmtest shares the host's files through 9p.
@@ -73,6 +74,11 @@ pub fn lean() {
         &[&linux::source(BUILD_DIR), &dir],
     );
     let (release, kernel) = built.trim().split_once('\t').unwrap();
+    (release.into(), kernel.into())
+}
+
+pub fn lean() {
+    let (dir, (release, kernel)) = (Path::new(BUILD_DIR).join("lean"), &lean_kernel());
     let image = installed(kernel);
     let vmtest = |command: &str, proof: &str| {
         let settings = dir.join(format!("{}.toml", command.replace(' ', "")));
@@ -108,23 +114,23 @@ pub fn one_test() {
     println!("  {:.1} times as fast", peer / ours);
 }
 
-pub fn verifier() {
-    let (tree, built) = (linux::source(BUILD_DIR), linux::test_progs(BUILD_DIR));
-    let kernel = linux::kernel_of(&tree);
-    let verify = format!("kernbed verify -k {kernel} --tree {}", quoted(&tree));
+/// The arguments with which `kernbed` runs the verifier's cases, and the file that lists those. Some of the
+/// cases fail on that kernel.
+pub fn verifier_cases() -> (String, PathBuf) {
+    let tree = linux::source(BUILD_DIR);
+    let verify = format!("verify -k {} --tree {}", linux::kernel_of(&tree), quoted(&tree));
     // Those that test_progs has under the same name, less the four that need its own C or a module.
-    let listed = sh(
-        &built,
-        &format!(
-            "{verify} -l -a 'verifier_*' -d '*_array_access,*_kfunc_prog_types,*_mtu,*_value_ptr_arith'"
-        ),
-        &[],
-    );
-    let names = listed.split_whitespace().collect::<Vec<_>>();
+    let selection = "-a 'verifier_*' -d '*_array_access,*_kfunc_prog_types,*_mtu,*_value_ptr_arith'";
     let list = Path::new(BUILD_DIR).join("verifier.list");
-    fs::write(&list, names.join("\n") + "\n").unwrap();
-    // Two guests with half of the peer's CPUs and memory each. Some of the cases fail on this kernel.
-    let line = format!("{verify} -j2 --cpus 1 --memory 512M -a @{} --format test_progs", quoted(&list));
+    fs::write(&list, sh(BUILD_DIR, &format!("kernbed {verify} -l {selection}"), &[])).unwrap();
+    // Two guests with half of the peer's CPUs and memory each.
+    (format!("{verify} -j2 --cpus 1 --memory 512M -a @{} --format test_progs", quoted(&list)), list)
+}
+
+pub fn verifier() {
+    let (kernel, built) = (linux::kernel_of(&linux::source(BUILD_DIR)), linux::test_progs(BUILD_DIR));
+    let (args, list) = verifier_cases();
+    let line = format!("kernbed {args}");
     let (ran, _) = Contender::new("", &line, "").exits(1).run(&built);
     let summary = ran.stdout.lines().find(|line| line.starts_with("Summary: ")).unwrap();
     let ours = Contender::new("kernbed verify", line, summary).exits(1);
@@ -137,5 +143,6 @@ pub fn verifier() {
     );
     let [ours, peer] =
         race(&built, 3, [ours, virtme_ng(&image, &script, summary.split(", ").next().unwrap()).exits(1)]);
-    println!("  {:.1} times as fast, for {} files: {summary}", peer / ours, names.len());
+    let files = fs::read_to_string(&list).unwrap().lines().count();
+    println!("  {:.1} times as fast, for {files} files: {summary}", peer / ours);
 }

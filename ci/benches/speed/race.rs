@@ -7,15 +7,15 @@ use kernbed_fixtures::{Ran, output, scrubbed};
 
 /// A line for `sh`, and how it shows that it has done its work.
 pub struct Contender {
-    name: &'static str,
+    name: String,
     line: String,
     proof: String,
     status: i32,
 }
 
 impl Contender {
-    pub fn new(name: &'static str, line: impl Into<String>, proof: &str) -> Self {
-        Self { name, line: line.into(), proof: proof.into(), status: 0 }
+    pub fn new(name: &str, line: impl Into<String>, proof: &str) -> Self {
+        Self { name: name.into(), line: line.into(), proof: proof.into(), status: 0 }
     }
 
     pub fn exits(self, status: i32) -> Self {
@@ -51,7 +51,7 @@ pub fn race<const N: usize>(dir: &Path, rounds: usize, contenders: [Contender; N
     for (contender, times) in contenders.iter().zip(&mut times) {
         times.sort_by(f64::total_cmp);
         println!(
-            "  {:34} {:7.3} s, from {:.3} to {:.3} in {rounds} rounds",
+            "  {:44} {:7.3} s, from {:.3} to {:.3} in {rounds} rounds",
             contender.name,
             times[rounds / 2],
             times[0],

@@ -13,20 +13,37 @@ const FORKS: &str = r#"#include <stdlib.h>
 #include <unistd.h>
 int main(int count, char **words) { for (int left = atoi(words[1]); left--;) fork() ? wait(0) : (_exit(0), 0); }
 "#;
-const PANICS: &str = r#"#[kernbed::selftest]
+pub const PANICS: &str = r#"#[kernbed::selftest]
 fn panics() { std::fs::write("/proc/sysrq-trigger", "c").unwrap() }
 "#;
 
-struct Crate(PathBuf);
+/// Runs 10,000 empty tests, and leaves the runner's peak memory in the file `peak`, in KiB.
+pub const TEN_THOUSAND: &str = "./with-10000 -j1 -q empty_ --report-dir reports &
+    while peak=$(grep VmHWM /proc/$!/status); do echo $peak | cut -d' ' -f2 > peak; sleep 0.05; done; wait $!";
+
+pub fn edit_and_test(file: &str) -> String {
+    format!("echo \"// $(date +%N)\" >> {file}; cargo test count_calls")
+}
+
+/// Makes the kernel panic `count` times, and prints how often that was reported.
+pub fn panics(count: u32) -> String {
+    format!(
+        "./with-panic -j1 panics --repeat {count} --report-dir reports > /dev/null; grep -c '\"crash\"' reports/results.json"
+    )
+}
+
+pub struct Crate(pub PathBuf);
 
 impl Crate {
     fn open() -> Self {
-        sh(
-            BUILD_DIR,
-            r#"[ -d scale ] || { kernbed new scale --path "$1"; cp "$1/Cargo.lock" scale; }"#,
-            &[repository()],
-        );
-        let this = Self(Path::new(BUILD_DIR).join("scale"));
+        Self::of("scale", "kernbed".as_ref(), repository())
+    }
+
+    /// The crate `name`, as the command `kernbed` makes it from its `checkout`.
+    pub fn of(name: &str, kernbed: &Path, checkout: &Path) -> Self {
+        let script = r#"[ -d "$1" ] || { "$2" new "$1" --path "$3"; cp "$3/Cargo.lock" "$1"; }"#;
+        sh(BUILD_DIR, script, &[name.as_ref(), kernbed, checkout]);
+        let this = Self(Path::new(BUILD_DIR).join(name));
         sh(&this.0, "rm -rf progs/many", &[]);
         this.write("kernbed.toml", &format!("kernel = \"{KERNEL}\"\n"));
         this
@@ -38,20 +55,37 @@ impl Crate {
     }
 
     /// Builds it with `tests` added, and keeps the binary as `name`.
-    fn build(&self, name: &str, tests: &str) {
+    pub fn build(&self, name: &str, tests: &str) {
         self.write("prog_tests/suite/added.rs", tests);
         let script = r#"cp "$(cargo test --no-run 2>&1 | tee /dev/stderr | sed -n 's/.*Executable.*(\(.*\))/\1/p')" "$1""#;
         sh(&self.0, script, &[name.as_ref()]);
+    }
+
+    /// Builds `with-1000` and `with-10000`.
+    pub fn build_empty_tests(&self) {
+        for count in [1000, 10_000] {
+            let test = |number| format!("#[kernbed::selftest]\nfn empty_{number}() {{}}\n");
+            self.build(&format!("with-{count}"), &(0..count).map(test).collect::<String>());
+        }
+    }
+
+    pub fn build_many_programs(&self) {
+        let program = fs::read_to_string(self.0.join("progs/count_calls.bpf.c")).unwrap();
+        for number in 1..=298 {
+            self.write(&format!("progs/many/copy_{number}.bpf.c"), &program);
+        }
+        self.build("with-many", "");
+    }
+
+    /// The peak memory that [`TEN_THOUSAND`] has noted.
+    pub fn peak_megabytes(&self) -> f64 {
+        fs::read_to_string(self.0.join("peak")).unwrap().trim().parse::<f64>().unwrap() * 1024e-6
     }
 }
 
 pub fn scale() {
     let it = Crate::open();
-    for count in [1000, 10_000] {
-        let tests: String =
-            (0..count).map(|number| format!("#[kernbed::selftest]\nfn empty_{number}() {{}}\n")).collect();
-        it.build(&format!("with-{count}"), &tests);
-    }
+    it.build_empty_tests();
     it.write("forks.c", FORKS);
     sh(&it.0, "cc -O2 -o forks forks.c; ./with-1000 --exact empty_0", &[]);
     let forks = |name, count: u32| {
@@ -72,24 +106,15 @@ pub fn scale() {
         "  each further test takes {test:.2} ms, which is {:.1} times a fork's {fork:.2} ms",
         test / fork
     );
-    let measured = "./with-10000 -j1 -q empty_ --report-dir reports &
-        while peak=$(grep VmHWM /proc/$!/status); do echo $peak | cut -d' ' -f2 > peak; sleep 0.05; done; wait $!";
-    let [many] = race(&it.0, 1, [Contender::new("10,000 of those", measured, "ok. 10000 passed")]);
-    let peak: f64 = fs::read_to_string(it.0.join("peak")).unwrap().trim().parse().unwrap();
+    let [many] = race(&it.0, 1, [Contender::new("10,000 of those", TEN_THOUSAND, "ok. 10000 passed")]);
     println!(
         "  among 10,000 each takes {:.2} ms; the runner holds {:.0} MB at most",
         (many - one) / 9.999,
-        peak * 1024e-6
+        it.peak_megabytes()
     );
 
     it.build("with-few", "");
-    let edit = |name, file: &str| {
-        Contender::new(
-            name,
-            format!("echo \"// $(date +%N)\" >> {file}; cargo test count_calls"),
-            "ok. 1 passed",
-        )
-    };
+    let edit = |name, file| Contender::new(name, edit_and_test(file), "ok. 1 passed");
     race(
         &it.0,
         5,
@@ -99,9 +124,7 @@ pub fn scale() {
         ],
     );
 
-    let program = fs::read_to_string(it.0.join("progs/count_calls.bpf.c")).unwrap();
-    (1..=298).for_each(|number| it.write(&format!("progs/many/copy_{number}.bpf.c"), &program));
-    it.build("with-many", "");
+    it.build_many_programs();
     sh(&it.0, "touch mark", &[]);
     race(&it.0, 1, [edit("the same among 300 programs", "progs/count_calls.bpf.c")]);
     let recompiled =
@@ -113,15 +136,7 @@ pub fn scale() {
 pub fn panic() {
     let it = Crate::open();
     it.build("with-panic", PANICS);
-    let panics = |name, count: u32| {
-        Contender::new(
-            name,
-            format!(
-                "./with-panic -j1 panics --repeat {count} --report-dir reports > /dev/null; grep -c '\"crash\"' reports/results.json"
-            ),
-            &format!("{count}\n"),
-        )
-    };
+    let panics = |name, count: u32| Contender::new(name, panics(count), &format!("{count}\n"));
     let warm = Contender::new("a warm start", "kernbed run -- true && echo done", "done");
     warm.run(&it.0);
     let [warm, one, eleven] = race(&it.0, 5, [warm, panics("1 panic", 1), panics("11 panics", 11)]);

@@ -162,3 +162,18 @@ fn linux_suites_get_the_verdicts_that_they_print_themselves() {
     );
     println!("{} subtests of test_progs and {} of the kselftests agree", ours.len(), subtests.len());
 }
+
+#[test]
+fn faults_keep_their_exact_places_in_a_kernel_that_has_no_unix_sockets() {
+    let project = with_toy(
+        "vm.kernel-args = [\"initcall_blacklist=af_unix_init\"]\n[suites.s]\nkind = \"tap\"\ncommand = [\"./tests\"]\n",
+    );
+    project.write(
+        "tests",
+        "#!/bin/sh\ntest ! -e /proc/net/unix || exit 1; echo 1..30\n\
+         for n in $(seq 30); do [ $((n % 3)) != 0 ] || echo warn > /proc/toy; echo ok $n t$n; done\n",
+    );
+    project.run("gate --report-dir out").exits(1);
+    let expected = (1..=30).map(|n| format!("{} t{n}", if n % 3 == 0 { "fail" } else { "pass" }));
+    assert_eq!(project.statuses("out"), expected.chain(["pass s".into()]).collect::<Vec<_>>());
+}

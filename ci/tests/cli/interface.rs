@@ -78,16 +78,22 @@ fn signatures(page: &str) -> Vec<String> {
 fn the_public_api_is_as_it_was_and_its_docs_have_no_warning() {
     output(cargo("doc --workspace --no-deps --locked").env("RUSTDOCFLAGS", "--deny warnings")).exits(0);
     let mut api = String::new();
-    for name in ["kernbed", "kernbed_build", "kernbed_vm"] {
-        let dir = Path::new(BUILD_DIR).with_file_name("doc").join(name);
+    let docs = Path::new(BUILD_DIR).with_file_name("doc");
+    // Each public crate, and those whose items it exports. Only an item's own crate shows it as it is written.
+    for (name, homes) in [
+        ("kernbed", &["kernbed_agent", "kernbed_bpf"][..]),
+        ("kernbed_build", &[]),
+        ("kernbed_vm", &["kernbed_kernels"]),
+    ] {
+        let dir = docs.join(name);
         let all = fs::read_to_string(dir.join("all.html")).unwrap();
         let listed = all.split_once("List of all items</h1>").unwrap().1.split("<li><a href=\"").skip(1);
         for (file, rest) in listed.filter_map(|item| item.split_once("\">")) {
             api += &format!("{name}::{}\n", rest.split('<').next().unwrap());
+            let at_home = |home| docs.join(home).join(file.trim_start_matches("prelude/"));
+            let page = homes.iter().map(at_home).find(|page| page.exists()).unwrap_or(dir.join(file));
             api.extend(
-                signatures(&fs::read_to_string(dir.join(file)).unwrap())
-                    .iter()
-                    .map(|line| format!("    {line}\n")),
+                signatures(&fs::read_to_string(page).unwrap()).iter().map(|line| format!("    {line}\n")),
             );
         }
     }

@@ -1,8 +1,10 @@
 //! The `kernbed` command, on real kernels in real VMs.
 
 mod adoption;
+mod agents;
 mod cache;
 mod faults;
+mod first_release;
 mod foreign;
 mod gate;
 mod guest;
@@ -10,9 +12,12 @@ mod hosts;
 mod interface;
 mod kernels;
 mod linux_patches;
+mod progress;
 mod project;
 mod reports;
+mod starts;
 mod streams;
+mod structure;
 mod terminal;
 mod validate;
 mod verify;

@@ -13,6 +13,7 @@ pub mod net;
 mod notifier;
 mod object;
 mod perf;
+mod plain;
 mod requirement;
 mod signals;
 mod sys;
@@ -26,9 +27,10 @@ pub use kprobe::{AttachedKprobe, Count, CountSource, Counters, Kprobe, KprobeFor
 pub use notifier::{Notification, Notifier, NotifierGroup, Notify};
 pub use object::skeleton::{load_skeleton, open_skeleton};
 pub use object::{
-    Attached, BufferReader, Event, Globals, Plain, TestRun, TypedMap, attach_all, rejection, test_run,
+    Attached, BufferReader, Event, Globals, TestRun, TypedMap, attach_all, rejection, test_run,
 };
 pub use perf::{PerfAttr, PerfEvent, SampleBuffer};
+pub use plain::Plain;
 pub use requirement::Requirement;
 pub use signals::{SignalInfo, Signals};
 pub use toolkit::BpfToolkit;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::Result;
+use crate::error::Result;
 
 /// A clang that runs.
 pub struct Clang {

@@ -8,7 +8,9 @@ use std::time::UNIX_EPOCH;
 use std::{env, fs, thread};
 
 use crate::clang::Clang;
-use crate::{Result, cannot, skeleton, write_if_changed};
+use crate::error::{Result, cannot};
+use crate::files::write_if_changed;
+use crate::skeleton;
 
 /// Tells libbpf's headers how the kernel lays its registers out.
 #[cfg(target_arch = "x86_64")]

@@ -5,9 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use crate::cargo::{rerun_if_changed, run};
 use crate::clang::Clang;
+use crate::error::{Result, cannot};
+use crate::files::{find, module_name, write_if_changed};
 use crate::object::{Built, Compiler, Source};
-use crate::{Result, cannot, find, module_name, rerun_if_changed, run, write_if_changed};
 
 const HEADERS: [(&str, &str); 4] = [
     ("kernbed.h", include_str!("../include/kernbed.h")),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 
-use crate::{Result, cannot};
+use crate::error::{Result, cannot};
 
 /// The type of the note of an annotated object.
 const TEST_OBJECT_NOTE: u32 = 3;

@@ -3,7 +3,9 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use crate::{Result, cannot, find, module_name, rerun_if_changed, run, write_if_changed};
+use crate::cargo::{rerun_if_changed, run};
+use crate::error::{Result, cannot};
+use crate::files::{find, module_name, write_if_changed};
 
 /// Writes `$OUT_DIR/tests.rs`, which declares a module for each `*.rs` in `dir`. A subfolder with
 /// a `mod.rs` is one module; any other subfolder is a module of the files in it.

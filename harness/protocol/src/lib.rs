@@ -13,12 +13,10 @@ mod request;
 mod stream;
 
 pub use kernbed_results::SubtestFilter;
+pub use note::VERSION;
 pub use record::{Ending, Kind, Record, TestEnd};
 pub use request::{AnnotatedObject, Order, Program, Request, Work};
 pub use stream::{HEADER_LEN, MARKER_LEN, MAX_RECORD, Piece, Splitter, marker};
-
-/// The version that the agents of this release speak.
-pub const VERSION: u32 = 1;
 
 /// Followed by the key to the [`marker`], this first argument starts an executable as an agent.
 pub const AGENT_FLAG: &str = "--kernbed-agent=";

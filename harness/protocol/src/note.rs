@@ -76,6 +76,8 @@ macro_rules! embed_agent_note {
     };
 }
 
+/// The version of the protocol that the agents of this release speak.
+pub const VERSION: u32 = 1;
 /// An agent's note also names the release that wrote it, so that an older runner can say what to install.
 pub const VERSION_FIELD: &str = concat!("protocol=1\0release=", env!("CARGO_PKG_VERSION"));
 
@@ -170,7 +172,7 @@ mod tests {
 
     #[test]
     fn the_note_gives_the_version_that_is_spoken() {
-        assert_eq!(AgentInfo::parse(VERSION_FIELD).protocol, crate::VERSION);
+        assert_eq!(AgentInfo::parse(VERSION_FIELD).protocol, VERSION);
     }
 
     #[test]

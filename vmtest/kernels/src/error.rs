@@ -126,6 +126,7 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {}
 
 /// Turns a failed system call into an [`Error`].
+#[doc(hidden)]
 pub trait Context<T> {
     /// Says what was being tried.
     fn cannot(self, action: impl Display) -> Result<T>;

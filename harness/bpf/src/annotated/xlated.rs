@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use libbpf_rs::libbpf_sys::{self, bpf_prog_info};
 
-use crate::object::Plain;
+use crate::plain::Plain;
 use crate::sys;
 use kernbed_agent::{During, Result, skip};
 

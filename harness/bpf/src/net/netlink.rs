@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 
-use crate::object::Plain;
+use crate::plain::Plain;
 
 const VETH_INFO_PEER: u16 = 1;
 const HEADER_LEN: usize = 16;

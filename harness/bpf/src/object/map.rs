@@ -8,7 +8,7 @@ use std::ptr;
 use libbpf_rs::{MapCore, libbpf_sys};
 use nix::errno::Errno;
 
-use super::plain::{Plain, check_size};
+use crate::plain::{Plain, check_size};
 use kernbed_agent::{During, Error, Result};
 
 /// Reads and writes a map by the types of its key and value. It keeps the map alive.

@@ -3,7 +3,6 @@
 mod event;
 mod globals;
 mod map;
-mod plain;
 mod reader;
 mod run;
 pub mod skeleton;
@@ -12,6 +11,5 @@ mod title;
 pub use event::{Attached, Event, attach_all};
 pub use globals::Globals;
 pub use map::TypedMap;
-pub use plain::Plain;
 pub use reader::BufferReader;
 pub use run::{TestRun, rejection, test_run};

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use libbpf_rs::{MapCore, MapType, PerfBuffer, PerfBufferBuilder, RingBuffer, RingBufferBuilder};
 use nix::errno::Errno;
 
-use super::plain::{Plain, check_size};
+use crate::plain::{Plain, check_size};
 use crate::sys;
 use kernbed_agent::{During, Error, Result};
 

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::{PerfAttr, SampleBuffer};
-use crate::object::Plain;
+use crate::plain::Plain;
 use kernbed_agent::{During, Error, Result};
 
 mod ioctl {

@@ -10,7 +10,7 @@ use libbpf_rs::libbpf_sys::{self, perf_event_mmap_page};
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-use crate::object::Plain;
+use crate::plain::Plain;
 use crate::sys;
 use kernbed_agent::{Error, Result};
 

@@ -1,4 +1,4 @@
-//! The kinds of suite. Each is one file here, and one entry of [`KINDS`].
+//! The kinds of suite. Each is one file here, and one entry of `KINDS`.
 
 pub mod annotated;
 mod cargo;

@@ -35,12 +35,14 @@ pub enum BuildError {
     Other(Error),
 }
 
+#[doc(hidden)]
 impl From<Error> for BuildError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
+#[doc(hidden)]
 impl From<BuildError> for Error {
     fn from(error: BuildError) -> Self {
         let (BuildError::DoesNotBuild(error) | BuildError::Other(error)) = error;

@@ -1,0 +1,51 @@
+//! To the command, a test binary is only an agent: a file with notes, which speaks the protocol in a guest.
+
+use std::fs;
+
+use kernbed_fixtures::sh;
+
+use crate::project::Project;
+
+/// A project whose suite is `agent.c`, with a note of this `protocol`, which says that it has `tests`.
+fn with_agent(protocol: u32, tests: u32) -> Project {
+    let project = Project::new("gate.kernels = [\"apt:6.12\"]\n[suites.c]\ncommand = [\"./agent\"]\n");
+    project.write("agent.c", include_str!("agent.c"));
+    let script = format!(r#"cc -o agent -DPROTOCOL='"{protocol}"' -DTESTS='"{tests}"' agent.c; strip agent"#);
+    sh(project.path(), &script, &[]);
+    project
+}
+
+#[test]
+fn an_agent_written_in_c_gets_its_verdicts_and_never_runs_on_the_host() {
+    let project = with_agent(1, 2);
+    project.run("gate --report-dir out").exits(1).says("FAIL on purpose  at agent.c:7");
+    assert_eq!(project.statuses("out"), ["fail fails", "pass passes"]);
+    assert!(!project.path().join("was-run").exists());
+}
+
+#[test]
+fn one_of_another_architecture_is_listed_all_the_same_and_passes_nothing_in_this_one() {
+    let project = with_agent(1, 2);
+    let mut elf = fs::read(project.path().join("agent")).unwrap();
+    // Its `e_machine` becomes that of arm64.
+    elf[18..20].copy_from_slice(&183u16.to_le_bytes());
+    fs::write(project.path().join("agent"), elf).unwrap();
+    project.run("gate --report-dir out").exits(3);
+    assert_eq!(project.statuses("out"), ["not_run fails", "not_run passes"]);
+    let kernel = &project.runs("out")[0].kernel;
+    assert!(kernel.release.starts_with("6.12.") && kernel.sha256.len() == 64, "{kernel:?}");
+}
+
+#[test]
+fn one_that_is_too_new_says_which_kernbed_to_install() {
+    with_agent(2, 2)
+        .run("gate")
+        .exits(2)
+        .says("agent is too new for this kernbed")
+        .says("install kernbed 9.9.9");
+}
+
+#[test]
+fn one_that_has_tests_which_its_notes_do_not_list_is_an_error() {
+    with_agent(1, 3).run("gate").exits(3).says("the test binary has 3 tests, and its notes list 2");
+}
