@@ -2,13 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 
 use kernbed_kernels::cache::{Cache, Entry};
-use kernbed_kernels::notice::say;
 use kernbed_kernels::{Build, Kernel, Recipe, Source, relative_to};
-use kernbed_results::text::one_line;
 use kernbed_runner::interrupts;
 use kernbed_runner::settings::{KernelEntry, Settings};
 use kernbed_vm::{Error, Result, Vm};
@@ -140,9 +137,6 @@ impl NamedKernel {
                 Err(error) => work(&KernelUnderTest::new(name, &shown, Err(error))),
             };
         }
-        if let Some(tree) = tree {
-            warn_if_stale(tree);
-        }
         let vm = if let Some(spec) = &spec { vm.clone().kernel(spec) } else { vm.clone() };
         let mut kernel = KernelUnderTest::new(name, &shown, vm.resolve_kernel());
         kernel.tree = tree.map(Into::into);
@@ -164,23 +158,6 @@ impl NamedKernel {
         kernel.spec = shown.into();
         kernel.tree = Some(source.check_out(&content)?);
         Ok((kernel, source))
-    }
-}
-
-/// A tree that was built in place is tested as it was built, which may not be as it is.
-fn warn_if_stale(tree: &Path) {
-    let Some(image) = Kernel::image_built_in(tree) else { return };
-    let mut find = Command::new("find");
-    find.arg(tree).args([
-        "(", "-name", ".git", "-o", "-name", "tools", ")", "-prune", "-o", "-name", "*.[chS]", "!", "-name",
-        "*.mod.c", "-newer",
-    ]);
-    find.arg(image).args(["-print", "-quit"]);
-    if let Some(newer) = kernbed_kernels::child::run(find, || {}).ok().filter(|found| !found.is_empty()) {
-        say(format_args!(
-            "{} is newer than the kernel that was built there; run make to test it",
-            one_line(newer.trim_end())
-        ));
     }
 }
 

@@ -5,8 +5,10 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::Context;
-use kernbed_results::gate::{judge_plainly, merge};
+use kernbed_kernels::notice::say;
+use kernbed_results::gate::{absent, judge_plainly, merge};
 use kernbed_results::overview::{Conclusion, Overview, github, markdown, terminal};
+use kernbed_results::text::one_line;
 use kernbed_results::{Run, UNFINISHED, write_all_reports};
 use kernbed_vm::{Error, Result};
 
@@ -30,18 +32,39 @@ pub struct Report {
     /// Write results.json, junit.xml, results.ktap, report.html and summary.md here
     #[arg(long, value_name = "DIR")]
     report_dir: Option<PathBuf>,
+    /// End with status 3 unless every suite of the gate has results on every kernel of it
+    #[arg(long)]
+    complete: bool,
 }
 
 impl Report {
     pub fn run(self) -> Result<u8> {
         let (runs, reporter) = Reporter::begin_after(self.merged(), &self.results, self.report_dir.clone())?;
-        reporter.finish(&runs.into_iter().map(judge_plainly).collect::<Vec<_>>())
+        let mut runs: Vec<_> = runs.into_iter().map(judge_plainly).collect();
+        let absent = absent(&runs);
+        if self.complete {
+            runs.extend(absent);
+        } else {
+            for run in absent {
+                let place = one_line(&format!("{} on {}", run.suite, run.kernel.name));
+                say(format_args!(
+                    "warning: the results of {place} are absent; --complete makes that an error"
+                ));
+            }
+        }
+        reporter.finish(&runs)
     }
 
     fn merged(&self) -> Result<Vec<Run>> {
         let mut parts = Vec::new();
         for path in &self.results {
             parts.extend(read(path)?.into_iter().map(|run| (path.display().to_string(), run)));
+        }
+        // A gate that was killed has not said yet, and its error shows.
+        let says_something = |(_, run): &(String, Run)| run.gate.is_some() || run.error.is_some();
+        if self.complete && !parts.iter().any(says_something) {
+            return Err(Error::usage("these results do not say what their gate was to run")
+                .help("--complete needs the results of `kernbed gate`, of this release or a later one"));
         }
         merge(parts).map_err(|problem| {
             Error::usage("cannot merge the results")

@@ -65,12 +65,9 @@ jobs:
         with:
           pattern: part-*
           path: parts
-      - run: /cache/tools/bin/kernbed report parts/* --report-dir reports
+      - run: /cache/tools/bin/kernbed report --complete parts/* --report-dir reports
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: report
           path: reports
-      # A kernel none of whose jobs left results is missing from the report.
-      - if: ${{ needs.gate.result != 'success' }}
-        run: exit 1

@@ -49,7 +49,7 @@ report:
       files: [Cargo.lock]
     paths: [.cache/tools]
   script:
-    - kernbed report parts/* --report-dir reports
+    - kernbed report --complete parts/* --report-dir reports
   artifacts:
     when: always
     paths: [reports]

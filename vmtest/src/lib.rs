@@ -60,7 +60,7 @@ pub mod internal {
     pub use crate::guest::Control;
     pub use crate::machine::Machine;
     pub use crate::qemu::find as find_qemu;
-    pub use crate::session::{Event, Session};
+    pub use crate::session::{Session, SessionEvent};
     pub use crate::setup::is_module_file;
     pub use crate::wire::Stream;
 }

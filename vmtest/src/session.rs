@@ -29,7 +29,7 @@ const PULSE: Duration = Duration::from_secs(2);
 
 /// What happens in a session.
 #[derive(Debug)]
-pub enum Event {
+pub enum SessionEvent {
     /// Answer with [`Control::consumed`], or the command will come to a stop.
     Output(Stream, Vec<u8>),
     /// This many more bytes of input have reached the command's pipe.
@@ -58,7 +58,7 @@ pub struct Session {
     guest: Guest,
     scanner: Scanner,
     /// Events that arrived while we were waiting for something else.
-    backlog: VecDeque<Event>,
+    backlog: VecDeque<SessionEvent>,
     /// Pings that have not been answered.
     pings: u32,
     /// When to give the init up unless it answers, and the signal that made us ask, if one did.
@@ -134,9 +134,13 @@ impl Session {
     }
 
     /// The next event. An error means that QEMU or a file server failed, which is no fault of the kernel's.
-    pub fn next(&mut self, deadline: Option<Instant>) -> Result<Event> {
+    pub fn next(&mut self, deadline: Option<Instant>) -> Result<SessionEvent> {
         self.wait_until(deadline, |session| !session.backlog.is_empty())?;
-        Ok(self.backlog.pop_front().unwrap_or(if self.dead { Event::Died } else { Event::Deadline }))
+        Ok(self.backlog.pop_front().unwrap_or(if self.dead {
+            SessionEvent::Died
+        } else {
+            SessionEvent::Deadline
+        }))
     }
 
     /// The kernel's log and faults since the last call. A report in progress is waited for.
@@ -169,7 +173,7 @@ impl Session {
     /// After the command's end, waits for an output to be flushed, and watches the kernel meanwhile.
     /// Returns `false` if the deadline, a signal or a kill came first.
     pub(crate) fn await_flush(&mut self, deadline: Option<Instant>) -> bool {
-        if let Some(place) = self.backlog.iter().position(|event| matches!(event, Event::Flushed)) {
+        if let Some(place) = self.backlog.iter().position(|event| matches!(event, SessionEvent::Flushed)) {
             return self.backlog.remove(place).is_some();
         }
         while let Some(arrival) = self.guest.receive(deadline) {
@@ -234,8 +238,8 @@ impl Session {
             Arrival::Stopped if self.guest.is_broken() => return self.explain_disconnect(),
             Arrival::Alarm { .. } => self.check_init_answers(None),
             Arrival::Note(Note::Signalled(signal)) => self.check_init_answers(Some(signal)),
-            Arrival::Note(Note::Kill) => self.backlog.push_back(Event::Abandoned(libc::SIGKILL)),
-            Arrival::Note(Note::Flushed) => self.backlog.push_back(Event::Flushed),
+            Arrival::Note(Note::Kill) => self.backlog.push_back(SessionEvent::Abandoned(libc::SIGKILL)),
+            Arrival::Note(Note::Flushed) => self.backlog.push_back(SessionEvent::Flushed),
             Arrival::Stopped | Arrival::Migration(_) => {}
         }
         Ok(())
@@ -246,10 +250,13 @@ impl Session {
             FromGuest::Log { record } => {
                 Line::from_record(&record.0).into_iter().for_each(|line| self.take_line(line))
             }
-            FromGuest::Output { stream, data } => self.backlog.push_back(Event::Output(stream, data.0)),
-            FromGuest::StdinConsumed { bytes } => self.backlog.push_back(Event::StdinConsumed(bytes)),
+            FromGuest::Output { stream, data } => {
+                self.backlog.push_back(SessionEvent::Output(stream, data.0))
+            }
+            FromGuest::StdinConsumed { bytes } => self.backlog.push_back(SessionEvent::StdinConsumed(bytes)),
             FromGuest::Exited { status, stdin_read } => {
-                self.backlog.push_back(Event::Exited { status: ExitStatus::from_raw(status), stdin_read });
+                self.backlog
+                    .push_back(SessionEvent::Exited { status: ExitStatus::from_raw(status), stdin_read });
             }
             FromGuest::Pong => {
                 self.pings = self.pings.saturating_sub(1);
@@ -281,7 +288,7 @@ impl Session {
 
     fn take_line(&mut self, line: Line) {
         if let Some(severity) = self.scanner.push(line) {
-            self.backlog.push_back(Event::Fault(self.scanner.newest_report(), severity));
+            self.backlog.push_back(SessionEvent::Fault(self.scanner.newest_report(), severity));
             if severity >= Severity::LockUp && !self.debugged {
                 self.locked_up.get_or_insert(Instant::now() + QUIET * 4);
             }
@@ -312,7 +319,7 @@ impl Session {
             self.read_console();
             self.scanner.close();
             match signal {
-                Some(signal) => self.backlog.push_back(Event::Abandoned(signal)),
+                Some(signal) => self.backlog.push_back(SessionEvent::Abandoned(signal)),
                 None => self.dead = self.scanner.worst() >= Some(Severity::Oops),
             }
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::fault::Findings;
 use crate::outcome::Outcome;
-use crate::session::{Event, Session};
+use crate::session::{Session, SessionEvent};
 use crate::streams::{Sink, Source};
 use crate::terminal::{self, RawMode};
 use crate::wire::{Channel, Job, Stream};
@@ -70,26 +70,26 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
     let (mut status, mut stuck, mut stdin_read) = (None, None, u64::MAX);
     let ended = loop {
         match session.next(deadline) {
-            Ok(Event::Output(stream, chunk)) => {
+            Ok(SessionEvent::Output(stream, chunk)) => {
                 if let Some(sink) = sinks.iter().find(|sink| sink.stream == stream) {
                     sink.push(chunk);
                 }
             }
-            Ok(Event::StdinConsumed(bytes)) => source.iter().for_each(|source| source.grant(bytes)),
-            Ok(Event::Fault(..) | Event::Flushed) => {}
-            Ok(Event::Exited { status: exit, stdin_read: read }) => {
+            Ok(SessionEvent::StdinConsumed(bytes)) => source.iter().for_each(|source| source.grant(bytes)),
+            Ok(SessionEvent::Fault(..) | SessionEvent::Flushed) => {}
+            Ok(SessionEvent::Exited { status: exit, stdin_read: read }) => {
                 (status, stdin_read) = (Some(exit), read);
                 break Ok(true);
             }
-            Ok(Event::Abandoned(signal)) => {
+            Ok(SessionEvent::Abandoned(signal)) => {
                 status = Some(ExitStatus::from_raw(signal));
                 break Ok(false);
             }
-            Ok(Event::Deadline) => {
+            Ok(SessionEvent::Deadline) => {
                 stuck = Some(session.diagnose());
                 break Ok(false);
             }
-            Ok(Event::Died) => break Ok(true),
+            Ok(SessionEvent::Died) => break Ok(true),
             Err(error) => break Err(error),
         }
     };

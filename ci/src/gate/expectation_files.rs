@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use kernbed_kernels::Context;
 use kernbed_kernels::notice::say;
-use kernbed_results::gate::{Baseline, Expectations, Standard, judge};
-use kernbed_results::text::{self, one_line};
-use kernbed_results::{Run, write_atomically};
+use kernbed_results::gate::{Baseline, Blessing, Expectations, Standard, judge};
+use kernbed_results::text::{self, MAX_BLESSED_MIB, one_line};
+use kernbed_results::{Finding, Run, write_atomically};
 use kernbed_vm::{Error, Result};
 
 use crate::suites::SelectedRun;
@@ -35,6 +35,15 @@ impl ExpectationFiles {
         Ok(Self { expect_file, expectations, baseline_file, baseline })
     }
 
+    /// With a baseline that has been emptied, every test would be new, and none could vanish.
+    pub fn refuse_empty_baseline(&self) -> Result<()> {
+        if self.baseline.as_ref().is_some_and(Baseline::is_empty) {
+            return Err(Error::usage(format_args!("{} has no test in it", self.baseline_file.display()))
+                .help("restore it, or write it anew with --bless"));
+        }
+        Ok(())
+    }
+
     pub fn judge(&self, runs: &[SelectedRun]) -> Vec<Run> {
         let (expectations, baseline) = (&self.expectations, self.baseline.as_ref());
         let judged = |SelectedRun { run, selection }: &SelectedRun| {
@@ -47,26 +56,53 @@ impl ExpectationFiles {
     pub fn bless(&self, runs: &[SelectedRun], narrowed: bool) -> Result<()> {
         let mut baseline = self.baseline.clone().unwrap_or_default();
         for SelectedRun { run, selection } in runs {
-            baseline.update(run, |test, subtest| narrowed && !selection.includes(test, subtest));
+            let unreached = baseline.update(run, selection, narrowed);
+            if unreached > 0 {
+                let (suite, kernel) = (&run.suite, &run.kernel.name);
+                say(format_args!(
+                    "{suite} on {kernel} stopped before {unreached} of its results, which keep their lines"
+                ));
+            }
         }
         let judged = self.judge(runs);
         for run in &judged {
-            for finding in run.findings.iter().flatten().filter(|finding| finding.blocks) {
+            let is_kept = |finding: &Finding| baseline.has(&run.suite, finding);
+            let is_accepted =
+                |finding: &&Finding| finding.blocks && (finding.now.is_some() || !is_kept(finding));
+            for finding in run.findings.iter().flatten().filter(is_accepted) {
                 let (judgement, name) = (finding.judgement.words(), one_line(&finding.name()));
                 say(format_args!("blessing {name} ({} on {}, {judgement})", run.suite, run.kernel.name));
             }
         }
-        let expected = self.expectations.blessed(&self.expect_file, &judged).map_err(Error::usage)?;
-        write_if_changed(&self.baseline_file, &baseline.render())?;
-        match expected {
-            Some(expected) => write_if_changed(&self.expect_file, &expected),
-            None => Ok(()),
+        let blessing = Blessing::new(&self.expectations, &self.expect_file, &judged);
+        for line in &blessing.suggested {
+            say(format_args!(
+                "a test passed only on a retry. To let it fail, add to {}:\n  {line}",
+                self.expect_file.display()
+            ));
         }
+        let mut files = Vec::new();
+        if !baseline.is_empty() {
+            files.push((&self.baseline_file, baseline.render()));
+        }
+        files.extend(
+            blessing.apply_to(&self.expect_file).map_err(Error::usage)?.map(|text| (&self.expect_file, text)),
+        );
+        // Each line may get a carriage return.
+        let is_too_large = |text: &str| (text.len() + text.lines().count()) as u64 > MAX_BLESSED_MIB << 20;
+        if let Some((file, _)) = files.iter().find(|(_, text)| is_too_large(text)) {
+            return Err(Error::usage(format_args!(
+                "{} would be larger than the limit of {MAX_BLESSED_MIB} MiB",
+                file.display()
+            ))
+            .help("deny some tests, or give the suites gates of their own"));
+        }
+        files.iter().try_for_each(|(file, text)| write_if_changed(file, text))
     }
 }
 
 fn write_if_changed(file: &Path, content: &str) -> Result<()> {
-    if text::read(file).is_ok_and(|old| old == content) {
+    if text::read_up_to(file, MAX_BLESSED_MIB).is_ok_and(|old| old == content) {
         return Ok(());
     }
     // A file that is saved with Windows' line ends keeps them.

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use kernbed_kernels::notice::say;
 use kernbed_results::gate::Baseline;
-use kernbed_results::{Run, Selection};
-use kernbed_runner::settings::parse_shard;
+use kernbed_results::{Run, Scope, Selection};
+use kernbed_runner::settings::{Settings, parse_shard};
 use kernbed_vm::{Error, Result};
 
 use self::expectation_files::ExpectationFiles;
@@ -60,9 +60,14 @@ impl Gate {
             .iter()
             .map(|kernel| ExpectationFiles::read(&dir, &kernel.name))
             .collect::<Result<Vec<_>>>()?;
-        if self.flags.vm.kernel.is_empty() {
-            warn_of_unused_kernels(&dir, &kernels, &NamedKernel::configured(&settings));
+        if !self.bless {
+            all_files.iter().try_for_each(ExpectationFiles::refuse_empty_baseline)?;
         }
+        let configured = NamedKernel::configured(&settings);
+        if self.flags.vm.kernel.is_empty() {
+            warn_of_unused_kernels(&dir, &kernels, &configured);
+        }
+        let scope = scope(if configured.is_empty() { &kernels } else { &configured }, &settings);
 
         let mut suites = Suites::prepare(settings, self.flags.clone(), Screen::Stdout)?;
         let (vm, recipe) = (suites.settings.vm.clone(), suites.recipe());
@@ -70,6 +75,9 @@ impl Gate {
         for (named, files) in kernels.iter().zip(all_files) {
             let on_kernel = |kernel: &KernelUnderTest| self.on_kernel(&mut suites, kernel, &dir, files);
             judged.extend(named.with_kernel(&vm, recipe.clone(), on_kernel)?);
+        }
+        for run in &mut judged {
+            run.gate = Some(scope.clone());
         }
         reporter.finish(&judged)
     }
@@ -120,6 +128,15 @@ impl Gate {
         }
         Ok(judged)
     }
+}
+
+/// What the whole gate is, of which `-k` and `--suite` may have chosen a part.
+fn scope(kernels: &[NamedKernel], settings: &Settings) -> Scope {
+    let mut suites: Vec<_> = settings.suites.iter().map(|suite| suite.name.clone()).collect();
+    if suites.is_empty() {
+        suites.push(String::new());
+    }
+    Scope { kernels: kernels.iter().map(|kernel| kernel.name.clone()).collect(), suites }
 }
 
 /// Names what a green gate would be taken to cover, and does not.

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use kernbed_kernels::Recipe;
 use kernbed_kernels::notice::say;
-use kernbed_results::gate::{Baseline, Expectations, Kind};
+use kernbed_results::gate::{Baseline, Expectations, Kind, is_part_of};
 use kernbed_results::overview::tally;
 use kernbed_results::{Abort, AbortKind, Run, Selection, Shard, escape_entry};
 use kernbed_runner::adapters::{self, Prepared, Tests};
@@ -58,11 +58,6 @@ pub struct Suites {
     progress: Progress,
     /// How many suites have been run. Each starts with another shard, which evens the shards out.
     turn: u32,
-}
-
-/// `NAME.TARGET` is a part of the suite `NAME`. The suite with no name has parts of any name.
-fn is_part_of(part: &str, suite: &str) -> bool {
-    suite.is_empty() || part.strip_prefix(suite).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 impl Suites {
@@ -237,12 +232,14 @@ impl Suites {
         }
         options.deny.extend(self.list_files(&suite.deny, kernel)?);
         options.deny.extend(listed(Kind::Deny));
-        options.known_failures = [listed(Kind::Fail), listed(Kind::Flaky)].concat();
+        options.known_failures = listed(Kind::Fail);
         // A failure is called one only when a fresh VM has shown it again.
         options.retries =
             if pass.repeat.is_some() { 0 } else { self.settings.tests.retries.unwrap_or(0).max(1) };
         options.repeat = pass.repeat;
-        options.fail_fast = pass.repeat.is_some();
+        // A command that reports many tests runs whole, so its failure may not be that of the test that is repeated.
+        let reports_tests = matches!(&part.tests, Tests::Adapter { adapter, .. } if adapter.reports_tests());
+        options.fail_fast = pass.repeat.is_some() && !reports_tests;
         options.timeout = suite.timeout;
         options.shard =
             pass.shard.map(|(index, count)| ((index - 1 + count - self.turn % count) % count + 1, count));
@@ -276,7 +273,7 @@ impl Suites {
         };
         let (suite, args, vm) = match &part.tests {
             Tests::FirstRelease(binary) => {
-                return Ok(binary.start(part, gate, &machine(None), &self.settings.tests));
+                return Ok(binary.start(part, gate, &self.flags.vm, &machine(None), &self.settings.tests));
             }
             Tests::Adapter { adapter, agent } => {
                 let args = on_kernel(Args::of_suite(&part.flags, &part.dir)?, kernel)?;

@@ -94,8 +94,22 @@ struct Lines<'a> {
     place: &'a str,
     /// Those that wait to be shown.
     pending: String,
-    /// What has been said of each test whose verdict is not final: by its place in the plan, and its number.
-    shown: HashMap<(usize, u32), Status>,
+    /// What has been said of the tests whose verdicts are not final, by their place in the plan and their name.
+    shown: HashMap<(usize, String), Vec<Said>>,
+}
+
+/// A test gets a second line if this changes.
+#[derive(PartialEq)]
+struct Said {
+    status: Status,
+    is_flaky: bool,
+    has_fault: bool,
+}
+
+impl Said {
+    fn of(test: &Test) -> Self {
+        Self { status: test.status, is_flaky: test.flaky, has_fault: !test.faults.is_empty() }
+    }
 }
 
 impl Lines<'_> {
@@ -104,21 +118,24 @@ impl Lines<'_> {
         match event {
             Event::Reported { index, test } | Event::Ended { index, test } => {
                 self.add(test);
-                self.shown.insert((*index, test.number), test.status);
+                self.shown.entry((*index, test.name.clone())).or_default().push(Said::of(test));
             }
             Event::Decided { index, outcome } => {
                 // A late fault, the search for a fault's owner or a retry may have changed a verdict.
                 for test in &outcome.tests {
-                    if self.shown.remove(&(*index, test.number)) != Some(test.status) {
+                    let said = self.shown.get(&(*index, test.name.clone()));
+                    if !said.is_some_and(|said| said.contains(&Said::of(test))) {
                         self.add(test);
                     }
                 }
+                self.shown.retain(|(other, _), _| other != index);
             }
             Event::Slow { index, after } => {
                 let name = recorder.outcome(*index).tests.last().map_or("", |test| &test.name);
                 say(format_args!("{} has been running for {} s", one_line(name), after.as_secs()));
                 return false;
             }
+            Event::FaultSeen(_) | Event::UnownedFault(_) => {}
             _ => return false,
         }
         true

@@ -84,7 +84,7 @@ impl Validate {
             Err(BuildError::Other(error)) => return Err(error),
         };
         let ran = all.iter().all(|run| run.error.is_none());
-        if ran && !all.iter().flat_map(|run| &run.tests).any(|test| test.status == Status::Pass) {
+        if ran && !has_a_pass(&all) {
             say("warning: no test passes on the base, so none can regress");
         }
         let (mut before, mut last) = (all.clone(), &base.content);
@@ -97,7 +97,15 @@ impl Validate {
                     if runs.iter().all(|run| run.error.is_none()) {
                         before.clone_from(&runs);
                     }
+                    let has_shown_nothing = !has_a_pass(&runs) && runs.iter().all(|run| run.error.is_none());
                     all.extend(runs);
+                    if has_shown_nothing {
+                        all.push(error_run(
+                            "validation",
+                            &name,
+                            "no test passed, so it has shown nothing".into(),
+                        ));
+                    }
                     let changed = bench.source.git().run(&[
                         "diff-tree",
                         "-r",
@@ -189,14 +197,25 @@ fn not_compiled(kernel: &str, changed: &str, sources: &[String]) -> Option<Run> 
         say(text);
         return None;
     }
+    Some(error_run("build", kernel, text))
+}
+
+fn has_a_pass(runs: &[Run]) -> bool {
+    let passes = |test: &Test| {
+        test.status == Status::Pass || test.subtests.iter().any(|subtest| subtest.status == Status::Pass)
+    };
+    let has_one = |run: &Run| {
+        // A command that reports tests passes by itself if it has reported them all, even as failures.
+        let is_only_their_command = |test: &Test| test.name == run.suite && run.tests.len() > 1;
+        run.tests.iter().any(|test| passes(test) && !is_only_their_command(test))
+    };
+    runs.iter().any(has_one)
+}
+
+/// Makes the validation incomplete.
+fn error_run(suite: &str, kernel: &str, error: String) -> Run {
     let kernel = Kernel { name: kernel.into(), ..Kernel::default() };
-    Some(Run {
-        suite: "build".into(),
-        kernel,
-        error: Some(text),
-        findings: Some(Vec::new()),
-        ..Run::default()
-    })
+    Run { suite: suite.into(), kernel, error: Some(error), findings: Some(Vec::new()), ..Run::default() }
 }
 
 /// A change that does not compile has made something worse, like any other.

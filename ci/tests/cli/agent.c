@@ -11,7 +11,7 @@
 	} symbol = { 8, sizeof(fields) - 1, type, "kernbed", fields }
 
 NOTE(agent, 1, "protocol=" PROTOCOL "\0release=9.9.9");
-NOTE(first, 2, "name=fails");
+NOTE(first, 2, "name=" FIRST);
 NOTE(second, 2, "name=passes\0timeout=30");
 
 static char marker[16] = "\x1e";
@@ -28,6 +28,16 @@ static void send_record(char kind, const char *fields, int len)
 
 #define SEND(kind, fields) send_record(kind, fields, sizeof(fields) - 1)
 
+/* The test has returned with status 0, after 5 microseconds. */
+static void send_end(const char *request, int failures)
+{
+	char fields[64];
+	int id = atoi(strstr(request, "\"id\":") + 5);
+
+	for (int count = 0; count < ENDS; count++)
+		send_record(12, fields, sprintf(fields, "%d%c0%c%d%c1%c5", id, 0, 0, failures, 0, 0));
+}
+
 int main(int count, char **words)
 {
 	char request[4096];
@@ -40,9 +50,9 @@ int main(int count, char **words)
 	while (fgets(request, sizeof(request), stdin)) {
 		if (strstr(request, "\"test\":\"fails\"")) {
 			SEND(1, "0\0" "0\0" "agent.c\0" "7\0" "on purpose");
-			SEND(12, "0\0" "1\0" "1\0" "5");
+			send_end(request, 1);
 		} else if (strstr(request, "\"run\"")) {
-			SEND(12, "0\0" "0\0" "1\0" "5");
+			send_end(request, 0);
 		} else if (strstr(request, "\"settle\"")) {
 			SEND(13, "");
 		}

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_fixtures::first_release::check_out;
-use kernbed_fixtures::{KERNEL, output, repository, scrubbed, sh, toy_module};
+use kernbed_fixtures::{KERNEL, Terminal, output, repository, scrubbed, sh, toy_module};
 
 use crate::project::{Project, own_suite};
 use crate::{BUILD_DIR, text};
@@ -79,4 +79,20 @@ fn first_release_binaries_get_the_same_verdicts_under_either_gate() {
         assert!(project.statuses("new").len() >= least);
         println!("{} verdicts agree", project.statuses("new").len());
     }
+}
+
+#[test]
+#[ignore = "full: first_release_interrupted"]
+fn first_release_interrupted_binary_keeps_its_details_and_the_gates_flags_beat_its_own() {
+    let [_, suite, _] = built();
+    let project = Project::new(&format!(
+        "[suites.suite]\ncommand = [{suite:?}]\nflags = [\"--cpus=2\", \"-j1\"]\ndir = {:?}\n",
+        Path::new(BUILD_DIR).join("first-release/prog_tests"),
+    ));
+    let mut terminal = Terminal::start(project.command("gate -k apt:6.12 --cpus 1 --report-dir out"));
+    terminal.expect("skip    missed_probes");
+    terminal.send("\x03").expect("interrupted by SIGINT");
+    let run = project.runs("out").remove(0);
+    let skipped = run.tests.iter().find(|test| test.name.starts_with("missed_probes")).unwrap();
+    assert_eq!(skipped.reason.as_deref(), Some("needs 2 CPUs"));
 }

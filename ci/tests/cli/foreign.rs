@@ -1,6 +1,6 @@
 //! Other people's suites under the gate.
 
-use kernbed_fixtures::{linux, output, sh, toy_module};
+use kernbed_fixtures::{Terminal, linux, output, sh, toy_module};
 use kernbed_results::Status;
 
 use crate::project::Project;
@@ -77,6 +77,8 @@ fn a_command_is_judged_by_its_status_and_tap_also_by_its_plan() {
         ("c", "tap", "echo 1..2; echo ok 1 x"),
         ("d", "tap", "echo 1..1; echo ok 1 x; exit 1"),
         ("e", "tap", "exit 4"),
+        ("f", "command", "exec setsid false"),
+        ("g", "tap", "echo 1..1; echo ok 1 x '# SKIP'"),
     ];
     let project = Project::new(&suites.map(suite).concat());
     project
@@ -86,8 +88,45 @@ fn a_command_is_judged_by_its_status_and_tap_also_by_its_plan() {
         .says("it planned 2 tests, and reported 1");
     assert_eq!(
         project.statuses("out"),
-        ["fail a", "fail b", "pass x", "fail c", "pass x", "fail d", "skip e"]
+        ["fail a", "fail b", "pass x", "fail c", "pass x", "fail d", "skip e", "fail f", "skip x", "skip g"]
     );
+}
+
+#[test]
+fn a_suite_that_cannot_start_is_an_error_of_its_run_and_no_entry_excuses_it() {
+    let project = Project::new(
+        "[suites.a]\nkind = \"tap\"\ncommand = [\"./no-interpreter\"]\n\
+         [suites.b]\nkind = \"command\"\ncommand = [\"env\", \"no-such-program\"]\n",
+    );
+    project.write("no-interpreter", "#!/no/such/shell\n");
+    project.write("expectations/all.expect", "fail a * # known\nfail b * # known\n");
+    let ran = project.run("gate -k apt:6.12");
+    ran.exits(3)
+        .says("a cannot start: ")
+        .says("b cannot start: it exited with status 127")
+        .says("no-such-program");
+}
+
+#[test]
+fn a_selection_hides_neither_a_fault_nor_results_that_are_missing() {
+    let project = with_toy("[suites.s]\nkind = \"tap\"\ncommand = [\"sh\", \"tests\"]\n");
+    project.write("tests", "echo 1..1; echo warn > /proc/toy; echo ok 1 other");
+    project.run("gate -a '*/foo'").exits(1).says("WARNING in toy_warn");
+    project.write(
+        "tests",
+        "echo 1..1; echo '  1..3'; echo '  ok 1 a1'; echo '  Bail out!'; echo not ok 1 p; exit 1",
+    );
+    project.run("gate -a 'p/a*'").exits(1).says("it bailed out");
+}
+
+#[test]
+fn an_interrupted_tap_command_keeps_the_test_during_which_the_kernel_warned() {
+    let project = with_toy("[suites.s]\nkind = \"tap\"\ncommand = [\"sh\", \"tests\"]\n");
+    project.write("tests", "echo 1..3; echo warn > /proc/toy; echo ok 1 warns; echo ok 2 next; sleep 1000");
+    let mut terminal = Terminal::start(project.command("gate --report-dir out"));
+    terminal.expect("pass    next");
+    terminal.send("\x03").expect("did not finish");
+    assert_eq!(project.statuses("out")[..2], ["fail warns", "pass next"]);
 }
 
 #[test]

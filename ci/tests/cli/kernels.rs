@@ -211,3 +211,16 @@ fn an_apt_name_keeps_its_kernel_offline_until_it_is_updated() {
     output(&mut as_plain_user(dir.path(), &["kernel", "list"])).says("apt:local/9.1\n1 kernel in ");
     fetch(dir.path(), &[spec]).exits(0).prints(&second).omits("downloading");
 }
+
+#[test]
+fn a_tree_that_was_edited_after_its_build_is_named() {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
+    let built = r#"mkdir -p linux/arch/x86/boot linux/mm; cd linux; touch -d yesterday Makefile Kconfig mm/slub.c
+        cp "$1"/boot/config-* .config; cp "$1"/boot/vmlinuz-* arch/x86/boot/bzImage; touch toy.mod.c"#;
+    sh(dir.path(), built, &[&kernel.tree]);
+    let fetch = || output(kernel.kernbed(&["kernel", "fetch", "linux"]).current_dir(dir.path()));
+    assert!(!fetch().exits(0).stderr.contains("is newer than"));
+    sh(dir.path(), "touch -d tomorrow linux/mm/slub.c", &[]);
+    fetch().exits(0).says("mm/slub.c\" is newer than the kernel that was built from it");
+}

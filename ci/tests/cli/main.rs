@@ -2,6 +2,7 @@
 
 mod adoption;
 mod agents;
+mod blessing;
 mod cache;
 mod faults;
 mod first_release;

@@ -47,3 +47,22 @@ fn a_terminal_gets_each_test_as_it_ends() {
     }
     terminal.send("\x03").expect("1 of 2 runs did not finish");
 }
+
+#[test]
+fn each_result_of_a_retried_command_gets_one_line_for_each_verdict_and_stays_in_the_results() {
+    let project =
+        Project::new("vm.rw = [\".\"]\n[suites.s]\nkind = \"tap\"\ncommand = [\"sh\", \"tests\"]\n");
+    let lines = |script| {
+        project.write("tests", script);
+        let ran = project.run("gate -k apt:6.12 --report-dir out");
+        let lines = ran.stdout.lines().take_while(|line| !line.is_empty());
+        lines.map(|line| line.split(" (").next().unwrap().replace("    ", " ")).collect::<Vec<_>>()
+    };
+    let fails_late = "echo 1..2; echo ok 1 a; mkdir first && exit 1; echo not ok 2 b";
+    assert_eq!(lines(fails_late), ["pass a", "fail s", "fail b", "flaky   s"]);
+    assert_eq!(project.runs("out")[0].tests[1].attempts.len(), 1, "b has had a retry of its own");
+
+    let dies_sooner = "echo 1..2; echo not ok 1 a; mkdir second || kill -KILL $$; echo ok 2 b";
+    assert_eq!(lines(dies_sooner), ["fail a", "pass b", "pass s", "fail s"]);
+    assert_eq!(project.statuses("out"), ["fail a", "pass b", "fail s"]);
+}

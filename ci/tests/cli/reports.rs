@@ -162,3 +162,40 @@ fn in_a_browser_the_report_filters_20000_results_and_keeps_names_as_text() {
     });
     assert_eq!(seen, expected);
 }
+
+#[test]
+fn report_names_the_kernels_and_suites_that_are_absent_and_complete_refuses_them() {
+    let suite = |name| format!("[suites.{name}]\nkind = \"command\"\ncommand = [\"true\"]\n");
+    let kernel = |name| format!("{{ name = \"{name}\", kernel = \"apt:6.12\" }}");
+    let project = Project::new(&format!(
+        "gate.kernels = [{}, {}]\n{}{}",
+        kernel("j"),
+        kernel("k"),
+        suite("a"),
+        suite("b")
+    ));
+    project.run("gate -k j --report-dir j").exits(0);
+    project.run("report j").exits(0).says("the results of a on k are absent");
+    project.run("gate -k k --suite a --report-dir ka").exits(0);
+    project.run("report --complete j ka").exits(3).says("error in b on k: there are no results of it");
+    project.run("gate -k k --suite b --report-dir kb").exits(0);
+    project.run("report --complete j ka kb").exits(0);
+
+    project.write("old.json", r#"{"format": 1, "runs": [{"suite": "s", "kernel": {"spec": "", "release": "", "sha256": ""}, "tests": []}]}"#);
+    project.run("report --complete old.json").exits(2).says("do not say what their gate was to run");
+}
+
+#[test]
+fn shards_merge_though_a_test_turned_out_to_have_nothing_selected() {
+    let suite = |name| {
+        format!("[suites.{name}]\nkind = \"tap\"\ncommand = [\"printf\", \"1..1\\nok 1 in_{name}\\n\"]\n")
+    };
+    let project = Project::new(&["a", "b", "c"].map(suite).concat());
+    for shard in [1, 2] {
+        project
+            .run(&format!("gate -k apt:6.12 -a in_a,in_b --shard {shard}/2 --report-dir {shard}"))
+            .exits(0);
+    }
+    project.run("report 1 2 --report-dir out").exits(0);
+    assert!(project.statuses("out").contains(&"pass in_b".into()));
+}

@@ -162,3 +162,10 @@ fn after_ctrl_c_or_a_kill_in_mid_build_the_next_run_works() {
     tree.git("echo changed > source");
     tree.run("validate --tree linux").exits(0);
 }
+
+#[test]
+fn a_validation_in_which_nothing_passes_has_shown_nothing() {
+    let tree = Tree::new();
+    tree.git("commit 'Break the first' 's/^ok 1/not ok 1/'; echo changed > source");
+    tree.run("validate --tree linux").exits(3).says("no test passed, so it has shown nothing");
+}

@@ -2,13 +2,13 @@
 
 use std::io::Write;
 use std::os::fd::RawFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::Command;
 use std::sync::OnceLock;
 
 use kernbed_protocol::note::TestInfo;
-use kernbed_protocol::{Ending, Kind, Order, Work};
+use kernbed_protocol::{Ending, Kind, Order, Program, Work};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{self, Pid};
@@ -57,11 +57,21 @@ fn work(order: &Order, toolkit: &dyn Toolkit) -> Result<()> {
                 .unwrap_or_else(|| Err(Error::msg("the test binary has no such test").nowhere())),
         },
         Work::Annotated(object) => toolkit.run_object(object),
-        Work::Program(program) => {
-            let error = Command::new(&program.path).args(&program.args).exec();
-            Err(error).during(format_args!("running {}", program.path.display())).map_err(Error::nowhere)
-        }
+        Work::Program(program) => run_program(program),
     }
+}
+
+/// Ends this process as `program` ends. It returns only if that cannot be started.
+///
+/// The program is a child, as it would be of a script. As the leader of our process group it could not
+/// start a session, and the `setsid` command would not wait for its own command.
+fn run_program(program: &Program) -> Result<()> {
+    let status = Command::new(&program.path).args(&program.args).status();
+    let status = status.during(format_args!("running {}", program.path.display())).map_err(Error::nowhere)?;
+    if let Some(signal) = status.signal() {
+        sys::die_by(signal);
+    }
+    sys::exit_now(status.code().unwrap_or(1))
 }
 
 /// Runs a test or a subtest, and records an error or a panic. Returns the reason, if it skipped.

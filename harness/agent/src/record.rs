@@ -7,12 +7,11 @@ use std::num::NonZeroUsize;
 use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
 
-use kernbed_protocol::{HEADER_LEN, Kind, MARKER_LEN, MAX_RECORD};
+use kernbed_protocol::{HEADER_LEN, Kind, MARKER_LEN, MAX_RECORD, NO_SUBTEST};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
-pub(crate) use crate::tally::NO_SUBTEST;
 use crate::tally::Tally;
 
 /// Out of the way of tests that count on their descriptors' being the lowest free ones.

@@ -81,7 +81,7 @@ impl<'a> Agent<'a> {
         let status = self.wait_for_end_or_stop(pid);
         let duration = start.elapsed();
         if status.is_none() {
-            self.show_where_it_is(pid);
+            self.show_where_it_is(pid, &order.work);
         }
         let strays = self.children.end_all();
         // Another project's program is judged by its own rules.
@@ -96,6 +96,7 @@ impl<'a> Agent<'a> {
         }
         snapshots::send_pending();
         Record::new(Kind::End)
+            .field(order.id)
             .field(status.map_or("stopped".into(), |status| status.to_string()))
             .field(record::failures())
             .field(record::tally().ending())
@@ -116,8 +117,11 @@ impl<'a> Agent<'a> {
     }
 
     /// Shows where a test that is out of time has got to, in the kernel and in its own code.
-    fn show_where_it_is(&self, pid: Pid) {
+    fn show_where_it_is(&self, pid: Pid, work: &Work) {
         let _ = unistd::write(io::stdout(), children::kernel_stacks().as_bytes());
+        if matches!(work, Work::Program(_)) {
+            return;
+        }
         let _ = kill(pid, crash::SHOW_STACK);
         self.children.wait_for(pid, Until::Time(Instant::now() + LAST_WORDS));
     }

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::io::Write;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use kernbed_protocol::Kind;
+use kernbed_protocol::{Kind, NO_SUBTEST};
 
 use crate::error::{Error, Result};
 use crate::process::{attempt, order};
-use crate::record::{self, NO_SUBTEST, Record};
+use crate::record::{self, Record};
 use crate::sys;
 
 const MAX_NAME_BYTES: usize = 1000;

@@ -33,6 +33,15 @@ pub fn exit_now(status: i32) -> ! {
     }
 }
 
+/// Raises `signal` with its default action. nix has no name for a real-time signal.
+pub(crate) fn die_by(signal: i32) {
+    // SAFETY: both calls take only numbers, and the default action runs no code of ours.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
 /// What C code prints to a pipe would otherwise be lost in a crash, and out of order.
 pub(crate) fn unbuffer_c_stdout() {
     unsafe extern "C" {

@@ -6,9 +6,8 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
-use kernbed_protocol::Ending;
+use kernbed_protocol::{Ending, NO_SUBTEST};
 
-pub const NO_SUBTEST: u32 = 0;
 /// A subtest's counter is taken again by the one that begins this many later.
 const COUNTERS: u32 = 1 << 17;
 

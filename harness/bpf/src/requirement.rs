@@ -34,8 +34,9 @@ impl Requirement {
             Self::Config(option) => {
                 let option = format!("CONFIG_{}", option.trim_start_matches("CONFIG_"));
                 let Some(config) = config() else {
-                    return Err(Error::skip(format_args!(
-                        "needs {option}, and this kernel's config is not known"
+                    return Err(Error::msg(format_args!(
+                        "it needs {option}, and this kernel's config is not known; name the package or build tree \
+                         that the image came from, or set CONFIG_IKCONFIG"
                     )));
                 };
                 let met = match option.split_once('=') {
@@ -80,6 +81,8 @@ fn value_in<'a>(config: &'a str, option: &str) -> &'a str {
 fn config() -> Option<String> {
     let files = [GUEST_CONFIG.into(), format!("/boot/config-{}", sys::kernel_release())];
     let built_in = || {
+        // The file comes with this module, where that is not built in.
+        let _ = guards::modprobe("configs");
         let unpacked = Command::new("gzip").args(["-dc", "/proc/config.gz"]).output().ok()?;
         String::from_utf8(unpacked.stdout).ok().filter(|_| unpacked.status.success())
     };

@@ -1,11 +1,12 @@
 //! Makes every file in a folder a module of the test binary.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::cargo::{rerun_if_changed, run};
 use crate::error::{Result, cannot};
 use crate::files::{find, module_name, write_if_changed};
+use crate::lost_tests;
 
 /// Writes `$OUT_DIR/tests.rs`, which declares a module for each `*.rs` in `dir`. A subfolder with
 /// a `mod.rs` is one module; any other subfolder is a module of the files in it.
@@ -13,25 +14,19 @@ pub fn tests(dir: impl AsRef<Path>) {
     run(|out_dir| {
         let dir = dir.as_ref().canonicalize().map_err(cannot("find the folder of tests", dir.as_ref()))?;
         rerun_if_changed(&dir);
-        find(&dir, ".rs")?.iter().try_for_each(|file| refuse_libtest_tests(file))?;
-        write_if_changed(&out_dir.join("tests.rs"), &modules(&dir)?)
+        let mut declared = Vec::new();
+        let code = modules(&dir, &mut declared)?;
+        lost_tests::check_folder(&dir, declared)?;
+        // Build scripts run in their package's folder.
+        for near in dir.parent().into_iter().chain([".", "tests"].map(Path::new)) {
+            lost_tests::check_main_files(near)?.iter().for_each(|file| rerun_if_changed(file));
+        }
+        write_if_changed(&out_dir.join("tests.rs"), &code)
     });
 }
 
-/// In a binary with a harness of its own, the compiler drops such a function without a word.
-fn refuse_libtest_tests(file: &Path) -> Result<()> {
-    let source = std::fs::read(file).map_err(cannot("read", file))?;
-    match String::from_utf8_lossy(&source).lines().position(|line| line.trim_start().starts_with("#[test]")) {
-        Some(line) => Err(format!(
-            "{}:{}: a #[test] here would never run\n  help: write #[selftest]",
-            file.display(),
-            line + 1
-        )),
-        None => Ok(()),
-    }
-}
-
-fn modules(dir: &Path) -> Result<String> {
+/// Adds the files that it names to `declared`.
+fn modules(dir: &Path, declared: &mut Vec<PathBuf>) -> Result<String> {
     let files = find(dir, ".rs")?;
     let mut entries: Vec<_> =
         files.iter().filter_map(|file| Some(dir.join(file.strip_prefix(dir).ok()?.iter().next()?))).collect();
@@ -40,10 +35,12 @@ fn modules(dir: &Path) -> Result<String> {
     for entry in entries {
         let name = module_name(&entry, ".rs")?;
         let file = if entry.is_dir() { entry.join("mod.rs") } else { entry.clone() };
-        let _ = match file.is_file() {
-            true => writeln!(code, "#[path = {:?}]\npub(crate) mod r#{name};", file.to_string_lossy()),
-            false => writeln!(code, "pub(crate) mod r#{name} {{\n{}}}", modules(&entry)?),
-        };
+        if file.is_file() {
+            let _ = writeln!(code, "#[path = {:?}]\npub(crate) mod r#{name};", file.to_string_lossy());
+            declared.push(file);
+        } else {
+            let _ = writeln!(code, "pub(crate) mod r#{name} {{\n{}}}", modules(&entry, declared)?);
+        }
     }
     Ok(code)
 }
@@ -67,15 +64,14 @@ mod unit_tests {
             fs::create_dir_all(dir.path().join(file).parent().unwrap()).unwrap();
             fs::write(dir.path().join(file), "").unwrap();
         }
-        let code = super::modules(dir.path()).unwrap();
+        let code = super::modules(dir.path(), &mut Vec::new()).unwrap();
         let names: Vec<_> = code.lines().filter_map(|line| line.strip_prefix("pub(crate) mod r#")).collect();
         assert_eq!(names, ["loop;", "net {", "xdp_drop;", "own;"]);
-        fs::write(dir.path().join("1st try.rs"), "\n#[test]\nfn t() {}").unwrap();
+        fs::write(dir.path().join("1st try.rs"), "").unwrap();
         assert!(
-            super::refuse_libtest_tests(&dir.path().join("1st try.rs"))
+            super::modules(dir.path(), &mut Vec::new())
                 .unwrap_err()
-                .contains(":2: a #[test] here")
+                .contains("1st try.rs cannot be a Rust module")
         );
-        assert!(super::modules(dir.path()).unwrap_err().contains("1st try.rs cannot be a Rust module"));
     }
 }

@@ -14,7 +14,7 @@ mod stream;
 
 pub use kernbed_results::SubtestFilter;
 pub use note::VERSION;
-pub use record::{Ending, Kind, Record, TestEnd};
+pub use record::{Ending, Kind, NO_SUBTEST, Record, TestEnd};
 pub use request::{AnnotatedObject, Order, Program, Request, Work};
 pub use stream::{HEADER_LEN, MARKER_LEN, MAX_RECORD, Piece, Splitter, marker};
 

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use kernbed_results::Effort;
 
+/// Subtests have ids from 1 up, and this stands for none.
+pub const NO_SUBTEST: u32 = 0;
+
 /// The byte that tells each kind of [`Record`]. Its fields come in the order in which they stand there.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u8)]
@@ -45,7 +48,7 @@ impl Kind {
     ];
 }
 
-/// A record as the runner reads it. Subtests have ids from 1 up, and 0 stands for none.
+/// A record as the runner reads it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     /// The first record. The runner holds `tests` against the number of the agent's notes.
@@ -111,6 +114,8 @@ pub enum Record {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TestEnd {
+    /// That of the order.
+    pub id: u32,
     /// The wait status. It is `stopped` in the record, and `None` here, after a request to stop.
     pub status: Option<ExitStatus>,
     /// How many failures the test has counted, whether or not their records arrived.
@@ -169,6 +174,7 @@ impl Record {
             Kind::Snapshot => Self::Snapshot { path: fields.next()? },
             Kind::SnapshotData => Self::SnapshotData(bytes.to_vec()),
             Kind::End => Self::End(TestEnd {
+                id: fields.next()?,
                 status: match fields.0.next()? {
                     "stopped" => None,
                     status => Some(ExitStatus::from_raw(status.parse().ok()?)),

@@ -19,6 +19,8 @@ pub enum Request {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Order {
+    /// The `End` record repeats it, so that no test can take the end of another for its own.
+    pub id: u32,
     pub test: String,
     pub work: Work,
     pub subtests: SubtestFilter,
@@ -36,7 +38,7 @@ pub enum Work {
     Linked { place: Option<usize> },
     /// It runs the annotated programs of an object.
     Annotated(AnnotatedObject),
-    /// It becomes another program. What that prints is for the runner to understand.
+    /// It runs another program. What that prints is for the runner to understand.
     Program(Program),
 }
 

@@ -86,7 +86,7 @@ mod tests {
     fn a_record_that_cannot_be_read_is_not_lost_and_one_of_a_later_release_is_passed_over() {
         let marker = marker("0123456789abcdef");
         let stream = [
-            frame(&marker, Kind::End as u8, b"0\0many"),
+            frame(&marker, Kind::End as u8, b"1\x000\0many"),
             frame(&marker, 31, b"new"),
             frame(&marker, Kind::Hello as u8, b"3\0new"),
         ];

@@ -53,6 +53,8 @@ pub enum Cause {
     AgentLost(String),
     /// It could not be run or recorded, for this reason.
     Harness(String),
+    /// Its program could not be started, for this reason. That is an error of the whole run.
+    CannotStart(String),
 
     /// A kernel fault of its making. With `late`, the fault surfaced after the test had ended.
     Fault { fault: Fault, harm: Harm, late: bool },
@@ -115,7 +117,7 @@ impl Cause {
                 (Died, Status::Timeout, format!("still running after its limit of {} s", limit.as_secs_f64()))
             }
             Self::AgentLost(how) => fail(Stopped, format!("the process that runs the tests ended ({how})")),
-            Self::Harness(why) => fail(Stopped, why.clone()),
+            Self::Harness(why) | Self::CannotStart(why) => fail(Stopped, why.clone()),
             Self::Signal(name) => fail(Died, format!("killed by {name}")),
             Self::EarlyExit(code) => fail(Died, format!("exited with status {code} before it had finished")),
             Self::Assertion(text)
@@ -142,6 +144,16 @@ impl Cause {
             }
         };
         Some(Failure { rank, status, reason })
+    }
+
+    /// Whether the test itself, or a subtest, has found something wrong.
+    pub(crate) fn is_complaint(&self) -> bool {
+        self.as_failure().is_some_and(|failure| failure.rank == Rank::Complained)
+    }
+
+    /// Whether it says that results may be missing.
+    pub(crate) fn tells_of_a_gap(&self) -> bool {
+        matches!(self, Self::ShortPlan { .. } | Self::NoPlan | Self::BailOut(_))
     }
 
     fn skip_reason(&self) -> Option<&str> {
@@ -177,7 +189,7 @@ pub fn verdict(causes: &[Cause]) -> Verdict {
     let Some((first, harm, late)) = faults.clone().next() else { return without_faults };
     let stopped_kernel = faults.clone().any(|(_, harm, _)| harm == Harm::StoppedKernel);
     // A fault that kills the test's process explains its death, but not what it had complained of by then.
-    let had_complained = failures.iter().any(|failure| failure.rank == Rank::Complained);
+    let had_complained = causes.iter().any(Cause::is_complaint);
     let struck_it_down = harm != Harm::Warned && !late && !had_complained;
     Verdict {
         status: match status {
@@ -247,6 +259,7 @@ mod tests {
                 "fail: it planned 3 tests, and reported 1",
             ),
             (vec![Finished, BailOut("O".into()), skipped()], "fail: it bailed out: O"),
+            (vec![Finished, NoPlan, CannotStart("C".into())], "fail: C"),
             (vec![Finished, NoVerdict], "fail: it printed no verdict"),
             (
                 vec![Finished, SuspectedOfFault("T".into())],

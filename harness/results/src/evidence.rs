@@ -1,5 +1,6 @@
 //! The tree of results: all that was collected about a test and its subtests, before any verdict.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use crate::cause::{Cause, Verdict, verdict};
@@ -7,6 +8,9 @@ use crate::model::{Effort, Failure, Fault, Status, Subtest, Test};
 
 /// So many subtests can a test have, counting those inside others.
 pub const MAX_SUBTESTS: usize = 100_000;
+pub const TOO_MANY_SUBTESTS: &str = "it has more than the limit of 100,000 subtests";
+/// So many failures of one test are listed.
+pub const MAX_FAILURES: usize = 100;
 
 /// What is known of one test or subtest.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,8 +43,42 @@ impl Evidence {
         Self { causes: causes.into_iter().chain([Cause::Finished]).collect(), ..Self::new(name, 0) }
     }
 
+    /// For causes that can come without end. The first of each kind is all that a verdict needs.
+    pub fn add_if_first_of_kind(&mut self, cause: Cause) {
+        if self.causes.iter().all(|known| discriminant(known) != discriminant(&cause)) {
+            self.causes.push(cause);
+        }
+    }
+
     fn has_finished(&self) -> bool {
         self.causes.contains(&Cause::Finished)
+    }
+
+    fn is_cut_short(&self) -> bool {
+        !self.has_finished()
+            || self.causes.iter().any(Cause::tells_of_a_gap)
+            || self.subtests.iter().any(Self::is_cut_short)
+    }
+
+    /// Whether it, or a subtest, has found something wrong, whatever became of it afterwards.
+    pub fn has_complained(&self) -> bool {
+        self.causes.iter().any(Cause::is_complaint) || self.subtests.iter().any(Self::has_complained)
+    }
+
+    /// Adds the failures that its program has printed. `subtest` is its whole name, if it is one.
+    fn list_printed_failures(&self, subtest: Option<&str>, failures: &mut Vec<Failure>) {
+        for inner in &self.subtests {
+            let name = subtest.map_or(inner.name.clone(), |outer| format!("{outer}/{}", inner.name));
+            inner.list_printed_failures(Some(&name), failures);
+        }
+        for cause in &self.causes {
+            if let Cause::ReportedFailure(message) = cause
+                && failures.len() < MAX_FAILURES
+            {
+                let subtest = subtest.map(String::from);
+                failures.push(Failure { message: message.clone(), file: String::new(), line: 0, subtest });
+            }
+        }
     }
 
     /// Its own causes, and what its subtests mean for it.
@@ -106,6 +144,8 @@ impl Evidence {
         for subtest in &self.subtests {
             subtest.flatten(None, &cut_short_by, &mut subtests);
         }
+        let mut failures = self.failures.clone();
+        self.list_printed_failures(None, &mut failures);
         Test {
             name: self.name.clone(),
             number: self.number,
@@ -113,12 +153,13 @@ impl Evidence {
             reason,
             only_subtests_failed,
             only_faults,
+            cut_short: self.is_cut_short(),
             duration_ms: self.duration.as_millis() as u64,
             output: self.output.clone(),
             kernel_log: self.kernel_log.clone(),
             subtests,
             left_out: self.left_out.clone(),
-            failures: self.failures.clone(),
+            failures,
             faults: self
                 .faults()
                 .map(|fault| Fault { owner: Some(self.name.clone()), ..fault.clone() })
@@ -169,7 +210,9 @@ fn set_aside(
 ) {
     subtests.retain_mut(|subtest| {
         let (name, number) = subtest.place_in(outer);
-        let selected = is_selected(&name, number, outer.is_some());
+        // What is missing may be just what was selected.
+        let stands_for_a_gap = subtest.causes.iter().any(Cause::tells_of_a_gap);
+        let selected = stands_for_a_gap || is_selected(&name, number, outer.is_some());
         if selected {
             set_aside(&mut subtest.subtests, Some((&name, number)), is_selected, left_out);
         } else {

@@ -26,7 +26,8 @@ pub fn explain(test: &Test) -> String {
     }
     // A failed assertion is in the output already.
     let asserted = |reason: &&String| {
-        test.failures.first().is_some_and(|first| first.message == **reason) && !test.output.is_empty()
+        let is_first = test.failures.first().is_some_and(|first| first.message == **reason);
+        is_first && test.output.contains("FAIL ") && test.output.contains(*reason)
     };
     if let Some(reason) = test.reason.as_ref().filter(|reason| !asserted(reason)) {
         let _ = writeln!(text, "FAIL {reason}");

@@ -10,6 +10,7 @@ mod evidence;
 mod explain;
 mod files;
 pub mod gate;
+mod index;
 mod junit;
 mod ktap;
 mod model;
@@ -23,12 +24,12 @@ pub mod text;
 
 pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
 pub use event::{Abort, AbortKind, Event, Outcome};
-pub use evidence::{Evidence, MAX_SUBTESTS};
+pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
 pub use explain::{explain, remarks};
 pub use files::{Merge, read, write_all_reports, write_atomically, write_reports, write_results};
 pub use model::{
-    EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Shard, Status,
-    Subtest, Test, UNFINISHED,
+    EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Scope, Shard,
+    Status, Subtest, Test, UNFINISHED,
 };
 pub use recorder::Recorder;
 pub use select::{Mode, Pattern, Selection, SubtestFilter, escape_entry};

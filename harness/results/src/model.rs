@@ -41,6 +41,9 @@ pub struct Run {
     pub unmatched: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    /// What the gate that it is a part of was to run in all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Scope>,
     /// What a gate or a comparison made of it. The base of a comparison has an empty list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub findings: Option<Vec<Finding>>,
@@ -48,6 +51,14 @@ pub struct Run {
     /// The tests that ran though they were not selected, as those of a TAP command do. They count for nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<Test>,
+}
+
+/// A whole gate is each of these suites on each of these kernels, however its jobs have shared them out.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Scope {
+    pub kernels: Vec<String>,
+    /// As the settings name them. An empty name stands for whatever Cargo builds.
+    pub suites: Vec<String>,
 }
 
 /// Which part of the work a run is.
@@ -192,6 +203,9 @@ pub struct Test {
     /// It would not have failed but for a kernel fault.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_faults: bool,
+    /// It stopped half-way, so that it may have more results than it gave.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut_short: bool,
     /// The failed attempts before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<EarlierAttempt>,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::index::{Index, with_outer_names};
 use crate::text;
 
 /// How a list's names are matched.
@@ -46,6 +47,14 @@ impl Pattern {
         text.split(',').map(range).collect::<Result<_, _>>().map(Self::Numbers)
     }
 
+    /// The one name that it matches, if it has no wildcard.
+    pub(crate) fn plain_name(&self) -> Option<&str> {
+        match self {
+            Self::Name(pieces) if pieces.len() == 1 => Some(&pieces[0]),
+            _ => None,
+        }
+    }
+
     /// As a glob in which nothing can be escaped, so that each of `special` stands as a wildcard.
     pub fn loosely(&self, special: &[char]) -> Option<String> {
         let Self::Name(pieces) = self else { return None };
@@ -65,7 +74,8 @@ impl Pattern {
                     };
                     inner.and_then(found).is_some()
                 }
-                whole => whole.concat() == name,
+                [whole] => whole == name,
+                [] => name.is_empty(),
             },
         }
     }
@@ -85,13 +95,15 @@ pub(crate) fn split(text: &str, separator: char) -> Vec<&str> {
 /// `name` as a part of an entry that matches it and nothing else.
 pub fn escape_entry(name: &str) -> String {
     let last = name.char_indices().next_back().map_or(0, |(at, _)| at);
-    let escape = |(at, letter): (usize, char)| {
-        let special = "\\*/,#".contains(letter)
-            || letter.is_whitespace() && (at == 0 || at == last)
-            || letter == '@' && at == 0;
-        special.then_some('\\').into_iter().chain([letter])
-    };
-    name.char_indices().flat_map(escape).collect()
+    let mut entry = String::with_capacity(name.len());
+    for (at, letter) in name.char_indices() {
+        let is_space_at_an_end = letter.is_whitespace() && (at == 0 || at == last);
+        if "\\*/,#".contains(letter) || is_space_at_an_end || letter == '@' && at == 0 {
+            entry.push('\\');
+        }
+        entry.push(letter);
+    }
+    entry
 }
 
 pub(crate) fn unescape(text: &str) -> String {
@@ -123,6 +135,7 @@ struct Entry {
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     entries: Vec<Entry>,
+    index: Index,
     /// An allow list was given, even an empty one.
     restricted: bool,
 }
@@ -155,7 +168,7 @@ impl SubtestFilter {
 impl Selection {
     /// As an empty allow list gives it.
     pub fn nothing() -> Self {
-        Self { entries: Vec::new(), restricted: true }
+        Self { restricted: true, ..Self::default() }
     }
 
     /// Adds `value`, which is a comma list or `@FILE`, to the allow or the deny list.
@@ -189,7 +202,7 @@ impl Selection {
                 .get(test.len() + 1..)
                 .filter(|rest| !rest.is_empty())
                 .map(|rest| Pattern::name(rest, mode));
-            self.entries.push(Entry {
+            self.push(Entry {
                 source: format!("`{text}`{place}"),
                 allows,
                 test: Pattern::name(test, mode),
@@ -198,13 +211,19 @@ impl Selection {
         }
     }
 
+    fn push(&mut self, entry: Entry) {
+        let subtest = entry.subtest.as_ref().and_then(Pattern::plain_name);
+        self.index.add(self.entries.len(), entry.test.plain_name(), subtest);
+        self.entries.push(entry);
+    }
+
     /// Allows tests by number, as in `1,3-5/2-4`.
     pub fn add_numbers(&mut self, value: &str) -> Result<(), String> {
         let (tests, subtests) =
             value.split_once('/').map_or((value, None), |(tests, rest)| (tests, Some(rest)));
         let (test, subtest) = (Pattern::numbers(tests)?, subtests.map(Pattern::numbers).transpose()?);
         self.restricted = true;
-        self.entries.push(Entry { source: format!("`-n {value}`"), allows: true, test, subtest });
+        self.push(Entry { source: format!("`-n {value}`"), allows: true, test, subtest });
         Ok(())
     }
 
@@ -220,12 +239,12 @@ impl Selection {
 
     /// The subtests to run of this test, or `None` if it is not selected at all.
     pub fn select(&self, name: &str, number: u32) -> Option<SubtestFilter> {
+        let mut places: Vec<_> = self.index.within(name).collect();
+        places.sort_unstable();
         // `None` if one of the entries is for the whole test.
         let subtests = |allows| {
-            let entries = self
-                .entries
-                .iter()
-                .filter(|entry| entry.allows == allows && entry.test.matches(name, number));
+            let entries = places.iter().map(|place| &self.entries[*place]);
+            let entries = entries.filter(|entry| entry.allows == allows && entry.test.matches(name, number));
             entries.map(|entry| entry.subtest.clone()).collect::<Option<Vec<_>>>()
         };
         let only = subtests(true).filter(|_| self.restricted);
@@ -238,35 +257,44 @@ impl Selection {
     /// Whether a test, or one of its subtests, is selected by its name.
     pub fn includes(&self, test: &str, subtest: Option<&str>) -> bool {
         // A subtest inside another goes with it.
-        let with_outer = |name: &str| {
-            name.match_indices('/')
-                .map(|(at, _)| name[..at].to_owned())
-                .chain([name.to_owned()])
-                .collect::<Vec<_>>()
+        let covers = |entry: &&Entry| {
+            let is_around = |pattern: &Pattern| {
+                subtest.into_iter().flat_map(with_outer_names).any(|name| pattern.matches(name, 0))
+            };
+            entry.test.matches(test, 0) && entry.subtest.as_ref().is_none_or(is_around)
         };
-        match (self.select(test, 0), subtest.map(with_outer)) {
-            (Some(filter), Some(names)) => {
-                names.iter().all(|name| filter.allows(name, 0, true))
-                    && names.iter().any(|name| filter.allows(name, 0, false))
-            }
-            (selected, _) => selected.is_some(),
-        }
+        let candidates = self.index.around(test, subtest).into_iter().map(|place| &self.entries[place]);
+        let (allowing, denying): (Vec<_>, Vec<_>) = candidates.filter(covers).partition(|entry| entry.allows);
+        // A test runs for the sake of any subtest that is allowed.
+        let is_allowed_in_part = || {
+            let mut entries = self.index.within(test).map(|place| &self.entries[place]);
+            subtest.is_none() && entries.any(|entry| entry.allows && entry.test.matches(test, 0))
+        };
+        denying.is_empty() && (!self.restricted || !allowing.is_empty() || is_allowed_in_part())
     }
 
     /// The entries that match none of `tests`: each a name, a number and, if they are known, the
     /// names and numbers of all its subtests.
     pub fn stale<'a>(
         &self,
-        tests: impl Iterator<Item = (&'a str, u32, Option<&'a [(String, u32)]>)> + Clone,
+        tests: impl Iterator<Item = (&'a str, u32, Option<&'a [(String, u32)]>)>,
     ) -> Vec<&str> {
-        let is_used = |entry: &Entry| {
-            tests.clone().filter(|(name, number, _)| entry.test.matches(name, *number)).any(
-                |(.., subtests)| {
-                    let (Some(pattern), Some(subtests)) = (&entry.subtest, subtests) else { return true };
-                    subtests.iter().any(|(name, number)| pattern.matches(name, *number))
-                },
-            )
-        };
-        self.entries.iter().filter(|entry| !is_used(entry)).map(|entry| &entry.source[..]).collect()
+        let mut is_used = vec![false; self.entries.len()];
+        for (name, number, subtests) in tests {
+            for place in self.index.within(name) {
+                let entry = &self.entries[place];
+                is_used[place] |=
+                    entry.test.matches(name, number) && (entry.subtest.is_none() || subtests.is_none());
+            }
+            for (subtest, subtest_number) in subtests.into_iter().flatten() {
+                for place in self.index.around(name, Some(subtest)) {
+                    let entry = &self.entries[place];
+                    is_used[place] |= entry.test.matches(name, number)
+                        && entry.subtest.as_ref().is_some_and(|it| it.matches(subtest, *subtest_number));
+                }
+            }
+        }
+        let unused = self.entries.iter().zip(is_used).filter(|(_, is_used)| !is_used);
+        unused.map(|(entry, _)| &entry.source[..]).collect()
     }
 }

@@ -4,16 +4,21 @@ use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+/// The limit of a file that a person writes.
+const MAX_MIB: u64 = 16;
+/// That of the files that `--bless` writes too.
+pub const MAX_BLESSED_MIB: u64 = 256;
 
 /// Reads a file as any editor may have saved it, and gives it Unix line ends.
 pub fn read(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let read =
-        std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    match read {
+    read_up_to(path, MAX_MIB)
+}
+
+pub fn read_up_to(path: &Path, limit_mib: u64) -> Result<String, String> {
+    let (mut bytes, limit) = (Vec::new(), limit_mib << 20);
+    match std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)) {
         Err(error) => Err(error.to_string()),
-        Ok(len) if len as u64 > MAX_FILE_BYTES => Err("it is larger than the limit of 16 MiB".into()),
+        Ok(len) if len as u64 > limit => Err(format!("it is larger than the limit of {limit_mib} MiB")),
         Ok(_) => decode(&bytes),
     }
 }
@@ -31,9 +36,9 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
 fn escape(text: &str, keep: &[char]) -> String {
     let mut out = String::with_capacity(text.len());
     for letter in text.chars() {
-        // XML forbids the last two, and some readers end a line at the two before.
-        let special =
-            letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}');
+        // Some readers end a line at the first two and drop the third, and XML forbids the last two.
+        let special = letter.is_control()
+            || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
         match letter {
             _ if !special || keep.contains(&letter) => out.push(letter),
             '\n' => out.push_str("\\n"),

@@ -38,13 +38,18 @@ impl AgentFile {
         let of_type = |kind| notes.iter().filter(move |note| note.0 == kind).map(|note| &note.1[..]);
         let Some(info) = of_type(note::AGENT).next().map(AgentInfo::parse) else { return Ok(None) };
         if !(1..=VERSION).contains(&info.protocol) {
-            let release = info.release.escape_debug();
+            let help = match &info.release[..] {
+                "" => "install a newer kernbed".into(),
+                release => {
+                    format!("install kernbed {} or newer, which it was built with", release.escape_debug())
+                }
+            };
             return Err(Error::usage(format_args!("{} is too new for this kernbed", path.display()))
                 .detail(format_args!(
                     "it speaks protocol {}, and this kernbed up to {VERSION}",
                     info.protocol
                 ))
-                .help(format_args!("install kernbed {release} or newer, which it was built with")));
+                .help(help));
         }
         let functions = of_type(note::TEST_FUNCTION).enumerate();
         let mut tests: Vec<_> =

@@ -58,7 +58,10 @@ impl Pattern {
             let (plain, after) =
                 rest.split_once("{{").map_or((rest, None), |(plain, after)| (plain, Some(after)));
             for letter in plain.chars() {
-                source.extend(".[]\\()*+?{}|^$".contains(letter).then_some('\\').into_iter().chain([letter]));
+                if ".[]\\()*+?{}|^$".contains(letter) {
+                    source.push('\\');
+                }
+                source.push(letter);
             }
             let (expression, after) =
                 after.map_or(Some(("", "")), |after| after.split_once("}}")).ok_or("a {{ has no }}")?;

@@ -4,15 +4,24 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::path::Path;
 
-use super::{Key, columns, entry_for, items};
+use super::{Cuts, Key, columns, entry_for, items};
 use crate::select::{split, unescape};
-use crate::{Run, Selection, Status, text};
+use crate::{Finding, Run, Selection, Status, text};
 
 const HEADING: &str = "# Every test's status on this kernel. `kernbed gate --bless` writes this file.\n";
+/// The comment of a line whose test came after the place at which the blessed run stopped.
+const NOT_REACHED: &str = "not reached";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Baseline {
-    suites: BTreeMap<String, BTreeMap<Key, Status>>,
+    suites: BTreeMap<String, BTreeMap<Key, Line>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Line {
+    /// When it last ran.
+    status: Status,
+    was_reached: bool,
 }
 
 impl Baseline {
@@ -21,20 +30,22 @@ impl Baseline {
         if path.symlink_metadata().is_err() {
             return Ok(None);
         }
-        let text = text::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+        let text = text::read_up_to(path, text::MAX_BLESSED_MIB)
+            .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
         Self::parse(&text).map(Some).map_err(|problem| format!("{}:{problem}", path.display()))
     }
 
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let mut baseline = Self::default();
         for (line, number) in text.lines().zip(1..) {
-            let ([status, suite, entry], _) = columns(line);
+            let ([status, suite, entry], comment) = columns(line);
             match Status::ALL.into_iter().find(|known| known.word() == status) {
                 _ if status.is_empty() => {}
                 Some(status) if !entry.is_empty() => {
                     let test = split(entry, '/')[0];
                     let key = (unescape(test), entry.get(test.len() + 1..).map(unescape));
-                    baseline.suites.entry(suite.into()).or_default().insert(key, status);
+                    let line = Line { status, was_reached: comment != NOT_REACHED };
+                    baseline.suites.entry(suite.into()).or_default().insert(key, line);
                 }
                 _ => {
                     return Err(format!(
@@ -44,6 +55,10 @@ impl Baseline {
             }
         }
         Ok(baseline)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.suites.values().all(BTreeMap::is_empty)
     }
 
     pub fn suite_names(&self) -> impl Iterator<Item = &str> {
@@ -56,24 +71,56 @@ impl Baseline {
     }
 
     pub(super) fn of(&self, suite: &str) -> impl Iterator<Item = (&Key, Status)> {
-        self.suites.get(suite).into_iter().flatten().map(|(key, status)| (key, *status))
+        self.suites.get(suite).into_iter().flatten().map(|(key, line)| (key, line.status))
     }
 
-    /// Replaces what it has for the run's suite, but for what `keep` says was left out of the run.
-    pub fn update(&mut self, run: &Run, keep: impl Fn(&str, Option<&str>) -> bool) {
-        let suite = self.suites.entry(run.suite.clone()).or_default();
+    /// Whether it has a line for what `finding` is about.
+    pub fn has(&self, suite: &str, finding: &Finding) -> bool {
+        let key = (finding.test.clone(), finding.subtest.clone());
+        self.suites.get(suite).is_some_and(|lines| lines.contains_key(&key))
+    }
+
+    /// Whether the blessed run, too, stopped before it came to `key`.
+    pub(super) fn has_as_unreached(&self, suite: &str, key: &Key) -> bool {
+        self.suites.get(suite).and_then(|lines| lines.get(key)).is_some_and(|line| !line.was_reached)
+    }
+
+    /// Replaces what it has for the run's suite. A test that the run did not reach keeps its line, and with
+    /// `narrowed` so does one that `selection` leaves out. Returns how many were not reached.
+    pub fn update(&mut self, run: &Run, selection: &Selection, narrowed: bool) -> usize {
+        let lines = self.suites.entry(run.suite.clone()).or_default();
         let left_out: HashSet<_> = run.left_out.iter().map(|test| text::one_line(&test.name)).collect();
-        suite.retain(|(test, subtest), _| {
-            keep(test, subtest.as_deref()) || subtest.is_none() && left_out.contains(test)
+        let items = items(run);
+        let cuts = Cuts::of(run, &items);
+        for item in items.iter().filter(|item| item.status() != Status::NotRun) {
+            lines.remove(&item.key);
+        }
+        let mut unreached = 0;
+        lines.retain(|key, line| {
+            let (test, subtest) = key;
+            if subtest.is_none() && left_out.contains(test) {
+                return true;
+            }
+            if !selection.includes(test, subtest.as_deref()) {
+                return narrowed;
+            }
+            line.was_reached = false;
+            unreached += usize::from(cuts.may_hide(key));
+            cuts.may_hide(key)
         });
-        suite.extend(items(run).into_iter().map(|item| (item.key.clone(), item.status())));
+        for item in items {
+            let line = Line { status: item.status(), was_reached: true };
+            lines.entry(item.key).or_insert(line);
+        }
+        unreached
     }
 
     pub fn render(&self) -> String {
         let mut text = HEADING.to_owned();
-        for (suite, statuses) in &self.suites {
-            for (key, status) in statuses {
-                let _ = writeln!(text, "{:7}  {suite}  {}", status.word(), entry_for(key));
+        for (suite, lines) in &self.suites {
+            for (key, line) in lines {
+                let comment = if line.was_reached { String::new() } else { format!("  # {NOT_REACHED}") };
+                let _ = writeln!(text, "{:7}  {suite}  {}{comment}", line.status.word(), entry_for(key));
             }
         }
         text

@@ -1,15 +1,12 @@
 //! What is known to go wrong on a kernel, one a line, as `KIND  SUITE  ENTRY  # REASON`.
 
-use std::fmt::Write;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::{Key, columns, entry_for, items};
+use super::{Key, columns, entry_for};
+use crate::index::{Index, with_outer_names};
 use crate::select::split;
-use crate::text::{self, one_line};
-use crate::{Judgement, Pattern, Run, Status};
-
-const HEADING: &str = "# KIND  SUITE  TEST[/SUBTEST]  # REASON\n\
-                       # The kinds are fail, flaky, skip (may skip), deny (do not run) and fault (with a fault's title).\n";
+use crate::{Pattern, text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -37,9 +34,9 @@ pub(super) struct Entry {
     test: Pattern,
     subtest: Option<Pattern>,
     pub reason: String,
-    file: PathBuf,
+    pub file: PathBuf,
     /// From 1.
-    line: usize,
+    pub line: usize,
 }
 
 impl Entry {
@@ -49,12 +46,8 @@ impl Entry {
 
     /// An entry for a test also holds for its subtests, and one for a subtest for those inside it.
     pub fn covers(&self, (test, subtest): &Key) -> bool {
-        let in_subtest = |pattern: &Pattern, name: &String| {
-            name.match_indices('/')
-                .map(|(at, _)| &name[..at])
-                .chain([&name[..]])
-                .any(|name| pattern.matches(name, 0))
-        };
+        let in_subtest =
+            |pattern: &Pattern, name| with_outer_names(name).any(|name| pattern.matches(name, 0));
         self.is_for_test(test)
             && self
                 .subtest
@@ -85,6 +78,7 @@ impl Entry {
 #[derive(Clone, Debug, Default)]
 pub struct Expectations {
     entries: Vec<Entry>,
+    by_suite: HashMap<String, Index>,
 }
 
 impl Expectations {
@@ -116,6 +110,8 @@ impl Expectations {
                 entry.get(test.len() + 1..).filter(|rest| !rest.is_empty()).map(Pattern::glob),
                 Pattern::glob(test),
             );
+            let index = self.by_suite.entry(suite.into()).or_default();
+            index.add(self.entries.len(), test.plain_name(), subtest.as_ref().and_then(Pattern::plain_name));
             self.entries.push(Entry {
                 kind,
                 suite: suite.into(),
@@ -132,6 +128,19 @@ impl Expectations {
 
     pub(super) fn of<'a>(&'a self, suite: &'a str) -> impl Iterator<Item = &'a Entry> {
         self.entries.iter().filter(move |entry| entry.suite == suite)
+    }
+
+    /// The entries that hold for `key`, in their order. For a fault, the key is its title.
+    pub(super) fn covering(&self, suite: &str, key: &Key) -> Vec<&Entry> {
+        let places = self.by_suite.get(suite).map(|index| index.around(&key.0, key.1.as_deref()));
+        let candidates = places.into_iter().flatten().map(|place| &self.entries[place]);
+        candidates.filter(|entry| entry.covers(key)).collect()
+    }
+
+    /// The entries for `test`, and for any subtest of it.
+    pub(super) fn within(&self, suite: &str, test: &str) -> Vec<&Entry> {
+        let places = self.by_suite.get(suite).into_iter().flat_map(|index| index.within(test));
+        places.map(|place| &self.entries[place]).filter(|entry| entry.is_for_test(test)).collect()
     }
 
     /// A suite's entries of one kind, each as a value for `-d`.
@@ -154,59 +163,12 @@ impl Expectations {
             .map(|entry| format!("{}, for the suite {},", entry.shown(), entry.suite))
             .collect()
     }
-
-    /// The text that `path`, one of its files, must have for the judged `runs` to pass, if it must change. What a person
-    /// wrote stays, but for known failures, named in full, that now pass. No fault is ever added.
-    pub fn blessed(&self, path: &Path, runs: &[Run]) -> Result<Option<String>, String> {
-        let (old, mut cured, mut added) = (read_or_empty(path)?, Vec::new(), String::new());
-        for run in runs {
-            let (items, findings) = (items(run), run.findings.as_deref().unwrap_or_default());
-            let passes = |entry: &&Entry| {
-                let passed = |item: &super::Item| {
-                    item.status() == Status::Pass
-                        && !item.subtest.map_or(item.test.flaky, |subtest| subtest.flaky)
-                };
-                entry.kind == Kind::Fail
-                    && entry.file == path
-                    && items.iter().any(|item| passed(item) && entry.is_exactly(&item.key))
-            };
-            cured.extend(self.of(&run.suite).filter(passes).map(|entry| entry.line));
-            for finding in findings {
-                let key = (finding.test.clone(), finding.subtest.clone());
-                let Some(item) = items.iter().find(|item| item.key == key) else { continue };
-                let is_covered =
-                    |kind| self.of(&run.suite).any(|entry| entry.kind == kind && entry.covers(&key));
-                let (kind, reason) = match finding.judgement {
-                    Judgement::Flaky if !is_covered(Kind::Flaky) => ("flaky", &finding.note[..]),
-                    _ if finding.blocks
-                        && item.status().is_failure()
-                        && !item.failure_is_not_its_own()
-                        && !is_covered(Kind::Fail) =>
-                    {
-                        ("fail", item.reason())
-                    }
-                    _ => continue,
-                };
-                let reason = one_line(
-                    reason.lines().next().filter(|line| !line.trim().is_empty()).unwrap_or("it failed"),
-                );
-                let _ = writeln!(added, "{kind:5}  {}  {}  # {reason:.200}", run.suite, entry_for(&key));
-            }
-        }
-        let kept: String = old
-            .lines()
-            .zip(1..)
-            .filter(|(_, number)| !cured.contains(number))
-            .map(|(line, _)| format!("{line}\n"))
-            .collect();
-        Ok((!added.is_empty() || !cured.is_empty())
-            .then(|| format!("{}{kept}{added}", if old.is_empty() { HEADING } else { "" })))
-    }
 }
 
-fn read_or_empty(path: &Path) -> Result<String, String> {
+pub(super) fn read_or_empty(path: &Path) -> Result<String, String> {
     if path.symlink_metadata().is_err() {
         return Ok(String::new());
     }
-    text::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+    text::read_up_to(path, text::MAX_BLESSED_MIB)
+        .map_err(|cause| format!("cannot read {}: {cause}", path.display()))
 }

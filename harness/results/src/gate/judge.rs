@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::expectations::Entry;
 use super::rules::{Against, Before, Facts, Faults, Ground, Listed, Ruling, rule};
-use super::{Baseline, Expectations, Item, Key, Kind, items};
+use super::{Baseline, Cuts, Expectations, Item, Key, Kind, items};
 use crate::text::one_line;
 use crate::{Fault, Finding, Judgement, Run, Selection, Status};
 
@@ -28,7 +28,7 @@ pub enum Standard<'a> {
 
 struct Judge<'a> {
     standard: Standard<'a>,
-    entries: Vec<&'a Entry>,
+    suite: &'a str,
     /// `None` if nothing is known of earlier runs.
     before: Option<HashMap<Key, Status>>,
     base_items: HashMap<Key, Item<'a>>,
@@ -38,9 +38,9 @@ struct Judge<'a> {
 pub fn judge(mut run: Run, standard: Standard) -> Run {
     let suite = run.suite.clone();
     let judge = match standard {
-        Standard::Gate { expectations, baseline, .. } => Judge {
+        Standard::Gate { baseline, .. } => Judge {
             standard,
-            entries: expectations.of(&suite).collect(),
+            suite: &suite,
             before: baseline
                 .map(|baseline| baseline.of(&suite).map(|(key, status)| (key.clone(), status)).collect()),
             base_items: HashMap::new(),
@@ -52,7 +52,7 @@ pub fn judge(mut run: Run, standard: Standard) -> Run {
                 .map(|item| (item.key.clone(), item))
                 .collect();
             let before = Some(base_items.iter().map(|(key, item)| (key.clone(), item.status())).collect());
-            Judge { standard, entries: Vec::new(), before, base_items }
+            Judge { standard, suite: &suite, before, base_items }
         }
     };
     let items = items(&run);
@@ -76,18 +76,22 @@ pub fn judge_plainly(run: Run) -> Run {
 }
 
 impl Judge<'_> {
+    /// The entries of one kind that hold for `key`.
+    fn entries(&self, kind: Kind, key: &Key) -> Vec<&Entry> {
+        let Standard::Gate { expectations, .. } = self.standard else { return Vec::new() };
+        expectations.covering(self.suite, key).into_iter().filter(|entry| entry.kind == kind).collect()
+    }
+
     fn entry(&self, kind: Kind, key: &Key) -> Option<&Entry> {
-        self.entries.iter().copied().find(|entry| entry.kind == kind && entry.covers(key))
+        self.entries(kind, key).first().copied()
     }
 
     /// Why a kernel fault is no news, if it is not.
     fn excuse(&self, fault: &Fault) -> Option<String> {
         match self.standard {
-            Standard::Gate { .. } => self
-                .entries
-                .iter()
-                .find(|entry| entry.kind == Kind::Fault && entry.is_for_test(&fault.title))
-                .map(|entry| entry.reason.clone()),
+            Standard::Gate { .. } => {
+                self.entry(Kind::Fault, &(fault.title.clone(), None)).map(|entry| entry.reason.clone())
+            }
             Standard::Base { base, .. } => base
                 .faults
                 .iter()
@@ -116,7 +120,7 @@ impl Judge<'_> {
             None => Before::Unknown,
             Some(statuses) => statuses.get(&item.key).map_or(Before::Absent, |status| Before::Was(*status)),
         };
-        let is_named = |entry: &&Entry| entry.kind == Kind::Fail && entry.is_exactly(&item.key);
+        let is_named = || self.entries(Kind::Fail, &item.key).iter().any(|entry| entry.is_exactly(&item.key));
         Facts {
             now: item.status(),
             before,
@@ -129,7 +133,7 @@ impl Judge<'_> {
             failure_is_not_its_own: item.failure_is_not_its_own(),
             listed: Listed {
                 as_failing: self.known_failure(item, before).is_some(),
-                as_failing_by_name: item.status() == Status::Pass && self.entries.iter().any(is_named),
+                as_failing_by_name: item.status() == Status::Pass && is_named(),
                 as_flaky: self.entry(Kind::Flaky, &item.key).is_some(),
                 as_skipping: self.entry(Kind::Skip, &item.key).is_some(),
             },
@@ -155,8 +159,7 @@ impl Judge<'_> {
             return None;
         }
         let was_working = matches!(before, Before::Was(status) if !status.is_failure());
-        let mut entries = self.entries.iter().copied().filter(|entry| entry.kind == Kind::Fail);
-        entries.find(|entry| if was_working { entry.names(&item.key) } else { entry.covers(&item.key) })
+        self.entries(Kind::Fail, &item.key).into_iter().find(|entry| !was_working || entry.names(&item.key))
     }
 
     fn note(&self, item: &Item, facts: &Facts, ground: Ground) -> String {
@@ -231,23 +234,28 @@ impl Judge<'_> {
             .filter(|finding| finding.blocks && finding.subtest.is_none())
             .map(|finding| &finding.test)
             .collect();
-        let is_gone = |key: &Key| {
-            let whole = (key.0.clone(), None);
-            let explained = match present.get(&whole) {
-                None if left_out.contains(&key.0) => false,
-                None => {
-                    key.1.is_some() && self.before.as_ref().is_some_and(|before| before.contains_key(&whole))
-                }
-                // What stops a test also stops its subtests, and is said once.
-                Some(test) => {
-                    blocking.contains(&key.0)
-                        || test.status() == Status::Skip && self.entry(Kind::Skip, &whole).is_some()
-                        || test.status().is_failure() && self.entry(Kind::Flaky, &whole).is_some()
-                }
+        let cuts = Cuts::of(run, items);
+        let is_still_unreached = |key: &Key| match self.standard {
+            Standard::Gate { baseline: Some(baseline), .. } => {
+                baseline.has_as_unreached(self.suite, key) && cuts.may_hide(key)
+            }
+            _ => false,
+        };
+        let is_said_of_its_test = |(name, subtest): &Key| {
+            let whole = (name.clone(), None);
+            let Some(test) = present.get(&whole) else {
+                let was_there = self.before.as_ref().is_some_and(|before| before.contains_key(&whole));
+                return subtest.is_some() && was_there && !left_out.contains(name);
             };
+            // What stops a test also stops its subtests.
+            let may_skip = test.status() == Status::Skip && self.entry(Kind::Skip, &whole).is_some();
+            let may_fail = test.status().is_failure() && self.entry(Kind::Flaky, &whole).is_some();
+            blocking.contains(name) || may_skip || may_fail
+        };
+        let is_gone = |key: &Key| {
             let ran_unselected = key.1.is_none() && left_out.contains(&key.0);
             let is_missing = !present.contains_key(key) && !ran_unselected && !elsewhere.contains(&key.0);
-            is_missing && !explained && self.is_selected(key)
+            is_missing && !is_said_of_its_test(key) && !is_still_unreached(key) && self.is_selected(key)
         };
         let finding = |(key, before): (&Key, &Status)| Finding {
             test: key.0.clone(),
@@ -262,30 +270,32 @@ impl Judge<'_> {
     }
 
     fn unmatched(&self, run: &Run, items: &[Item]) -> Vec<String> {
-        let Standard::Gate { selection, .. } = self.standard else { return Vec::new() };
-        let elsewhere = run.shard.iter().flat_map(|shard| &shard.elsewhere);
+        let Standard::Gate { expectations, selection, .. } = self.standard else { return Vec::new() };
+        let can_tell = run.error.is_none() && (!items.is_empty() || run.shard.is_none());
+        if !can_tell || selection.is_restricted() {
+            return Vec::new();
+        }
+        let mut used = Vec::new();
+        for item in items {
+            used.extend(expectations.covering(self.suite, &item.key));
+            // The subtests of a test that did not pass may not have been reached.
+            if item.subtest.is_none() && item.status() != Status::Pass && !item.test.only_subtests_failed {
+                used.extend(expectations.within(self.suite, &item.key.0));
+            }
+        }
+        for test in run.shard.iter().flat_map(|shard| &shard.elsewhere) {
+            used.extend(expectations.within(self.suite, test));
+        }
+        let used: HashSet<_> = used.into_iter().map(|entry| (&entry.file, entry.line)).collect();
         let is_used = |entry: &Entry| match entry.kind {
             // The runner, which leaves those tests out, reports these.
             Kind::Deny => true,
             Kind::Fault => {
-                run.shard.is_some()
-                    || selection.is_restricted()
-                    || run.faults.iter().any(|fault| entry.is_for_test(&fault.title))
+                run.shard.is_some() || run.faults.iter().any(|fault| entry.is_for_test(&fault.title))
             }
-            // The subtests of a test that did not pass may not have been reached.
-            _ => {
-                items.iter().any(|item| {
-                    entry.covers(&item.key)
-                        || item.subtest.is_none()
-                            && item.status() != Status::Pass
-                            && !item.test.only_subtests_failed
-                            && entry.is_for_test(&item.key.0)
-                }) || elsewhere.clone().any(|test| entry.is_for_test(test))
-                    || selection.is_restricted()
-            }
+            _ => used.contains(&(&entry.file, entry.line)),
         };
-        let can_tell = run.error.is_none() && (!items.is_empty() || run.shard.is_none());
-        self.entries.iter().filter(|entry| can_tell && !is_used(entry)).map(|entry| entry.shown()).collect()
+        expectations.of(self.suite).filter(|entry| !is_used(entry)).map(Entry::shown).collect()
     }
 }
 

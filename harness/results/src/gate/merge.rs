@@ -55,7 +55,8 @@ fn join(mut parts: Vec<(String, Run)>) -> Result<Run, String> {
         return Err(format!("the shards of {what} ran on different kernels: see {first} and {second}"));
     }
     // Shards that split different lists, as from two builds of a suite, may have left a test to each other.
-    let ran: HashSet<_> = parts.iter().flat_map(|(_, run)| &run.tests).map(|test| &test.name).collect();
+    let tests = parts.iter().flat_map(|(_, run)| run.tests.iter().chain(&run.left_out));
+    let ran: HashSet<_> = tests.map(|test| &test.name).collect();
     let has_run = |name: &String| ran.contains(name) || parts.iter().any(|(_, run)| run.error.is_some());
     if let Some(lost) = parts
         .iter()

@@ -1,17 +1,23 @@
 //! Judging runs: against expectations and a baseline, or against other runs.
 
 mod baseline;
+mod bless;
 mod expectations;
 mod judge;
 mod merge;
 mod rules;
+mod scope;
 #[cfg(test)]
 mod tests;
 
 pub use baseline::Baseline;
+pub use bless::Blessing;
 pub use expectations::{Expectations, Kind};
 pub use judge::{Standard, judge, judge_plainly};
 pub use merge::merge;
+pub use scope::{absent, is_part_of};
+
+use std::collections::HashSet;
 
 use crate::text::UniqueNames;
 use crate::{Effort, Fault, Run, Status, Subtest, Test};
@@ -75,6 +81,34 @@ pub(crate) fn items(run: &Run) -> Vec<Item<'_>> {
         }
     }
     items
+}
+
+/// Where a run has stopped half-way.
+pub(crate) struct Cuts {
+    tests: HashSet<String>,
+    cut_tests: HashSet<String>,
+    /// A command that reports tests goes by its suite's name, and that one was cut short.
+    is_command_cut: bool,
+}
+
+impl Cuts {
+    pub fn of(run: &Run, items: &[Item]) -> Self {
+        // The first release's results have only the status to tell by.
+        let is_cut = |test: &Test| {
+            test.cut_short || matches!(test.status, Status::Timeout | Status::Crash | Status::NotRun)
+        };
+        let tests = || items.iter().filter(|item| item.subtest.is_none());
+        Self {
+            tests: tests().map(|item| item.key.0.clone()).collect(),
+            cut_tests: tests().filter(|item| is_cut(item.test)).map(|item| item.key.0.clone()).collect(),
+            is_command_cut: run.tests.iter().any(|test| test.name == run.suite && is_cut(test)),
+        }
+    }
+
+    /// Whether that can be why the run has no result for `key`.
+    pub fn may_hide(&self, (test, _): &Key) -> bool {
+        self.cut_tests.contains(test) || self.is_command_cut && !self.tests.contains(test)
+    }
 }
 
 /// The entry of a list that names just this.

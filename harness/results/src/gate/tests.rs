@@ -133,18 +133,31 @@ fn names_that_repeat_are_told_apart() {
     assert_eq!(gate(twice("skip"), "", "pass s t\npass s t/a\npass s t/a.2"), "newly skipped! t/a.2");
 }
 
+#[test]
+fn twenty_thousand_failures_are_blessed_and_then_known() {
+    let subtests: Vec<_> =
+        (0..20_000).map(|number| json!({ "name": format!("s{number}"), "status": "fail" })).collect();
+    let failing =
+        run(json!([{ "name": "t", "status": "fail", "only_subtests_failed": true, "subtests": subtests }]));
+    let (file, mut baseline) = (Path::new("/absent"), Baseline::default());
+    baseline.update(&failing, &Selection::default(), false);
+    let blessing = Blessing::new(&Expectations::default(), file, &[judge_plainly(failing.clone())]);
+    let judged = gate(failing, &blessing.apply_to(file).unwrap().unwrap(), &baseline.render());
+    assert_eq!((judged.matches("still failing t/s").count(), judged.contains(['!', '`'])), (20_000, false));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn what_is_blessed_passes_whatever_its_name_and_however_the_files_are_saved(test in "[a /#*,@\\\\\n\té]{1,5}", subtest in "[a /#*,@\\\\\né]{1,5}", pad in "[ \t]{0,2}") {
+    fn what_is_blessed_passes_whatever_its_name_and_however_the_files_are_saved(test in "[a /#*,@\\\\\n\té\u{feff}\u{a0}\u{85}\u{1a}\u{2028}]{1,5}", subtest in "[a /#*,@\\\\\né\u{feff}\u{a0}\u{3000}]{1,5}", pad in "[ \t]{0,2}") {
         let mut failing = run(json!([{ "name": test, "status": "fail", "only_subtests_failed": true, "subtests": [{ "name": subtest, "status": "fail", "reason": "why\n#" }] }]));
         let (untouched, mut baseline) = (failing.clone(), Baseline::default());
-        baseline.update(&failing, |_, _| false);
+        baseline.update(&failing, &Selection::default(), false);
         failing = judge(failing, Standard::Gate { expectations: &Expectations::default(), baseline: None, selection: &Selection::default() });
-        let entries = Expectations::default().blessed(Path::new("/absent"), &[failing]).unwrap().unwrap();
+        let entries = Blessing::new(&Expectations::default(), Path::new("/absent"), &[failing]).apply_to(Path::new("/absent")).unwrap().unwrap();
 
-        let saved = |text: &str| text.replace('\n', &format!("{pad}\n\n{pad}"));
+        let saved = |text: &str| crate::text::decode(text.replace('\n', &format!("{pad}\n\n{pad}")).as_bytes()).unwrap();
         prop_assert_eq!(&Baseline::parse(&saved(&baseline.render())).unwrap(), &baseline);
         let verdicts = gate(untouched, &saved(&entries), &baseline.render());
         prop_assert!(verdicts.starts_with("still failing ") && !verdicts.contains(['!', '`']), "{}", verdicts);

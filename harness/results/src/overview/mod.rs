@@ -33,7 +33,11 @@ impl<'a> Overview<'a> {
     pub fn new(runs: &'a [Run]) -> Self {
         let distinct = |name: fn(&'a Run) -> &'a str| {
             let mut names = Vec::new();
-            runs.iter().map(name).for_each(|name| names.extend((!names.contains(&name)).then_some(name)));
+            for name in runs.iter().map(name) {
+                if !names.contains(&name) {
+                    names.push(name);
+                }
+            }
             names
         };
         let mut findings: Vec<_> = runs
@@ -112,6 +116,9 @@ fn words(finding: &Finding) -> &'static str {
     match (finding.judgement, finding.blocks) {
         (Judgement::New, true) => "new and failing",
         (Judgement::StillFailing, true) => "still failing, unexpected",
+        (Judgement::Flaky, _) if finding.now.is_some_and(Status::is_failure) => {
+            "flaky but failed every attempt"
+        }
         (Judgement::Costlier, true) => "too much costlier",
         (verdict, _) => verdict.words(),
     }

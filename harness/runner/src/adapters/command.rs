@@ -41,6 +41,8 @@ impl Parser for StatusOnly {
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        Evidence { causes: program::end_causes(status, false), ..Evidence::default() }
+        let mut causes = program::end_causes(status, false);
+        causes.extend(program::failure_to_start(status));
+        Evidence { causes, ..Evidence::default() }
     }
 }

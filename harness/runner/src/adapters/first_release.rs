@@ -6,7 +6,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 use std::{fs, thread};
@@ -22,8 +22,9 @@ use serde_json::json;
 use super::prepare::Prepared;
 use crate::error::RunError;
 use crate::events::Events;
+use crate::interrupts;
 use crate::options::GateOptions;
-use crate::settings::TestSettings;
+use crate::settings::{TestSettings, VmFlags};
 use crate::suite::set_env;
 
 #[derive(Clone)]
@@ -53,17 +54,25 @@ impl FirstReleaseBinary {
         Ok(())
     }
 
-    /// Begins to run it on the kernel of `vm`.
-    pub fn start(&self, prepared: &Prepared, gate: &GateOptions, vm: &Vm, tests: &TestSettings) -> Events {
+    /// Begins to run it on the kernel of `vm`, which `gate_flags` have shaped.
+    pub fn start(
+        &self,
+        prepared: &Prepared,
+        gate: &GateOptions,
+        gate_flags: &VmFlags,
+        vm: &Vm,
+        tests: &TestSettings,
+    ) -> Events {
         let planned = Run { suite: prepared.name.clone(), ..Run::default() };
         let launch = Launch {
             binary: self.path.clone(),
             prepared: prepared.clone(),
             gate: gate.clone(),
+            overriding: gate_flags.overriding_words(),
             vm: vm.clone(),
             tests: tests.clone(),
         };
-        Events::produce(planned, move |events| {
+        Events::produce_to_the_end(planned, move |events| {
             let run = launch.run(events).map_err(RunError::from)?;
             replay(run, events)
         })
@@ -74,6 +83,8 @@ struct Launch {
     binary: PathBuf,
     prepared: Prepared,
     gate: GateOptions,
+    /// The gate's flags that must beat the suite's own, which the settings file would not.
+    overriding: Vec<String>,
     vm: Vm,
     tests: TestSettings,
 }
@@ -90,7 +101,7 @@ impl Launch {
             .cannot("write to the cache")?;
 
         let mut command = Command::new(&self.binary);
-        command.args(&self.prepared.flags).args(self.flags()).arg("--format=json");
+        command.args(&self.prepared.flags).args(&self.overriding).args(self.flags()).arg("--format=json");
         command.arg("-k").arg(kernel.dir()).arg("--config").arg(&settings).arg("--report-dir").arg(&reports);
         command.arg(format!("--known-failure=@{}", known_failures.display()));
         set_env(&mut command, &self.prepared.env);
@@ -106,11 +117,7 @@ impl Launch {
         let results = reports.join("results.json");
         let status = thread::scope(|scope| {
             scope.spawn(|| follow(output, &results, events));
-            loop {
-                if let Some(status) = child.wait_for(Duration::MAX) {
-                    break status;
-                }
-            }
+            wait_and_forward_interruption(&mut child)
         });
         let is_whole =
             |run: &Run| run.error.as_deref() != Some(UNFINISHED) && (status.success() || run.failed());
@@ -185,6 +192,22 @@ impl Launch {
             .filter(|(_, value)| !value.is_null())
             .map(|(key, value)| format!("{key} = {value}\n"))
             .collect()
+    }
+}
+
+/// When it is interrupted, it writes its results before it ends.
+fn wait_and_forward_interruption(child: &mut Tethered) -> ExitStatus {
+    let mut has_forwarded = false;
+    loop {
+        if let Some(status) = child.wait_for(Duration::from_millis(100)) {
+            return status;
+        }
+        if let Some(Abort { kind: AbortKind::Interrupted(signal), .. }) = interrupts::caught()
+            && !has_forwarded
+        {
+            child.signal(signal);
+            has_forwarded = true;
+        }
     }
 }
 

@@ -133,6 +133,10 @@ impl Preparation<'_> {
 
 pub fn program_at(path: &Path) -> Result<PathBuf> {
     find_program(path).ok_or_else(|| {
+        if path.is_absolute() && path.is_file() {
+            return Error::usage(format_args!("{} is not executable", path.display()))
+                .help("run chmod +x on it, or name its interpreter first");
+        }
         Error::usage(format_args!("there is no program {}", path.display()))
             .help("a path starts at kernbed.toml; `build` can name a command that makes it")
     })

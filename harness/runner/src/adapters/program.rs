@@ -64,6 +64,14 @@ pub fn end_causes(status: Option<ExitStatus>, is_explained: bool) -> Vec<Cause> 
     }
 }
 
+/// The statuses with which a shell, `env` and the dynamic loader say that they could not run a program.
+pub fn failure_to_start(status: Option<ExitStatus>) -> Option<Cause> {
+    let code = status?.code().filter(|code| [126, 127].contains(code))?;
+    Some(Cause::CannotStart(format!(
+        "it exited with status {code}, which stands for a program that cannot be run"
+    )))
+}
+
 /// The causes of a program that gives its own verdict, as those `printed`, and also has an exit status.
 pub fn with_printed_verdict(
     printed: Option<Vec<Cause>>,

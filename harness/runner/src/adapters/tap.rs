@@ -4,7 +4,7 @@ use std::process::ExitStatus;
 
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
-use kernbed_results::{Cause, Evidence, SubtestFilter};
+use kernbed_results::{Cause, Evidence, Status, SubtestFilter, Verdict};
 use kernbed_vm::{Result, Vm};
 
 use super::prepare::{Preparation, Prepared};
@@ -45,12 +45,20 @@ impl Adapter for TapCommand {
 pub(super) struct TapOutput {
     stream: TapStream,
     has_failure: bool,
+    has_run_a_test: bool,
+    last_skip: Option<String>,
 }
 
 impl Parser for TapOutput {
     fn line(&mut self, line: &str) -> Option<Evidence> {
         let result = self.stream.line(line)?;
-        self.has_failure |= result.verdict().status.is_failure();
+        let Verdict { status, reason, .. } = result.verdict();
+        self.has_failure |= status.is_failure();
+        if status == Status::Skip {
+            self.last_skip = reason;
+        } else {
+            self.has_run_a_test = true;
+        }
         Some(result)
     }
 
@@ -60,10 +68,17 @@ impl Parser for TapOutput {
         if has_skipped {
             whole.causes.push(Cause::Skip(format!("it exited with status {SKIPPED}")));
         }
+        let has_result = self.has_run_a_test || self.last_skip.is_some() || !whole.subtests.is_empty();
+        if let Some(reason) = self.last_skip.filter(|_| !self.has_run_a_test) {
+            whole.causes.push(Cause::Skip(format!("every subtest skipped: {reason}")));
+        }
         let has_failure =
             self.has_failure || whole.subtests.iter().any(|it| it.verdict().status.is_failure());
         // Where it has also stopped short, the status says more of why.
         whole.causes.extend(program::end_causes(status, has_skipped || has_failure));
+        if !has_result {
+            whole.causes.extend(program::failure_to_start(status));
+        }
         whole
     }
 }

@@ -66,10 +66,10 @@ pub fn assign(
     }
 
     // The last test may only have been in the way, and then its own verdict is still to be had,
-    // unless it has already failed an assertion.
+    // unless it has already found something wrong.
     let is_its_own = |case: &Case| !case.after_last && case.owner == Some(last);
     let is_bystander = !during.is_empty() && !cases.iter().any(is_its_own);
-    if is_bystander && suspects[last].attempt.test.failures.is_empty() {
+    if is_bystander && !suspects[last].attempt.has_complained() {
         run_bystander_again(reruns, &mut suspects[last], &during[0]);
     }
 

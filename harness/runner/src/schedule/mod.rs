@@ -136,6 +136,12 @@ impl<'a> Scheduler<'a> {
         let (mut job, mut suspects) = (first, Vec::new());
         let waiting = loop {
             let attempt = self.attempt(&mut session, job, &|event| self.emit(event));
+            if let Some(error) = failure_to_start(&attempt) {
+                if !suspects.is_empty() {
+                    self.conclude(session, suspects)?;
+                }
+                return Err(error);
+            }
             let failed = self.report_end(job, &attempt);
             let is_spoilt = failed || !attempt.test.leaks.is_empty() || job.test.pristine;
             suspects.push(Suspect { job, attempt, late_by: None });
@@ -239,14 +245,30 @@ impl<'a> Scheduler<'a> {
     }
 
     fn retry(&self, job: &Job, mut outcome: Outcome) -> Result<Outcome> {
-        for _ in 0..self.plan.options.retries {
-            if !outcome::is_worth_a_retry(&outcome, &self.plan.options) {
-                break;
-            }
+        let options = &self.plan.options;
+        let mut rounds_left = options.retries;
+        let mut has_been_extended = false;
+        while rounds_left > 0 && outcome::is_worth_a_retry(&outcome, options) {
+            let failed_before = outcome::names_of_failures(&outcome);
             outcome = outcome::after_retry(outcome, outcome::of(self.plan, &self.attempt_alone(job)?));
+            rounds_left -= 1;
+            // Among a command's tests, one may fail for the first time in a retry. It gets a retry too.
+            if !has_been_extended && !outcome::names_of_failures(&outcome).is_subset(&failed_before) {
+                (rounds_left, has_been_extended) = (options.retries, true);
+            }
         }
         Ok(outcome)
     }
+}
+
+/// A program that cannot start says nothing of the kernel, unless the kernel had a fault meanwhile.
+fn failure_to_start(attempt: &Attempt) -> Option<Error> {
+    let why = attempt.test.causes.iter().find_map(|cause| match cause {
+        Cause::CannotStart(why) if attempt.faults.is_empty() => Some(why),
+        _ => None,
+    })?;
+    let said = attempt.test.output.lines().last().filter(|line| !line.contains(why));
+    Some(Error::infrastructure(format_args!("{} cannot start: {why}", attempt.test.name)).details(said))
 }
 
 impl Reruns for Scheduler<'_> {

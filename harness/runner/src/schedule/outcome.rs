@@ -1,6 +1,6 @@
 //! Makes verdicts of an attempt, under the run's rules for skips and selection.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kernbed_results::{Cause, Evidence, Outcome, Pattern, Status, Test, Verdict};
 
@@ -106,25 +106,35 @@ pub fn is_worth_a_retry(outcome: &Outcome, options: &Options) -> bool {
     !has_fault && outcome.tests.iter().any(|test| test.status.is_failure() && !is_foreseen(test))
 }
 
+pub fn names_of_failures(outcome: &Outcome) -> HashSet<String> {
+    outcome.tests.iter().filter(|test| test.status.is_failure()).map(|test| test.name.clone()).collect()
+}
+
 /// The outcome after a retry, in which each test that had failed knows of that.
 ///
-/// A skip or a silence clears nothing: such a test keeps its failure.
+/// A skip or a silence clears nothing: such a test keeps its failure. One that the retry has not come
+/// to keeps its result, whatever that is.
 pub fn after_retry(earlier: Outcome, mut again: Outcome) -> Outcome {
-    let mut failed = Vec::new();
+    let mut not_repeated = Vec::new();
     let mut places = places_by_name(&again.tests);
     for test in earlier.tests {
-        let place = places.get_mut(&test.name).and_then(Vec::pop);
+        let Some(place) = places.get_mut(&test.name).and_then(Vec::pop) else {
+            not_repeated.push(test);
+            continue;
+        };
+        let later = &mut again.tests[place];
         if !test.status.is_failure() && !test.flaky {
             continue;
         }
-        match place.map(|place| &mut again.tests[place]) {
-            Some(later) if later.status == Status::Skip => *later = test,
-            Some(later) if test.flaky && later.status == Status::Pass => *later = test,
-            Some(later) => later.supersede(test),
-            None => failed.push(test),
+        if later.status == Status::Skip || test.flaky && later.status == Status::Pass {
+            *later = test;
+        } else {
+            later.supersede(test);
         }
     }
-    again.tests.splice(..0, failed);
+    // A command that reports tests stands after them.
+    let before_the_last = again.tests.len().saturating_sub(1);
+    again.tests.splice(before_the_last..before_the_last, not_repeated);
     again
 }
 

@@ -56,10 +56,17 @@ impl Attempt {
         })
     }
 
+    fn all_evidence(&self) -> impl Iterator<Item = &Evidence> {
+        self.reported.iter().map(|reported| &reported.evidence).chain([&self.test])
+    }
+
     /// Whether a fault of this title has been laid on it.
     pub fn owns(&self, title: &str) -> bool {
-        let all = self.reported.iter().map(|reported| &reported.evidence).chain([&self.test]);
-        all.flat_map(Evidence::faults).any(|fault| fault.title == title)
+        self.all_evidence().flat_map(Evidence::faults).any(|fault| fault.title == title)
+    }
+
+    pub fn has_complained(&self) -> bool {
+        self.all_evidence().any(Evidence::has_complained)
     }
 
     /// Lays `fault` on the test, or on those of its reported tests during which it came. `late` says that

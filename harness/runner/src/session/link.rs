@@ -7,7 +7,7 @@ use kernbed_kernels::notice::say;
 use kernbed_protocol::{AGENT_FLAG, PENDING_SNAPSHOTS};
 use kernbed_results::Kernel;
 use kernbed_vm::Result;
-use kernbed_vm::internal::{Event, Findings, Machine, ReportId, Session, Severity};
+use kernbed_vm::internal::{Findings, Machine, ReportId, Session, SessionEvent, Severity};
 
 use super::local::Local;
 use super::snapshots;
@@ -120,15 +120,17 @@ impl Link for Session {
     fn next(&mut self, deadline: Option<Instant>) -> Result<LinkEvent> {
         loop {
             return Ok(match Session::next(self, deadline)? {
-                Event::Output(stream, bytes) => {
+                SessionEvent::Output(stream, bytes) => {
                     self.control().consumed(stream, bytes.len());
                     LinkEvent::Bytes(bytes)
                 }
-                Event::Fault(report, severity) => LinkEvent::Report(report, severity),
-                Event::Exited { status, .. } => LinkEvent::AgentGone(status.to_string()),
-                Event::Died => LinkEvent::KernelDied,
-                Event::Deadline => LinkEvent::Deadline,
-                Event::StdinConsumed(_) | Event::Abandoned(_) | Event::Flushed => continue,
+                SessionEvent::Fault(report, severity) => LinkEvent::Report(report, severity),
+                SessionEvent::Exited { status, .. } => LinkEvent::AgentGone(status.to_string()),
+                SessionEvent::Died => LinkEvent::KernelDied,
+                SessionEvent::Deadline => LinkEvent::Deadline,
+                SessionEvent::StdinConsumed(_) | SessionEvent::Abandoned(_) | SessionEvent::Flushed => {
+                    continue;
+                }
             });
         }
     }

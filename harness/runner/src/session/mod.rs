@@ -44,6 +44,7 @@ pub struct AgentSession<'a> {
     pieces: VecDeque<Piece>,
     /// The agent can take another request.
     is_answering: bool,
+    orders_sent: u32,
 }
 
 /// What comes from an agent and its kernel.
@@ -74,6 +75,7 @@ impl<'a> AgentSession<'a> {
             splitter: Splitter::new(&kernbed_protocol::marker(&key)),
             pieces: VecDeque::new(),
             is_answering: true,
+            orders_sent: 0,
         };
         let tests = session.await_hello();
         agent.check_unchanged()?;
@@ -149,7 +151,9 @@ impl<'a> AgentSession<'a> {
             Ok(work) => work,
             Err(error) => return Attempt::cannot_run(job, &error),
         };
+        self.orders_sent += 1;
         let order = Order {
+            id: self.orders_sent,
             test: job.test.name.clone(),
             work,
             subtests: job.subtests.clone(),
@@ -163,7 +167,7 @@ impl<'a> AgentSession<'a> {
             );
         }
 
-        let mut transcript = Transcript::new(plan, job, emit);
+        let mut transcript = Transcript::new(plan, job, self.orders_sent, emit);
         let cut_short_by = self.follow(job, &mut transcript, emit);
         self.is_answering = cut_short_by.is_none();
         let hang = (cut_short_by == Some(Cause::GuestHung))

@@ -2,10 +2,8 @@
 
 use std::time::Instant;
 
+use kernbed_protocol::NO_SUBTEST;
 use kernbed_results::{Cause, Effort, Evidence};
-
-/// The id that stands for no subtest.
-pub const NO_SUBTEST: u32 = 0;
 
 struct Subtest {
     evidence: Evidence,
@@ -92,16 +90,16 @@ impl Subtests {
             None => Vec::new(),
         };
         let Some(&latest) = candidates.last() else { return Owner { subtest: None, is_the_tests_own: true } };
-        let around = self.with_outer(latest);
-        self.all[latest].evidence.causes.push(Cause::Assertion(message.into()));
-        for &outer in &around[1..] {
-            self.all[outer].evidence.causes.push(Cause::SubtestFailed(message.into()));
+        let lineage = self.with_outer(latest);
+        // Those that other threads have open, and that do not lie around the latest.
+        let rivals: Vec<_> = candidates.into_iter().filter(|place| !lineage.contains(place)).collect();
+        for &suspect in rivals.iter().chain([&latest]) {
+            self.all[suspect].evidence.add_if_first_of_kind(Cause::Assertion(message.into()));
         }
-        let others: Vec<_> = candidates.into_iter().filter(|place| !around.contains(place)).collect();
-        for &other in &others {
-            self.all[other].evidence.causes.push(Cause::Assertion(message.into()));
+        for &outer in &lineage[1..] {
+            self.all[outer].evidence.add_if_first_of_kind(Cause::SubtestFailed(message.into()));
         }
-        Owner { subtest: Some(self.all[latest].whole_name.clone()), is_the_tests_own: !others.is_empty() }
+        Owner { subtest: Some(self.all[latest].whole_name.clone()), is_the_tests_own: !rivals.is_empty() }
     }
 
     /// The outermost subtests, with the others inside them.

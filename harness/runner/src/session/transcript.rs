@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use kernbed_protocol::{Ending, Piece, Record, TestEnd};
-use kernbed_results::{Cause, Event, Evidence, Failure, MAX_SUBTESTS};
+use kernbed_results::{Cause, Event, Evidence, Failure, MAX_FAILURES, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
 use kernbed_vm::internal::{Excerpt, Findings, ReportId};
 
 use super::attempt::{Attempt, ReportedTest};
@@ -17,12 +17,16 @@ use super::subtests::Subtests;
 use crate::plan::{Job, Plan};
 
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
-/// Of the failures, the leaks and the stray processes of a test, each.
+/// Once the tests that one program reports have printed this much, little is kept of each further one.
+const ROOM_FOR_REPORTED_OUTPUT: usize = 24 << 20;
+const MAX_LATE_OUTPUT_BYTES: usize = 1 << 10;
+/// Of the leaks and the stray processes of a test, each.
 const MAX_LISTED: usize = 100;
 
 pub struct Transcript<'a> {
     plan: &'a Plan,
     job: &'a Job,
+    order_id: u32,
     emit: &'a dyn Fn(Event),
     start: Instant,
     test: Evidence,
@@ -32,6 +36,7 @@ pub struct Transcript<'a> {
     /// If the results are in what the test prints.
     printed: Option<Printed>,
     reported: Vec<PrintedResult>,
+    reported_bytes: usize,
     subtests: Subtests,
     subtests_seen: Vec<(String, u32)>,
     failures_heard: u32,
@@ -42,10 +47,11 @@ pub struct Transcript<'a> {
 }
 
 impl<'a> Transcript<'a> {
-    pub fn new(plan: &'a Plan, job: &'a Job, emit: &'a dyn Fn(Event)) -> Self {
+    pub fn new(plan: &'a Plan, job: &'a Job, order_id: u32, emit: &'a dyn Fn(Event)) -> Self {
         Self {
             plan,
             job,
+            order_id,
             emit,
             start: Instant::now(),
             test: job.blank_evidence(),
@@ -53,6 +59,7 @@ impl<'a> Transcript<'a> {
             is_mid_line: false,
             printed: plan.suite.adapter.parser(&job.test).map(Printed::new),
             reported: Vec::new(),
+            reported_bytes: 0,
             subtests: Subtests::default(),
             subtests_seen: Vec::new(),
             failures_heard: 0,
@@ -115,16 +122,23 @@ impl<'a> Transcript<'a> {
     fn take_printed(&mut self, result: Option<PrintedResult>) {
         let Some(mut result) = result else { return };
         if self.reported.len() + self.test.subtests.len() >= MAX_SUBTESTS {
-            return self.cannot_record("it has more than the limit of 100,000 subtests");
+            return self.cannot_record(TOO_MANY_SUBTESTS);
         }
         if !self.plan.suite.adapter.reports_tests() {
             return self.test.subtests.push(result.evidence);
         }
         result.evidence.output = self.output.take();
-        // What a report means for the test is known only once the report is whole.
-        let is_selected = self.plan.options.selection.includes(&result.evidence.name, None);
-        if result.reports.is_empty() && is_selected {
-            (self.emit)(Event::Reported { index: self.job.index, test: result.evidence.to_test().into() });
+        self.reported_bytes += result.evidence.output.len();
+        if self.reported_bytes > ROOM_FOR_REPORTED_OUTPUT {
+            self.output = Excerpt::new(MAX_LATE_OUTPUT_BYTES);
+        }
+        let mut provisional = result.evidence.clone();
+        // What a report means for the test is known only once the program has ended.
+        if !result.reports.is_empty() {
+            provisional.causes.push(Cause::SuspectedOfFault("its report is still to be read".into()));
+        }
+        if !result.reports.is_empty() || self.plan.options.selection.includes(&provisional.name, None) {
+            (self.emit)(Event::Reported { index: self.job.index, test: provisional.to_test().into() });
         }
         self.reported.push(result);
     }
@@ -140,7 +154,7 @@ impl<'a> Transcript<'a> {
             Record::SubtestStart { .. } | Record::SubtestLeftOut { .. }
                 if self.subtests_seen.len() >= MAX_SUBTESTS =>
             {
-                self.cannot_record("it has more than the limit of 100,000 subtests");
+                self.cannot_record(TOO_MANY_SUBTESTS);
             }
             Record::SubtestStart { id, outer, number, newest_thread, name } => {
                 let whole_name = self.subtests.begin(id, outer, number, newest_thread, &name);
@@ -159,6 +173,9 @@ impl<'a> Transcript<'a> {
                     snapshot.push(&bytes);
                 }
             }
+            Record::End(end) if end.id != self.order_id => {
+                self.cannot_record("its agent sent the end of another test")
+            }
             Record::End(end) => self.end = Some(end),
             Record::Stray { .. } | Record::Leak { .. } | Record::Hello { .. } | Record::Settled => {}
         }
@@ -173,18 +190,12 @@ impl<'a> Transcript<'a> {
         self.note(&format!("FAIL {inside}{message}{place}"));
 
         self.failures_heard = self.failures_heard.saturating_add(1);
-        let cause =
-            if owner.is_the_tests_own { Cause::Assertion } else { Cause::SubtestFailed }(message.clone());
-        // The first of each kind is all that a verdict needs.
-        if self
-            .test
-            .causes
-            .iter()
-            .all(|known| std::mem::discriminant(known) != std::mem::discriminant(&cause))
-        {
-            self.test.causes.push(cause);
+        if owner.is_the_tests_own {
+            self.test.add_if_first_of_kind(Cause::Assertion(message.clone()));
+        } else {
+            self.test.add_if_first_of_kind(Cause::SubtestFailed(message.clone()));
         }
-        if self.test.failures.len() < MAX_LISTED {
+        if self.test.failures.len() < MAX_FAILURES {
             self.test.failures.push(Failure { message, file: file.into(), line, subtest: owner.subtest });
         }
     }
@@ -250,7 +261,7 @@ impl<'a> Transcript<'a> {
         } else {
             causes.push(Cause::Finished);
         }
-        if ending == Ending::Skipped {
+        if ending == Ending::Skipped || self.skip.is_some() {
             causes.push(Cause::Skip(self.skip.take().unwrap_or_else(|| "no reason arrived".into())));
         }
         if !self.strays.is_empty() {
@@ -261,6 +272,11 @@ impl<'a> Transcript<'a> {
     /// For a test whose results were printed. Returns the kernel's reports that came after the last of them.
     fn finish_program(&mut self) -> Vec<ReportId> {
         let status = self.end.and_then(|end| end.status);
+        // The agent's child returns only if it could not start the program.
+        if self.end.is_some_and(|end| end.ending == Ending::Returned) {
+            let why = self.test.failures.first().map(|failure| failure.message.clone());
+            self.test.causes.push(Cause::CannotStart(why.unwrap_or_default()));
+        }
         // A line that was cut off, as before its `# SKIP`, is no result.
         if status.is_some_and(|status| status.code().is_some()) {
             let last = self.printed.as_mut().and_then(Printed::end_line);

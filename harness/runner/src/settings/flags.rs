@@ -88,6 +88,14 @@ impl VmFlags {
         self
     }
 
+    /// Those of the flags that replace a setting, where the others add to one.
+    pub(crate) fn overriding_words(&self) -> Vec<String> {
+        let accel = self.accel.map(|accel| format!("--accel={accel}"));
+        let cpus = self.cpus.map(|count| format!("--cpus={count}"));
+        let memory = self.memory.map(|mib| format!("--memory={mib}M"));
+        [accel, cpus, memory].into_iter().flatten().collect()
+    }
+
     /// The flags again, for a command that must get the same machine.
     pub fn words(&self) -> Vec<String> {
         let from_env = || std::env::var_os("KERNBED_KERNEL").filter(|kernel| !kernel.is_empty());

@@ -17,6 +17,7 @@ mod package;
 mod resolve;
 mod source;
 mod spec;
+mod stale;
 mod store;
 mod symbols;
 

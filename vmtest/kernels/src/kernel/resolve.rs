@@ -131,6 +131,7 @@ fn from_path(store: Store, path: &Path, settings: &KernelSettings) -> Result<Ker
             store.get_or_make(Shelf::Local, &key, |scratch| store::unpack(&named, scratch))
         }
         Found::Image(image) => {
+            super::stale::warn_if_edited(&path);
             let release = remembered_release(store.cache, &image)?;
             let parts = layout::parts(image, release, Path::new("/"));
             let modules = parts

@@ -39,9 +39,11 @@ impl ResultLine {
         (word.to_ascii_uppercase(), text.trim())
     }
 
-    /// By the specification of KTAP, a skip may be `ok` or `not ok`.
+    /// By the specification of KTAP, a skip may be `ok` or `not ok`. TAP lets the word go on, as in
+    /// `Skipped:`, but a failure must not be lost to a comment such as `skip_list is broken`.
     pub fn is_skip(&self) -> bool {
-        self.directive().0.starts_with("SKIP")
+        let (word, _) = self.directive();
+        if self.is_ok { word.starts_with("SKIP") } else { word.trim_end_matches(':') == "SKIP" }
     }
 
     /// `position` stands in for a name that is missing.

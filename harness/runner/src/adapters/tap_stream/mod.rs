@@ -6,7 +6,7 @@ pub mod tests;
 
 use std::collections::HashSet;
 
-use kernbed_results::{Cause, Evidence, MAX_SUBTESTS};
+use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
 
 pub use self::line::ResultLine;
 use self::line::{Line, reason_or_none};
@@ -168,7 +168,7 @@ impl TapStream {
     fn result(&mut self, depth: usize, result: &ResultLine) -> Option<Evidence> {
         self.results_seen += 1;
         if self.results_seen > MAX_SUBTESTS {
-            self.past_limit = Some("it has more than the limit of 100,000 subtests");
+            self.past_limit = Some(TOO_MANY_SUBTESTS);
             return None;
         }
         let subtests =

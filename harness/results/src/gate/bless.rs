@@ -1,0 +1,73 @@
+//! What `--bless` changes in a file of expectations.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::expectations::read_or_empty;
+use super::{Expectations, Item, Key, Kind, entry_for, items};
+use crate::text::one_line;
+use crate::{Judgement, Run, Status};
+
+const HEADING: &str = "# KIND  SUITE  TEST[/SUBTEST]  # REASON\n\
+                       # The kinds are fail, flaky, skip (may skip), deny (do not run) and fault (with a fault's title).\n";
+
+/// What a person wrote stays, but for known failures, named in full, that now pass. New failures are
+/// added. A fault never is, nor a flaky test, as its entry would excuse every later failure.
+#[derive(Default)]
+pub struct Blessing {
+    /// The numbers of the lines that go.
+    cured: HashSet<usize>,
+    added: Vec<String>,
+    /// The lines that would list the flaky tests, for a person to add.
+    pub suggested: Vec<String>,
+}
+
+impl Blessing {
+    /// For `file`, which is one of those of `expectations`, and for `runs` that were judged by them.
+    pub fn new(expectations: &Expectations, file: &Path, runs: &[Run]) -> Self {
+        let mut blessing = Self::default();
+        for run in runs {
+            let items: HashMap<_, _> = items(run).into_iter().map(|item| (item.key.clone(), item)).collect();
+            for (key, _) in items.iter().filter(|(_, item)| passed_at_once(item)) {
+                let entries = expectations.covering(&run.suite, key).into_iter();
+                let cured = entries
+                    .filter(|entry| entry.kind == Kind::Fail && entry.file == file && entry.is_exactly(key));
+                blessing.cured.extend(cured.map(|entry| entry.line));
+            }
+            for finding in run.findings.iter().flatten() {
+                let key = (finding.test.clone(), finding.subtest.clone());
+                let Some(item) = items.get(&key) else { continue };
+                let entries = expectations.covering(&run.suite, &key);
+                let is_listed = |kind| entries.iter().any(|entry| entry.kind == kind);
+                let fails_by_itself = item.status().is_failure() && !item.failure_is_not_its_own();
+                if finding.judgement == Judgement::Flaky && !is_listed(Kind::Flaky) {
+                    blessing.suggested.push(line("flaky", &run.suite, &key, &finding.note));
+                } else if finding.blocks && fails_by_itself && !is_listed(Kind::Fail) {
+                    blessing.added.push(line("fail", &run.suite, &key, item.reason()));
+                }
+            }
+        }
+        blessing
+    }
+
+    /// The text that `file` must have, if it must change.
+    pub fn apply_to(&self, file: &Path) -> Result<Option<String>, String> {
+        if self.added.is_empty() && self.cured.is_empty() {
+            return Ok(None);
+        }
+        let old = read_or_empty(file)?;
+        let old = if old.is_empty() { HEADING } else { &old };
+        let kept = old.lines().zip(1..).filter(|(_, number)| !self.cured.contains(number));
+        let lines = kept.map(|(line, _)| line).chain(self.added.iter().map(String::as_str));
+        Ok(Some(lines.flat_map(|line| [line, "\n"]).collect()))
+    }
+}
+
+fn passed_at_once(item: &Item) -> bool {
+    item.status() == Status::Pass && !item.subtest.map_or(item.test.flaky, |subtest| subtest.flaky)
+}
+
+fn line(kind: &str, suite: &str, key: &Key, reason: &str) -> String {
+    let reason = reason.lines().next().filter(|line| !line.trim().is_empty()).unwrap_or("it failed");
+    format!("{kind:5}  {suite}  {}  # {:.200}", entry_for(key), one_line(reason))
+}

@@ -1,0 +1,31 @@
+//! Tells what a set of results lacks of the gate that it belongs to.
+
+use std::collections::BTreeSet;
+
+use crate::{Kernel, Run};
+
+/// `NAME.TARGET` is a part of the suite `NAME`. The suite with no name has parts of any name.
+pub fn is_part_of(part: &str, suite: &str) -> bool {
+    suite.is_empty() || part.strip_prefix(suite).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// A run with an error for each suite on each kernel that the gate was to run, and that `runs` lack.
+pub fn absent(runs: &[Run]) -> Vec<Run> {
+    let mut wanted = BTreeSet::new();
+    for scope in runs.iter().flat_map(|run| &run.gate) {
+        for kernel in &scope.kernels {
+            wanted.extend(scope.suites.iter().map(|suite| (kernel, suite)));
+        }
+    }
+    wanted.retain(|(kernel, suite)| {
+        !runs.iter().any(|run| run.kernel.name == **kernel && is_part_of(&run.suite, suite))
+    });
+    let lacking = |(kernel, suite): (&String, &String)| Run {
+        suite: if suite.is_empty() { "every suite".into() } else { suite.clone() },
+        kernel: Kernel { name: kernel.clone(), ..Kernel::default() },
+        error: Some("there are no results of it".into()),
+        findings: Some(Vec::new()),
+        ..Run::default()
+    };
+    wanted.into_iter().map(lacking).collect()
+}
