@@ -218,3 +218,16 @@ fn as_cargos_runner_it_runs_an_ordinary_crates_tests() {
     cargo("test -- --include-ignored").exits(101).says("2 passed; 1 failed").says("as it should");
     cargo("nextest run").exits(0).says("2 passed, 1 skipped");
 }
+
+#[test]
+fn files_on_different_mounts_of_the_host_are_different_files() {
+    let dir = scratch();
+    let in_guest = r#"! cmp -s a/m/f b/m/f && ! diff -q a/m/f b/m/f && test a/m/f -ef a/m/link || exit 1; touch a/m/new b/m/new
+        ! test a/m/new -ef b/m/new || exit 1
+        before=$(stat -c %i b/m/f); test "$(find b/m -name f -printf %i)" = "$before"
+        echo 3 > /proc/sys/vm/drop_caches; test "$(stat -c %i b/m/f)" = "$before"; echo apart"#;
+    std::fs::write(dir.path().join("check"), in_guest).unwrap();
+    let script = r#"unshare -rm sh -ec 'for top in a b; do mkdir -p $top/m; mount -t tmpfs none $top/m; echo $top > $top/m/f; done
+        ln a/m/f a/m/link; kernbed run -- sh -e check; kernbed run --rw . -- sh -e check'"#;
+    crate::on_host(dir.path(), script).exits(0).says("apart\nFiles a/m/f and b/m/f differ\napart\n");
+}

@@ -4,6 +4,8 @@
 //! the guest knows, so each share gets a process. That process is the calling program again,
 //! which [`ENTRY`] takes over before its `main`.
 
+mod inode_numbers;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -18,13 +20,14 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use nix::unistd::{getegid, geteuid};
 use vhost_user_backend::VhostUserDaemon;
-use virtiofsd::filesystem::{FileSystem, SerializableFileSystem};
+use virtiofsd::filesystem::FileSystem;
 use virtiofsd::passthrough::read_only::PassthroughFsRo;
 use virtiofsd::passthrough::{CachePolicy, Config, PassthroughFs};
 use virtiofsd::soft_idmap::cmdline::IdMap;
 use virtiofsd::vhost_user::VhostUserFsBackend;
 use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
+use self::inode_numbers::DistinctInodes;
 use kernbed_kernels::child::Tethered;
 
 const ROLE: &str = "KERNBED_INTERNAL_SHARE";
@@ -88,6 +91,8 @@ fn serve(writable: bool) -> Served {
         // It would hold a descriptor for every name that is listed.
         readdirplus: false,
         clean_noatime: true,
+        // To `DistinctInodes`, which keeps it from the guest.
+        announce_submounts: true,
         uid_map: Some(as_root(geteuid().as_raw())),
         gid_map: Some(as_root(getegid().as_raw())),
         guest_fd_limit: most_files.saturating_sub(32),
@@ -135,8 +140,8 @@ fn confine(writable: bool) -> Served {
     Ok(rules.restrict_self().map(drop)?)
 }
 
-fn run<F: FileSystem + SerializableFileSystem + Send + Sync + 'static>(files: F) -> Served {
-    let backend = Arc::new(VhostUserFsBackend::new(files)?);
+fn run<F: FileSystem<Inode = u64, Handle = u64> + Send + Sync + 'static>(files: F) -> Served {
+    let backend = Arc::new(VhostUserFsBackend::new(DistinctInodes::new(files))?);
     let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());
     let mut daemon =
         VhostUserDaemon::new("share".into(), backend, memory).map_err(|error| error.to_string())?;
