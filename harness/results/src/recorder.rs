@@ -1,6 +1,6 @@
 //! Builds a [`Run`] from events.
 
-use crate::event::{Abort, Event, Outcome};
+use crate::event::{Abort, AbortKind, Event, Outcome};
 use crate::model::{Fault, Run, Status, Test, UNFINISHED};
 
 /// How much is kept of what tests that did not fail have printed and logged, in all.
@@ -17,6 +17,7 @@ struct Entry {
 pub struct Recorder {
     /// Without its tests, and without the faults that have owners.
     run: Run,
+    is_planned: bool,
     entries: Vec<Entry>,
     /// Faults whose owners have been looked for, or still are.
     seen: Vec<Fault>,
@@ -36,9 +37,13 @@ impl Recorder {
                 };
                 self.entries = std::mem::take(&mut run.tests).into_iter().map(entry).collect();
                 self.run = *run;
+                self.is_planned = true;
             }
             Event::Resolved(kernel) => self.run.kernel = kernel,
             Event::Booted { accelerator, .. } => self.run.accelerator = Some(accelerator),
+            Event::Reported { index, .. } | Event::Ended { index, .. } if self.is_decided(index) => {}
+            Event::Reported { index, .. } | Event::Ended { index, .. } | Event::Decided { index, .. }
+                if index >= self.entries.len() => {}
             Event::Reported { index, test } => {
                 let tests = &mut self.entries[index].outcome.tests;
                 tests.insert(tests.len().saturating_sub(1), *test);
@@ -58,9 +63,20 @@ impl Recorder {
             Event::FaultSeen(fault) => self.seen.push(fault),
             Event::UnownedFault(fault) => add_if_new(&mut self.run.faults, fault),
             Event::Unmatched(entry) => self.run.unmatched.push(entry),
-            Event::Finished(ending) => self.ending = Some(ending),
+            Event::Finished(ending) => self.ending = Some(ending.and_then(|()| self.check_whole())),
             Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } => {}
         }
+    }
+
+    /// Only a failure may have ended a run before every test had its final verdict.
+    fn check_whole(&self) -> Result<(), Abort> {
+        let is_whole = self.is_planned && self.entries.iter().all(|entry| entry.is_decided);
+        let has_fault = !self.seen.is_empty() || !self.run.faults.is_empty();
+        if is_whole || has_fault || self.entries.iter().any(|entry| entry.outcome.failed()) {
+            return Ok(());
+        }
+        let message = "a test's verdict was lost, which is a bug in kernbed".into();
+        Err(Abort { kind: AbortKind::Infrastructure, message })
     }
 
     fn limit_output(&mut self, test: &mut Test) {

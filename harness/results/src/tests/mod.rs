@@ -1,5 +1,6 @@
 //! This crate's tests, and what they share.
 
+mod events;
 mod reports;
 mod select;
 
