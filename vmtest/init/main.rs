@@ -13,6 +13,7 @@ mod relay;
 mod root;
 mod sequencer;
 mod sys;
+mod taint;
 #[allow(dead_code, reason = "the host uses the other half")]
 #[path = "../src/wire.rs"]
 mod wire;

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use crate::error::{Context, Result};
 use crate::processes;
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
+use crate::taint::Taints;
 use crate::wire::{self, Bytes, FromGuest, ToGuest};
 
 /// With this much unsent, the kernel's log is left in the kernel's buffer.
@@ -22,6 +23,7 @@ const BACKLOG: usize = 4 << 20;
 pub struct Port {
     device: File,
     log: File,
+    taints: Taints,
     inbox: Vec<u8>,
     outbox: VecDeque<u8>,
     messages: VecDeque<ToGuest>,
@@ -42,6 +44,7 @@ impl Port {
         Ok(Self {
             device: open(&find_device()?)?,
             log: open(Path::new("/dev/kmsg"))?,
+            taints: Taints::watch(),
             inbox: Vec::new(),
             outbox: VecDeque::new(),
             messages: VecDeque::new(),
@@ -59,8 +62,15 @@ impl Port {
 
     /// Sends `message` behind all that the kernel has logged, so the host can tell what came first.
     pub fn send_after_log(&mut self, message: FromGuest) {
+        // The kernel reports a bug before it sets the taint. So if we look in the opposite order, we send no
+        // taint ahead of its report.
+        let taints = self.taints.new_letters();
         // A kernel that logs faster than we read must not keep us here for good.
         self.forward_log(4 * BACKLOG, u64::MAX);
+        for letter in taints {
+            let record = format!("0,0,0,-;{}{letter}\n", wire::LOG_TAINT).into_bytes();
+            self.send_or_hold(FromGuest::Log { record: Bytes(record) });
+        }
         self.send_or_hold(message);
     }
 

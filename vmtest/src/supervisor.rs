@@ -115,7 +115,10 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
         status = Some(ExitStatus::from_raw(libc::SIGKILL)).filter(|_| !late);
         stuck = late.then(|| "the command has ended, but nothing reads the rest of its output\n".into());
     }
-    let Findings { log, faults, .. } = session.findings();
+    let Findings { log, faults, notes, .. } = session.findings();
+    for note in notes {
+        kernbed_kernels::notice::say(format_args!("note: {note}"));
+    }
     match ended.and(copied) {
         Ok(()) => Ok(Outcome { status, stuck, faults, kernel_log: log }),
         Err(error) => Err(error.details(faults)),

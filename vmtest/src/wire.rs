@@ -16,6 +16,8 @@ pub const GUEST_MARKER: &str = "/dev/.kernbed";
 pub const CONSOLE_PREFIX: &str = "kernbed-init: ";
 /// The kernel log record that stands in for records that were overwritten before we read them.
 pub const LOG_OVERRUN: &str = "kernbed: the kernel log overflowed";
+/// Starts the record that the init adds when the kernel has tainted itself for a bug. The taint's letter follows.
+pub const LOG_TAINT: &str = "kernbed: tainted ";
 /// How many bytes of one stream may be on their way before the sender waits for the reader.
 pub const WINDOW: u32 = 512 << 10;
 /// No honest frame is longer: the largest holds a command line, which Linux caps at 6 MiB.

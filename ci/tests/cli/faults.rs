@@ -90,3 +90,54 @@ fn code_can_be_patched_while_another_cpu_runs_it() {
         for round in $(seq 8); do for on in 1 0; do echo $on > /sys/kernel/tracing/events/sched/enable; done; done";
     run(&[], script).exits(0);
 }
+
+#[test]
+fn reports_without_the_words_warning_and_bug_are_faults_too() {
+    let dumps = [
+        "[ BUG: Invalid wait context ]",
+        "pagealloc: memory corruption",
+        "bad: scheduling from the idle thread!",
+    ];
+    let script: String = dumps.iter().map(|line| format!("echo 'dump {line}' > /proc/toy; ")).collect();
+    with_toy(&[], &format!("{script}echo tasklet > /proc/toy; sleep 0.1"))
+        .exits(123)
+        .says("kernel fault: BUG: Invalid wait context in toy_write\n")
+        .says("kernel fault: pagealloc: memory corruption in toy_write\n")
+        .says("kernel fault: scheduling from the idle thread in toy_write\n")
+        .says("kernel fault: a softirq changed the preempt count\n");
+}
+
+#[test]
+fn a_taint_for_a_bug_is_a_fault_unless_a_report_accounts_for_it() {
+    with_toy(&[], "for bit in 5 7 9; do echo taint $bit > /proc/toy; done")
+        .exits(123)
+        .says("kernel fault: the kernel is tainted by bad memory (B)")
+        .says("kernel fault: the kernel is tainted by an oops (D)")
+        .says("kernel fault: the kernel is tainted by a warning (W)");
+    let script = "echo warn > /proc/toy; echo taint 6 > /proc/toy; echo 'kernbed: tainted B' > /dev/kmsg";
+    with_toy(&["--allow-fault", "in toy_warn"], script).exits(0);
+    with_toy(&["--allow-fault", "in toy_warn"], "echo warn > /proc/toy; echo taint 5 > /proc/toy").exits(123);
+}
+
+#[test]
+fn a_stack_of_unknown_cause_is_a_note_and_one_that_was_asked_for_is_not() {
+    with_toy(&[], "echo 'dump toy: odd' > /proc/toy")
+        .exits(0)
+        .says("note: the kernel printed a stack")
+        .says("\"toy: odd\"");
+    run(&[], "echo l > /proc/sysrq-trigger; echo t > /proc/sysrq-trigger").exits(0).omits("note:");
+}
+
+#[test]
+fn a_fault_is_named_for_the_caller_of_its_helper_and_its_former_title_still_excuses_it() {
+    let script = "for order in skb usercopy; do sh -c \"echo $order > /proc/toy\" || true; done";
+    with_toy(&[], script)
+        .exits(123)
+        .says("kernel fault: kernel BUG in toy_overrun_skb\n")
+        .says("kernel fault: kernel BUG in toy_overrun_copy\n");
+    with_toy(
+        &["--allow-fault", "kernel BUG in skb_panic", "--allow-fault", "kernel BUG in usercopy_abort"],
+        script,
+    )
+    .exits(0);
+}

@@ -215,7 +215,7 @@ mod tests {
 
     fn fault(harm: Harm, late: bool) -> Cause {
         Cause::Fault {
-            fault: super::Fault { title: "T".into(), report: String::new(), owner: None },
+            fault: super::Fault { title: "T".into(), former_title: None, report: String::new(), owner: None },
             harm,
             late,
         }

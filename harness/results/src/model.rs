@@ -270,10 +270,20 @@ pub struct Failure {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Fault {
     pub title: String,
+    /// What the first release called it, where that differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_title: Option<String>,
     pub report: String,
     /// The test that caused it, if one was found.
     #[serde(default)]
     pub owner: Option<String>,
+}
+
+impl Fault {
+    /// Those by which a user's files may know it.
+    pub fn titles(&self) -> impl Iterator<Item = &String> {
+        [&self.title].into_iter().chain(&self.former_title)
+    }
 }
 
 impl Test {

@@ -2,6 +2,7 @@
 
 use kernbed_kernels::arch::ReportWording;
 
+use super::unmarked;
 use crate::kmsg::Line;
 use crate::wire::LOG_OVERRUN;
 
@@ -90,6 +91,8 @@ impl Headline {
             new(&format!("UBSAN: {}", stable(rest)), Warning, true)
         } else if text.starts_with("unregister_netdevice: waiting for ") {
             new("leaked net device", Warning, false)
+        } else if let Some(label) = unmarked::label_of(text) {
+            new(label, Warning, true)
         } else if text == "reboot: System halted" {
             new("the guest halted", Fatal, false)
         } else if text == LOG_OVERRUN {

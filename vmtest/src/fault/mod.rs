@@ -1,9 +1,11 @@
 //! Finds the kernel's reports of its own faults in its log.
 
 mod headline;
+mod silent;
 #[cfg(test)]
 mod tests;
 mod title;
+mod unmarked;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,8 +14,11 @@ use kernbed_kernels::arch::{Arch, ReportWording};
 
 use self::headline::Headline;
 pub use self::headline::Severity;
+use self::silent::{StrayDumps, Taints};
+use self::title::Titles;
 use crate::excerpt::Excerpt;
 use crate::kmsg::Line;
+use crate::wire::LOG_TAINT;
 
 const MAX_FAULTS: usize = 32;
 /// So many reports are told apart by their ids.
@@ -27,6 +32,7 @@ const REPORT_GAP_MICROS: u64 = 1_000_000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     title: String,
+    former_title: Option<String>,
     report: String,
     severity: Severity,
 }
@@ -42,6 +48,12 @@ impl Fault {
         &self.title
     }
 
+    /// What the first release called it, where that differs.
+    #[doc(hidden)]
+    pub fn former_title(&self) -> Option<&str> {
+        self.former_title.as_deref()
+    }
+
     /// The kernel's whole report.
     pub fn report(&self) -> &str {
         &self.report
@@ -50,7 +62,7 @@ impl Fault {
     /// An end of the kernel that was seen from outside, with no report of its own.
     #[doc(hidden)]
     pub fn observed(title: &str, report: String) -> Self {
-        Self { title: title.into(), report, severity: Severity::LockUp }
+        Self { title: title.into(), former_title: None, report, severity: Severity::LockUp }
     }
 
     #[doc(hidden)]
@@ -79,6 +91,8 @@ pub struct Findings {
     pub faults: Vec<Fault>,
     /// The title that each report has turned out to have.
     pub titles: HashMap<ReportId, String>,
+    /// For the user, of what may be a fault.
+    pub notes: Vec<String>,
 }
 
 struct Report {
@@ -103,6 +117,8 @@ pub struct Scanner {
     newest_report: ReportId,
     titles: HashMap<ReportId, String>,
     last_micros: u64,
+    taints: Taints,
+    stray_dumps: StrayDumps,
 }
 
 impl Scanner {
@@ -135,6 +151,8 @@ impl Scanner {
             newest_report: ReportId::default(),
             titles: HashMap::new(),
             last_micros: 0,
+            taints: Taints::default(),
+            stray_dumps: StrayDumps::default(),
         }
     }
 
@@ -142,12 +160,16 @@ impl Scanner {
     pub fn booted(&mut self) {
         self.close();
         self.log.take();
+        self.stray_dumps.take_notes();
         self.booted = true;
         self.faults.iter_mut().for_each(|fault| fault.report.insert_str(0, "(while booting)\n"));
     }
 
     /// Returns the severity of the report that `line` starts, if it starts one.
     pub fn push(&mut self, line: Line) -> Option<Severity> {
+        if let Some(letter) = line.text.strip_prefix(LOG_TAINT).filter(|_| line.kernel_level().is_some()) {
+            return self.taint(letter.chars().next()?);
+        }
         self.log.push(format!("{line}\n").as_bytes());
         let quiet_for = line.micros.saturating_sub(self.last_micros);
         self.last_micros = self.last_micros.max(line.micros);
@@ -156,8 +178,10 @@ impl Scanner {
         if cut || quiet_for > REPORT_GAP_MICROS {
             self.close();
             self.preface.clear();
+            self.stray_dumps.forget_recent();
         }
         if let Some(headline) = Headline::of(&line, self.wording, self.booted) {
+            self.taints.note_report(&headline);
             match &mut self.open {
                 Some(open) if headline.continues(&open.headline, open.marked_end) => {
                     open.headline.severity = open.headline.severity.max(headline.severity);
@@ -180,10 +204,23 @@ impl Scanner {
             if whole || open.lines.len() >= MAX_REPORT_LINES {
                 self.close();
             }
-        } else if cut || (1..16).contains(&self.preface.len()) {
+            return None;
+        }
+        self.stray_dumps.push(&line);
+        if cut || (1..16).contains(&self.preface.len()) {
             self.preface.push(line);
         }
         None
+    }
+
+    /// Takes the init's word that the kernel has set the taint with this letter.
+    fn taint(&mut self, letter: char) -> Option<Severity> {
+        let title = self.taints.title_for(letter)?;
+        self.close();
+        self.newest_report.0 += 1;
+        self.titles.insert(self.newest_report, title.clone());
+        self.add(title, "It logged no report that kernbed knows.\n".into(), Severity::Warning);
+        Some(Severity::Warning)
     }
 
     /// Pushes each of `lines`.
@@ -215,23 +252,27 @@ impl Scanner {
         {
             return;
         }
-        let title = title::compose(&open.headline, &open.lines[open.start..], self.wording);
+        let Titles { current: title, former } =
+            title::compose(&open.headline, &open.lines[open.start..], self.wording);
         if self.titles.len() < MAX_REPORTS {
             self.titles.insert(self.newest_report, title.clone());
         }
         let report = open.lines.iter().map(|line| format!("{line}\n")).collect();
-        self.add(title, report, open.headline.severity);
+        self.add_fault(Fault { title, former_title: former, report, severity: open.headline.severity });
     }
 
     pub(crate) fn add(&mut self, title: String, report: String, severity: Severity) {
-        let fatal = severity == Severity::Fatal;
-        let allowed = self.allowed.iter().any(|text| title.contains(text));
-        let repeated = self.faults.iter().any(|fault| fault.title == title && fault.severity >= severity);
-        if !repeated
-            && (fatal || !allowed)
-            && (self.faults.len() < MAX_FAULTS || Some(severity) > self.worst())
-        {
-            self.faults.push(Fault { title, report, severity });
+        self.add_fault(Fault { title, former_title: None, report, severity });
+    }
+
+    fn add_fault(&mut self, fault: Fault) {
+        let mut titles = fault.former_title.iter().chain([&fault.title]);
+        let is_allowed = titles.any(|title| self.allowed.iter().any(|text| title.contains(text)));
+        let is_repeated =
+            self.faults.iter().any(|known| known.title == fault.title && known.severity >= fault.severity);
+        let has_room = self.faults.len() < MAX_FAULTS || Some(fault.severity) > self.worst();
+        if !is_repeated && has_room && (fault.severity == Severity::Fatal || !is_allowed) {
+            self.faults.push(fault);
         }
     }
 
@@ -248,6 +289,7 @@ impl Scanner {
             log: self.log.take(),
             faults: std::mem::take(&mut self.faults),
             titles: std::mem::take(&mut self.titles),
+            notes: self.stray_dumps.take_notes(),
         }
     }
 }

@@ -88,6 +88,31 @@ fn each_kind_of_report_gets_its_title() {
 }
 
 #[test]
+fn a_title_names_neither_a_helper_nor_a_number_and_keeps_what_it_was() {
+    let rust = "kernel BUG at rust/helpers/bug.c:7!\nRIP: 0010:rust_helper_BUG+0x1/0x2\n rust_begin_unwind+0x1/0x2\n \
+                _RNvNtCs1234_4core9panicking9panic_fmt+0x1/0x2\n _RNvCs5678_3toy4open+0x1/0x2 [toy]";
+    let timer = "WARNING: CPU: 0 PID: 1 at lib/debugobjects.c:1 debug_print_object+0x1/0x2\n debug_object_activate+0x1/0x2\n toy_arm+0x1/0x2";
+    for (log, title, former) in [
+        (rust, "kernel BUG in toy::open", "kernel BUG in rust_helper_BUG"),
+        (timer, "WARNING in toy_arm", "WARNING in debug_print_object"),
+        (
+            "BUG: Bad rss-counter state mm:00000000e1 type:MM_ANONPAGES val:2",
+            "BUG: Bad rss-counter state",
+            "BUG: Bad rss-counter state mm:00000000e1 type:MM_ANONPAGES val:2",
+        ),
+        (
+            "BUG: workqueue lockup - pool cpus=1 node=0 flags=0x0 nice=0 stuck for 33s!",
+            "BUG: workqueue lockup",
+            "BUG: workqueue lockup - pool cpus=1 node=0 flags=0x0 nice=0 stuck for",
+        ),
+    ] {
+        let fault = scan(&[], 4, log).remove(0);
+        assert_eq!((fault.title(), fault.former_title()), (title, Some(former)));
+        assert!(scan(&[former], 4, log).is_empty());
+    }
+}
+
+#[test]
 fn a_lock_up_is_named_for_what_was_interrupted() {
     let log = format!(
         "rcu: INFO: rcu_preempt self-detected stall on CPU\n <IRQ>\n update_process_times+0x1/0x2\n </IRQ>\n{TRACE}"

@@ -25,6 +25,24 @@ const REPORTERS: &[&str] = &[
     "io_schedule", "wait_for_", "msleep", "rcu_", "irqentry_",
 ];
 
+/// More helpers, after which the first release named a fault.
+#[rustfmt::skip]
+const LATER_HELPERS: &[&str] = &[
+    "debug_print_object", "debug_object_", "debug_check_no_obj_freed", "skb_panic", "skb_over_panic",
+    "skb_under_panic", "skb_put", "skb_push", "usercopy_abort", "rust_helper_BUG", "rust_begin_unwind",
+    "rustc::rust_begin_unwind", "core::", "<core::",
+];
+
+/// The starts of labels whose rest, and any stack after them, are of chance.
+const WHOLE_TITLES: &[&str] =
+    &["BUG: Bad rss-counter state", "BUG: non-zero pgtables_bytes", "BUG: workqueue lockup"];
+
+pub struct Titles {
+    pub current: String,
+    /// What the first release called it, where that differs. Users' lists may still have that.
+    pub former: Option<String>,
+}
+
 struct Frame {
     name: String,
     /// The report points at it, where others only appear in a call trace.
@@ -33,15 +51,41 @@ struct Frame {
 }
 
 impl Frame {
+    fn is_one_of(&self, starts: &[&str]) -> bool {
+        starts.iter().any(|start| self.name.trim_start_matches('_').starts_with(start))
+    }
+
     fn is_telling(&self, wording: &ReportWording) -> bool {
-        let is_one_of =
-            |starts: &[&str]| starts.iter().any(|start| self.name.trim_start_matches('_').starts_with(start));
-        !is_one_of(HELPERS) && !is_one_of(wording.helpers) && (self.pointed_at || !is_one_of(REPORTERS))
+        let is_helper = self.is_one_of(HELPERS) || self.is_one_of(wording.helpers);
+        !is_helper && (self.pointed_at || !self.is_one_of(REPORTERS))
+    }
+
+    /// The symbol of a Rust function holds a hash that changes from build to build.
+    fn demangled(self) -> Self {
+        Self { name: format!("{:#}", rustc_demangle::demangle(&self.name)), ..self }
     }
 }
 
 /// `lines` starts with the headline.
-pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> String {
+pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Titles {
+    let frames = if headline.has_place { frames(headline, lines, wording) } else { Vec::new() };
+    let title = |frame: Option<&Frame>| match frame {
+        Some(frame) => format!("{} in {}", headline.label, frame.name),
+        None => headline.label.clone(),
+    };
+    let former = title(frames.iter().find(|frame| frame.is_telling(wording)).or(frames.first()));
+
+    let frames: Vec<_> = frames.into_iter().map(Frame::demangled).collect();
+    let is_at_fault = |frame: &&Frame| frame.is_telling(wording) && !frame.is_one_of(LATER_HELPERS);
+    let current = match WHOLE_TITLES.iter().find(|whole| headline.label.starts_with(**whole)) {
+        Some(whole) => (*whole).to_owned(),
+        None => title(frames.iter().find(is_at_fault).or(frames.first())),
+    };
+    Titles { former: Some(former).filter(|former| *former != current), current }
+}
+
+/// The functions that the report names, the likeliest to be at fault first.
+fn frames(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Vec<Frame> {
     let named = headline.function.clone().map(|name| Frame { name, pointed_at: true, in_interrupt: false });
     let (mut frames, mut in_interrupt) = (Vec::from_iter(named), false);
     for text in lines.iter().skip(1).map(|line| line.text.trim()) {
@@ -57,13 +101,5 @@ pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> 
     }
     // What runs in an interrupt is usually the detector, not what it detected.
     frames.sort_by_key(|frame| frame.in_interrupt);
-    match frames
-        .iter()
-        .find(|frame| frame.is_telling(wording))
-        .or(frames.first())
-        .filter(|_| headline.has_place)
-    {
-        Some(frame) => format!("{} in {}", headline.label, frame.name),
-        None => headline.label.clone(),
-    }
+    frames
 }

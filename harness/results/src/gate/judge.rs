@@ -90,13 +90,15 @@ impl Judge<'_> {
     fn excuse(&self, fault: &Fault) -> Option<String> {
         match self.standard {
             Standard::Gate { .. } => {
-                self.entry(Kind::Fault, &(fault.title.clone(), None)).map(|entry| entry.reason.clone())
+                let entry = fault.titles().find_map(|title| self.entry(Kind::Fault, &(title.clone(), None)));
+                entry.map(|entry| entry.reason.clone())
             }
-            Standard::Base { base, .. } => base
-                .faults
-                .iter()
-                .any(|known| (&known.title, &known.owner) == (&fault.title, &fault.owner))
-                .then(|| format!("kernel fault: {}", fault.title)),
+            Standard::Base { base, .. } => {
+                let is_same = |known: &Fault| {
+                    known.owner == fault.owner && fault.titles().any(|title| *title == known.title)
+                };
+                base.faults.iter().any(is_same).then(|| format!("kernel fault: {}", fault.title))
+            }
         }
     }
 
@@ -291,7 +293,8 @@ impl Judge<'_> {
             // The runner, which leaves those tests out, reports these.
             Kind::Deny => true,
             Kind::Fault => {
-                run.shard.is_some() || run.faults.iter().any(|fault| entry.is_for_test(&fault.title))
+                run.shard.is_some()
+                    || run.faults.iter().flat_map(Fault::titles).any(|title| entry.is_for_test(title))
             }
             _ => used.contains(&(&entry.file, entry.line)),
         };

@@ -95,6 +95,18 @@ fn only_an_entry_with_its_title_excuses_a_fault_and_then_no_other_failure() {
 }
 
 #[test]
+fn a_faults_former_title_excuses_it_in_an_entry_and_in_a_base() {
+    let faulty =
+        |fault| run(json!([{ "name": "t", "status": "fail", "only_faults": true, "faults": [fault] }]));
+    let now = || {
+        faulty(json!({ "title": "BUG in f", "former_title": "BUG in helper", "report": "", "owner": "t" }))
+    };
+    assert_eq!(gate(now(), "fault s BUG in helper # r", "fail s t"), "still failing t");
+    let base = faulty(json!({ "title": "BUG in helper", "report": "", "owner": "t" }));
+    assert_eq!(shown(&judge(now(), Standard::Base { base: &base, most_growth: None })), "still failing t");
+}
+
+#[test]
 fn an_entry_for_a_test_does_not_excuse_a_subtest_that_passed() {
     let (before, both) = ("fail s t\nfail s t/a\npass s t/b", || with_subtests("fail", "fail", true));
     assert_eq!(gate(both(), "fail s t # r", before), "still failing t/a; regressed! t/b");

@@ -91,5 +91,10 @@ impl Attempt {
 
 /// A fault as results have it, with no owner.
 pub fn to_reported_fault(fault: &Fault) -> kernbed_results::Fault {
-    kernbed_results::Fault { title: fault.title().into(), report: fault.report().into(), owner: None }
+    kernbed_results::Fault {
+        title: fault.title().into(),
+        former_title: fault.former_title().map(Into::into),
+        report: fault.report().into(),
+        owner: None,
+    }
 }

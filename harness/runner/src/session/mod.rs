@@ -13,9 +13,11 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
+use kernbed_kernels::notice::say;
 use kernbed_protocol::{Order, Piece, Record, Request, Splitter};
+use kernbed_results::text::one_line;
 use kernbed_results::{Cause, Event, GUEST_HUNG};
-use kernbed_vm::internal::Severity;
+use kernbed_vm::internal::{Findings, Severity};
 use kernbed_vm::{Error, Fault, Result};
 
 pub use self::attempt::{Attempt, to_reported_fault};
@@ -114,7 +116,16 @@ impl<'a> AgentSession<'a> {
 
     /// The faults since the last test, or before the first.
     pub fn take_faults(&mut self) -> Vec<Fault> {
-        self.link.findings().faults
+        self.findings("outside any test").faults
+    }
+
+    /// Also shows the notes among them. `when` says of what time they are.
+    fn findings(&mut self, when: &str) -> Findings {
+        let findings = self.link.findings();
+        for note in &findings.notes {
+            say(format_args!("note: {}, {note}", one_line(when)));
+        }
+        findings
     }
 
     pub fn await_debugger(&mut self) -> Result<()> {
@@ -172,7 +183,7 @@ impl<'a> AgentSession<'a> {
         self.is_answering = cut_short_by.is_none();
         let hang = (cut_short_by == Some(Cause::GuestHung))
             .then(|| Fault::observed(GUEST_HUNG, self.link.diagnose()));
-        let mut findings = self.link.findings();
+        let mut findings = self.findings(&format!("during {}", job.test.name));
         findings.faults.extend(hang);
         // A retry or a known failure must not excuse a guest that went without a word.
         if let Some(Cause::GuestLost(how)) = &cut_short_by
