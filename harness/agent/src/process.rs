@@ -15,8 +15,9 @@ use nix::unistd::{self, Pid};
 
 use crate::error::{During, Error, Result};
 use crate::record::{self, Record};
+use crate::registry::Registry;
 use crate::toolkit::Toolkit;
-use crate::{crash, registry, sys};
+use crate::{crash, sys};
 
 static CURRENT: OnceLock<Order> = OnceLock::new();
 
@@ -25,7 +26,7 @@ pub fn order() -> Option<&'static Order> {
     CURRENT.get()
 }
 
-pub(crate) fn run(order: &Order, toolkit: &dyn Toolkit, agents_fds: [RawFd; 2]) -> ! {
+pub(crate) fn run(order: &Order, registry: &Registry, toolkit: &dyn Toolkit, agents_fds: [RawFd; 2]) -> ! {
     CURRENT.get_or_init(|| order.clone());
     for fd in agents_fds {
         let _ = unistd::close(fd);
@@ -39,7 +40,7 @@ pub(crate) fn run(order: &Order, toolkit: &dyn Toolkit, agents_fds: [RawFd; 2]) 
     crash::install();
     toolkit.set_verbosity(order.verbosity);
 
-    let skipped = attempt(|| work(order, toolkit));
+    let skipped = attempt(|| work(order, registry, toolkit));
     if let Some(reason) = &skipped {
         Record::new(Kind::Skip).field(reason).send();
     }
@@ -48,9 +49,9 @@ pub(crate) fn run(order: &Order, toolkit: &dyn Toolkit, agents_fds: [RawFd; 2]) 
     sys::exit_now(0)
 }
 
-fn work(order: &Order, toolkit: &dyn Toolkit) -> Result<()> {
+fn work(order: &Order, registry: &Registry, toolkit: &dyn Toolkit) -> Result<()> {
     match &order.work {
-        Work::Linked { place } => match registry::find(&order.test, *place) {
+        Work::Linked => match registry.find(&order.test) {
             Some(test) => (test.body)(),
             None => toolkit
                 .run_linked_object(&order.test)

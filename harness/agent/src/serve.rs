@@ -13,6 +13,7 @@ use nix::unistd::{self, ForkResult, Pid};
 
 use crate::children::{self, Children, Until};
 use crate::record::{self, Record};
+use crate::registry::Registry;
 use crate::toolkit::Toolkit;
 use crate::{crash, process, registry, snapshots, sys};
 
@@ -36,6 +37,7 @@ struct Agent<'a> {
     toolkit: &'a dyn Toolkit,
     requests: BufReader<File>,
     children: Children,
+    registry: Registry,
 }
 
 impl<'a> Agent<'a> {
@@ -44,7 +46,7 @@ impl<'a> Agent<'a> {
         unistd::dup2_stdin(File::options().read(true).custom_flags(libc::O_NOCTTY).open("/dev/null")?)?;
         unistd::dup2_stderr(io::stdout())?;
         record::open_channel(key)?;
-        Ok(Self { toolkit, requests, children: Children::watch()? })
+        Ok(Self { toolkit, requests, children: Children::watch()?, registry: Registry::new() })
     }
 
     /// Serves requests until there are no more.
@@ -75,7 +77,7 @@ impl<'a> Agent<'a> {
         let own_fds = [self.requests.get_ref().as_raw_fd(), self.children.fd()];
         // SAFETY: the agent has one thread, so the child inherits no lock that is held.
         let pid = match unsafe { unistd::fork() }? {
-            ForkResult::Child => process::run(order, self.toolkit, own_fds),
+            ForkResult::Child => process::run(order, &self.registry, self.toolkit, own_fds),
             ForkResult::Parent { child } => child,
         };
         let status = self.wait_for_end_or_stop(pid);

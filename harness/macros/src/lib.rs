@@ -165,13 +165,10 @@ fn expand(arguments: TokenStream, function: TokenStream) -> Result<TokenStream> 
         const _: () = {
             #[::kernbed::internal::linkme::distributed_slice(::kernbed::internal::TESTS)]
             #[linkme(crate = ::kernbed::internal::linkme)]
-            static TEST: ::kernbed::internal::Selftest = ::kernbed::internal::Selftest {
-                name: #name,
-                body: || {
-                    ::kernbed::internal::Requirement::check_all(&[#(#requires),*])?;
-                    #call
-                },
-            };
+            static TEST: ::kernbed::internal::Selftest = ::kernbed::internal::Selftest::new(#name, || {
+                ::kernbed::internal::Requirement::check_all(&[#(#requires),*])?;
+                #call
+            });
         };
     })
 }

@@ -121,8 +121,6 @@ pub struct TestInfo {
     pub name: String,
     /// The path of its Rust module.
     pub module: String,
-    /// Its place among the notes of the type [`TEST_FUNCTION`].
-    pub place: Option<usize>,
     /// Why it is not run unless it is asked for. The reason may be empty.
     pub ignored: Option<String>,
     pub serial: bool,

@@ -33,9 +33,8 @@ pub struct Order {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
-    /// It runs one of the agent's own tests. `place` is where to look first, as a search by name
-    /// would slow every test of a large suite.
-    Linked { place: Option<usize> },
+    /// It runs the agent's own test of that name.
+    Linked,
     /// It runs the annotated programs of an object.
     Annotated(AnnotatedObject),
     /// It runs another program. What that prints is for the runner to understand.

@@ -54,8 +54,11 @@ pub fn write_reports(dir: &Path, run: Run, merge: Merge) -> io::Result<()> {
     fs::create_dir_all(dir)?;
     let lock = File::open(dir)?;
     lock.lock()?;
-    let mut runs = read(&dir.join("results.json")).map(|results| results.runs).unwrap_or_default();
-    runs.retain(|other| other.invocation.is_some() && other.invocation == run.invocation);
+    let mut runs = Vec::new();
+    if run.invocation.is_some() {
+        runs = read(&dir.join("results.json")).map(|results| results.runs).unwrap_or_default();
+        runs.retain(|other| other.invocation == run.invocation);
+    }
     match runs.iter_mut().find(|other| (&other.package, &other.suite) == (&run.package, &run.suite)) {
         Some(whole) if merge == Merge::Part => add_part(whole, run),
         Some(whole) => *whole = run,

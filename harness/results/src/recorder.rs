@@ -58,6 +58,8 @@ impl Recorder {
                 for test in tests.iter_mut().chain(left_out) {
                     self.limit_output(test);
                 }
+                // A vector starts with room for four, which adds up over a large suite.
+                outcome.tests.shrink_to_fit();
                 self.entries[index] = Entry { outcome: *outcome, is_decided: true };
             }
             Event::FaultSeen(fault) => self.seen.push(fault),
@@ -105,6 +107,7 @@ impl Recorder {
             (_, Some(error)) => error.lines().next().unwrap_or_default(),
             (_, None) => "an earlier test failed",
         };
+        run.tests.reserve(self.entries.len());
         for Entry { outcome, .. } in &self.entries {
             run.tests.extend(outcome.tests.iter().cloned());
             run.left_out.extend(outcome.left_out.iter().cloned());

@@ -51,10 +51,8 @@ impl AgentFile {
                 ))
                 .help(help));
         }
-        let functions = of_type(note::TEST_FUNCTION).enumerate();
-        let mut tests: Vec<_> =
-            functions.map(|(place, text)| TestInfo { place: Some(place), ..TestInfo::parse(text) }).collect();
-        tests.extend(of_type(note::TEST_OBJECT).map(TestInfo::parse));
+        let tests =
+            of_type(note::TEST_FUNCTION).chain(of_type(note::TEST_OBJECT)).map(TestInfo::parse).collect();
         Ok(Some(Self { path: path.into(), info, tests, image_start, identity }))
     }
 

@@ -1,5 +1,6 @@
 //! What to run, and in which order.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kernbed_protocol::note::TestInfo;
@@ -17,7 +18,7 @@ const MAX_RUNS: usize = 1_000_000;
 pub struct Job {
     /// Its place in the plan.
     pub index: usize,
-    pub test: TestInfo,
+    pub test: Arc<TestInfo>,
     pub number: u32,
     pub subtests: SubtestFilter,
     /// Why it is listed and not run. The reason may be empty.
@@ -48,7 +49,7 @@ pub fn list(suite: &Suite, vm: &Vm) -> Result<Vec<Job>> {
         number: index as u32 + 1,
         subtests: SubtestFilter::default(),
         ignored: test.ignored.clone(),
-        test,
+        test: test.into(),
     };
     Ok(tests.into_iter().enumerate().map(job).collect())
 }
@@ -197,7 +198,7 @@ impl Plan {
 fn take_shard(jobs: &mut Vec<Job>, index: u32, count: u32) -> Shard {
     let mut places = (1..=count).cycle();
     let others = jobs.extract_if(.., |_| places.next() != Some(index));
-    Shard { index, count, elsewhere: others.map(|job| job.test.name).collect() }
+    Shard { index, count, elsewhere: others.map(|job| job.test.name.clone()).collect() }
 }
 
 fn available_mib() -> u64 {

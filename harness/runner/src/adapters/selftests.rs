@@ -64,8 +64,8 @@ impl Adapter for Selftests {
         Ok(suite.agent.tests.clone())
     }
 
-    fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
-        Ok(Work::Linked { place: test.place })
+    fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        Ok(Work::Linked)
     }
 
     fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {

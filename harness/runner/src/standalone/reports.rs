@@ -66,7 +66,7 @@ impl Reports {
         }
         // A stream cannot be written twice.
         let is_stream = self.summary.iter().any(|file| file.metadata().is_ok_and(|meta| !meta.is_file()));
-        self.write_dir(&run).and_then(|()| if is_stream { Ok(()) } else { self.write_summary(&run) })
+        self.write_dir(run.clone()).and_then(|()| if is_stream { Ok(()) } else { self.write_summary(&run) })
     }
 
     /// Keeps the tests that have ended, in case the run is killed. Each of nextest's processes has only one.
@@ -74,17 +74,17 @@ impl Reports {
         if self.dir.is_none() || self.merge == Merge::Part {
             return Ok(());
         }
-        self.write_dir(&recorder.to_run())
+        self.write_dir(recorder.to_run())
     }
 
     pub fn write(&self, run: &Run) -> Result<()> {
         nextest::note_fault(run);
-        self.write_dir(run).and_then(|()| self.write_summary(run))
+        self.write_dir(run.clone()).and_then(|()| self.write_summary(run))
     }
 
-    fn write_dir(&self, run: &Run) -> Result<()> {
+    fn write_dir(&self, run: Run) -> Result<()> {
         let Some(dir) = &self.dir else { return Ok(()) };
-        let run = Run { invocation: self.invocation.clone(), ..run.clone() };
+        let run = Run { invocation: self.invocation.clone(), ..run };
         let written = if self.writes_overview {
             write_all_reports(dir, &[judge_plainly(run)])
         } else {
