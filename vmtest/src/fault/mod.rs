@@ -266,8 +266,8 @@ impl Scanner {
     }
 
     fn add_fault(&mut self, fault: Fault) {
-        let mut titles = fault.former_title.iter().chain([&fault.title]);
-        let is_allowed = titles.any(|title| self.allowed.iter().any(|text| title.contains(text)));
+        let allows = |title: &String| self.allowed.iter().any(|text| title.contains(text));
+        let is_allowed = allows(&fault.title) || fault.former_title.as_ref().is_some_and(allows);
         let is_repeated =
             self.faults.iter().any(|known| known.title == fault.title && known.severity >= fault.severity);
         let has_room = self.faults.len() < MAX_FAULTS || Some(fault.severity) > self.worst();
