@@ -51,9 +51,24 @@ pub fn read(path: &Path) -> Result<Results, String> {
 
 /// Writes `results.json`, `junit.xml` and `results.ktap`. Runs of earlier invocations are dropped.
 pub fn write_reports(dir: &Path, run: Run, merge: Merge) -> io::Result<()> {
+    let _lock = lock(dir)?;
+    write_for_programs(dir, with_other_runs(dir, run, merge))
+}
+
+/// Writes `results.json` alone, for a whole suite that is still running.
+pub fn write_results_so_far(dir: &Path, run: Run) -> io::Result<()> {
+    let _lock = lock(dir)?;
+    write_results(&dir.join("results.json"), &with_other_runs(dir, run, Merge::Replace))
+}
+
+fn lock(dir: &Path) -> io::Result<File> {
     fs::create_dir_all(dir)?;
     let lock = File::open(dir)?;
-    lock.lock()?;
+    lock.lock().map(|()| lock)
+}
+
+/// `run`, among those of its invocation that the folder has.
+fn with_other_runs(dir: &Path, run: Run, merge: Merge) -> Vec<Run> {
     let mut runs = Vec::new();
     if run.invocation.is_some() {
         runs = read(&dir.join("results.json")).map(|results| results.runs).unwrap_or_default();
@@ -64,7 +79,7 @@ pub fn write_reports(dir: &Path, run: Run, merge: Merge) -> io::Result<()> {
         Some(whole) => *whole = run,
         None => runs.push(run),
     }
-    write_for_programs(dir, runs)
+    runs
 }
 
 /// Writes those three files for judged runs, and also `report.html` and `summary.md`.

@@ -24,6 +24,7 @@ fn suite(run: &Run) -> TestSuite {
     ] {
         suite.add_property((name, &one_line(value)[..]));
     }
+    suite.test_cases.reserve(run.tests.len());
     let mut names = UniqueNames::default();
     let mut case = |name: &str, status, duration_ms| {
         let mut case = TestCase::new(names.claim(&one_line(name)), status);

@@ -26,7 +26,9 @@ pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
 pub use event::{Abort, AbortKind, Event, Outcome};
 pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
 pub use explain::{explain, remarks};
-pub use files::{Merge, read, write_all_reports, write_atomically, write_reports, write_results};
+pub use files::{
+    Merge, read, write_all_reports, write_atomically, write_reports, write_results, write_results_so_far,
+};
 pub use model::{
     EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Scope, Shard,
     Status, Subtest, Test, UNFINISHED,

@@ -129,7 +129,10 @@ impl Plan {
             let error = Error::usage("that is more than the limit of 1,000,000 runs of tests");
             return Err(error.help("lower --repeat").into());
         }
-        let mut jobs: Vec<_> = selected.iter().cycle().take(selected.len() * rounds).cloned().collect();
+        let mut jobs = Vec::with_capacity(selected.len() * rounds);
+        for _ in 0..rounds {
+            jobs.extend_from_slice(&selected);
+        }
         if let Some(seed) = options.shuffle_seed {
             shuffle(&mut jobs, seed);
         }

@@ -6,7 +6,7 @@ use kernbed_kernels::Context;
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::{
     Merge, Recorder, Run, Status, Test, UNFINISHED, test_progs, write_all_reports, write_atomically,
-    write_reports,
+    write_reports, write_results_so_far,
 };
 use kernbed_vm::{Error, Result};
 
@@ -71,10 +71,9 @@ impl Reports {
 
     /// Keeps the tests that have ended, in case the run is killed. Each of nextest's processes has only one.
     pub fn write_so_far(&self, recorder: &Recorder) -> Result<()> {
-        if self.dir.is_none() || self.merge == Merge::Part {
-            return Ok(());
-        }
-        self.write_dir(recorder.to_run())
+        let Some(dir) = self.dir.as_ref().filter(|_| self.merge == Merge::Replace) else { return Ok(()) };
+        let run = Run { invocation: self.invocation.clone(), ..recorder.to_run() };
+        write_results_so_far(dir, run).cannot(format_args!("write reports to {}", dir.display()))
     }
 
     pub fn write(&self, run: &Run) -> Result<()> {
