@@ -43,7 +43,7 @@ pub struct Growth {
     pub max_growth: Option<f64>,
 }
 
-fn percent(text: &str) -> Result<f64, String> {
+pub fn percent(text: &str) -> Result<f64, String> {
     text.trim()
         .trim_end_matches('%')
         .parse()
@@ -88,7 +88,7 @@ impl Compare {
 
 fn run_on(name: &OsStr, suites: &mut Suites) -> Result<Vec<Run>> {
     let (named, vm) = (NamedKernel::typed(name, &suites.settings)?, suites.settings.vm.clone());
-    let runs = named.with_kernel(&vm, suites.recipe(), |kernel| suites.run_all(kernel, Pass::default()))?;
+    let runs = named.with_kernel(&vm, suites.needs(), |kernel| suites.run_all(kernel, Pass::default()))?;
     Ok(runs.into_iter().map(|it| it.run).collect())
 }
 

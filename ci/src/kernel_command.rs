@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use indicatif::{HumanBytes, HumanDuration};
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::{Kernel, Root, Source};
+use kernbed_kernels::{Kernel, Root};
 use kernbed_runner::settings::VmFlags;
 use kernbed_vm::{Result, Vm};
 
+use crate::kernels;
 use crate::output::print;
 use crate::suites::{Flags, Screen, Suites};
 use crate::workbench::BuildFlags;
@@ -126,16 +127,18 @@ impl Command {
                 let flags = Flags { vm: config.flags(), ..Flags::default() };
                 let (vm, cache) = config.open()?;
                 // A wrong folder is refused before any suite is built.
-                drop(Source::open(&cache, &tree, &vm.kernel.recipe)?);
+                let content = kernels::as_it_is(&cache, &tree, &vm)?;
                 let settings = crate::settings::load(&flags.vm)?;
                 let has_suites = !settings.suites.is_empty()
                     || settings.file.is_some() && settings.place("Cargo.toml").exists();
                 let recipe = if has_suites {
-                    Suites::prepare(settings, flags, Screen::Stderr)?.recipe()?
+                    Suites::prepare(settings, flags, Screen::Stderr)?.needs()?.recipe_for(&content)?
                 } else {
                     vm.kernel.recipe.clone()
                 };
-                let kernel = Kernel::build(&cache, &tree, &build.apply(recipe), &tree.display().to_string())?;
+                let name = tree.display().to_string();
+                let kernel = content.source.build(&content.id, &build.apply(recipe), &name, true)?.kernel;
+                kernels::leave(content.source)?;
                 kernel.check(vm.share)?;
                 print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));
             }

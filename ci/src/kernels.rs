@@ -1,14 +1,19 @@
 //! Turns the names of kernels into kernels that suites can run on.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
+use kernbed_change::{Content, Tally};
 use kernbed_kernels::cache::{Cache, Entry};
-use kernbed_kernels::{Build, Kernel, Recipe, Source, relative_to};
+use kernbed_kernels::{Build, Kernel, Source, relative_to};
 use kernbed_runner::interrupts;
 use kernbed_runner::settings::{KernelEntry, Settings, VmTable};
 use kernbed_vm::{Error, Result, Vm};
+
+use crate::needs::Needs;
 
 /// A kernel to run the suites on. It is resolved once, and every suite boots that.
 pub struct KernelUnderTest {
@@ -21,6 +26,10 @@ pub struct KernelUnderTest {
     /// What `{tree}` and `{build}` stand for.
     pub tree: Option<PathBuf>,
     pub build: Option<PathBuf>,
+    /// The source of the kselftests that suites name as their `targets`.
+    pub kselftests_from: Option<Content>,
+    /// Takes what its counters say, if it has any.
+    pub tally: Option<RefCell<Tally>>,
     /// Its own keys of `[vm]`.
     pub vm: Option<VmTable>,
     /// Keeps that build folder in the cache.
@@ -124,11 +133,11 @@ impl NamedKernel {
         }
     }
 
-    /// Fetches or builds it, and hands it to `work`. `recipe` is for one that has to be built.
+    /// Fetches or builds it, and hands it to `work`. `needs` are for one that has to be built.
     pub fn with_kernel<T>(
         &self,
         vm: &Vm,
-        recipe: Result<Recipe>,
+        needs: Result<Needs>,
         work: impl FnOnce(&KernelUnderTest) -> Result<T>,
     ) -> Result<T> {
         let work = |kernel| work(&KernelUnderTest { vm: self.vm.clone(), ..kernel });
@@ -139,43 +148,53 @@ impl NamedKernel {
         }
         let cache = Cache::open(&vm.cache)?;
         let tree = spec.as_ref().map(Path::new).filter(|path| Source::is_one(path));
-        if let Some(tree) = tree.filter(|tree| Kernel::image_built_in(tree).is_none()) {
-            let built = recipe.and_then(|mut recipe| {
-                // Only the devices matter here, so it is all one where the keys' paths start.
-                let own = self.vm.iter().map(|keys| keys.apply(vm.clone(), tree));
-                recipe.options.extend(own.flat_map(|vm| vm.kernel_options()));
-                self.build(&cache, tree, &recipe, &shown)
-            });
-            return match built {
-                Ok((kernel, source)) => {
-                    let result = work(kernel);
-                    source.leave().and(result)
-                }
-                Err(error) => work(KernelUnderTest::new(name, &shown, Err(error))),
-            };
-        }
-        let vm = if let Some(spec) = &spec { vm.clone().kernel(spec) } else { vm.clone() };
-        let mut kernel = KernelUnderTest::new(name, &shown, vm.resolve_kernel());
-        kernel.tree = tree.map(Into::into);
-        kernel.build = tree.map(Into::into);
-        work(kernel)
+        let is_to_be_built = tree.is_some_and(|tree| Kernel::image_built_in(tree).is_none());
+        let has_kselftests = needs.as_ref().is_ok_and(|needs| !needs.kselftests.is_empty());
+        // Nobody else can build the source while this is held.
+        let content = match tree
+            .filter(|_| is_to_be_built || has_kselftests)
+            .map(|it| as_it_is(&cache, it, vm))
+            .transpose()
+        {
+            Ok(content) => content,
+            Err(error) => return work(KernelUnderTest::new(name, &shown, Err(error))),
+        };
+        let kernel = match content.as_ref().filter(|_| is_to_be_built) {
+            Some(content) => {
+                let built = needs.and_then(|needs| self.build(content, &needs, vm, &shown));
+                built.unwrap_or_else(|error| KernelUnderTest::new(name, &shown, Err(error)))
+            }
+            None => {
+                let vm = if let Some(spec) = &spec { vm.clone().kernel(spec) } else { vm.clone() };
+                let (tree, build) = (tree.map(Into::into), tree.map(Into::into));
+                KernelUnderTest { tree, build, ..KernelUnderTest::new(name, &shown, vm.resolve_kernel()) }
+            }
+        };
+        let result = work(KernelUnderTest { kselftests_from: content.clone(), ..kernel });
+        content.map_or(Ok(()), |content| leave(content.source)).and(result)
     }
 
-    /// Builds `tree` as it is now. Nobody else can while the source is held.
-    fn build(
-        &self,
-        cache: &Cache,
-        tree: &Path,
-        recipe: &Recipe,
-        shown: &str,
-    ) -> Result<(KernelUnderTest, Source)> {
-        let source = Source::open(cache, tree, recipe)?;
-        let content = source.git().snapshot()?;
-        let mut kernel = KernelUnderTest::built(&self.name, source.build(&content, recipe, shown, true)?);
-        kernel.spec = shown.into();
-        kernel.tree = Some(source.check_out(&content)?);
-        Ok((kernel, source))
+    fn build(&self, content: &Content, needs: &Needs, vm: &Vm, shown: &str) -> Result<KernelUnderTest> {
+        let mut recipe = needs.recipe_for(content)?;
+        if let Some(keys) = &self.vm {
+            // Only the devices matter here, so it is all one where the keys' paths start.
+            recipe.options.extend(keys.apply(vm.clone(), Path::new("")).recipe().options);
+        }
+        let build = content.source.build(&content.id, &recipe, shown, true)?;
+        let tree = Some(content.source.check_out(&content.id)?);
+        Ok(KernelUnderTest { spec: shown.into(), tree, ..KernelUnderTest::built(&self.name, build) })
     }
+}
+
+/// The files of `tree` as they are now, committed or not.
+pub fn as_it_is(cache: &Cache, tree: &Path, vm: &Vm) -> Result<Content> {
+    let source = Rc::new(Source::open(cache, tree, &vm.kernel.recipe)?);
+    Ok(Content::new(&source, source.git().snapshot()?))
+}
+
+/// Lets others build `source`, if this is its last user, and has the cache note its size.
+pub fn leave(source: Rc<Source>) -> Result<()> {
+    Rc::into_inner(source).map_or(Ok(()), |source| source.leave().map(drop))
 }
 
 impl KernelUnderTest {
@@ -186,6 +205,8 @@ impl KernelUnderTest {
             resolved,
             tree: None,
             build: None,
+            kselftests_from: None,
+            tally: None,
             vm: None,
             _build_entry: None,
         }

@@ -9,6 +9,7 @@ use kernbed_kernels::notice::say;
 use kernbed_results::gate::{absent, judge_plainly, merge};
 use kernbed_results::overview::{Conclusion, Overview, github, markdown, terminal};
 use kernbed_results::text::one_line;
+use kernbed_results::validation::Validation;
 use kernbed_results::{Run, UNFINISHED, write_all_reports};
 use kernbed_vm::{Error, Result};
 
@@ -39,7 +40,14 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<u8> {
-        let (runs, reporter) = Reporter::begin_after(self.merged(), &self.results, self.report_dir.clone())?;
+        // A validation has no shards, so it is shown only by itself.
+        let validation = match &self.results[..] {
+            [only] => kernbed_results::read(&file_of(only)).ok().and_then(|results| results.validation),
+            _ => None,
+        };
+        let (runs, mut reporter) =
+            Reporter::begin_after(self.merged(), &self.results, self.report_dir.clone())?;
+        reporter.validation = validation;
         let mut runs: Vec<_> = runs.into_iter().map(judge_plainly).collect();
         let absent = absent(&runs);
         if self.complete {
@@ -74,9 +82,13 @@ impl Report {
     }
 }
 
+fn file_of(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join("results.json") } else { path.into() }
+}
+
 /// The runs in a `results.json`, or in that of a folder.
 pub fn read(path: &Path) -> Result<Vec<Run>> {
-    let file = if path.is_dir() { path.join("results.json") } else { path.into() };
+    let file = file_of(path);
     let runs = kernbed_results::read(&file)
         .map(|results| results.runs)
         .and_then(|runs| if runs.is_empty() { Err("it holds no run".into()) } else { Ok(runs) });
@@ -90,12 +102,18 @@ pub fn unfinished_run() -> Run {
 
 pub struct Reporter {
     dir: Option<PathBuf>,
+    /// What the runs are the validation of.
+    pub validation: Option<Validation>,
 }
 
 impl Reporter {
     /// Replaces any older reports at once, so that a run that is killed does not leave the last one's green.
     pub fn begin(dir: Option<PathBuf>) -> Result<Self> {
-        let this = Self { dir };
+        Self::begin_with(dir, None)
+    }
+
+    pub fn begin_with(dir: Option<PathBuf>, validation: Option<Validation>) -> Result<Self> {
+        let this = Self { dir, validation };
         this.write(&[unfinished_run()]).map(|()| this)
     }
 
@@ -115,7 +133,8 @@ impl Reporter {
 
     pub fn write(&self, runs: &[Run]) -> Result<()> {
         self.dir.iter().try_for_each(|dir| {
-            write_all_reports(dir, runs).cannot(format_args!("write reports to {}", dir.display()))
+            write_all_reports(dir, &Overview::new(runs, self.validation.as_ref()))
+                .cannot(format_args!("write reports to {}", dir.display()))
         })
     }
 
@@ -131,7 +150,7 @@ impl Reporter {
             return Err(Error::usage("the selection leaves no test to run")
                 .help("-a takes whole names, with * for any part"));
         }
-        let (overview, written) = (Overview::new(runs), self.write(runs));
+        let (overview, written) = (Overview::new(runs, self.validation.as_ref()), self.write(runs));
         let colour = std::io::stdout().is_terminal()
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let screen = terminal::render(&overview, colour);

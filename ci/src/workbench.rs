@@ -1,21 +1,23 @@
 //! A source tree, the way to build it and the suites to run on it, which `validate` and `bisect` share.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use kernbed_build::internal::Clang;
+use kernbed_change::{Content, kselftests};
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::fingerprint::{key, of_path};
 use kernbed_kernels::notice::say;
-use kernbed_kernels::{BuildError, Kernel, Recipe, Source};
-use kernbed_results::Run;
+use kernbed_kernels::{Build, BuildError, Kernel, Recipe, Source};
+use kernbed_results::{Run, Selection};
 use kernbed_runner::adapters::{annotated, selftests};
 use kernbed_runner::settings::SuiteSettings;
 use kernbed_vm::{Error, Result, Vm};
 
 use crate::kernels::KernelUnderTest;
-use crate::suites::{self, ConfiguredSuite, Flags, Pass, Screen, Suites};
+use crate::suites::{self, ConfiguredSuite, Flags, Pass, SelectedRun, Suites, targets};
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Building")]
 pub struct BuildFlags {
     /// Start from this .config, in place of the lean one
@@ -49,101 +51,113 @@ impl BuildFlags {
             )
             .help("name a source tree with -k"));
         };
-        let mut recipe = self.apply(vm.kernel.recipe.clone());
-        recipe.options.extend(vm.kernel_options());
+        let recipe = self.apply(vm.recipe());
         let kernel = Kernel::build(&Cache::open(&vm.cache)?, tree, &recipe, &tree.display().to_string())?;
         Ok(vm.resolved_kernel(kernel.into()))
     }
 }
 
-/// The suites for a tree: those of the settings, or with no `kernbed.toml`, its own annotated cases.
-pub fn suites(flags: Flags, screen: Screen) -> Result<Suites> {
-    let mut settings = crate::settings::load(&flags.vm)?;
-    if settings.file.is_none() {
-        let own = SuiteSettings {
-            tree: Some("{tree}".into()),
-            ..SuiteSettings::new("verify", annotated::KIND.name)
-        };
-        settings.suites.push(own);
-    }
-    Suites::prepare(settings, flags, screen)
-}
-
 pub struct Workbench {
-    pub source: Source,
-    pub cache: Cache,
+    pub source: Rc<Source>,
     pub recipe: Recipe,
 }
 
-/// The runs on one content of the tree.
-pub struct Trial {
-    pub runs: Vec<Run>,
-    /// The files that went into its kernel, if they are known.
-    pub sources: Option<Vec<String>>,
+/// The kernel of one content of the tree.
+pub struct Built {
+    pub content: Content,
+    recipe: Recipe,
+    pub kernel: KernelUnderTest,
+}
+
+/// What is to be run on a kernel.
+#[derive(Clone, Copy, Default)]
+pub struct Order<'a> {
+    pub pass: Pass<'a>,
+    /// A run that was kept may stand in for a new one.
+    pub reuse: bool,
+    /// The source of the suite's tests, if that is not the kernel's own.
+    pub tests_from: Option<&'a Content>,
 }
 
 impl Workbench {
     pub fn open(tree: &Path, flags: &Flags) -> Result<Self> {
         let vm = crate::settings::load(&flags.vm)?.vm;
-        let cache = Cache::open(&vm.cache)?;
-        Ok(Self { source: Source::open(&cache, tree, &vm.kernel.recipe)?, cache, recipe: vm.kernel.recipe })
+        let source = Source::open(&Cache::open(&vm.cache)?, tree, &vm.kernel.recipe)?.into();
+        Ok(Self { source, recipe: vm.kernel.recipe })
     }
 
-    /// Builds, from now on, what `suites` require.
-    pub fn configure(&mut self, suites: &Suites, flags: BuildFlags) -> Result<()> {
-        self.recipe = flags.apply(suites.recipe()?);
+    pub fn content(&self, id: String) -> Content {
+        Content::new(&self.source, id)
+    }
+
+    /// Builds, from now on, what `suites` require, as `content` has them.
+    pub fn configure(&mut self, suites: &Suites, flags: BuildFlags, content: &Content) -> Result<()> {
+        self.recipe = flags.apply(suites.needs()?.recipe_for(content)?);
         Ok(())
     }
 
-    /// With `with_tree`, the copy of the source and its build folder are brought to `content` too, even if
-    /// the kernel is in the cache.
-    fn build(&self, content: &str, name: &str, with_tree: bool) -> Result<KernelUnderTest, BuildError> {
-        let mut kernel =
-            KernelUnderTest::built(name, self.source.build(content, &self.recipe, name, with_tree)?);
-        if with_tree {
-            kernel.tree = Some(self.source.check_out(content)?);
-        }
-        Ok(kernel)
+    pub fn build(&self, content: &Content, name: &str) -> Result<Built, BuildError> {
+        Ok(Built::new(
+            content,
+            &self.recipe,
+            name,
+            self.source.build(&content.id, &self.recipe, name, false)?,
+        ))
+    }
+}
+
+impl Built {
+    pub fn new(content: &Content, recipe: &Recipe, name: &str, build: Build) -> Self {
+        Self { content: content.clone(), recipe: recipe.clone(), kernel: KernelUnderTest::built(name, build) }
     }
 
-    /// Builds `content` and runs the suites on it. With `reuse`, a run that was kept stands in for a new one.
-    pub fn try_out(
-        &self,
+    /// Has the build folder hold this kernel, even if that has come from the cache, and the copy hold `tests`.
+    fn lay_out(&mut self, tests: &Content) -> Result<(), BuildError> {
+        let (source, name) = (&self.content.source, self.kernel.name.clone());
+        let build = source.build(&self.content.id, &self.recipe, &name, true)?;
+        let tally = self.kernel.tally.take();
+        self.kernel = KernelUnderTest::built(&name, build);
+        (self.kernel.tally, self.kernel.tree) = (tally, Some(source.check_out(&tests.id)?));
+        Ok(())
+    }
+
+    /// There are no runs of a suite that the source of the tests lacks.
+    pub fn run(
+        &mut self,
         suites: &mut Suites,
-        content: &str,
-        name: &str,
-        pass: Pass,
-        reuse: bool,
-    ) -> Result<Trial, BuildError> {
-        let mut kernel = self.build(content, name, false)?;
-        let mut runs = Vec::new();
-        for suite in suites.all.clone() {
-            let kept_in = if reuse { file_for_runs(suites, &suite, &kernel, content) } else { None };
-            if let Some(kept) = kept_in.as_ref().and_then(|file| kernbed_results::read(file).ok()) {
-                for mut run in kept.runs {
-                    say(format_args!(
-                        "{} on {name}: neither has changed, so their last run stands",
-                        run.suite
-                    ));
-                    suites::label(&mut run, &kernel, pass, &suites.flags);
-                    runs.push(run);
-                }
-                continue;
-            }
-            if suites::uses_the_tree(&suite.settings) && kernel.tree.is_none() {
-                kernel = self.build(content, name, true)?;
-            }
-            let new: Vec<_> = suites.run(&suite, &kernel, pass)?.into_iter().map(|it| it.run).collect();
-            // A failure may have been down to a file that has been mended since, and would then hide a regression.
-            let is_sound = |run: &Run| {
-                run.error.is_none() && (!run.failed() || suite.settings.kind == annotated::KIND.name)
+        suite: &ConfiguredSuite,
+        order: Order,
+    ) -> Result<Vec<SelectedRun>, BuildError> {
+        let tests = order.tests_from.unwrap_or(&self.content).clone();
+        let Some(settings) = targets::present_in(&suite.settings, &tests)? else { return Ok(Vec::new()) };
+        let suite = ConfiguredSuite { settings, ..suite.clone() };
+        let kept_in = if order.reuse { file_for_runs(suites, &suite, &self.kernel, &tests.id) } else { None };
+        if let Some(kept) = kept_in.as_ref().and_then(|file| kernbed_results::read(file).ok()) {
+            let stand_in = |mut run: Run| {
+                say(format_args!(
+                    "{} on {}: neither has changed, so their last run stands",
+                    run.suite, self.kernel.name
+                ));
+                suites::label(&mut run, &self.kernel, order.pass, &suites.flags);
+                SelectedRun { run, selection: Selection::default(), does_not_build: false }
             };
-            if let Some(file) = kept_in.filter(|_| new.iter().all(is_sound)) {
-                let _ = kernbed_results::write_results(&file, &new);
-            }
-            runs.extend(new);
+            return Ok(kept.runs.into_iter().map(stand_in).collect());
         }
-        Ok(Trial { runs, sources: kernel.resolved.ok().and_then(|kernel| kernel.sources()) })
+        let has_modules = targets::are_kselftests(&suite.settings)
+            && kselftests::have_modules(&tests, &suite.settings.targets)?;
+        if suites::uses_the_tree(&suite.settings) || has_modules {
+            self.lay_out(&tests)?;
+        }
+        self.kernel.kselftests_from = Some(tests);
+        let new = suites.run(&suite, &self.kernel, order.pass)?;
+        // A failure may have been down to a file that has been mended since, and would then hide a regression.
+        let is_sound =
+            |run: &Run| run.error.is_none() && (!run.failed() || suite.settings.kind == annotated::KIND.name);
+        if let Some(file) = kept_in.filter(|_| new.iter().all(|it| is_sound(&it.run))) {
+            let _ =
+                kernbed_results::write_results(&file, &Vec::from_iter(new.iter().map(|it| it.run.clone())));
+        }
+        Ok(new)
     }
 }
 
@@ -154,8 +168,11 @@ fn file_for_runs(
     kernel: &KernelUnderTest,
     content: &str,
 ) -> Option<PathBuf> {
-    let SuiteSettings { name, kind, tree, build, allow, deny, .. } = &suite.settings;
+    let SuiteSettings { name, kind, tree, build, allow, deny, targets, modules, .. } = &suite.settings;
     let inputs = match &suite.prepared {
+        _ if !targets.is_empty() && build.is_empty() && modules.is_empty() => {
+            format!("{content} {kind} {targets:?}")
+        }
         Some(parts) if kind == selftests::KIND.name => {
             parts.iter().flat_map(|part| &part.inputs).map(|binary| of_path(binary)).collect()
         }

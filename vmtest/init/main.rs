@@ -3,6 +3,7 @@
 //! Run with any other process id it is the guest's `modprobe`.
 
 mod boot;
+mod counters;
 mod cover;
 mod debugging;
 mod disks;

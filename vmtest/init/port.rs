@@ -15,7 +15,7 @@ use crate::error::{Context, Result};
 use crate::health::{self, Health};
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
 use crate::wire::{self, Bytes, FromGuest, ToGuest};
-use crate::{leaks, processes};
+use crate::{counters, leaks, processes};
 
 /// With this much unsent, the kernel's log is left in the kernel's buffer.
 const BACKLOG: usize = 4 << 20;
@@ -219,6 +219,9 @@ impl Port {
                 ToGuest::CheckUp => self.send_after_scan(FromGuest::Pong),
                 ToGuest::ReadClock => {
                     self.send(&FromGuest::Clock { nanos: self.opened.elapsed().as_nanos() as u64 });
+                }
+                ToGuest::TakeCounts { files } => {
+                    counters::take(&files).iter().for_each(|answer| self.send(answer));
                 }
                 ToGuest::ListProcesses => {
                     self.send_after_log(FromGuest::Processes { listing: processes::list() });

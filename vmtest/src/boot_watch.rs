@@ -6,10 +6,13 @@ use kernbed_kernels::Result;
 
 use crate::accel::Accel;
 use crate::boot_failure;
+use crate::counts::{CounterFiles, Gathering};
 use crate::fault::{Fault, Scanner};
 use crate::guest::{Arrival, Finish};
+use crate::idle::Idle;
 use crate::kmsg::Line;
 use crate::launch::{Launcher, Purpose};
+use crate::vm::Vm;
 use crate::wire::FromGuest;
 
 /// The console wakes nobody for an ordinary line.
@@ -23,6 +26,8 @@ pub struct WatchedBoot {
     pub faults: Vec<(usize, Fault)>,
     /// How it ended.
     pub end: BootEnd,
+    /// What gcov has counted during it, if that was asked for and the kernel has lived to say.
+    pub counts: Option<CounterFiles>,
 }
 
 /// How a boot has ended.
@@ -67,7 +72,8 @@ pub fn watch(
         }
     };
     if end == BootEnd::Ready {
-        return Ok(scan(launcher, idle.log, end));
+        let counts = take_counts(&mut idle, &launcher.vm);
+        return Ok(WatchedBoot { counts, ..scan(launcher, idle.log, end) });
     }
     let has_qemu_failed = end == BootEnd::Died && matches!(idle.guest.finish(), Finish::Qemu { .. });
     if has_qemu_failed || on_console.is_empty() {
@@ -76,6 +82,17 @@ pub fn watch(
     }
     on_console.extend(idle.guest.console.take().iter().filter_map(|line| Line::from_console(line)));
     Ok(scan(launcher, on_console, end))
+}
+
+fn take_counts(idle: &mut Idle, vm: &Vm) -> Option<CounterFiles> {
+    if vm.counter_files.is_empty() {
+        return None;
+    }
+    let mut gathering = Gathering::begin(&idle.guest.control, &vm.counter_files);
+    while !gathering.is_whole() {
+        gathering.take(idle.await_answer(vm.boot_timeout).ok()?);
+    }
+    gathering.finish()
 }
 
 fn scan(launcher: &Launcher, log: Vec<Line>, end: BootEnd) -> WatchedBoot {
@@ -93,5 +110,5 @@ fn scan(launcher: &Launcher, log: Vec<Line>, end: BootEnd) -> WatchedBoot {
         let title = findings.titles.get(&report)?;
         Some((place, findings.faults.iter().rfind(|fault| fault.title() == title)?.clone()))
     };
-    WatchedBoot { lines, faults: reports.into_iter().filter_map(fault_of).collect(), end }
+    WatchedBoot { lines, faults: reports.into_iter().filter_map(fault_of).collect(), end, counts: None }
 }

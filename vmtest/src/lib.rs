@@ -23,6 +23,7 @@ mod boot_watch;
 mod clock;
 mod command;
 mod console;
+mod counts;
 mod debugger;
 mod disk;
 mod dump;
@@ -66,6 +67,7 @@ pub use vm::Vm;
 pub mod internal {
     pub use crate::accel::kvm_problem;
     pub use crate::boot_watch::{BootEnd, WatchedBoot};
+    pub use crate::counts::CounterFiles;
     pub use crate::disk::Disk;
     pub use crate::excerpt::Excerpt;
     pub use crate::fault::{Findings, ReportId, Severity};

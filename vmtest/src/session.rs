@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::counts::{CounterFiles, Gathering};
 use crate::debugger;
 use crate::dump::DumpFile;
 use crate::fault::{Fault, Findings, ReportId, Scanner, Severity};
@@ -85,6 +86,8 @@ pub struct Session {
     /// Whether the init has said where the modules are, and so is ready for gdb.
     has_sections: bool,
     dump: Option<Arc<DumpFile>>,
+    /// Counts that have been asked for, and have not all come.
+    gathering: Option<Gathering>,
 }
 
 impl Session {
@@ -114,6 +117,7 @@ impl Session {
             gdb: idle.gdb,
             has_sections: false,
             dump: launcher.plan.dump.clone(),
+            gathering: None,
         };
         let error = match session.await_start(vm.boot_timeout, waits_for_gdb) {
             // A kernel that dies of a module that it was asked to load has had a fault like any other.
@@ -236,6 +240,18 @@ impl Session {
         self.wait_until(Some(deadline), |session| session.pings == 0).unwrap_or(false)
     }
 
+    /// Reads these `files` of gcov, and clears the kernel's counters. `None` if the guest gives none by `deadline`.
+    pub fn take_counts(&mut self, files: &[PathBuf], deadline: Instant) -> Option<CounterFiles> {
+        // A late answer to an earlier request would be taken for this one's.
+        if self.gathering.is_some() {
+            return None;
+        }
+        self.gathering = Some(Gathering::begin(&self.guest.control, files));
+        let is_whole = |session: &Self| session.gathering.as_ref().is_some_and(Gathering::is_whole);
+        self.wait_until(Some(deadline), is_whole).ok()?;
+        self.gathering.take_if(|gathering| gathering.is_whole())?.finish()
+    }
+
     /// Stops the CPUs, until gdb continues them.
     pub fn pause(&mut self) -> Result<()> {
         self.guest.qmp.execute("stop", json!({})).map(drop).cannot("stop the guest")
@@ -347,6 +363,11 @@ impl Session {
                 self.scan_due = None;
                 self.pings = self.pings.saturating_sub(1);
                 self.answer_due = self.answer_due.filter(|_| self.pings > 0);
+            }
+            FromGuest::Counts { .. } | FromGuest::Counted { .. } => {
+                if let Some(gathering) = &mut self.gathering {
+                    gathering.take(message);
+                }
             }
             FromGuest::HostMounted | FromGuest::Clock { .. } => {}
             FromGuest::Processes { listing } => self.processes = Some(listing),

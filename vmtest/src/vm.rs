@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kernbed_kernels::cache::{Cache, CacheSettings};
-use kernbed_kernels::{Error, Kernel, KernelSettings, Result, Share};
+use kernbed_kernels::{Error, Kernel, KernelSettings, Recipe, Result, Share};
 
 use crate::accel::Accel;
 use crate::disk::Disk;
@@ -68,6 +68,9 @@ pub struct Vm {
     /// With gdb, the kernel is stopped before the command starts.
     #[doc(hidden)]
     pub gdb_wait: bool,
+    /// The files of gcov that are read after each test, by their paths in the build folder.
+    #[doc(hidden)]
+    pub counter_files: Vec<PathBuf>,
     pub(crate) gdb: bool,
     /// What `kernel` has come to, if that has been settled.
     resolved: Option<Arc<Kernel>>,
@@ -96,6 +99,7 @@ impl Default for Vm {
             symbols: false,
             dump: None,
             gdb_wait: false,
+            counter_files: Vec::new(),
             gdb: false,
             allowed_faults: Vec::new(),
             boot_timeout: Duration::from_secs(60),
@@ -260,28 +264,30 @@ impl Vm {
         match &self.resolved {
             Some(kernel) => Ok(kernel.clone()),
             None => {
-                let mut settings = self.kernel.clone();
-                settings.recipe.options.extend(self.kernel_options());
+                let settings = KernelSettings { recipe: self.recipe(), ..self.kernel.clone() };
                 Kernel::resolve(&settings, &Cache::open(&self.cache)?, false).map(Arc::new)
             }
         }
     }
 
-    /// The options that a kernel needs for this machine's devices, beyond those that every guest needs.
+    /// How to build a kernel that has what this machine's devices need.
     #[doc(hidden)]
-    pub fn kernel_options(&self) -> Vec<String> {
+    pub fn recipe(&self) -> Recipe {
+        let mut recipe = self.kernel.recipe.clone();
+        recipe.options.extend(self.kernel_options());
+        recipe
+    }
+
+    /// The options that a kernel needs for those devices, beyond those that every guest needs.
+    pub(crate) fn kernel_options(&self) -> Vec<String> {
         let needs = [
             (!self.disks.is_empty(), &["BLOCK", "BLK_DEV", "VIRTIO_BLK"][..]),
             (self.disks.iter().any(|disk| matches!(disk, Disk::Blank { place: Some(_), .. })), &["EXT4_FS"]),
             (self.numa_nodes > 1, &["SMP", "NUMA", "ACPI_NUMA"]),
             (self.dump.is_some(), &["PROC_KCORE", "FW_CFG_SYSFS"]),
         ];
-        needs
-            .into_iter()
-            .filter(|(is_wanted, _)| *is_wanted)
-            .flat_map(|(_, options)| options)
-            .map(|it| it.to_string())
-            .collect()
+        let wanted = needs.into_iter().filter(|(is_wanted, _)| *is_wanted);
+        wanted.flat_map(|(_, options)| options).map(ToString::to_string).collect()
     }
 
     /// Whether one of its disks is an image that keeps the guest's writes. Only one guest at a time can have that.

@@ -332,6 +332,8 @@ choice! {
         12 Go,
         /// A `Ping` that also has the kernel look for leaks.
         13 CheckUp,
+        /// Answered by a `Counts` for each of these files of gcov that the kernel has, and then by `Counted`.
+        14 TakeCounts { files: Vec<PathBuf> },
     }
 }
 
@@ -363,6 +365,10 @@ choice! {
         13 Scanning,
         /// For a job with an exact order: whether the log and the output that follow are in it.
         14 Order { is_known: bool },
+        /// One of the files that were asked for, by its place among them.
+        15 Counts { place: u32, data: Bytes },
+        /// Every counter starts from zero again, if the kernel has gcov.
+        16 Counted { has_gcov: bool },
     }
 }
 

@@ -7,6 +7,7 @@ use std::fs;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use kernbed_change::{Content, Tests};
 use kernbed_kernels::BuildError;
 use kernbed_kernels::Context;
 use kernbed_kernels::Root;
@@ -23,8 +24,9 @@ use kernbed_vm::{Error, Result};
 
 use self::symptom::{Behaviour, CommitResult, Symptom};
 use crate::output::print;
-use crate::suites::{Flags, Pass, Screen, Suites};
-use crate::workbench::{self, BuildFlags, Trial, Workbench};
+use crate::suites::{Flags, Pass, Screen, Suites, targets};
+use crate::tree_suites::{self, TargetFlags};
+use crate::workbench::{BuildFlags, Order, Workbench};
 
 const NOTES: &str = "\
 The test must pass at the good end. At the bad one it must fail, skip or bring a new kernel fault, and
@@ -36,6 +38,7 @@ given; 3 infrastructure.
 
 Examples:
   kernbed bisect --tree ~/linux --good v6.11 --bad v6.12 perf_skip
+  kernbed bisect --tree ~/linux --good v6.11 --bad v6.12 --kselftest prctl prctl:set-process-name
   kernbed bisect --tree ~/linux --good v6.11 --bad HEAD --repeat 20 -- ./reproducer --fast";
 
 /// Find the commit that broke a test
@@ -54,10 +57,10 @@ pub struct Bisect {
     #[arg(long, value_name = "REV")]
     bad: String,
     /// TEST or TEST/SUBTEST, of one of the suites
-    #[arg(required_unless_present = "command", conflicts_with = "command")]
+    #[arg(required_unless_present_any = ["command", "kselftest", "kunit"], conflicts_with = "command")]
     test: Option<String>,
     /// A command to run in each kernel instead, which passes if it exits with 0 and the kernel has no fault
-    #[arg(last = true, value_name = "CMD")]
+    #[arg(last = true, value_name = "CMD", conflicts_with_all = ["kselftest", "kunit"])]
     command: Vec<String>,
     /// For a flaky test: a commit is good only if it passes this many times
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -68,12 +71,16 @@ pub struct Bisect {
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
+    targets: TargetFlags,
+    #[command(flatten)]
     build: BuildFlags,
 }
 
 struct Search {
     bench: Workbench,
     suites: Suites,
+    /// Kselftests are built from this, the bad end, so that every commit meets the same ones.
+    bad_end: Content,
     repeat: u32,
     /// By commit. It is kept in `file` until the search has ended.
     known: BTreeMap<String, CommitResult>,
@@ -104,13 +111,15 @@ impl Bisect {
             (
                 &self.test,
                 &self.command,
+                &self.targets,
                 self.repeat,
                 &self.flags.suite,
                 &self.flags.deny,
                 &suites.settings.vm
             )
         );
-        bench.configure(&suites, self.build)?;
+        let bad_end = content_of(&bench, &bad)?;
+        bench.configure(&suites, self.build, &bad_end)?;
         let files = files
             .chain(suites.settings.file.clone())
             .chain(bench.recipe.config.clone())
@@ -128,7 +137,8 @@ impl Bisect {
             .and_then(|bytes| serde_json::from_slice(&bytes).ok())
             .unwrap_or_default();
 
-        let mut search = Search { bench, suites, repeat: self.repeat, known, file, last_failure: Vec::new() };
+        let mut search =
+            Search { bench, suites, bad_end, repeat: self.repeat, known, file, last_failure: Vec::new() };
         let result = search.run(&good, &bad);
         if interrupts::caught().is_some() {
             say("the same command will go on from here");
@@ -140,14 +150,22 @@ impl Bisect {
         if !search.last_failure.is_empty() {
             reporter.write(&search.last_failure)?;
         }
-        search.bench.source.leave().and(result)
+        drop(search.bad_end);
+        crate::kernels::leave(search.bench.source).and(result)
     }
 
     fn suites(&self) -> Result<Suites> {
-        let Some((program, args)) = self.command.split_first() else {
-            return workbench::suites(self.flags.clone(), Screen::Stderr);
-        };
         let (mut settings, here) = (crate::settings::load(&self.flags.vm)?, crate::settings::current_dir()?);
+        let Some((program, args)) = self.command.split_first() else {
+            let flags = self.flags.clone();
+            return match &self.targets.tests()[..] {
+                [] if tree_suites::are_configured(&settings) => {
+                    Suites::prepare(settings, flags, Screen::Stderr)
+                }
+                [] => tree_suites::prepare(&[Tests::BpfCases], settings, flags, Screen::Stderr),
+                tests => tree_suites::prepare(tests, settings, flags, Screen::Stderr),
+            };
+        };
         let program =
             if program.contains('/') { here.join(program).display().to_string() } else { program.clone() };
         settings.suites = vec![SuiteSettings {
@@ -157,6 +175,10 @@ impl Bisect {
         }];
         Suites::prepare(settings, self.flags.clone(), Screen::Stderr)
     }
+}
+
+fn content_of(bench: &Workbench, commit: &str) -> Result<Content> {
+    Ok(bench.content(bench.source.git().run(&["rev-parse", &format!("{commit}^{{tree}}")])?))
 }
 
 impl Search {
@@ -247,24 +269,31 @@ impl Search {
         Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
     }
 
+    fn try_out(&mut self, content: &Content, name: &str) -> Result<Vec<Run>, BuildError> {
+        let (mut built, mut runs) = (self.bench.build(content, name)?, Vec::new());
+        let pass = Pass { repeat: NonZeroU32::new(self.repeat), ..Pass::default() };
+        for suite in self.suites.all.clone() {
+            let tests_from = targets::are_kselftests(&suite.settings).then_some(&self.bad_end);
+            let new = built.run(&mut self.suites, &suite, Order { pass, tests_from, reuse: false })?;
+            runs.extend(new.into_iter().map(|it| it.run));
+        }
+        Ok(runs)
+    }
+
     fn outcome(&mut self, commit: &str) -> Result<CommitResult> {
         let title = self.title(commit)?;
         if let Some(known) = self.known.get(commit) {
             say(format_args!("{title}: {known}, as found before"));
             return Ok(known.clone());
         }
-        let (content, name) = (
-            self.git(&["rev-parse", &format!("{commit}^{{tree}}")])?,
-            title.split(' ').next().unwrap_or_default(),
-        );
-        let pass = Pass { repeat: NonZeroU32::new(self.repeat), ..Pass::default() };
-        let outcome = match self.bench.try_out(&mut self.suites, &content, name, pass, false) {
+        let content = content_of(&self.bench, commit)?;
+        let outcome = match self.try_out(&content, title.split(' ').next().unwrap_or_default()) {
             Err(BuildError::Other(error)) => return Err(error),
             _ if interrupts::caught().is_some() => return Err(Error::infrastructure("interrupted")),
             Err(BuildError::DoesNotBuild(error)) => {
                 CommitResult::new(Behaviour::DoesNotBuild, error.to_string())
             }
-            Ok(Trial { runs, .. }) => {
+            Ok(runs) => {
                 let outcome = CommitResult::of(&runs, &self.suites.flags.selection()?);
                 if outcome.is_bad() {
                     self.last_failure = runs.into_iter().map(judge_plainly).collect();

@@ -46,7 +46,7 @@ impl ExpectationFiles {
 
     pub fn judge(&self, runs: &[SelectedRun]) -> Vec<Run> {
         let (expectations, baseline) = (&self.expectations, self.baseline.as_ref());
-        let judged = |SelectedRun { run, selection }: &SelectedRun| {
+        let judged = |SelectedRun { run, selection, .. }: &SelectedRun| {
             judge(run.clone(), Standard::Gate { expectations, baseline, selection })
         };
         runs.iter().map(judged).collect()
@@ -55,7 +55,7 @@ impl ExpectationFiles {
     /// Accepts what `runs` show. `narrowed` says that tests were left out this once, and keep their lines.
     pub fn bless(&self, runs: &[SelectedRun], narrowed: bool) -> Result<()> {
         let mut baseline = self.baseline.clone().unwrap_or_default();
-        for SelectedRun { run, selection } in runs {
+        for SelectedRun { run, selection, .. } in runs {
             let unreached = baseline.update(run, selection, narrowed);
             if unreached > 0 {
                 let (suite, kernel) = (&run.suite, &run.kernel.name);

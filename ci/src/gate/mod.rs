@@ -73,11 +73,11 @@ impl Gate {
         };
 
         let mut suites = Suites::prepare(settings, self.flags.clone(), Screen::Stdout)?;
-        let (vm, recipe) = (suites.settings.vm.clone(), suites.recipe());
+        let (vm, needs) = (suites.settings.vm.clone(), suites.needs());
         let mut judged = Vec::new();
         for (named, files) in kernels.iter().zip(all_files) {
             let on_kernel = |kernel: &KernelUnderTest| self.on_kernel(&mut suites, kernel, &dir, files);
-            judged.extend(named.with_kernel(&vm, recipe.clone(), on_kernel)?);
+            judged.extend(named.with_kernel(&vm, needs.clone(), on_kernel)?);
         }
         for run in &mut judged {
             run.gate = Some(scope.clone());
@@ -110,7 +110,7 @@ impl Gate {
             for gone in in_baseline.filter(|name| !names.iter().any(|known| known == name)) {
                 let mut run = Run { suite: gone.into(), ..Run::default() };
                 suites::label(&mut run, kernel, pass, &self.flags);
-                runs.push(SelectedRun { run, selection: Selection::default() });
+                runs.push(SelectedRun { run, selection: Selection::default(), does_not_build: false });
             }
         }
 

@@ -3,12 +3,14 @@
 mod flags;
 mod placeholders;
 mod progress;
+pub mod targets;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Instant;
 
-use kernbed_kernels::Recipe;
+use kernbed_change::kselftests::Installed;
+use kernbed_kernels::BuildError;
 use kernbed_kernels::notice::say;
 use kernbed_results::gate::{Baseline, Expectations, Kind, is_part_of};
 use kernbed_results::overview::tally;
@@ -23,6 +25,7 @@ pub use self::placeholders::uses_the_tree;
 use self::progress::Progress;
 pub use self::progress::Screen;
 use crate::kernels::KernelUnderTest;
+use crate::needs::Needs;
 use crate::verify::Verify;
 
 /// What one pass over the suites is asked for, beyond the flags.
@@ -47,6 +50,8 @@ pub struct ConfiguredSuite {
 pub struct SelectedRun {
     pub run: Run,
     pub selection: Selection,
+    /// Its tests are in the kernel's source, and that is at fault for its error.
+    pub does_not_build: bool,
 }
 
 pub struct Suites {
@@ -86,7 +91,8 @@ impl Suites {
         let own_agent = AgentFile::of_this_process()?.into();
         let mut this = Self { settings, flags, all: Vec::new(), own_agent, progress, turn: 0 };
         for settings in configured {
-            let is_fixed = !placeholders::depends_on_the_kernel(&settings);
+            let is_fixed =
+                !placeholders::depends_on_the_kernel(&settings) && !targets::are_kselftests(&settings);
             let prepared = if is_fixed { Some(this.prepare_one(&settings)?) } else { None };
             if prepared.as_ref().is_some_and(Vec::is_empty) {
                 return Err(unknown(&this.flags.suite.join(" or ")));
@@ -115,14 +121,19 @@ impl Suites {
     }
 
     /// The settings' way to build a kernel, with all that the suites require of it.
-    pub fn recipe(&self) -> Result<Recipe> {
-        let mut recipe = self.settings.vm.kernel.recipe.clone();
-        recipe.options.extend(self.settings.vm.kernel_options());
-        recipe.options.extend(self.all.iter().flat_map(|suite| adapters::kernel_options(&suite.settings)));
-        for prepared in self.prepared() {
-            prepared.add_requirements(&mut recipe)?;
+    pub fn needs(&self) -> Result<Needs> {
+        let mut needs =
+            Needs { recipe: self.settings.vm.recipe(), kselftests: Vec::new(), kunit: Vec::new() };
+        for ConfiguredSuite { settings, .. } in &self.all {
+            needs.recipe.options.extend(adapters::kernel_options(settings));
+            let named =
+                if targets::are_kselftests(settings) { &mut needs.kselftests } else { &mut needs.kunit };
+            named.extend(settings.targets.clone());
         }
-        Ok(recipe)
+        for prepared in self.prepared() {
+            prepared.add_requirements(&mut needs.recipe)?;
+        }
+        Ok(needs)
     }
 
     /// A run for each part of each suite.
@@ -149,23 +160,23 @@ impl Suites {
         kernel: &KernelUnderTest,
         pass: Pass,
     ) -> Result<Vec<SelectedRun>> {
+        let mut installed = None;
         let parts = match (&suite.prepared, &kernel.resolved) {
             (Some(prepared), _) => Ok(prepared.clone()),
-            (None, Ok(_)) => {
-                placeholders::fill_in_suite(&suite.settings, kernel).and_then(|it| self.prepare_one(&it))
-            }
-            (None, Err(error)) => Err(error.clone()),
+            (None, Ok(_)) => self.prepare_for(kernel, &suite.settings, &mut installed),
+            (None, Err(error)) => Err(error.clone().into()),
         };
         let parts = match parts {
             Ok(parts) => parts,
             Err(error) => {
+                let does_not_build = matches!(error, BuildError::DoesNotBuild(_));
                 let mut run = Run {
                     suite: suite.settings.name.clone(),
-                    error: Some(error.to_string()),
+                    error: Some(Error::from(error).to_string()),
                     ..Run::default()
                 };
                 label(&mut run, kernel, pass, &self.flags);
-                return Ok(vec![SelectedRun { run, selection: Selection::default() }]);
+                return Ok(vec![SelectedRun { run, selection: Selection::default(), does_not_build }]);
             }
         };
         let mut runs = Vec::new();
@@ -173,6 +184,18 @@ impl Suites {
             runs.extend(self.run_part(&suite.settings, part, kernel, pass)?);
         }
         Ok(runs)
+    }
+
+    /// The parts of a suite that differs from kernel to kernel. They can be run while `installed` is held.
+    fn prepare_for(
+        &self,
+        kernel: &KernelUnderTest,
+        suite: &SuiteSettings,
+        installed: &mut Option<Installed>,
+    ) -> Result<Vec<Prepared>, BuildError> {
+        let mut suite = placeholders::fill_in_suite(suite, kernel)?;
+        *installed = targets::install(&mut suite, kernel)?;
+        Ok(self.prepare_one(&suite)?)
     }
 
     /// `None` if the flags are meant for other suites, and nothing of this one has run.
@@ -198,7 +221,7 @@ impl Suites {
         let blank = || Run { suite: part.name.clone(), ..Run::default() };
         let events = started.unwrap_or_else(|abort| Events::aborted(blank(), abort));
         let place = format!("{} on {}", part.name, kernel.name);
-        let (mut run, abort) = self.progress.follow(events, &place, &|run| {
+        let (mut run, abort) = self.progress.follow(events, &place, kernel.tally.as_ref(), &|run| {
             run.suite.clone_from(&part.name);
             label(run, kernel, pass, &self.flags);
         });
@@ -217,7 +240,7 @@ impl Suites {
             }
         }
         say(format_args!("{place}: {} in {:.1} s", tally(&run), start.elapsed().as_secs_f64()));
-        Ok(Some(SelectedRun { run, selection }))
+        Ok(Some(SelectedRun { run, selection, does_not_build: false }))
     }
 
     fn gate_options(
@@ -274,6 +297,9 @@ impl Suites {
         }
         let machine = |own: Option<&Args>| -> Vm {
             let mut vm = before_flags.clone();
+            if let Some(tally) = &kernel.tally {
+                vm.counter_files = tally.borrow().survey().counter_files().into();
+            }
             vm.in_reach.extend(part.inputs.iter().cloned().chain([self.settings.place("")]));
             let vm = if let Some(own) = own { own.vm.apply(vm) } else { vm };
             self.flags.vm.apply(vm).gdb(false).resolved_kernel(resolved.clone())

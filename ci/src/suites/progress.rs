@@ -1,9 +1,11 @@
 //! Shows each test as it ends, and keeps `results.json` up with that, in case the command is killed.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use kernbed_change::Tally;
 use kernbed_kernels::notice::say;
 use kernbed_results::text::one_line;
 use kernbed_results::{Abort, Event, Recorder, Run, Status, Test, write_results};
@@ -34,8 +36,14 @@ impl Progress {
     }
 
     /// Reads a run's events to their end. `place` names the suite and the kernel, and `label` makes the
-    /// run name them.
-    pub fn follow(&mut self, events: Events, place: &str, label: &dyn Fn(&mut Run)) -> (Run, Option<Abort>) {
+    /// run name them. `tally` gets what the kernel has counted.
+    pub fn follow(
+        &mut self,
+        events: Events,
+        place: &str,
+        tally: Option<&RefCell<Tally>>,
+        label: &dyn Fn(&mut Run),
+    ) -> (Run, Option<Abort>) {
         let mut recorder = Recorder::default();
         let mut lines = Lines { place, pending: String::new(), shown: HashMap::new() };
         let mut pace = WritePace::default();
@@ -49,7 +57,10 @@ impl Progress {
                 if lines.take(&event, &recorder) {
                     pace.note_change();
                 }
-                recorder.record(event);
+                match (event, tally) {
+                    (Event::Counted(counts), Some(tally)) => tally.borrow_mut().record(counts),
+                    (event, _) => recorder.record(event),
+                }
             }
             // The file first, so that it has every test that has been shown.
             if pace.write_if_due(|| self.write(|| labelled(&recorder))).is_some() {

@@ -1,7 +1,6 @@
 //! `kernbed validate` and `kernbed bisect` on Linux 6.12, which is built here.
 
-use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::path::PathBuf;
 
 use kernbed_fixtures::{Running, descendants, is_alive, linux, repository, sh, wait_until};
 use nix::sys::signal::Signal;
@@ -23,14 +22,36 @@ const COMMIT: &str = r#"export GIT_INDEX_FILE=$5/index GIT_AUTHOR_DATE=2020-01-0
     git read-tree "$1"; git update-index --cacheinfo "100644,$blob,$2"
     git -c user.name=tests -c user.email=tests@localhost commit-tree -p "$1" -m "$4" "$(git write-tree)""#;
 
-struct Linux {
-    project: Project,
-    tree: PathBuf,
+pub struct Linux {
+    pub project: Project,
+    pub tree: PathBuf,
 }
 
 impl Linux {
     fn new() -> Self {
-        Self { project: Project::new(&own_suite()), tree: linux::source(BUILD_DIR) }
+        Self::with(Project::new(&own_suite()))
+    }
+
+    pub fn with(project: Project) -> Self {
+        let tree = linux::source(BUILD_DIR);
+        // Other tests make hard links to its files, after which git would read them all each time.
+        sh(&tree, "git update-index -q --refresh", &[]);
+        Self { project, tree }
+    }
+
+    /// Has `make` alone build the tree's kernel again, as after an edit of `file`.
+    pub fn bare_make(&self, copy_and_build: &[PathBuf; 2], file: &str) {
+        let script = r#"touch "$1/$3"; KBUILD_BUILD_TIMESTAMP=2020-01-01 KBUILD_BUILD_VERSION=1 make -s -j"$(nproc)" -C "$1" O="$2" CC=gcc bzImage modules"#;
+        sh(self.project.path(), script, &[&copy_and_build[0], &copy_and_build[1], file.as_ref()]);
+    }
+
+    /// Builds the tree as it is, and gives the folders of its source and its build.
+    pub fn build(&self) -> [PathBuf; 2] {
+        let listed = self.project.run(&format!("kernel build {}", text(&self.tree)));
+        let kernel = PathBuf::from(listed.exits(0).stdout.trim().split('\t').nth(1).unwrap());
+        let record: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(kernel.join("kernel.json")).unwrap()).unwrap();
+        [0, 1].map(|index| record["built_from"][index].as_str().unwrap().into())
     }
 
     fn commit(&self, parent: &str, [file, script]: [&str; 2], title: &str) -> String {
@@ -51,7 +72,7 @@ impl Linux {
         format!("validate --tree {} edit.patch --report-dir out {flags}", text(&self.tree))
     }
 
-    fn state(&self) -> String {
+    pub fn state(&self) -> String {
         sh(&self.tree, "find . -name objects -prune -o -printf '%p %s %T@\\n' | sort | cksum", &[])
     }
 }
@@ -86,11 +107,12 @@ fn linux_validate_shows_what_a_patch_fixes_breaks_and_warns_of() {
     project.run(&linux.validate(BREAKS_SUPPRESSION, "")).exits(1).says("their last run stands");
     assert_eq!(project.findings("out"), ["regressed! perf_skip"]);
 
-    let unused = ["drivers/net/tun.c", "$a#error never seen"];
+    let unused = ["arch/x86/kernel/sys_ia32.c", "$a#error never seen"];
+    project.write("off.config", "# CONFIG_IA32_EMULATION is not set\n");
     project
-        .run(&linux.validate(unused, "-a perf_id"))
+        .run(&linux.validate(unused, "-a perf_id --fragment off.config"))
         .exits(3)
-        .says("this configuration does not compile drivers/net/tun.c");
+        .says("arch/x86/kernel/sys_ia32.c: it needs CONFIG_X86_32 or CONFIG_IA32_EMULATION");
 
     // It is killed while it compiles, once in each way.
     let words = linux.validate(
@@ -156,36 +178,4 @@ fn linux_bisect_finds_the_commit_that_breaks_perf_skip() {
     ran.exits(0)
         .says("Commit 4: untestable (the kernel does not build)")
         .says(&format!("{} is the first bad commit", commits[6]));
-}
-
-/// A measurement, which no machine's speed can fail. It says how it came out.
-#[test]
-#[ignore = "full: linux_second_validation"]
-fn linux_second_validation_does_only_what_a_bare_make_and_one_run_would() {
-    let linux = Linux::new();
-    let (project, file) = (&linux.project, "kernel/trace/trace_event_perf.c");
-    let edit = || linux.validate([file, &format!("$a/* {:?} */", std::time::SystemTime::now())], "");
-    let timed = |work: &dyn Fn()| {
-        let start = Instant::now();
-        work();
-        start.elapsed().as_secs_f64()
-    };
-    project.run(&edit()).exits(0);
-    let words = edit();
-    let second = timed(&|| _ = project.run(&words).exits(0).says("their last run stands"));
-
-    let listed = project.run(&format!("kernel build {}", text(&linux.tree)));
-    let kernel = Path::new(listed.exits(0).stdout.trim().split('\t').nth(1).unwrap());
-    let record: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(kernel.join("kernel.json")).unwrap()).unwrap();
-    let [copy, build] = [0, 1].map(|index| Path::new(record["built_from"][index].as_str().unwrap()));
-    let script = r#"touch "$1/$3"; KBUILD_BUILD_TIMESTAMP=2020-01-01 KBUILD_BUILD_VERSION=1 make -s -j"$(nproc)" -C "$1" O="$2" CC=gcc bzImage modules"#;
-    let make = timed(&|| _ = sh(project.path(), script, &[copy, build, file.as_ref()]));
-    let gate = format!("gate -k {}", text(kernel));
-    project.run(&format!("{gate} -a perf_id")).exits(0);
-    let suite = timed(&|| _ = project.run(&gate).exits(0));
-    println!(
-        "a second validation: {second:.1} s; make: {make:.1} s; the suite: {suite:.1} s; ratio {:.2}",
-        second / (make + suite)
-    );
 }

@@ -22,6 +22,7 @@ mod kernels;
 mod kselftests;
 mod kunit;
 mod linux_bpf;
+mod linux_coverage;
 mod linux_patches;
 mod mainline;
 mod nine_p;

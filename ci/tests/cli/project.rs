@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use kernbed_fixtures::{Ran, output, repository, toy_module};
+use kernbed_results::validation::{DiffLine, Reach, Validation};
 use kernbed_results::{Run, Test};
 
 use crate::{BUILD_DIR, kernbed, scratch};
@@ -33,6 +34,10 @@ impl Project {
         let project = Self(scratch());
         project.write("kernbed.toml", settings);
         project
+    }
+
+    pub fn without_settings() -> Self {
+        Self(scratch())
     }
 
     pub fn path(&self) -> &Path {
@@ -70,6 +75,21 @@ impl Project {
     /// The runs in a folder of reports.
     pub fn runs(&self, dir: &str) -> Vec<Run> {
         kernbed_results::read(&self.path().join(dir).join("results.json")).unwrap().runs
+    }
+
+    /// What became of each line that the last change of a validation adds, unless it is no code.
+    pub fn reach(&self, dir: &str) -> Vec<String> {
+        let change = self.validation(dir).changes.pop().unwrap();
+        let lines = change.lines().filter(|line| line.reach.is_some_and(|reach| reach != Reach::NotCode));
+        let show = |line: &DiffLine| {
+            let detail = [&line.tests[..], std::slice::from_ref(&line.why)].concat().join(" ");
+            format!("{} <- {} {detail}", line.text.trim(), line.reach.unwrap().words()).trim_end().to_owned()
+        };
+        lines.map(show).collect()
+    }
+
+    pub fn validation(&self, dir: &str) -> Validation {
+        kernbed_results::read(&self.path().join(dir).join("results.json")).unwrap().validation.unwrap()
     }
 
     /// The test of this name there.

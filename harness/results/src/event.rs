@@ -51,8 +51,26 @@ pub enum Event {
     UnownedFault(Fault),
     /// An entry of a list that matches nothing, which fails nothing.
     Unmatched(String),
+    /// Sent only for a kernel whose lines are counted.
+    Counted(Counts),
     /// Nothing follows.
     Finished(Result<(), Abort>),
+}
+
+/// What gcov has counted in a guest since it was last asked.
+#[derive(Clone, Debug)]
+pub struct Counts {
+    pub during: CountedDuring,
+    /// Each `.gcda` file, with its place among those that were asked for. `None` if the guest gave no counts.
+    pub files: Option<Vec<(usize, Vec<u8>)>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum CountedDuring {
+    Boot,
+    Test(String),
+    /// The time in which a guest is watched for late faults.
+    Settling,
 }
 
 /// The verdicts that one entry of the plan has given.

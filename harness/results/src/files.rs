@@ -9,9 +9,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::validation::Validation;
 use crate::model::{FORMAT, UNFINISHED};
-use crate::overview::{Overview, as_judged, html, markdown};
-use crate::{Results, Run, Status, Test, junit, ktap};
+use crate::overview::{Overview, as_judged, html, letter, markdown};
+use crate::{Results, Run, Status, Test, junit, ktap, lcov};
 
 const MAX_BYTES: u64 = 1 << 30;
 
@@ -53,7 +54,7 @@ pub fn read(path: &Path) -> Result<Results, String> {
 /// Writes `results.json`, `junit.xml` and `results.ktap`. Runs of earlier invocations are dropped.
 pub fn write_reports(dir: &Path, run: &Run, merge: Merge) -> io::Result<()> {
     let _lock = lock(dir)?;
-    write_for_programs(dir, &with_other_runs(dir, run, merge))
+    write_for_programs(dir, &with_other_runs(dir, run, merge), None)
 }
 
 /// Writes `results.json` alone, for a whole suite that is still running.
@@ -87,30 +88,43 @@ fn with_other_runs<'a>(dir: &Path, run: &'a Run, merge: Merge) -> Cow<'a, [Run]>
     runs.into()
 }
 
-/// Writes those three files for judged runs, and also `report.html` and `summary.md`.
-pub fn write_all_reports(dir: &Path, runs: &[Run]) -> io::Result<()> {
+/// Writes those three files for judged runs, and also `report.html` and `summary.md`. A validation adds
+/// `summary.txt` and `coverage.info`.
+pub fn write_all_reports(dir: &Path, overview: &Overview) -> io::Result<()> {
     fs::create_dir_all(dir)?;
-    write_for_programs(dir, runs)?;
-    let overview = Overview::new(runs);
-    write_atomically(&dir.join("summary.md"), &markdown::render(&overview))?;
-    write_atomically(&dir.join("report.html"), &html::render(&overview))
+    write_for_programs(dir, overview.runs, overview.validation)?;
+    write_atomically(&dir.join("summary.md"), &markdown::render(overview))?;
+    write_atomically(&dir.join("report.html"), &html::render(overview))?;
+    let Some(validation) = overview.validation else { return Ok(()) };
+    write_atomically(&dir.join("summary.txt"), &letter::render(overview, validation))?;
+    // Each patch of a series numbers its lines in its own way, so this can hold only one.
+    write_atomically(
+        &dir.join("coverage.info"),
+        &validation.changes.last().map(lcov::render).unwrap_or_default(),
+    )
 }
 
 /// Writes a `results.json`.
 pub fn write_results(file: &Path, runs: &[Run]) -> io::Result<()> {
+    write_json(file, runs, None)
+}
+
+fn write_json(file: &Path, runs: &[Run], validation: Option<&Validation>) -> io::Result<()> {
     #[derive(Serialize)]
     struct Borrowed<'a> {
         format: u32,
         runs: &'a [Run],
+        #[serde(skip_serializing_if = "Option::is_none")]
+        validation: Option<&'a Validation>,
     }
     replace_with(file, |out| {
-        serde_json::to_writer_pretty(&mut *out, &Borrowed { format: FORMAT, runs })?;
+        serde_json::to_writer_pretty(&mut *out, &Borrowed { format: FORMAT, runs, validation })?;
         out.write_all(b"\n")
     })
 }
 
-fn write_for_programs(dir: &Path, runs: &[Run]) -> io::Result<()> {
-    write_results(&dir.join("results.json"), runs)?;
+fn write_for_programs(dir: &Path, runs: &[Run], validation: Option<&Validation>) -> io::Result<()> {
+    write_json(&dir.join("results.json"), runs, validation)?;
     let mut runs = Cow::Borrowed(runs);
     if runs.iter().any(|run| run.findings.is_some()) {
         runs = runs

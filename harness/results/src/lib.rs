@@ -13,6 +13,7 @@ pub mod gate;
 mod index;
 mod junit;
 mod ktap;
+mod lcov;
 mod model;
 pub mod overview;
 mod recorder;
@@ -23,7 +24,7 @@ mod tests;
 pub mod text;
 
 pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
-pub use event::{Abort, AbortKind, Event, Outcome};
+pub use event::{Abort, AbortKind, CountedDuring, Counts, Event, Outcome};
 pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS};
 pub use explain::{explain, remarks};
 pub use files::{
@@ -31,7 +32,7 @@ pub use files::{
 };
 pub use model::{
     EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Scope, Shard,
-    Status, Subtest, Test, UNFINISHED,
+    Status, Subtest, Test, UNFINISHED, validation,
 };
 pub use recorder::Recorder;
 pub use select::{Mode, Pattern, Selection, SubtestFilter, escape_entry};

@@ -69,7 +69,7 @@ impl Recorder {
             Event::UnownedFault(fault) => add_if_new(&mut self.run.faults, fault),
             Event::Unmatched(entry) => self.run.unmatched.push(entry),
             Event::Finished(ending) => self.ending = Some(ending.and_then(|()| self.check_whole())),
-            Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } => {}
+            Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } | Event::Counted(_) => {}
         }
     }
 

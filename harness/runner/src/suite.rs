@@ -9,6 +9,7 @@ use std::time::Duration;
 use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Evidence, Run, SubtestFilter};
+use kernbed_vm::internal::CounterFiles;
 use kernbed_vm::{Command, Error, Result, Vm};
 
 use crate::agent_file::AgentFile;
@@ -60,6 +61,8 @@ pub struct BootOrder<'a> {
     pub time_limit: Option<Duration>,
     /// The names of all the tests that the run is for.
     pub selected: &'a dyn Fn() -> Vec<&'a str>,
+    /// Takes what gcov has counted during the test's boot.
+    pub counted: &'a dyn Fn(Option<CounterFiles>),
 }
 
 /// What a line of a program's output has come to.

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{Conclusion, Overview, change, tally, words};
 use crate::gate::{Key, items};
+use crate::model::validation::{Change, ChangedFile, Coverage};
 use crate::text::printable;
 use crate::{Effort, Finding, Status, Test, explain};
 
@@ -50,6 +51,25 @@ fn log_of(test: &Test) -> String {
         .unwrap_or_default();
     let last = if test.status.is_failure() { explain(test) } else { format!("{}{log}", test.output) };
     printable(&earlier.chain([last]).collect::<String>())
+}
+
+/// A change, with the sentences that the page has for it.
+fn patch(change: &Change) -> serde_json::Value {
+    let own_tests = change.own_tests.iter();
+    let remarks: Vec<_> = own_tests
+        .map(|test| format!("{} comes with the change: {}.", test.name, test.outcome()))
+        .chain([change.provenance()])
+        .chain(change.remarks.clone())
+        .collect();
+    let file = |file: &ChangedFile| {
+        let coverage = Some(Coverage::of(file.lines())).filter(|coverage| coverage.of > 0);
+        json!({ "path": file.path, "figure": coverage.map(|it| it.to_string()), "hunks": file.hunks })
+    };
+    json!({
+        "title": format!("In {}, {}", change.kernel, change.coverage()),
+        "remarks": remarks,
+        "files": change.files.iter().map(file).collect::<Vec<_>>(),
+    })
 }
 
 pub fn render(overview: &Overview) -> String {
@@ -127,6 +147,8 @@ pub fn render(overview: &Overview) -> String {
         "kernels": overview.kernels.iter().map(column).collect::<Vec<_>>(),
         "rows": rows,
         "logs": logs,
+        "picks": overview.validation.map(|validation| &validation.picks),
+        "changes": overview.changes().iter().map(patch).collect::<Vec<_>>(),
     });
     // In JSON a `<` can only be in a string. Without it, nothing there can end the element.
     PAGE.replacen("@DATA@", &data.to_string().replace('<', "\\u003c"), 1)

@@ -3,27 +3,58 @@
 use std::fmt::Write;
 
 use super::programs::{ProgramTable, columns};
-use super::{Overview, change, tally, words};
+use super::{Overview, change, tally, unreached, words};
+use crate::model::validation::Change;
 use crate::text::one_line;
 
 /// With these limits a summary stays well under GitHub's 1 MiB.
 const MOST_ROWS: usize = 200;
+const MOST_CHANGES: usize = 10;
 const LONGEST_CELL: usize = 300;
 
-/// Nothing in `text` is taken for markup, a link, a mention or the end of a cell.
+/// Nothing in `text` is taken for markup, a link or a mention. What could be stands in a code span.
 fn plain(text: &str) -> String {
-    let escape = |letter: char| match letter {
-        ' ' | ',' | '/' | '-' | '=' | '%' | '\'' => letter.to_string(),
-        // GitHub finds mentions and links after entities have been decoded, and not across this.
-        '@' | ':' | '#' => format!("&#{};&#8288;", letter as u32),
-        _ if letter.is_ascii_punctuation() => format!("\\{letter}"),
-        _ => letter.to_string(),
-    };
-    one_line(text).chars().take(LONGEST_CELL).map(escape).collect()
+    let text: String = one_line(text).chars().take(LONGEST_CELL).collect();
+    let is_harmless = |letter: char| !letter.is_ascii_punctuation() || ",/-=%'".contains(letter);
+    if text.chars().all(is_harmless) {
+        return text;
+    }
+    let fence = "`".repeat(longest_run_of_backticks(&text) + 1);
+    // A reader drops one space from each end, if both have one.
+    let gap = if text.starts_with(['`', ' ']) || text.ends_with(['`', ' ']) { " " } else { "" };
+    format!("{fence}{gap}{text}{gap}{fence}")
+}
+
+fn longest_run_of_backticks(text: &str) -> usize {
+    text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0)
 }
 
 fn row(cells: Vec<String>) -> String {
+    // A table is split into cells before anything else is read, so this holds in a code span too.
+    let cells: Vec<_> = cells.iter().map(|cell| cell.replace('|', "\\|")).collect();
     format!("| {} |\n", cells.join(" | "))
+}
+
+/// The tests that come with a change, and its lines that no test has reached.
+fn what_was_reached(change: &Change) -> String {
+    let mut text = String::new();
+    if !change.own_tests.is_empty() {
+        text += "\n| test that comes with the change | result |\n| --- | --- |\n";
+        text.extend(
+            change.own_tests.iter().take(MOST_ROWS).map(|test| row(vec![plain(&test.name), test.outcome()])),
+        );
+    }
+    let diff = unreached::diff(change);
+    if !diff.is_empty() {
+        let fence = "`".repeat(longest_run_of_backticks(&diff).max(2) + 1);
+        let _ = writeln!(
+            text,
+            "\nIn {}, {}.\n\n{fence}\n{diff}{fence}",
+            plain(&change.kernel),
+            change.coverage()
+        );
+    }
+    text
 }
 
 /// What each BPF program has cost the verifier, if there are any.
@@ -85,5 +116,6 @@ pub fn render(overview: &Overview) -> String {
     {
         let _ = writeln!(text, "\n{}", plain(&remark));
     }
+    text.extend(overview.changes().iter().take(MOST_CHANGES).map(what_was_reached));
     text + &programs(overview)
 }

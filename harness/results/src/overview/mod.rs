@@ -2,13 +2,16 @@
 
 pub mod github;
 pub mod html;
+pub mod letter;
 pub mod markdown;
 pub mod programs;
 pub mod terminal;
+mod unreached;
 
 use std::collections::BTreeMap;
 
 use crate::gate::items;
+use crate::model::validation::{COVERAGE_TEST, Change, Validation};
 use crate::text::one_line;
 use crate::{Finding, Judgement, Run, Status, Subtest, Test};
 
@@ -23,6 +26,7 @@ pub enum Conclusion {
 
 pub struct Overview<'a> {
     pub runs: &'a [Run],
+    pub validation: Option<&'a Validation>,
     /// The columns.
     kernels: Vec<&'a str>,
     suites: Vec<&'a str>,
@@ -31,7 +35,7 @@ pub struct Overview<'a> {
 }
 
 impl<'a> Overview<'a> {
-    pub fn new(runs: &'a [Run]) -> Self {
+    pub fn new(runs: &'a [Run], validation: Option<&'a Validation>) -> Self {
         let distinct = |name: fn(&'a Run) -> &'a str| {
             let mut names = Vec::new();
             for name in runs.iter().map(name) {
@@ -48,6 +52,7 @@ impl<'a> Overview<'a> {
         findings.sort_by_key(|(_, finding)| (!finding.blocks, finding.judgement));
         Self {
             runs,
+            validation,
             kernels: distinct(|run| run.kernel.label()),
             suites: distinct(|run| &run.suite),
             findings,
@@ -84,7 +89,15 @@ impl<'a> Overview<'a> {
             Conclusion::Worse => "FAILED",
             Conclusion::Incomplete => "INCOMPLETE",
         };
-        format!("{opening}: {}", if parts.is_empty() { "nothing got worse".into() } else { parts.join(", ") })
+        let verdicts = if parts.is_empty() { "nothing got worse".into() } else { parts.join(", ") };
+        match self.validation.and_then(Validation::figure) {
+            Some(figure) => format!("{opening}: {verdicts}; {figure}"),
+            None => format!("{opening}: {verdicts}"),
+        }
+    }
+
+    fn changes(&self) -> &'a [Change] {
+        self.validation.map_or(&[], |validation| &validation.changes)
     }
 
     /// Each error once, with the runs that it ended.
@@ -115,6 +128,7 @@ fn place(run: &Run) -> String {
 /// The verdict, which alone would not say why it fails the gate.
 fn words(finding: &Finding) -> &'static str {
     match (finding.judgement, finding.blocks) {
+        (_, true) if finding.test == COVERAGE_TEST => "below --min-coverage",
         (Judgement::New, true) => "new and failing",
         (Judgement::StillFailing, true) => "still failing, unexpected",
         (Judgement::Flaky, _) if finding.now.is_some_and(Status::is_failure) => {

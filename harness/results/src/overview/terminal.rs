@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{Conclusion, Overview, change, place, tally, test_of, words};
+use super::{Conclusion, Overview, change, place, tally, test_of, unreached, words};
+use crate::model::validation::{COVERAGE_TEST, Change};
 use crate::text::{one_line, printable};
 use crate::{Finding, Judgement, Run, explain};
 
@@ -20,6 +21,7 @@ pub fn render(overview: &Overview, colour: bool) -> String {
     for (places, error) in overview.errors() {
         let _ = writeln!(text, "{} {places}: {}\n", paint(31, "error in"), printable(error));
     }
+    text.extend(overview.changes().iter().map(what_was_reached));
     text += &matrix(overview);
 
     let width = overview.findings.iter().map(|(_, finding)| words(finding).len()).max().unwrap_or(0);
@@ -54,9 +56,25 @@ pub fn render(overview: &Overview, colour: bool) -> String {
                 writeln!(text, "{verdict}  and {} more, which --report-dir would list", group.len() - most);
         }
     }
+    for test in overview.changes().iter().flat_map(|change| &change.own_tests).take(MOST_BLOCKING) {
+        let _ = writeln!(text, "{} comes with the change: {}", one_line(&test.name), test.outcome());
+    }
     overview.unmatched().for_each(|warning| text += &format!("warning: {warning}\n"));
     let code = if overview.conclusion() == Conclusion::Good { 32 } else { 31 };
     text.trim_end().to_owned() + &format!("\n\n{}", paint(code, &overview.headline()))
+}
+
+fn what_was_reached(change: &Change) -> String {
+    let coverage = change.coverage();
+    if coverage.of == 0 {
+        return String::new();
+    }
+    let mut text =
+        format!("---- in {}, {coverage} ----\n{}", one_line(&change.kernel), unreached::diff(change));
+    for remark in [&change.provenance()].into_iter().chain(&change.remarks) {
+        let _ = writeln!(text, "{}", one_line(remark));
+    }
+    text + "\n"
 }
 
 /// What is known of a failure, under a title.
@@ -84,7 +102,9 @@ fn story_of(run: &Run, finding: &Finding) -> Option<(String, String)> {
 /// The end of what is known about each failure that fails the gate.
 fn failures(overview: &Overview) -> String {
     let (mut text, mut shown) = (String::new(), Vec::new());
-    for (run, finding) in overview.findings.iter().filter(|(_, finding)| finding.blocks) {
+    for (run, finding) in
+        overview.findings.iter().filter(|(_, finding)| finding.blocks && finding.test != COVERAGE_TEST)
+    {
         let Some((title, story)) = story_of(run, finding).filter(|(title, _)| !shown.contains(title)) else {
             continue;
         };

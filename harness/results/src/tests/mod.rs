@@ -6,6 +6,6 @@ mod select;
 
 use proptest::test_runner::{Config, RngSeed};
 
-fn seeded() -> Config {
+pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

@@ -14,8 +14,37 @@ use super::prepare::{Preparation, Prepared, Tests};
 use crate::settings::SuiteSettings;
 use crate::suite::{Adapter, Parser, Suite, TestList};
 
-pub const KIND: Kind =
-    Kind { own_keys: &["set", "target", "attach"], ..Kind::new("verify", check_keys, prepare) };
+pub const KIND: Kind = Kind {
+    own_keys: &["set", "target", "attach"],
+    kernel_options: &KERNEL_OPTIONS,
+    ..Kind::new("verify", check_keys, prepare)
+};
+
+/// The verifier, the kernel's types, the kinds of program that cases are written as, and the tree's test module.
+const KERNEL_OPTIONS: [&str; 22] = [
+    "BPF_SYSCALL",
+    "BPF_JIT",
+    "DEBUG_INFO_BTF",
+    "MODULES",
+    "DEBUG_INFO_BTF_MODULES",
+    "KALLSYMS_ALL",
+    "BPF_LSM",
+    "CGROUP_BPF",
+    "KPROBE_EVENTS",
+    "UPROBE_EVENTS",
+    "BPF_EVENTS",
+    "DYNAMIC_FTRACE",
+    "FPROBE",
+    "FUNCTION_ERROR_INJECTION",
+    "SECURITY_NETWORK",
+    "SECURITY_PATH",
+    "INET",
+    "IPV6",
+    "XDP_SOCKETS",
+    "BPF_STREAM_PARSER",
+    "LWTUNNEL_BPF",
+    "NETFILTER",
+];
 
 fn check_keys(suite: &SuiteSettings) -> Result<(), &'static str> {
     if matches!(suite.sources()[..], ["objects" | "tree"]) {

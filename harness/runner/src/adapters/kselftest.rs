@@ -21,7 +21,7 @@ use super::{Kind, program};
 use crate::settings::SuiteSettings;
 use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
 
-pub const KIND: Kind = Kind::new("kselftest", check_keys, prepare);
+pub const KIND: Kind = Kind { own_keys: &["targets"], ..Kind::new("kselftest", check_keys, prepare) };
 
 const LIST: &str = "kselftest-list.txt";
 const DEFAULT_SECONDS: u64 = 45;
@@ -30,8 +30,13 @@ const SKIPPED: i32 = 4;
 const TIMED_OUT: i32 = 124;
 
 fn check_keys(suite: &SuiteSettings) -> Result<(), &'static str> {
-    let has_only_dir = suite.sources().is_empty() && suite.dir.is_some();
-    if has_only_dir { Ok(()) } else { Err("give it only `dir`, the folder that has kselftest-list.txt") }
+    if suite.sources().is_empty() && suite.dir.is_some() == suite.targets.is_empty() {
+        Ok(())
+    } else {
+        Err(
+            "give it either `dir`, the folder that has kselftest-list.txt, or the `targets` to build from the kernel's tree",
+        )
+    }
 }
 
 fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {

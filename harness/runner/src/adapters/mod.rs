@@ -5,8 +5,8 @@ mod cargo;
 pub mod command;
 pub mod first_release;
 mod go;
-mod kselftest;
-mod kunit;
+pub mod kselftest;
+pub mod kunit;
 mod libtest;
 mod prepare;
 mod program;
@@ -30,7 +30,7 @@ pub struct Kind {
     check_keys: fn(&SuiteSettings) -> Result<(), &'static str>,
     /// Builds or finds what is to be run. There are several where Cargo builds several binaries.
     prepare: fn(&Preparation) -> Result<Vec<Prepared>>,
-    /// The keys that no other kind has.
+    /// The keys that most kinds lack.
     own_keys: &'static [&'static str],
     /// What a kernel that is built for such a suite must have.
     kernel_options: &'static [&'static str],
@@ -67,8 +67,8 @@ fn kind_of(suite: &SuiteSettings) -> Result<Kind> {
             .help(format_args!("the kinds are {names}")));
     };
     if let Some(key) = suite.keys_of_one_kind().into_iter().find(|key| !kind.own_keys.contains(key)) {
-        let owner =
-            KINDS.into_iter().find(|other| other.own_keys.contains(&key)).map_or("", |other| other.name);
+        let owners = KINDS.into_iter().filter(|other| other.own_keys.contains(&key));
+        let owner = owners.map(|other| other.name).collect::<Vec<_>>().join("\" or \"");
         return Err(Error::usage(format_args!(
             "the suite {} has `{key}`, which does not suit its kind",
             suite.name

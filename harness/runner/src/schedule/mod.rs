@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use kernbed_results::{Cause, Event, Outcome, Status};
+use kernbed_results::{Cause, CountedDuring, Event, Outcome, Status};
 use kernbed_vm::{Error, Fault, Result};
 
 use self::blame::{Reruns, Suspect};
@@ -110,6 +110,7 @@ impl<'a> Scheduler<'a> {
         for fault in &boot_faults {
             self.emit(Event::UnownedFault(to_reported_fault(fault)));
         }
+        session.report_counts(CountedDuring::Boot, &|event| self.emit(event));
         Ok(session)
     }
 
@@ -205,7 +206,7 @@ impl<'a> Scheduler<'a> {
     fn conclude(&self, session: AgentSession, mut suspects: Vec<Suspect>) -> Result<()> {
         // A session ends with the first test during which a fault surfaces.
         let during = suspects.last().map(|last| last.attempt.faults.clone()).unwrap_or_default();
-        let after = session.settle(self.plan.options.settle);
+        let after = session.settle(self.plan.options.settle, &|event| self.emit(event));
         for fault in during.iter().chain(&after) {
             self.emit(Event::FaultSeen(to_reported_fault(fault)));
         }
@@ -289,7 +290,7 @@ impl Reruns for Scheduler<'_> {
             }
         }
         let linger = if faults.is_empty() { linger } else { Duration::ZERO };
-        faults.extend(session.settle(linger));
+        faults.extend(session.settle(linger, &|_| {}));
         faults.iter().map(|fault| fault.title().to_owned()).collect()
     }
 
@@ -302,7 +303,7 @@ impl Reruns for Scheduler<'_> {
         };
         let mut attempt = self.attempt(&mut session, job, &emit);
         let mut faults = std::mem::take(&mut attempt.faults);
-        faults.extend(session.settle(self.plan.options.settle));
+        faults.extend(session.settle(self.plan.options.settle, &emit));
         for fault in &faults {
             attempt.blame_for(fault, false);
         }

@@ -1,5 +1,6 @@
 //! The line to an agent: in a guest, or under `--no-vm` in a child process.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use kernbed_kernels::Context;
@@ -7,7 +8,7 @@ use kernbed_kernels::notice::say;
 use kernbed_protocol::{AGENT_FLAG, PENDING_SNAPSHOTS};
 use kernbed_results::Kernel;
 use kernbed_vm::Result;
-use kernbed_vm::internal::{Findings, Machine, ReportId, Session, SessionEvent, Severity};
+use kernbed_vm::internal::{CounterFiles, Findings, Machine, ReportId, Session, SessionEvent, Severity};
 
 use super::local::Local;
 use super::{other_root, snapshots};
@@ -41,6 +42,10 @@ pub trait Link {
     /// Adds to those the faults that cost too much to look for after each test. Returns whether it could.
     fn check_up(&mut self, _deadline: Instant) -> bool {
         true
+    }
+    /// Reads these `files` of gcov, and clears the kernel's counters.
+    fn take_counts(&mut self, _files: &[PathBuf], _deadline: Instant) -> Option<CounterFiles> {
+        None
     }
     /// What a guest that does not answer is doing.
     fn diagnose(&mut self) -> String {
@@ -149,6 +154,10 @@ impl Link for Session {
 
     fn check_up(&mut self, deadline: Instant) -> bool {
         Session::check_up(self, deadline)
+    }
+
+    fn take_counts(&mut self, files: &[PathBuf], deadline: Instant) -> Option<CounterFiles> {
+        Session::take_counts(self, files, deadline)
     }
 
     fn diagnose(&mut self) -> String {

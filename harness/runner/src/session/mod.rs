@@ -18,7 +18,7 @@ use kernbed_kernels::Context;
 use kernbed_kernels::notice::say;
 use kernbed_protocol::{Order, Piece, Record, Request, Splitter, SubtestFilter, Work};
 use kernbed_results::text::one_line;
-use kernbed_results::{Cause, Event, Evidence, GUEST_HUNG};
+use kernbed_results::{Cause, CountedDuring, Counts, Event, Evidence, GUEST_HUNG};
 use kernbed_vm::internal::{Excerpt, Findings, Severity};
 use kernbed_vm::{Error, Fault, Result};
 
@@ -198,12 +198,25 @@ impl<'a> AgentSession<'a> {
         Ok(())
     }
 
+    /// Tells `emit` what gcov has counted since the last call, if the kernel's lines are counted.
+    pub fn report_counts(&mut self, during: CountedDuring, emit: &dyn Fn(Event)) {
+        let wanted = &self.plan.vm.counter_files;
+        if !wanted.is_empty() {
+            let deadline = Instant::now() + AGENT_GRACE;
+            let files = if self.is_answering { self.link.take_counts(wanted, deadline) } else { None };
+            emit(Event::Counted(Counts { during, files }));
+        }
+    }
+
     /// Runs `job` to its end. `emit` hears of its progress.
     pub fn run(&mut self, job: &Job, emit: &dyn Fn(Event)) -> Attempt {
         let plan = self.plan;
         emit(Event::Started { index: job.index });
         let selected = || plan.runnable().map(|job| &job.test.name[..]).collect();
-        let boot = BootOrder { vm: &plan.vm, time_limit: plan.time_limit(job), selected: &selected };
+        let during = || CountedDuring::Test(job.test.name.clone());
+        let counted = |files| emit(Event::Counted(Counts { during: during(), files }));
+        let time_limit = plan.time_limit(job);
+        let boot = BootOrder { vm: &plan.vm, time_limit, selected: &selected, counted: &counted };
         if let Some(mut evidence) = plan.suite.adapter.run_at_boot(&job.test, &boot) {
             evidence
                 .set_aside_subtests(&|name, number, is_inner| job.subtests.allows(name, number, is_inner));
@@ -242,7 +255,9 @@ impl<'a> AgentSession<'a> {
         {
             findings.faults.push(Fault::observed(LOST, how.clone()));
         }
-        transcript.finish(cut_short_by, findings)
+        let attempt = transcript.finish(cut_short_by, findings);
+        self.report_counts(during(), emit);
+        attempt
     }
 
     /// Reads to the test's end. Returns what has come between, if the agent never said that it had ended.
@@ -297,7 +312,7 @@ impl<'a> AgentSession<'a> {
     }
 
     /// Gives what the tests have set going in the kernel `linger` more to go wrong, and ends the session.
-    pub fn settle(mut self, linger: Duration) -> Vec<Fault> {
+    pub fn settle(mut self, linger: Duration, emit: &dyn Fn(Event)) -> Vec<Fault> {
         if !self.is_answering {
             return self.take_faults();
         }
@@ -306,6 +321,7 @@ impl<'a> AgentSession<'a> {
         let trouble = loop {
             match self.next(Some(deadline)) {
                 Ok(Incoming::Piece(Piece::Record(Record::Settled))) => {
+                    self.report_counts(CountedDuring::Settling, emit);
                     let has_answered = self.link.check_up(Instant::now() + AGENT_GRACE);
                     break (!has_answered)
                         .then(|| Fault::observed(LOST_SETTLING, "its init did not answer".into()));

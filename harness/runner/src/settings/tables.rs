@@ -91,7 +91,8 @@ pub struct SuiteSettings {
     #[serde(deserialize_with = "variables")]
     pub env: BTreeMap<String, String>,
 
-    // Each of the rest is for one kind.
+    // Each of the rest is for one kind, or two.
+    pub targets: Vec<String>,
     pub packages: Vec<String>,
     pub modules: Vec<String>,
     pub set: BTreeMap<String, Scalar>,
@@ -148,6 +149,7 @@ impl SuiteSettings {
             flags: Vec::new(),
             timeout: None,
             env: BTreeMap::new(),
+            targets: Vec::new(),
             packages: Vec::new(),
             modules: Vec::new(),
             set: BTreeMap::new(),
@@ -167,9 +169,10 @@ impl SuiteSettings {
         keys.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| key).collect()
     }
 
-    /// Those of its keys that only one kind takes.
+    /// Those of its keys that most kinds do not take.
     pub(crate) fn keys_of_one_kind(&self) -> Vec<&'static str> {
         let keys = [
+            ("targets", !self.targets.is_empty()),
             ("packages", !self.packages.is_empty()),
             ("modules", !self.modules.is_empty()),
             ("set", !self.set.is_empty()),

@@ -40,6 +40,8 @@ impl fmt::Debug for Arch {
 
 /// How its kernels are built, and what their images look like.
 pub struct Images {
+    /// Its folder in the source's `arch/`.
+    pub folder: &'static str,
     /// What `make` is asked for, which is also the name of the image.
     pub make_target: &'static str,
     /// Where a build tree keeps that image.

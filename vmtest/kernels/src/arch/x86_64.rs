@@ -10,6 +10,7 @@ pub static X86_64: Arch = Arch {
     debian_name: "amd64",
     elf_machine: object::elf::EM_X86_64.0,
     images: Images {
+        folder: "x86",
         make_target: "bzImage",
         built: "arch/x86/boot/bzImage",
         boot_config: "CONFIG_SERIAL_8250=y\nCONFIG_SERIAL_8250_CONSOLE=y\nCONFIG_ACPI=y\n",

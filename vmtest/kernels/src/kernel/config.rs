@@ -9,7 +9,7 @@ use crate::arch::Arch;
 use crate::{Error, Result};
 
 /// The options that are set, without their `CONFIG_` prefix.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct KernelConfig(HashMap<String, String>);
 
 /// What a guest must do, and the options that it takes.
@@ -58,6 +58,17 @@ impl KernelConfig {
     /// The value of an option that is set. The `CONFIG_` prefix is optional.
     pub fn get(&self, option: &str) -> Option<&str> {
         self.0.get(option.strip_prefix("CONFIG_").unwrap_or(option)).map(String::as_str)
+    }
+
+    /// The options that are on here and not in `other`, in order, as in `CONFIG_NET=y`.
+    pub fn beyond(&self, other: &Self) -> Vec<String> {
+        let added = self
+            .0
+            .iter()
+            .filter(|(name, value)| other.get(name).is_none() && ["y", "m"].contains(&&value[..]));
+        let mut lines: Vec<_> = added.map(|(name, value)| format!("CONFIG_{name}={value}")).collect();
+        lines.sort();
+        lines
     }
 }
 

@@ -38,9 +38,16 @@ impl BuiltIn {
             if let Some(evidence) = self.waiting.remove(case) {
                 return evidence;
             }
-            let glob = self.widest_glob(case, order);
+            // Counts can be read only once a boot has ended, so each case needs its own.
+            let is_counted = !order.vm.counter_files.is_empty();
+            let glob = if is_counted { case.into() } else { self.widest_glob(case, order) };
             match boot(&glob, order) {
-                Ok(boot) => self.share_out(&glob, &boot, order),
+                Ok(boot) => {
+                    self.share_out(&glob, &boot, order);
+                    if is_counted {
+                        (order.counted)(boot.counts);
+                    }
+                }
                 Err(error) => return Evidence::finished(case, [Cause::CannotStart(error.to_string())]),
             }
             if glob == case && !self.waiting.contains_key(case) {

@@ -15,7 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use kernbed_kernels::KernelConfig;
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
-use kernbed_results::{Cause, Evidence, SubtestFilter};
+use kernbed_results::{Cause, Evidence, Pattern, SubtestFilter};
 use kernbed_vm::{Error, Result, Vm};
 
 use self::at_boot::BuiltIn;
@@ -25,8 +25,11 @@ use super::{Kind, program};
 use crate::settings::SuiteSettings;
 use crate::suite::{Adapter, BootOrder, Parsed, Parser, Suite, TestList};
 
-pub const KIND: Kind =
-    Kind { own_keys: &["modules"], kernel_options: &["KUNIT"], ..Kind::new("kunit", check_keys, prepare) };
+pub const KIND: Kind = Kind {
+    own_keys: &["modules", "targets"],
+    kernel_options: &["KUNIT"],
+    ..Kind::new("kunit", check_keys, prepare)
+};
 
 /// The guest's init is also its `modprobe`, so the host needs no kmod. Before each module's cases, the log gets its name.
 const LIST: &str = r#"for module; do echo "kernbed: module $module" > /dev/kmsg; /proc/1/exe "$module" || exit; done; dmesg -t"#;
@@ -52,16 +55,24 @@ fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
             .help("`modules` names .ko files; the kernel's own are found without it"));
     }
     let inputs = own_modules.clone();
-    Ok(vec![Prepared { inputs, ..preparation.of_adapter(Kunit { own_modules, built_in: Mutex::default() }) }])
+    let kunit = Kunit { own_modules, targets: preparation.suite.targets.clone(), built_in: Mutex::default() };
+    Ok(vec![Prepared { inputs, ..preparation.of_adapter(kunit) }])
 }
 
 struct Kunit {
     own_modules: Vec<PathBuf>,
+    /// Globs for `suite` or `suite.case`. With none, every case is a test.
+    targets: Vec<String>,
     /// Those of the kernel that was listed last.
     built_in: Mutex<BuiltIn>,
 }
 
 impl Kunit {
+    fn is_targeted(&self, case: &str) -> bool {
+        let globs = self.targets.iter().flat_map(|target| [target.clone(), format!("{target}.*")]);
+        self.targets.is_empty() || globs.into_iter().any(|glob| Pattern::glob(&glob).matches(case, 0))
+    }
+
     fn built_in(&self) -> MutexGuard<'_, BuiltIn> {
         self.built_in.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -113,6 +124,7 @@ impl Adapter for Kunit {
             }
         }
         *self.built_in() = BuiltIn::new(built_in);
+        tests.retain(|(case, _), _| self.is_targeted(case));
         Ok(tests.into_values().collect())
     }
 
@@ -130,6 +142,17 @@ impl Adapter for Kunit {
     }
 
     fn why_empty(&self) -> Option<Error> {
+        if !self.targets.is_empty() {
+            let error = Error::usage(format_args!(
+                "the kernel has no KUnit case that matches {}",
+                self.targets.join(" or ")
+            ));
+            return Some(
+                error.help(
+                    "write SUITE or SUITE.CASE, with * for any part, and see that its option has taken",
+                ),
+            );
+        }
         Some(
             Error::usage("the kernel has no KUnit suite")
                 .help("turn some on, as with CONFIG_KUNIT_ALL_TESTS"),

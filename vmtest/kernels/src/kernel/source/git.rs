@@ -1,13 +1,16 @@
 //! A repository of our own that can read the objects of the user's, and writes nothing to that.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 
 use crate::cache::list;
 use crate::error::Context;
-use crate::{Error, Result, child};
+use crate::{Error, Result, child, fingerprint};
 
 /// With any of these, as in a hook, git would turn to the caller's repository.
 const REDIRECTIONS: [&str; 8] = [
@@ -21,12 +24,18 @@ const REDIRECTIONS: [&str; 8] = [
     "GIT_PREFIX",
 ];
 
+const LISTINGS_KEPT: usize = 3;
+
+pub type Files = BTreeMap<String, String>;
+
 /// The private repository of one source tree.
 pub struct Git {
     dir: PathBuf,
     tree: PathBuf,
     /// The tree is the top of a repository that has a commit.
     is_checkout: bool,
+    /// Of the contents that were listed last.
+    listings: RefCell<Vec<(String, Rc<Files>)>>,
 }
 
 fn git() -> Command {
@@ -65,7 +74,12 @@ impl Git {
             return Err(Error::infrastructure("git is not installed, and a source tree is copied with it")
                 .help("install the package git"));
         }
-        let mut this = Self { dir, tree: tree.into(), is_checkout: tree.join(".git").exists() };
+        let mut this = Self {
+            dir,
+            tree: tree.into(),
+            is_checkout: tree.join(".git").exists(),
+            listings: RefCell::default(),
+        };
         if this.is_checkout {
             // A repository that git will not read is an error, and one with no commit is only a folder.
             this.ask(&["rev-parse", "--git-dir"]).map_err(|error| explain_refusal(error, tree))?;
@@ -142,6 +156,31 @@ impl Git {
         let mut command = self.command("scratch.index");
         command.args(args);
         finish(command)
+    }
+
+    /// The files of `content` by their paths, each with its mode and its id.
+    pub fn files(&self, content: &str) -> Result<Rc<Files>> {
+        if let Some((_, files)) = self.listings.borrow().iter().find(|(listed, _)| listed == content) {
+            return Ok(files.clone());
+        }
+        let listing = self.run(&["ls-tree", "-rz", content])?;
+        let entries = listing.split('\0').filter_map(|entry| entry.split_once('\t'));
+        let files: Rc<Files> = Rc::new(entries.map(|(id, path)| (path.into(), id.into())).collect());
+        let mut listings = self.listings.borrow_mut();
+        listings.truncate(LISTINGS_KEPT - 1);
+        listings.insert(0, (content.into(), files.clone()));
+        Ok(files)
+    }
+
+    /// The same for all contents that agree in the files that are `wanted`.
+    pub fn id_of_files(&self, content: &str, wanted: impl Fn(&str) -> bool) -> Result<String> {
+        let files = self.files(content)?;
+        Ok(fingerprint::key(files.iter().filter(|(path, _)| wanted(path)).flat_map(|(path, id)| [path, id])))
+    }
+
+    /// Removes from `folder` of the copy `dir` what has been built there.
+    pub(super) fn clean(&self, dir: &Path, folder: &str) -> Result<()> {
+        self.run_in("copy.index", dir, &["--literal-pathspecs", "clean", "-fdxq", "--", folder]).map(drop)
     }
 
     fn run_in(&self, index: &str, work_tree: &Path, args: &[&str]) -> Result<String> {

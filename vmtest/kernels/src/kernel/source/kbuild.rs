@@ -3,20 +3,20 @@
 use std::fs;
 use std::path::Path;
 
-use super::git::Git;
+use super::kconfig::Kconfig;
 use super::make::{self, BuildError};
-use super::recipe::{Toolchain, WantedOptions};
+use super::recipe::WantedOptions;
+use super::toolchain::Toolchain;
 use crate::arch::Arch;
 use crate::error::Context;
 use crate::kernel::KernelConfig;
-use crate::notice;
 
-/// In a build folder: the content that it was last configured for, and the options that are asked for.
-const CONFIGURED: &str = "kernbed.configured";
+/// In a build folder: the options that are asked for.
 pub const ASKED: &str = "kernbed.config";
+/// An option that is turned on can bring to light that it waits for others.
+const MOST_ROUNDS: usize = 4;
 
 pub struct Kbuild<'a> {
-    pub git: &'a Git,
     /// The source.
     pub copy: &'a Path,
     /// The build folder.
@@ -33,64 +33,68 @@ impl Kbuild<'_> {
             .arg(format!("O={}", self.dir.display()))
             .args(&self.toolchain.args)
             .args(args);
-        make.arg(format!("-j{}", std::thread::available_parallelism().map_or(1, usize::from)));
+        make.arg(make::jobs());
         // With the time in it, the same source would never give the same kernel, nor ccache a hit.
         make.env("KBUILD_BUILD_TIMESTAMP", "2020-01-01")
             .env("KBUILD_BUILD_VERSION", "1")
             .env_remove("KCONFIG_CONFIG");
-        make::run(make, self.dir, what)
+        make::run(make, self.dir, "the kernel", what)
     }
 
-    /// With `from_nothing`, every option that is not wanted is off.
-    pub fn build(
-        &self,
-        content: &str,
-        wanted: &WantedOptions,
-        from_nothing: bool,
-        what: &str,
-    ) -> Result<(), BuildError> {
-        self.configure(content, wanted, from_nothing)?;
-        let config = KernelConfig::parse(
-            &fs::read_to_string(self.dir.join(".config")).cannot("read the configuration")?,
-        );
-        let modules = config.get("MODULES").map(|_| "modules");
-        if modules.is_none() {
+    /// Builds the kernel that the text of a `.config` describes. `variables` are for `make`.
+    pub fn build(&self, config: &str, variables: &[String], what: &str) -> Result<(), BuildError> {
+        let file = self.dir.join(".config");
+        if fs::read_to_string(&file).ok().as_deref() != Some(config) {
+            fs::write(file, config).cannot("write to the cache")?;
+        }
+        let mut args = vec![self.arch.images.make_target];
+        if KernelConfig::parse(config).get("MODULES").is_some() {
+            args.push("modules");
+        } else {
             // It would name the modules of an earlier configuration.
             let _ = fs::remove_file(self.dir.join("modules.order"));
         }
-        self.run(&[self.arch.images.make_target].into_iter().chain(modules).collect::<Vec<_>>(), what)
+        args.extend(variables.iter().map(String::as_str));
+        self.run(&args, what)
     }
 
-    fn configure(&self, content: &str, wanted: &WantedOptions, from_nothing: bool) -> Result<(), BuildError> {
-        let [stamp, asked, draft, config] =
-            [CONFIGURED, ASKED, "kernbed.draft", ".config"].map(|name| self.dir.join(name));
-        let read = |file: &Path| fs::read_to_string(file).unwrap_or_default();
-        let has_same_options = |last: &str| {
-            self.git
-                .run(&["diff-tree", "-r", "--quiet", last, content, "--", "*Kconfig*", "Makefile"])
-                .is_ok()
-        };
-        if read(&asked) == wanted.text && stamp.exists() && has_same_options(&read(&stamp)) {
-            return Ok(());
+    /// Writes a `.config` that has the options wanted, and those that they wait for. With `from_nothing`,
+    /// every other option is off.
+    pub fn configure(&self, wanted: &WantedOptions, from_nothing: bool) -> Result<(), BuildError> {
+        // EXPERT would let allnoconfig turn off what every program takes for granted, so it waits a round.
+        let asked =
+            if from_nothing { wanted.text.replace("CONFIG_EXPERT=y\n", "") } else { wanted.text.clone() };
+        let mut text = self.complete(&asked, from_nothing)?;
+        let (mut kconfig, mut tried) = (None, Vec::new());
+        for _ in 0..MOST_ROUNDS {
+            let config = KernelConfig::parse(&text);
+            let mut options = Vec::new();
+            for goal in wanted.goals().iter().filter(|goal| !goal.holds(&config)) {
+                let kconfig =
+                    kconfig.get_or_insert_with(|| Kconfig::read(self.copy, self.arch.images.folder));
+                options.extend(kconfig.way_to(goal, &config, &wanted.barred()).unwrap_or_default());
+            }
+            if options.iter().all(|option| tried.contains(option)) {
+                break;
+            }
+            text = self.complete(&(text + &wanted.lines_with(&options)), from_nothing)?;
+            tried.extend(options);
         }
-        let _ = fs::remove_file(&stamp);
-        fs::write(&asked, &wanted.text)
-            .and_then(|()| fs::write(&draft, &wanted.text))
+        Ok(())
+    }
+
+    /// Has Kconfig make a whole configuration of the lines that are `asked` for.
+    fn complete(&self, asked: &str, from_nothing: bool) -> Result<String, BuildError> {
+        let config = self.dir.join(".config");
+        fs::write(self.dir.join(ASKED), asked)
+            .and_then(|()| fs::write(&config, asked))
             .cannot("write to the cache")?;
         let target: &[&str] = if from_nothing {
             &["KCONFIG_ALLCONFIG=kernbed.config", "allnoconfig"]
         } else {
             &["olddefconfig"]
         };
-        self.run(&[&["KCONFIG_CONFIG=kernbed.draft"], target].concat(), "configuring")?;
-        let refused = wanted.refused(&KernelConfig::parse(&read(&draft)));
-        if !refused.is_empty() {
-            notice::say(format_args!(
-                "these options did not take, as this tree lacks them or what they depend on: {}",
-                refused.join(", ")
-            ));
-        }
-        fs::rename(draft, config).and_then(|()| fs::write(stamp, content)).cannot("write to the cache")?;
-        Ok(())
+        self.run(target, "configuring")?;
+        Ok(fs::read_to_string(config).cannot("read the configuration")?)
     }
 }

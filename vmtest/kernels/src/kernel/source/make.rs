@@ -1,6 +1,5 @@
 //! Runs a build, shows how it is going, and mends what an interrupted one has left.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -26,6 +25,11 @@ pub fn logged(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
+/// The flag that has `make` use every core.
+pub fn jobs() -> String {
+    format!("-j{}", std::thread::available_parallelism().map_or(1, usize::from))
+}
+
 /// Why a build has given no kernel.
 #[derive(Debug)]
 pub enum BuildError {
@@ -33,6 +37,19 @@ pub enum BuildError {
     DoesNotBuild(Error),
     /// The machine or a setting is, so nothing is known of the source.
     Other(Error),
+}
+
+impl BuildError {
+    /// With the paths in the compiler's words starting at `tree`.
+    pub(super) fn without(self, tree: &Path) -> Self {
+        let prefix = format!("{}/", tree.display());
+        match self {
+            Self::DoesNotBuild(error) => {
+                Self::DoesNotBuild(error.map_details(|line| line.replace(&prefix, "")))
+            }
+            other => other,
+        }
+    }
 }
 
 #[doc(hidden)]
@@ -50,8 +67,8 @@ impl From<BuildError> for Error {
     }
 }
 
-/// Runs `command`, which builds in `dir`.
-pub fn run(mut command: Command, dir: &Path, what: &str) -> Result<(), BuildError> {
+/// Runs `command`, which builds `subject` in `dir`. `what` is shown meanwhile.
+pub fn run(mut command: Command, dir: &Path, subject: &str, what: &str) -> Result<(), BuildError> {
     let (log, unfinished) = (dir.join("kernbed.log"), dir.join("kernbed.unfinished"));
     if let Ok(start) = unfinished.metadata().and_then(|meta| meta.modified()) {
         remove_half_written(dir, start);
@@ -85,47 +102,15 @@ pub fn run(mut command: Command, dir: &Path, what: &str) -> Result<(), BuildErro
     }
     let said = String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
     if said.contains("No space left on device") {
-        return Err(Error::of_io("build the kernel", std::io::ErrorKind::StorageFull.into()).into());
+        return Err(
+            Error::of_io(format_args!("build {subject}"), std::io::ErrorKind::StorageFull.into()).into()
+        );
     }
     Err(BuildError::DoesNotBuild(
-        Error::infrastructure("the kernel does not build")
+        Error::infrastructure(format_args!("{subject} does not build"))
             .detail(first_error(&said))
             .help(format_args!("the whole log is {}", log.display())),
     ))
-}
-
-/// The files of `tree` that the build in `dir` has read, as Kbuild's `.NAME.cmd` files tell.
-pub fn sources(dir: &Path, tree: &Path) -> Vec<String> {
-    let (prefix, mut folders, mut found) =
-        (format!("{}/", tree.display()), vec![dir.to_owned()], BTreeSet::new());
-    while let Some(folder) = folders.pop() {
-        for path in list(&folder) {
-            if path.extension().is_some_and(|ending| ending == "cmd") {
-                let text = fs::read_to_string(path).unwrap_or_default();
-                // The first line is the command. Each of the others ends in one name at most.
-                let names = text.lines().skip(1).filter_map(|line| {
-                    line.trim_end_matches([' ', '\\']).rsplit(' ').next()?.strip_prefix(&prefix)
-                });
-                found.extend(
-                    names.filter(|name| !found.contains(*name)).map(String::from).collect::<Vec<_>>(),
-                );
-            } else if path.symlink_metadata().is_ok_and(|meta| meta.is_dir()) {
-                folders.push(path);
-            }
-        }
-    }
-    let plain = |name: String| {
-        let mut parts = Vec::new();
-        name.split('/').filter(|part| *part != ".").for_each(|part| {
-            if part == ".." {
-                parts.pop();
-            } else {
-                parts.push(part)
-            }
-        });
-        parts.join("/")
-    };
-    found.into_iter().map(plain).collect()
 }
 
 /// The compiler's first complaint and the lines that explain it, else the end of the log.

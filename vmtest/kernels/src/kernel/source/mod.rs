@@ -3,21 +3,27 @@
 //! The cache has a copy of the tree, which git moves from one content to the next, and beside it a
 //! folder for each configuration that `make` builds in. So a build does only what a change needs.
 
+mod condition;
 mod git;
 mod kbuild;
+mod kconfig;
 mod make;
 mod recipe;
+mod toolchain;
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub use self::git::Git;
+pub use self::condition::Condition;
+pub use self::git::{Files, Git};
 use self::kbuild::{ASKED, Kbuild};
 pub use self::make::BuildError;
 pub use self::recipe::Recipe;
-use self::recipe::{Toolchain, WantedOptions};
+use self::recipe::WantedOptions;
+use self::toolchain::Toolchain;
 use super::store::Store;
-use super::{Kernel, image, layout};
+use super::{Kernel, KernelConfig, image, layout};
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf, Workshop};
 use crate::error::Context;
@@ -25,8 +31,6 @@ use crate::{Error, Result, fingerprint, notice};
 
 /// In a build folder: the kernel that it holds.
 const BUILT: &str = "kernbed.built";
-/// Beside a kernel in the cache.
-const SOURCES: &str = "sources";
 
 /// A source tree, which no other run can build while this is held.
 pub struct Source {
@@ -34,6 +38,8 @@ pub struct Source {
     tree: PathBuf,
     git: Git,
     workshop: Workshop,
+    /// The options that were last said not to have taken.
+    last_refused: RefCell<Vec<String>>,
 }
 
 /// A kernel that was built here.
@@ -42,6 +48,29 @@ pub struct Build {
     pub kernel: Kernel,
     /// The folder that it was built in, if that has not moved on to another.
     pub dir: Option<Entry>,
+}
+
+/// How one content is built.
+enum Method {
+    /// `config` is the text of the `.config`.
+    Make {
+        toolchain: Toolchain,
+        config: String,
+    },
+    OwnCommand,
+}
+
+impl Method {
+    /// Differs whenever no object of one build would serve the other. A few options more or less leave most.
+    fn family(&self, recipe: &Recipe) -> String {
+        let how = match self {
+            Self::Make { toolchain, config } => {
+                format!("{} {}", toolchain.identity, config.contains("CONFIG_GCOV_KERNEL=y"))
+            }
+            Self::OwnCommand => format!("{:?}", recipe.command),
+        };
+        format!("{:?} {} {how}", recipe.config, recipe.debug)
+    }
 }
 
 impl Source {
@@ -70,12 +99,17 @@ impl Source {
             .help("move it with KERNBED_CACHE"));
         }
         let workshop = cache.workshop([b"source", tree.as_os_str().as_encoded_bytes()])?;
-        Ok(Self { cache: cache.clone(), git: Git::open(workshop.path().join("git"), &tree)?, tree, workshop })
+        let git = Git::open(workshop.path().join("git"), &tree)?;
+        Ok(Self { cache: cache.clone(), git, tree, workshop, last_refused: RefCell::default() })
     }
 
     /// The repository in which contents have their ids.
     pub fn git(&self) -> &Git {
         &self.git
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.cache
     }
 
     /// A folder for whatever else belongs to this tree.
@@ -92,6 +126,59 @@ impl Source {
         self.git.check_out(content, &copy).map(|()| copy)
     }
 
+    /// Removes from `folder` of the copy what has been built there.
+    pub fn clean(&self, content: &str, folder: &str) -> Result<()> {
+        self.git.clean(&self.check_out(content)?, folder)
+    }
+
+    /// The options that the kernel of `content` would have. They are not known for a command of the user's own.
+    pub fn configuration(&self, content: &str, recipe: &Recipe) -> Result<Option<KernelConfig>, BuildError> {
+        Ok(match self.method(content, recipe)?.1 {
+            Method::Make { config, .. } => Some(KernelConfig::parse(&config)),
+            Method::OwnCommand => None,
+        })
+    }
+
+    /// The folder that `content` would be built in, with whatever the last build there has left.
+    pub fn build_folder(&self, content: &str, recipe: &Recipe) -> Result<PathBuf, BuildError> {
+        Ok(self.workshop_for(&self.method(content, recipe)?.1, recipe)?.path().join("build"))
+    }
+
+    /// Runs `make` with `args` in the copy of `content`, to build `subject`, which is no kernel. Its log goes in `dir`.
+    pub fn make(&self, content: &str, args: &[String], dir: &Path, subject: &str) -> Result<(), BuildError> {
+        let copy = self.check_out(content)?;
+        let mut make = make::logged("make");
+        make.current_dir(&copy).args(args).arg(make::jobs()).env_remove("KBUILD_OUTPUT");
+        make::run(make, dir, subject, &format!("building {subject}")).map_err(|error| error.without(&copy))
+    }
+
+    fn method(&self, content: &str, recipe: &Recipe) -> Result<(WantedOptions, Method), BuildError> {
+        let wanted = recipe.wanted_options(Arch::HOST, &self.module_options(content, &recipe.modules))?;
+        if !recipe.command.is_empty() {
+            return Ok((wanted, Method::OwnCommand));
+        }
+        let toolchain = Toolchain::find(wanted.text.contains("CONFIG_DEBUG_INFO_BTF=y"))?;
+        let from_nothing = recipe.config.is_none();
+        let rules = self.git.id_of_files(content, |path| path == "Makefile" || path.contains("Kconfig"))?;
+        let inputs = [&rules, &wanted.text, &toolchain.identity, &from_nothing.to_string()];
+        let dir = self.workshop.path().join("configure");
+        let kept = dir.join(format!("config-{}", fingerprint::key(inputs)));
+        if !kept.exists() {
+            let copy = self.check_out(content)?;
+            fs::create_dir_all(&dir).cannot("write to the cache")?;
+            let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain: &toolchain, arch: Arch::HOST };
+            kbuild.configure(&wanted, from_nothing).map_err(|error| error.without(&copy))?;
+            fs::rename(dir.join(".config"), &kept).cannot("write to the cache")?;
+        }
+        let config = fs::read_to_string(kept).cannot("read the configuration")?;
+        Ok((wanted, Method::Make { toolchain, config }))
+    }
+
+    fn workshop_for(&self, method: &Method, recipe: &Recipe) -> Result<Workshop> {
+        let family = method.family(recipe);
+        self.cache.workshop([b"build", self.tree.as_os_str().as_encoded_bytes(), family.as_bytes()])
+    }
+
     /// The kernel of `content`, from the cache if it has been built before. With `in_place`, its build
     /// folder is brought to that content too.
     pub fn build(
@@ -101,50 +188,38 @@ impl Source {
         name: &str,
         in_place: bool,
     ) -> Result<Build, BuildError> {
-        let arch = Arch::HOST;
-        let wanted = recipe.wanted_options(arch, &self.module_options(content, &recipe.modules))?;
-        let toolchain = recipe
-            .command
-            .is_empty()
-            .then(|| Toolchain::find(wanted.text.contains("CONFIG_DEBUG_INFO_BTF=y")))
-            .transpose()?;
-        let how = toolchain
-            .as_ref()
-            .map_or(format!("{:?}", recipe.command), |toolchain| toolchain.identity.clone());
-        // A script in the tree is part of the content, and one elsewhere is not.
-        let scripts =
-            recipe.command.iter().map(Path::new).filter(|word| word.is_absolute() && word.is_file());
-        let (key, store) = (
-            fingerprint::key(
-                [content.into(), wanted.text.clone(), how.clone()]
-                    .into_iter()
-                    .chain(scripts.map(fingerprint::of_path)),
-            ),
-            Store { cache: &self.cache, spec: name.into() },
-        );
+        let (wanted, method) = self.method(content, recipe)?;
+        let mut inputs = vec![content.to_owned(), method.family(recipe), recipe.variables.join(" ")];
+        match &method {
+            Method::Make { config, .. } => inputs.push(config.clone()),
+            Method::OwnCommand => {
+                // A script in the tree is part of the content, and one elsewhere is not.
+                let scripts =
+                    recipe.command.iter().map(Path::new).filter(|word| word.is_absolute() && word.is_file());
+                inputs.extend(scripts.map(fingerprint::of_path).chain([wanted.text.clone()]));
+            }
+        }
+        let (key, store) = (fingerprint::key(inputs), Store { cache: &self.cache, spec: name.into() });
+        if let Method::Make { config, .. } = &method {
+            self.name_refused(wanted.refused(&KernelConfig::parse(config)));
+        }
         if let Some(kernel) = store.get(Shelf::Local, &key).filter(|_| !in_place) {
             return Ok(Build { kernel, dir: None });
         }
-        // A few options more or less leave most objects as they are, and these leave none.
-        let family = format!("{:?} {} {how}", recipe.config, recipe.debug);
-        let workshop =
-            self.cache.workshop([b"build", self.tree.as_os_str().as_encoded_bytes(), family.as_bytes()])?;
+        let workshop = self.workshop_for(&method, recipe)?;
         let (dir, copy) = (workshop.path().join("build"), self.check_out(content)?);
         if fs::read_to_string(dir.join(BUILT)).ok().as_ref() != Some(&key) {
             let _ = fs::remove_file(dir.join(BUILT));
             fs::create_dir_all(&dir).cannot("write to the cache")?;
             let what = format!("building {name}");
-            let made =
-                match &toolchain {
-                    Some(toolchain) => Kbuild { git: &self.git, copy: &copy, dir: &dir, toolchain, arch }
-                        .build(content, &wanted, recipe.config.is_none(), &what),
-                    None => run_own_command(&recipe.command, &wanted, &copy, &dir, &what),
-                };
-            if let Err(BuildError::DoesNotBuild(error)) = made {
-                let in_copy = format!("{}/", copy.display());
-                return Err(BuildError::DoesNotBuild(error.map_details(|line| line.replace(&in_copy, ""))));
-            }
-            made?;
+            let made = match &method {
+                Method::Make { toolchain, config } => {
+                    let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain, arch: Arch::HOST };
+                    kbuild.build(config, &recipe.variables, &what)
+                }
+                Method::OwnCommand => run_own_command(&recipe.command, &wanted, &copy, &dir, &what),
+            };
+            made.map_err(|error| error.without(&copy))?;
             fs::write(dir.join(BUILT), &key).cannot("write to the cache")?;
         }
         let kernel = store.get_or_make(Shelf::Local, &key, |_| {
@@ -156,13 +231,16 @@ impl Source {
                 ..layout::parts(image.clone(), image::release(&image)?, &dir)
             })
         })?;
-        if toolchain.is_some() && kernel.sources().is_none() {
-            let draft = dir.join("kernbed.sources");
-            fs::write(&draft, make::sources(&dir, &copy).join("\n"))
-                .and_then(|()| fs::rename(draft, kernel.dir().join(SOURCES)))
-                .cannot("write to the cache")?;
-        }
         Ok(Build { kernel, dir: Some(workshop.leave()?) })
+    }
+
+    fn name_refused(&self, options: Vec<String>) {
+        if !options.is_empty() && self.last_refused.replace(options.clone()) != options {
+            notice::say(format_args!(
+                "these options did not take, as this tree lacks them or what they depend on: {}",
+                options.join(", ")
+            ));
+        }
     }
 
     fn module_options(&self, content: &str, modules: &[String]) -> Vec<String> {
@@ -203,7 +281,7 @@ fn run_own_command(
     fs::write(dir.join(ASKED), &wanted.text).cannot("write to the cache")?;
     let mut command = make::logged(&words[0]);
     command.args(&words[1..]).current_dir(copy).env("KBUILD_OUTPUT", dir);
-    make::run(command, dir, what)
+    make::run(command, dir, "the kernel", what)
 }
 
 impl Build {
@@ -217,11 +295,6 @@ impl Kernel {
     /// The image in a tree that has been built in place. Naming such a tree means that build.
     pub fn image_built_in(tree: &Path) -> Option<PathBuf> {
         layout::image_built_in(tree)
-    }
-
-    /// The files, from the top of its tree, that went into a kernel that our own `make` built.
-    pub fn sources(&self) -> Option<Vec<String>> {
-        fs::read_to_string(self.dir().join(SOURCES)).ok().map(|text| text.lines().map(Into::into).collect())
     }
 
     /// Builds `tree` as it is now.

@@ -1,14 +1,12 @@
-//! How a kernel is to be built: its configuration and its compiler.
+//! How a kernel is to be built, and the options that come of that.
 
 use std::collections::BTreeMap;
-use std::env;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
+use super::condition::Condition;
 use crate::arch::Arch;
 use crate::kernel::{KernelConfig, config};
-use crate::{Error, Result, child};
+use crate::{Error, Result};
 
 const BOOT: &str = include_str!("boot.config");
 const LEAN: &str = include_str!("lean.config");
@@ -29,6 +27,13 @@ pub struct Recipe {
     pub options: Vec<String>,
     /// The modules that tests require.
     pub modules: Vec<String>,
+    /// The texts of the fragments that come with a tree's tests. They make no module of what is built in, and
+    /// take nothing away that a guest needs.
+    pub fragments_of_tests: Vec<String>,
+    /// Options are turned on to meet these, where that can be done.
+    pub conditions: Vec<Condition>,
+    /// Variables for `make` that change how some files are compiled.
+    pub variables: Vec<String>,
 }
 
 /// The options to ask Kconfig for.
@@ -37,6 +42,7 @@ pub(super) struct WantedOptions {
     pub text: String,
     /// Those that someone would miss, with their values.
     insisted: BTreeMap<String, String>,
+    conditions: Vec<Condition>,
 }
 
 /// `CONFIG_X=y`, and `# CONFIG_X is not set` as `n`.
@@ -63,8 +69,21 @@ impl Recipe {
         };
         let mut all: BTreeMap<_, _> =
             assignments(&self.config.as_ref().map(read).transpose()?.unwrap_or(LEAN.into())).collect();
-        all.extend(assignments(BOOT).chain(assignments(arch.images.boot_config)));
-        let mut insisted: BTreeMap<_, _> = assignments(if self.debug { DEBUG } else { "" }).collect();
+        let of_a_guest: BTreeMap<_, _> =
+            assignments(BOOT).chain(assignments(arch.images.boot_config)).collect();
+        all.extend(of_a_guest.clone());
+        let mut insisted = BTreeMap::new();
+        for (name, value) in self.fragments_of_tests.iter().flat_map(|text| assignments(text)) {
+            let is_built_in = insisted.get(&name).or(all.get(&name)).is_some_and(|known| known == "y");
+            if value == "m" && !is_built_in {
+                insisted.extend(["MODULES", "MODULE_UNLOAD"].map(|name| (name.to_owned(), "y".to_owned())));
+            }
+            let stays_built_in = of_a_guest.contains_key(&name) || is_built_in && value == "m";
+            if !stays_built_in {
+                insisted.insert(name, value);
+            }
+        }
+        insisted.extend(assignments(if self.debug { DEBUG } else { "" }));
         for option in
             self.options.iter().chain(module_options).map(|option| option.trim_start_matches("CONFIG_"))
         {
@@ -77,76 +96,42 @@ impl Recipe {
             insisted.extend(assignments(&read(fragment)?));
         }
         all.extend(insisted.clone());
-        let line = |(name, value): (&String, &String)| {
-            if value == "n" {
-                format!("# CONFIG_{name} is not set\n")
-            } else {
-                format!("CONFIG_{name}={value}\n")
-            }
-        };
-        Ok(WantedOptions { text: all.iter().map(line).collect(), insisted })
+        let mut text: String = all.iter().map(line).collect();
+        text.extend(self.conditions.iter().map(|condition| format!("# If it can be had: {condition}\n")));
+        Ok(WantedOptions { text, insisted, conditions: self.conditions.clone() })
     }
+}
+
+fn line((name, value): (&String, &String)) -> String {
+    if value == "n" { format!("# CONFIG_{name} is not set\n") } else { format!("CONFIG_{name}={value}\n") }
 }
 
 impl WantedOptions {
-    /// Those that were insisted on, and that `config` does not have.
+    /// Those that were insisted on, and that `config` does not have. What is built in will do for a module.
     pub fn refused(&self, config: &KernelConfig) -> Vec<String> {
-        let refused = self.insisted.iter().filter(|(name, value)| config.get(name).unwrap_or("n") != *value);
+        let is_met = |name: &str, value: &str| {
+            let has = config.get(name).unwrap_or("n");
+            has == value || has == "y" && value == "m"
+        };
+        let refused = self.insisted.iter().filter(|(name, value)| !is_met(name, value));
         refused.map(|(name, value)| format!("CONFIG_{name}={value}")).collect()
     }
-}
 
-/// The compiler that the environment asks for.
-pub(super) struct Toolchain {
-    /// For `make`.
-    pub args: Vec<OsString>,
-    /// Differs whenever the code that it makes may.
-    pub identity: String,
-}
+    /// What is worth turning other options on for.
+    pub fn goals(&self) -> Vec<Condition> {
+        let on = self.insisted.iter().filter(|(_, value)| ["y", "m"].contains(&&value[..]));
+        on.map(|(name, _)| Condition::On(name.clone())).chain(self.conditions.clone()).collect()
+    }
 
-impl Toolchain {
-    pub fn find(needs_pahole: bool) -> Result<Self> {
-        let variable = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let llvm = variable("LLVM");
-        let compiler = variable("CC").unwrap_or_else(|| match llvm.as_deref() {
-            Some(folder) if folder.ends_with('/') => format!("{folder}clang"),
-            Some(suffix) if suffix.starts_with('-') => format!("clang{suffix}"),
-            Some(_) => "clang".into(),
-            None => "gcc".into(),
-        });
-        let program =
-            compiler.split_whitespace().rfind(|word| !word.starts_with('-')).unwrap_or_default().to_owned();
-        let tools =
-            ["make", "bc", "bison", "flex", &program].into_iter().chain(needs_pahole.then_some("pahole"));
-        let missing: Vec<_> = tools.filter(|tool| crate::search::find_program(tool).is_none()).collect();
-        if !missing.is_empty() {
-            return Err(Error::infrastructure(format_args!(
-                "building a kernel needs {}",
-                missing.join(", ")
-            ))
-            .help(format_args!("sudo apt-get install {} libelf-dev libssl-dev", missing.join(" "))));
-        }
-        let version = |program: &str| {
-            let mut command = Command::new(program);
-            command.arg("--version");
-            child::run(command, || {}).unwrap_or_default()
-        };
-        let mut identity =
-            format!("{llvm:?} {:?} {}{}", variable("KCFLAGS"), version(&program), version("pahole"));
-        identity.extend(compiler.split_whitespace().filter(|word| word.starts_with('-')));
-        identity.extend(
-            ["KCPPFLAGS", "KAFLAGS", "KRUSTFLAGS"]
-                .into_iter()
-                .filter_map(|name| Some(format!("{name}={}", variable(name)?))),
-        );
-        let cached = crate::search::find_program("ccache").is_some()
-            && variable("CCACHE_DISABLE").is_none()
-            && !compiler.contains("ccache");
-        let args = llvm
-            .map(|llvm| format!("LLVM={llvm}"))
-            .into_iter()
-            .chain([format!("CC={}{compiler}", if cached { "ccache " } else { "" })]);
-        Ok(Self { args: args.map(Into::into).collect(), identity })
+    /// The options that must stay off.
+    pub fn barred(&self) -> Vec<&str> {
+        self.insisted.iter().filter(|(_, value)| *value == "n").map(|(name, _)| &name[..]).collect()
+    }
+
+    /// The lines that turn `options` on, and then repeat what is insisted on, which so wins a choice.
+    pub fn lines_with(&self, options: &[String]) -> String {
+        let on = options.iter().map(|option| format!("CONFIG_{option}=y\n"));
+        on.chain(self.insisted.iter().map(line)).collect()
     }
 }
 
@@ -167,6 +152,15 @@ pub(super) fn option_for(name: &str, makefile_lines: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_fragment_of_a_test_takes_nothing_from_the_kernel_that_it_is_to_run_in() {
+        let text = "CONFIG_VETH=m\nCONFIG_TEST_X=m\n# CONFIG_VIRTIO_FS is not set\nCONFIG_SMP=n\n";
+        let recipe = Recipe { fragments_of_tests: vec![text.into()], ..Recipe::default() };
+        let config = KernelConfig::parse(&recipe.wanted_options(Arch::HOST, &[]).unwrap().text);
+        let values = ["VETH", "TEST_X", "VIRTIO_FS", "SMP"].map(|name| config.get(name).unwrap_or("n"));
+        assert_eq!(values, ["y", "m", "y", "n"]);
+    }
 
     #[test]
     fn a_fragment_beats_a_requirement_which_beats_the_configuration() {

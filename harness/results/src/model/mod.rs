@@ -1,8 +1,12 @@
 //! `results.json`, format 1. Fields may be added, with defaults; none may change or go.
 
+pub mod validation;
+
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
+
+use self::validation::Validation;
 
 pub const FORMAT: u32 = 1;
 
@@ -13,6 +17,8 @@ pub const UNFINISHED: &str = "the run did not finish";
 pub struct Results {
     pub format: u32,
     pub runs: Vec<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validation: Option<Validation>,
 }
 
 /// One suite on one kernel.

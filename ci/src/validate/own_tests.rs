@@ -1,0 +1,135 @@
+//! The tests that come with a change, which are run on the kernel before it too.
+
+use std::collections::{BTreeSet, HashMap};
+
+use kernbed_change::{Diff, kselftests, kunit};
+use kernbed_kernels::BuildError;
+use kernbed_kernels::notice::say;
+use kernbed_results::validation::OwnTest;
+use kernbed_results::{Run, Status, Test};
+use kernbed_runner::settings::SuiteSettings;
+use kernbed_vm::Result;
+
+use crate::suites::{ConfiguredSuite, Suites, targets};
+use crate::workbench::{Built, Order, Workbench};
+
+/// What the names of the files start with that say how a test is built into a kernel.
+const BUILD_FILES: [&str; 3] = ["Kconfig", "Kbuild", "Makefile"];
+
+/// A suite that a change touches, as the change has it, on the kernel before the change.
+pub struct WithoutTheFix {
+    suite: String,
+    /// None if it cannot be built or run there.
+    tests: Vec<Test>,
+}
+
+/// The files of `suite` that `diff` touches.
+fn touched<'a>(diff: &'a Diff, suite: &SuiteSettings) -> Vec<&'a str> {
+    let paths = diff.paths.iter().map(String::as_str);
+    if targets::are_kselftests(suite) {
+        paths.filter(|path| suite.targets.iter().any(|target| kselftests::holds(target, path))).collect()
+    } else if suite.tree.as_deref() == Some("{tree}") {
+        paths.filter(|path| kselftests::holds(kselftests::BPF, path)).collect()
+    } else if !suite.targets.is_empty() {
+        let files = kunit::files_of(&diff.after, &suite.targets);
+        paths.filter(|path| files.iter().any(|file| file == path)).collect()
+    } else {
+        Vec::new()
+    }
+}
+
+/// `before` is the kernel before `diff`.
+pub fn run_without_the_fix(
+    bench: &Workbench,
+    suites: &mut Suites,
+    before: &mut Built,
+    diff: &Diff,
+) -> Result<Vec<WithoutTheFix>> {
+    let mut all = Vec::new();
+    for suite in suites.all.clone() {
+        let files = touched(diff, &suite.settings);
+        if files.is_empty() {
+            continue;
+        }
+        let name = suite.settings.name.clone();
+        say(format_args!(
+            "the change touches the tests of {name}, so they are run without the rest of it too"
+        ));
+        let tests = match run_suite(bench, suites, &suite, before, diff, files) {
+            Ok(runs) => runs.into_iter().flat_map(|run| run.tests).collect(),
+            Err(BuildError::DoesNotBuild(_)) => Vec::new(),
+            Err(BuildError::Other(error)) => return Err(error),
+        };
+        all.push(WithoutTheFix { suite: name, tests });
+    }
+    Ok(all)
+}
+
+fn run_suite<'a>(
+    bench: &Workbench,
+    suites: &mut Suites,
+    suite: &ConfiguredSuite,
+    before: &mut Built,
+    diff: &'a Diff,
+    mut files: Vec<&'a str>,
+) -> Result<Vec<Run>, BuildError> {
+    let order = Order { reuse: true, ..Order::default() };
+    let runs = if files.iter().all(|path| path.starts_with(kselftests::FOLDER)) {
+        before.run(suites, suite, Order { tests_from: Some(&diff.after), ..order })?
+    } else {
+        // KUnit's tests are a part of the kernel, so they need one of their own.
+        let is_a_build_file = |path: &&str| BUILD_FILES.iter().any(|name| path.contains(&format!("/{name}")));
+        files.extend(diff.paths.iter().map(String::as_str).filter(is_a_build_file));
+        let content = diff.before.with_files_of(&diff.after, &files)?;
+        bench.build(&content, &format!("{}+tests", before.kernel.name))?.run(suites, suite, order)?
+    };
+    Ok(runs.into_iter().map(|it| it.run).collect())
+}
+
+/// The status of each test and subtest, by its whole name.
+fn statuses<'a>(tests: impl IntoIterator<Item = &'a Test>) -> HashMap<String, Status> {
+    tests.into_iter().flat_map(named_statuses).collect()
+}
+
+/// The test itself comes first.
+fn named_statuses(test: &Test) -> Vec<(String, Status)> {
+    let subtests =
+        test.subtests.iter().map(|subtest| (format!("{}/{}", test.name, subtest.name), subtest.status));
+    [(test.name.clone(), test.status)].into_iter().chain(subtests).collect()
+}
+
+impl WithoutTheFix {
+    /// The tests and subtests that are new, that the change has made give another result on the kernel before it, or
+    /// that go by one of its `touched_names`. `before` and `after` are the runs of each side's own tests.
+    pub fn own_tests(&self, before: &[Run], after: &[Run], touched_names: &BTreeSet<&str>) -> Vec<OwnTest> {
+        let [old, new] = [before, after]
+            .map(|runs| runs.iter().filter(|run| run.suite == self.suite).flat_map(|run| &run.tests));
+        let (old, unfixed) = (statuses(old), statuses(&self.tests));
+        let is_changed = |(name, _): &(String, Status)| {
+            !old.contains_key(name) || unfixed.get(name).is_some_and(|status| Some(status) != old.get(name))
+        };
+        let mut own = Vec::new();
+        for test in new {
+            let mut results = named_statuses(test);
+            let whole = results.remove(0);
+            results.retain(|subtest| old.contains_key(&test.name) && is_changed(subtest));
+            // As in `folder:program.sh`, `suite.case` and `file`.
+            let own_name = match test.name.rsplit_once(':') {
+                Some((_, program)) => program.split('.').next(),
+                None => test.name.rsplit('.').next(),
+            };
+            if results.is_empty()
+                && (is_changed(&whole) || own_name.is_some_and(|it| touched_names.contains(it)))
+            {
+                results.push(whole);
+            }
+            own.extend(results.into_iter().map(|(name, after)| OwnTest {
+                suite: self.suite.clone(),
+                before: unfixed.get(&name).copied(),
+                name,
+                after,
+            }));
+        }
+        own
+    }
+}

@@ -1,0 +1,273 @@
+//! `kernbed validate` on Linux 6.12 with no `kernbed.toml`: the tests that it picks, and the lines that they reach.
+//!
+//! A test that turns on another option compiles the whole kernel again, so their names keep those of one
+//! configuration together.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Instant, SystemTime};
+
+use kernbed_fixtures::{Ran, output, repository, sh};
+use kernbed_results::validation::{Edit, Reach};
+use serde_json::Value;
+
+use crate::linux_patches::Linux;
+use crate::project::Project;
+use crate::text;
+
+const BREAKS_GETPRIORITY: [&str; 2] = [
+    "kernel/sys.c",
+    r"/^SYSCALL_DEFINE2(getpriority/,/^}/s/^\t\t\tuid = cred->uid;/\t\t\tuid = INVALID_UID;/",
+];
+const BREAKS_SET_NAME: [&str; 2] =
+    ["kernel/sys.c", "s/^\t\tset_task_comm(me, comm);/\t\tset_task_comm(me, comm + 1);/"];
+const LISTS_THE_TARGET: [&str; 2] = ["tools/testing/selftests/Makefile", "1a TARGETS += ours"];
+
+/// Writes the patch of `$1`, a folder that has whole files in `files/` and scripts for `sed` in `scripts/`.
+const PATCH: &str = r#"export GIT_INDEX_FILE=$1/index; git read-tree HEAD
+    put() { git update-index --add --cacheinfo "$2,$(git hash-object -w --stdin),$1"; }
+    for path in $(cd "$1/scripts" && find * -type f); do git show "HEAD:$path" | sed -f "$1/scripts/$path" | put "$path" 100644; done
+    for path in $(cd "$1/files" && find . -type f -printf '%P\n'); do put "$path" "100$(stat -c %a "$1/files/$path")" < "$1/files/$path"; done
+    git diff --cached HEAD > "$1/../edit.patch"; rm -r "$1""#;
+
+impl Linux {
+    fn unconfigured() -> Self {
+        Self::with(Project::without_settings())
+    }
+
+    /// Writes `edit.patch`, of `edits` that are scripts for `sed`, and of new `files`.
+    fn write_patch(&self, edits: &[[&str; 2]], files: &[[&str; 2]]) {
+        let parts = self.project.path().join("parts");
+        fs::create_dir_all(parts.join("files")).unwrap();
+        for (folder, entries) in [("scripts", edits), ("files", files)] {
+            for [path, content] in entries {
+                let path = path.replace("OURS", "tools/testing/selftests/ours");
+                self.project.write(&format!("parts/{folder}/{path}"), content);
+            }
+        }
+        sh(&self.tree, PATCH, &[&parts]);
+    }
+
+    fn try_out(&self, edits: &[[&str; 2]], files: &[[&str; 2]], flags: &str) -> Ran {
+        self.write_patch(edits, files);
+        self.project.run(&format!("validate --tree {} edit.patch --report-dir out {flags}", text(&self.tree)))
+    }
+}
+
+#[test]
+#[ignore = "full: linux_coverage_1_kunit"]
+fn linux_coverage_1_kunit_suite_is_picked_and_its_new_case_is_tried_without_the_fix() {
+    let linux = Linux::unconfigured();
+    let unstable = ["lib/list_sort.c", "0,/cmp(priv, a, b) <= 0/s//cmp(priv, a, b) < 0/"];
+    let ran = linux.try_out(&[unstable], &[], "");
+    ran.exits(1).says("picked the KUnit suite list_sort, as it is named after lib/list_sort.c");
+    assert_eq!(linux.project.findings("out"), ["regressed! list_sort.list_sort_test"]);
+    assert_eq!(linux.project.reach("out"), ["if (cmp(priv, a, b) < 0) { <- ran list_sort.list_sort_test"]);
+
+    // Linux leaves a list of one entry alone, and the "fix" marks it.
+    let fix = [
+        "lib/list_sort.c",
+        r"s/^\tif (list == head->prev).*/\tif (priv == head)\n\t\tINIT_LIST_HEAD(head);\n&/",
+    ];
+    let case = r"/^static struct kunit_case/i static int same(void *p, const struct list_head *a, const struct list_head *b) { return 0; }\
+static void empties(struct kunit *test)\n{\n\tLIST_HEAD(head);\n\tLIST_HEAD(entry);\n\n\tlist_add(&entry, &head);\
+\tlist_sort(&head, &head, same);\n\tKUNIT_EXPECT_TRUE(test, list_empty(&head));\n}\n
+s/^\tKUNIT_CASE(list_sort_test),/&\n\tKUNIT_CASE(empties),/";
+    let ran = linux.try_out(&[fix, ["lib/test_list_sort.c", case]], &[], "--min-coverage 80");
+    ran.exits(0).says("list_sort.empties comes with the change: fails before, passes after");
+    let reach = linux.project.reach("out");
+    assert_eq!(reach[1], "INIT_LIST_HEAD(head); <- ran list_sort.empties", "{reach:#?}");
+}
+
+#[test]
+#[ignore = "full: linux_coverage_2_getpriority"]
+fn linux_coverage_2_getpriority_never_runs_until_a_test_comes_with_it() {
+    let linux = Linux::unconfigured();
+    let (project, before) = (&linux.project, linux.state());
+    let ran = linux.try_out(&[BREAKS_GETPRIORITY], &[], "");
+    ran.exits(0).says("never ran     339 +            uid = INVALID_UID;");
+    assert_eq!(ran.stdout.lines().last().unwrap(), "passed: nothing got worse; 0 of 1 changed line ran");
+    assert_eq!(
+        project.read("out/coverage.info"),
+        "TN:\nSF:kernel/sys.c\nDA:339,0\nLF:1\nLH:0\nend_of_record\n"
+    );
+    linux.try_out(&[BREAKS_GETPRIORITY], &[], "--min-coverage 50").exits(1).says("which is less than 50%");
+
+    let program = |which| {
+        format!(
+            "#include <errno.h>\n#include <sys/resource.h>\nint main(void) {{ getpriority({which}, 0); return errno; }}\n"
+        )
+    };
+    let files = [
+        ["OURS/Makefile", "TEST_GEN_PROGS := of_process of_user\ninclude ../lib.mk\n"],
+        ["OURS/of_process.c", &program("PRIO_PROCESS")],
+        ["OURS/of_user.c", &program("PRIO_USER")],
+    ];
+    let ran = linux.try_out(&[BREAKS_GETPRIORITY, LISTS_THE_TARGET], &files, "--min-coverage 50");
+    ran.exits(1).says("ours:of_user comes with the change: passes before, fails after");
+    ran.says("ours:of_process comes with the change: passes without the fix too");
+    assert_eq!(project.reach("out"), ["uid = INVALID_UID; <- ran ours:of_user"]);
+    assert_eq!(project.findings("out"), ["new ours:of_process", "new! ours:of_user"]);
+    assert_eq!(linux.state(), before);
+}
+
+#[test]
+#[ignore = "full: linux_coverage_3_every_kind"]
+fn linux_coverage_3_every_kind_of_line_gets_its_word_though_a_test_kills_the_kernel() {
+    let linux = Linux::unconfigured();
+    let header = r"/^#endif/i extern int ours_state;\
+static inline void ours_step(int big)\n{\n\tif (big)\n\t\tours_state += 100;\n\telse\n\t\tours_state += 1;\n}\
+static inline void ours_unused(void)\n{\n\tours_state = 7;\n}\n#define OURS_CLEAR() (ours_state = 0)";
+    let at_boot = r"$a int ours_state;\nEXPORT_SYMBOL(ours_state);\nstatic int __init ours_boot(void)\n{\
+\t/* </script><img src=x> */\n\tours_state = 2;\n#ifdef CONFIG_X86_32\n\tours_state = 3;\n#endif\n#ifdef DEBUG\n\tours_state = 4;\n#endif\
+\tif (IS_ENABLED(CONFIG_X86_32))\n\t\tours_state = 5;\n\tif (ours_state == 99)\n\t\treturn -EINVAL;\n\treturn 0;\n}\nlate_initcall(ours_boot);";
+    let module = "#include <linux/list_sort.h>\n#include <linux/module.h>\nstatic int __init load(void)\n{\n\tours_step(0);\n\treturn 0;\n}\n\
+                  static void __exit unload(void)\n{\n\tours_state--;\n}\nmodule_init(load);\nmodule_exit(unload);\nMODULE_LICENSE(\"GPL\");\n";
+    let options = r#"$a config OURS\n\ttristate "Ours"\nconfig OURS_BUS\n\tbool "Bus"\nconfig OURS_DRIVER\n\tbool "Driver"\n\tdepends on OURS_BUS"#;
+    let edits = [
+        LISTS_THE_TARGET,
+        ["include/linux/list_sort.h", header],
+        ["lib/list_sort.c", at_boot],
+        ["lib/Kconfig", options],
+        ["lib/Makefile", r"$a obj-$(CONFIG_OURS) += ours.o\nobj-$(CONFIG_OURS_DRIVER) += ours_driver.o"],
+        ["arch/arm64/kernel/time.c", "$a int ours;"],
+    ];
+    let files = [
+        ["lib/ours.c", module],
+        [
+            "lib/ours_driver.c",
+            "void ours_probe(int *port);\nvoid ours_probe(int *port)\n{\n\t*port = 1;\n}\n",
+        ],
+        ["OURS/Makefile", "TEST_PROGS := a_load.sh b_crash.sh c_idle.sh\ninclude ../lib.mk\n"],
+        ["OURS/config", "CONFIG_OURS=m\n"],
+        ["OURS/a_load.sh", "#!/bin/sh\nmodprobe ours && rmmod ours\n"],
+        ["OURS/b_crash.sh", "#!/bin/sh\necho c > /proc/sysrq-trigger\n"],
+        ["OURS/c_idle.sh", "#!/bin/sh\n"],
+    ];
+    let ran = linux.try_out(&edits, &files, "--kselftest ours -j 1");
+    ran.exits(1).says("turning on CONFIG_OURS_DRIVER, for the change in lib/ours_driver.c");
+    ran.says("The counts of these tests were lost with their guests: ours:b_crash.sh.");
+    ran.says("ours:a_load.sh comes with the change: fails before, passes after");
+    insta::assert_snapshot!(linux.project.reach("out").join("\n"));
+    sh(&linux.tree, "lcov --summary \"$1/out/coverage.info\"", &[linux.project.path()]);
+}
+
+#[test]
+#[ignore = "full: linux_coverage_4_bpf"]
+fn linux_coverage_4_bpf_cases_are_picked_for_the_verifier() {
+    let linux = Linux::unconfigured();
+    let edit = ["kernel/bpf/verifier.c", r#"s/"unreachable insn %d/"lonely insn %d/"#];
+    let ran = linux.try_out(&[edit], &[], "-a verifier_cfg,verifier_and");
+    ran.exits(1).says("picked BPF's annotated cases, as MAINTAINERS has kernel/bpf/verifier.c under BPF");
+    assert_eq!(linux.project.reach("out"), [r#"verbose(env, "lonely insn %d\n", i); <- ran verifier_cfg"#]);
+}
+
+#[test]
+#[ignore = "full: linux_coverage_5_prctl"]
+fn linux_coverage_5_prctl_selftests_are_picked_and_a_second_validation_is_timed() {
+    let linux = Linux::unconfigured();
+    let project = &linux.project;
+    let ran = linux.try_out(&[BREAKS_SET_NAME], &[], "");
+    ran.exits(1).says("picked the prctl kselftests, as the change is in the system call prctl");
+    assert!(project.findings("out").iter().any(|it| it.starts_with("regressed! prctl:set-process-name")));
+    assert_eq!(project.reach("out"), ["set_task_comm(me, comm + 1); <- ran prctl:set-process-name"]);
+    assert!(project.validation("out").options.contains(&"CONFIG_ANON_VMA_NAME=y".into()));
+    assert!(project.read("out/summary.md").contains("`prctl:set-process-name"));
+
+    // The rest is a measurement, which no machine's speed can fail. It says how it came out.
+    let timed = |work: &dyn Fn()| {
+        let start = Instant::now();
+        work();
+        start.elapsed().as_secs_f64()
+    };
+    let validate = || {
+        let edit = format!(
+            "s|^\t\tproc_comm_connector(me);|\t\tproc_comm_connector(current); /* {:?} */|",
+            SystemTime::now()
+        );
+        linux.try_out(&[["kernel/sys.c", &edit]], &[], "").exits(0).says("1 of 1 changed line ran");
+    };
+    validate();
+    let second = timed(&validate);
+
+    project.write("kernbed.toml", "[suites.s]\nkind = \"kselftest\"\ntargets = [\"prctl\"]\n");
+    let folders = linux.build();
+    let gate = || _ = project.run(&format!("gate -k {}", text(&linux.tree))).exits(0);
+    gate();
+    let run = timed(&gate);
+    let make = timed(&|| linux.bare_make(&folders, "kernel/sys.c"));
+    println!(
+        "a second validation: {second:.1} s; make: {make:.1} s; a run of the tests: {run:.1} s; \
+         ratio to twice the make and one run: {:.2}",
+        second / (2.0 * make + run)
+    );
+}
+
+#[test]
+#[ignore = "full: linux_coverage_6_compat"]
+fn linux_coverage_6_compat_code_that_does_not_compile_does_not_pass() {
+    let linux = Linux::unconfigured();
+    let edit = [
+        "kernel/sys.c",
+        r"/^COMPAT_SYSCALL_DEFINE1(times/,/^}/s/^\tif (tbuf) {/\tthis does not compile;\n&/",
+    ];
+    let ran = linux.try_out(&[edit], &[], "");
+    ran.exits(1)
+        .says("turning on CONFIG_COMPAT, for the change in kernel/sys.c")
+        .says("unknown type name 'this'");
+    assert_eq!(linux.project.findings("out"), ["regressed! build"]);
+}
+
+/// It keeps what the real gcov says, in another form than kernbed reads, of each file of counts that it is given.
+const WATCHING_GCOV: &str = r#"#!/bin/sh
+for file; do :; done
+[ ! -e "${file%.gcno}.gcda" ] || /usr/bin/gcov --json-format --stdout "$file" > "$(mktemp -p "${0%/*}/../seen")"
+exec /usr/bin/gcov "$@"
+"#;
+
+#[test]
+#[ignore = "full: linux_coverage_7_ioctl"]
+fn linux_coverage_7_ioctl_lines_that_ran_are_those_that_gcov_says() {
+    let linux = Linux::unconfigured();
+    let project = &linux.project;
+    project.write("bin/gcov", WATCHING_GCOV);
+    fs::create_dir(project.path().join("seen")).unwrap();
+    let program = fs::read_to_string(repository().join("ci/tests/cli/query_kprobe.c")).unwrap();
+    let makefile = "CFLAGS += $(KHDR_INCLUDES)\nTEST_GEN_PROGS := query\ninclude ../lib.mk\n";
+    linux.write_patch(&[LISTS_THE_TARGET], &[["OURS/Makefile", makefile], ["OURS/query.c", &program]]);
+    let patch = repository().join("ci/patches/query-kprobe.patch");
+    let words = format!(
+        "validate --tree {} {} edit.patch --kselftest ours --report-dir out",
+        text(&linux.tree),
+        text(&patch)
+    );
+    let path = format!("{}/bin:{}", text(project.path()), std::env::var("PATH").unwrap());
+    let ran = output(project.command(&words).env("PATH", path));
+    ran.exits(0).says("ours:query comes with the change: fails before, passes after");
+
+    let mut by_gcov = BTreeMap::<(String, u64), bool>::new();
+    for entry in fs::read_dir(project.path().join("seen")).unwrap() {
+        let said: Value = serde_json::from_slice(&fs::read(entry.unwrap().path()).unwrap()).unwrap();
+        for file in said["files"].as_array().unwrap() {
+            let path = file["file"].as_str().unwrap().split_once("/linux/").map_or("", |(_, path)| path);
+            for line in file["lines"].as_array().unwrap() {
+                let has_run =
+                    by_gcov.entry((path.into(), line["line_number"].as_u64().unwrap())).or_default();
+                *has_run |= line["count"].as_i64().unwrap() > 0;
+            }
+        }
+    }
+    let change = project.validation("out").changes.pop().unwrap();
+    for file in &change.files {
+        for line in file.lines().filter(|line| line.edit == Edit::Added) {
+            let ours = line.reach.filter(|reach| *reach != Reach::NotCode).map(|reach| reach == Reach::Ran);
+            assert_eq!(
+                ours,
+                by_gcov.get(&(file.path.clone(), line.number.into())).copied(),
+                "{}: {line:?}",
+                file.path
+            );
+        }
+    }
+    insta::assert_snapshot!(project.reach("out").join("\n"));
+}

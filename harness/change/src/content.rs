@@ -1,0 +1,80 @@
+//! One state of a source tree, which is read from git with no checkout.
+
+use std::rc::Rc;
+
+use kernbed_kernels::{Files, Result, Source};
+
+#[derive(Clone)]
+pub struct Content {
+    pub source: Rc<Source>,
+    /// That of its tree in git.
+    pub id: String,
+}
+
+impl Content {
+    pub fn new(source: &Rc<Source>, id: String) -> Self {
+        Self { source: source.clone(), id }
+    }
+
+    pub(crate) fn files(&self) -> Result<Rc<Files>> {
+        self.source.git().files(&self.id)
+    }
+
+    pub fn has(&self, path: &str) -> Result<bool> {
+        Ok(self.files()?.contains_key(path))
+    }
+
+    /// Whether it has the loader of annotated BPF cases, which trees before 6.2 lack.
+    pub fn has_bpf_cases(&self) -> Result<bool> {
+        self.has("tools/testing/selftests/bpf/test_loader.c")
+    }
+
+    /// A file that is not there reads as empty.
+    pub(crate) fn read(&self, path: &str) -> Result<String> {
+        if !self.files()?.get(path).is_some_and(|entry| entry.contains(" blob ")) {
+            return Ok(String::new());
+        }
+        self.source.git().run(&["cat-file", "blob", &format!("{}:{path}", self.id)])
+    }
+
+    /// The file and the text of each line that `git grep` shows with `args`, among the files that `globs` match.
+    pub(crate) fn grep(&self, args: &[&str], globs: &[&str]) -> Vec<(String, String)> {
+        let words = [&["grep", "-zIE"], args, &[&self.id, "--"], globs].concat();
+        // It fails if nothing matches.
+        let found = self.source.git().run(&words).unwrap_or_default();
+        let lines = found.lines().filter_map(|line| line.split_once(':')?.1.split_once('\0'));
+        lines.map(|(path, text)| (path.into(), text.into())).collect()
+    }
+
+    /// This content, but with each of `paths` as `other` has it.
+    pub fn with_files_of(&self, other: &Self, paths: &[&str]) -> Result<Self> {
+        let (git, theirs) = (self.source.git(), other.files()?);
+        git.run(&["read-tree", &self.id])?;
+        for path in paths {
+            if let Some([mode, _, id]) =
+                theirs.get(*path).map(|entry| entry.split(' ').collect::<Vec<_>>()).as_deref()
+            {
+                git.run(&["update-index", "--add", "--cacheinfo", mode, id, path])?;
+            }
+        }
+        Ok(Self::new(&self.source, git.run(&["write-tree"])?))
+    }
+}
+
+/// The folder that `path` lies in. That of the top of the tree is empty.
+pub(crate) fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+pub(crate) fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The name of a file, up to its first dot.
+pub(crate) fn stem_of(path: &str) -> &str {
+    name_of(path).split('.').next().unwrap_or_default()
+}
+
+pub(crate) fn lies_in(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
+}

@@ -1,0 +1,244 @@
+//! Says of each changed line whether it ran, never ran, was left out, or is no code.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernbed_kernels::{Condition, KernelConfig, Result};
+use kernbed_results::validation::{ChangedFile, DiffLine, Edit, Reach};
+
+use super::preprocess::kept_regions;
+use super::survey::BuiltFile;
+use super::tally::{Hits, Tally};
+use crate::diff::{ChangedCode, Diff};
+use crate::makefiles::other_architecture;
+use crate::outline::Role;
+
+/// These keep counters out of a function.
+const EXEMPTIONS: [&str; 3] = ["noinstr", "__cpuidle", "__no_profile"];
+
+pub struct Reached {
+    pub files: Vec<ChangedFile>,
+    /// Whether the kernel has given counts.
+    pub is_counted: bool,
+    pub remarks: Vec<String>,
+    /// Code was changed, and the kernel has none of it. So no test can have shown anything.
+    pub is_all_left_out: bool,
+}
+
+/// What became of one line.
+enum Fate {
+    Counted(Hits),
+    LeftOut(String),
+    NotCounted(String),
+    NotCode,
+}
+
+/// All that is known of one changed source file.
+struct Evidence<'a> {
+    path: &'a str,
+    code: &'a ChangedCode,
+    config: &'a KernelConfig,
+    /// `None` if the kernel was built without it.
+    built: Option<&'a BuiltFile>,
+    kept_regions: Option<BTreeSet<usize>>,
+    /// The lines that have run, or why that is not known.
+    hits: Result<&'a BTreeMap<u32, Hits>, &'a str>,
+}
+
+impl Reached {
+    pub fn of(diff: &Diff, tally: &Tally) -> Result<Self> {
+        let survey = tally.survey();
+        let all_hits = tally.add_up(&diff.after.source.check_out(&diff.after.id)?)?;
+        let obstacle = survey
+            .facts
+            .obstacle
+            .as_deref()
+            .or(all_hits.is_none().then_some("no guest has given its counts"));
+        let (mut files, none) = (Vec::new(), BTreeMap::new());
+        // For each changed line of code: whether it is in a function, and whether it was built.
+        let mut kinds = BTreeSet::new();
+        for file in &diff.files {
+            let evidence = file.code.as_ref().map(|code| {
+                let built = survey.facts.files.get(&file.path);
+                let kept_lines = built.and_then(|built| built.kept_lines.as_ref());
+                Evidence {
+                    path: &file.path,
+                    code,
+                    config: &survey.config,
+                    built,
+                    kept_regions: kept_lines.map(|lines| kept_regions(&code.outline, lines)),
+                    hits: obstacle.map_or(
+                        Ok(all_hits.as_ref().and_then(|all| all.get(&file.path)).unwrap_or(&none)),
+                        Err,
+                    ),
+                }
+            });
+            let mut hunks = file.hunks.clone();
+            for line in hunks.iter_mut().flat_map(|hunk| &mut hunk.lines) {
+                match &evidence {
+                    Some(evidence) => kinds.extend(evidence.mark(line)),
+                    None => line.reach = (line.edit == Edit::Added).then_some(Reach::NotCode),
+                }
+            }
+            files.push(ChangedFile { path: file.path.clone(), hunks });
+        }
+        // A declaration that was built does not make up for functions that were not.
+        let are_functions_changed = kinds.iter().any(|kind| kind.is_in_function);
+        kinds.retain(|kind| kind.is_in_function == are_functions_changed);
+
+        let is_counted = obstacle.is_none() && !survey.counter_files().is_empty();
+        let mut remarks = Vec::new();
+        if is_counted && !tally.lost.is_empty() {
+            let names = Vec::from_iter(tally.lost.iter().map(String::as_str)).join(", ");
+            remarks.push(format!("The counts of these tests were lost with their guests: {names}."));
+        }
+        let is_all_left_out = !kinds.is_empty() && kinds.iter().all(|kind| !kind.is_built);
+        Ok(Self { files, is_counted, remarks, is_all_left_out })
+    }
+}
+
+/// Of a changed line of code.
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+struct Kind {
+    is_in_function: bool,
+    is_built: bool,
+}
+
+impl Evidence<'_> {
+    /// Writes into `line` what became of it. Returns its kind, if it is changed code.
+    fn mark(&self, line: &mut DiffLine) -> Option<Kind> {
+        let outline = &self.code.outline;
+        let (place, fate) = match line.edit {
+            Edit::Kept => return None,
+            Edit::Added => (line.number, Some(self.fate_of(line.number))),
+            Edit::Removed => {
+                let place =
+                    self.code.removals.iter().find(|removal| removal.old_number == line.number)?.place;
+                (place, self.why_left_out(place).map(Fate::LeftOut))
+            }
+        };
+        match fate {
+            Some(Fate::Counted(Hits { count, tests })) => {
+                line.reach = Some(if count > 0 { Reach::Ran } else { Reach::NeverRan });
+                (line.count, line.tests) = (Some(count), tests.into_iter().collect());
+            }
+            Some(Fate::LeftOut(why)) => (line.reach, line.why) = (Some(Reach::LeftOut), why),
+            Some(Fate::NotCounted(why)) => (line.reach, line.why) = (Some(Reach::NotCounted), why),
+            Some(Fate::NotCode) => line.reach = Some(Reach::NotCode),
+            None => {}
+        }
+        let is_added = line.edit == Edit::Added;
+        // The further lines of a statement share the fate of its first.
+        let is_a_sequel = line.reach == Some(Reach::NotCode) && outline.line(place).role == Role::Statement;
+        if is_added && (!outline.line(place).is_code() || is_a_sequel) {
+            return None;
+        }
+        let is_in_function =
+            outline.function_at(place).is_some() || outline.line(place).role == Role::Statement;
+        Some(Kind { is_in_function, is_built: line.reach != Some(Reach::LeftOut) })
+    }
+
+    fn fate_of(&self, number: u32) -> Fate {
+        let line = self.code.outline.line(number);
+        if let Some(fate) = self.by_counter(number) {
+            return fate;
+        }
+        if let Some(why) = self.why_left_out(number).filter(|_| line.is_code()) {
+            return Fate::LeftOut(why);
+        }
+        match line.role {
+            Role::Nothing | Role::Conditional | Role::Passive => Fate::NotCode,
+            Role::Macro if self.is_first_added_of_statement(number) => {
+                Fate::NotCounted("a macro is counted on the lines that use it".into())
+            }
+            Role::Macro => Fate::NotCode,
+            Role::Statement => self.without_counter(number),
+        }
+    }
+
+    fn by_counter(&self, number: u32) -> Option<Fate> {
+        self.built?
+            .counted_lines
+            .contains(&number)
+            .then(|| self.counted(self.hits.ok().and_then(|all| all.get(&number))))
+    }
+
+    fn counted(&self, hits: Option<&Hits>) -> Fate {
+        match (hits, self.hits) {
+            (Some(hits), _) => Fate::Counted(hits.clone()),
+            (None, Err(obstacle)) => Fate::NotCounted(obstacle.into()),
+            _ if self.built.is_some_and(|built| built.is_partly_watched) => {
+                Fate::NotCounted("it is in more objects than can be watched".into())
+            }
+            _ => Fate::Counted(Hits::default()),
+        }
+    }
+
+    fn is_first_added_of_statement(&self, number: u32) -> bool {
+        let outline = &self.code.outline;
+        self.code
+            .added
+            .range(outline.line(number).statement..number)
+            .all(|earlier| !outline.line(*earlier).is_code())
+    }
+
+    /// For a line of a statement that was built, and on which gcov is silent. A statement is counted at least once.
+    fn without_counter(&self, number: u32) -> Fate {
+        let outline = &self.code.outline;
+        let with_counter: Vec<_> =
+            outline.statement(number).filter(|it| self.by_counter(*it).is_some()).collect();
+        if !self.is_first_added_of_statement(number)
+            || with_counter.iter().any(|it| self.code.added.contains(it))
+        {
+            return Fate::NotCode;
+        }
+        let nearest = with_counter.iter().rfind(|it| **it < number).or(with_counter.first());
+        if let Some(fate) = nearest.and_then(|it| self.by_counter(*it)) {
+            return fate;
+        }
+        if let Some(why) = self.why_unmet(outline.guard_of(number)) {
+            return Fate::LeftOut(why);
+        }
+        let hits = match self.hits {
+            Ok(hits) => hits,
+            Err(obstacle) => return Fate::NotCounted(obstacle.into()),
+        };
+        let Some(function) = outline.function_at(number) else {
+            return Fate::NotCounted("gcov counts only C".into());
+        };
+        if !self.built.is_some_and(|built| built.is_instrumented)
+            || EXEMPTIONS.iter().any(|word| function.has_word(word))
+        {
+            return Fate::NotCounted("the kernel allows no counters here".into());
+        }
+        if hits.range(function.lines.clone()).next().is_none() {
+            return self.counted(None);
+        }
+        let beside = outline.straight_run(number).into_iter().find_map(|other| self.by_counter(other));
+        beside.unwrap_or_else(|| Fate::NotCounted("the compiler has left no counter for it".into()))
+    }
+
+    fn why_unmet(&self, condition: Option<Condition>) -> Option<String> {
+        Some(format!("it needs {}", condition?.unmet(self.config)?))
+    }
+
+    /// `None` if the compiler has seen that line.
+    fn why_left_out(&self, number: u32) -> Option<String> {
+        let outline = &self.code.outline;
+        let by_options = || self.why_unmet(self.code.condition_at(number));
+        if self.built.is_none() {
+            let of_another =
+                other_architecture(self.path).map(|name| format!("it is for the architecture {name}"));
+            return of_another
+                .or_else(by_options)
+                .or(Some("nothing in this configuration compiles the file".into()));
+        }
+        let kept = self.kept_regions.as_ref();
+        let is_dropped = |region: &usize| match kept {
+            _ if *region == 0 || kept.is_some_and(|kept| kept.contains(region)) => false,
+            Some(_) if outline.regions[*region].is_traceable => true,
+            _ => outline.condition_of(*region).is_some_and(|condition| !condition.holds(self.config)),
+        };
+        let outermost = outline.enclosing(outline.line(number).region).filter(is_dropped).last()?;
+        by_options().or(Some(format!("it stands under {}", outline.regions[outermost].directive)))
+    }
+}

@@ -1,0 +1,120 @@
+//! A tree's kselftests. A target is one folder of them, as `make TARGETS=…` takes it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kernbed_kernels::arch::Arch;
+use kernbed_kernels::cache::Entry;
+use kernbed_kernels::{BuildError, Context, Error, Recipe, Result};
+
+use crate::content::{Content, lies_in};
+use crate::diff::is_kernel_code;
+
+pub const FOLDER: &str = "tools/testing/selftests";
+/// Its Makefile builds a runner of its own, and no kselftests.
+pub const BPF: &str = "bpf";
+
+/// The targets that the tree's Makefile lists.
+pub(crate) fn listed(content: &Content) -> Result<Vec<String>> {
+    let makefile = content.read(&format!("{FOLDER}/Makefile"))?;
+    let lines = makefile.lines().filter_map(|line| line.split_once('='));
+    let lists = lines.filter(|(variable, _)| variable.trim_end_matches([' ', '\t', '+']) == "TARGETS");
+    Ok(lists.flat_map(|(_, words)| words.split_whitespace()).map(Into::into).collect())
+}
+
+pub fn exists(content: &Content, target: &str) -> Result<bool> {
+    content.has(&format!("{FOLDER}/{target}/Makefile"))
+}
+
+/// Whether `path` is one of the files of `target`.
+pub fn holds(target: &str, path: &str) -> bool {
+    lies_in(path, &format!("{FOLDER}/{target}"))
+}
+
+/// Adds the options that `target` asks for.
+pub fn add_needs(content: &Content, target: &str, recipe: &mut Recipe) -> Result<()> {
+    if target == BPF {
+        return Err(Error::usage("the BPF selftests are no kselftests")
+            .help("use kind = \"verify\" or \"test_progs\""));
+    }
+    if !exists(content, target)? {
+        let mut alike = listed(content)?;
+        alike.retain(|other| other.contains(target) || target.contains(&other[..]));
+        let example = if alike.is_empty() { "prctl".into() } else { alike.join(" or ") };
+        return Err(Error::usage(format_args!("the tree has no kselftests called {target:?}"))
+            .help(format_args!("name a folder of {FOLDER}, such as {example}")));
+    }
+    for name in ["config".to_owned(), format!("config.{}", Arch::HOST.name)] {
+        recipe.fragments_of_tests.push(content.read(&format!("{FOLDER}/{target}/{name}"))?);
+    }
+    Ok(())
+}
+
+/// Whether one of `targets` builds modules, and so needs the folder that the kernel was built in.
+pub fn have_modules(content: &Content, targets: &[String]) -> Result<bool> {
+    let makefiles = targets.iter().map(|target| content.read(&format!("{FOLDER}/{target}/Makefile")));
+    Ok(makefiles.collect::<Result<Vec<_>>>()?.iter().any(|text| text.contains("TEST_GEN_MODS_DIR")))
+}
+
+/// Kselftests in the cache, where they stay while this is held.
+pub struct Installed(Entry);
+
+impl Installed {
+    /// The folder that has `kselftest-list.txt`.
+    pub fn dir(&self) -> PathBuf {
+        self.0.path().join("installed")
+    }
+}
+
+/// Builds and installs `targets`. Their modules are for `kernel`, which is a checksum and a build folder.
+pub fn install(
+    content: &Content,
+    targets: &[String],
+    kernel: Option<(&str, &Path)>,
+) -> Result<Installed, BuildError> {
+    let source = &content.source;
+    let kernel = if have_modules(content, targets)? { kernel } else { None };
+    // A test may include a header from anywhere in the tree.
+    let inputs =
+        source.git().id_of_files(&content.id, |path| !is_kernel_code(path) || path.ends_with(".h"))?;
+    let checksum = kernel.map_or("", |(checksum, _)| checksum);
+    let workshop = source.cache().workshop(["kselftests", &inputs, &targets.join(" "), checksum])?;
+    let (installed, done) = (workshop.path().join("installed"), workshop.path().join("done"));
+    if done.exists() {
+        return Ok(Installed(workshop.leave()?));
+    }
+
+    let headers = source.notes().join("headers");
+    let _ = fs::remove_dir_all(&installed);
+    fs::create_dir_all(&headers).cannot("write to the cache")?;
+    source.make(
+        &content.id,
+        &[format!("O={}", headers.display()), "headers".into()],
+        &headers,
+        "make headers",
+    )?;
+    let args = [
+        format!("--directory={FOLDER}"),
+        "install".into(),
+        format!("TARGETS={}", targets.join(" ")),
+        "SKIP_TARGETS=".into(),
+        // Otherwise a target that does not build is left out without a word.
+        "FORCE_TARGETS=1".into(),
+        format!("INSTALL_PATH={}", installed.display()),
+        format!("KHDR_INCLUDES=-isystem {}/usr/include", headers.display()),
+        // By default, modules are built for this machine's own kernel.
+        format!("KDIR={}", kernel.map_or(Path::new("/nonexistent"), |(_, dir)| dir).display()),
+    ];
+    // Many of these Makefiles can build only in the source, and few know all that a program depends on.
+    for target in targets {
+        source.clean(&content.id, &format!("{FOLDER}/{target}"))?;
+    }
+    source.make(
+        &content.id,
+        &args,
+        workshop.path(),
+        &format!("the kselftest target {}", targets.join(", ")),
+    )?;
+    fs::write(done, "").cannot("write to the cache")?;
+    Ok(Installed(workshop.leave()?))
+}

@@ -1,0 +1,236 @@
+//! What `kernbed validate` adds to `results.json`: the change, and what became of each of its lines.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Status;
+
+/// The name of the test that fails if too few of the changed lines have run.
+pub const COVERAGE_TEST: &str = "(coverage)";
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Validation {
+    /// Each of these has the commit, if there is one, and the subject.
+    pub base: String,
+    pub patches: Vec<String>,
+    /// What the configuration started from.
+    pub configuration: String,
+    /// What was added to it for the tests and for the changed lines, as in `CONFIG_COMPAT=y`.
+    pub options: Vec<String>,
+    pub compiler: String,
+    pub architecture: String,
+    pub command: Vec<String>,
+    /// The tests that kernbed has picked.
+    pub picks: Vec<Pick>,
+    /// One for the whole series, or with `--each` for each patch.
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Pick {
+    pub tests: String,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Change {
+    /// The name of the kernel that has given its verdicts.
+    pub kernel: String,
+    /// That of the kernel that has given its coverage, if one has.
+    pub coverage_kernel: Option<String>,
+    pub files: Vec<ChangedFile>,
+    /// The tests that come with it.
+    pub own_tests: Vec<OwnTest>,
+    /// What limits the coverage.
+    pub remarks: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct ChangedFile {
+    pub path: String,
+    pub hunks: Vec<Hunk>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Hunk {
+    /// The line that starts with `@@`.
+    pub header: String,
+    pub lines: Vec<DiffLine>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct DiffLine {
+    pub edit: Edit,
+    /// In the new file, or for a line that was removed, in the old one.
+    pub number: u32,
+    pub text: String,
+    /// Every added line has one. A removed line has one only if its place is left out of the kernel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
+    /// How often it ran, in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// The tests during which it ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<String>,
+    /// Why it was left out, or not counted.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub why: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    #[default]
+    Kept,
+    Added,
+    Removed,
+}
+
+/// What became of a changed line.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    Ran,
+    NeverRan,
+    LeftOut,
+    /// It was built, and nothing tells whether it ran.
+    NotCounted,
+    NotCode,
+}
+
+/// A test that the change adds or edits.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct OwnTest {
+    pub suite: String,
+    pub name: String,
+    /// On the kernel before the change. There is none if it cannot be built or run there.
+    pub before: Option<Status>,
+    pub after: Status,
+}
+
+/// How many changed lines of code have run.
+#[derive(Clone, Copy)]
+pub struct Coverage {
+    pub ran: usize,
+    pub of: usize,
+}
+
+impl Edit {
+    pub fn sign(self) -> char {
+        match self {
+            Self::Kept => ' ',
+            Self::Added => '+',
+            Self::Removed => '-',
+        }
+    }
+}
+
+impl Reach {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Ran => "ran",
+            Self::NeverRan => "never ran",
+            Self::LeftOut => "left out",
+            Self::NotCounted => "not counted",
+            Self::NotCode => "not code",
+        }
+    }
+}
+
+impl DiffLine {
+    /// Whether it is code that no test is known to have reached.
+    pub fn is_unreached(&self) -> bool {
+        matches!(self.reach, Some(Reach::NeverRan | Reach::LeftOut | Reach::NotCounted))
+    }
+}
+
+impl ChangedFile {
+    pub fn lines(&self) -> impl Iterator<Item = &DiffLine> {
+        self.hunks.iter().flat_map(|hunk| &hunk.lines)
+    }
+}
+
+impl Change {
+    pub fn lines(&self) -> impl Iterator<Item = &DiffLine> {
+        self.files.iter().flat_map(ChangedFile::lines)
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        Coverage::of(self.lines())
+    }
+
+    /// Says which kernel has given what.
+    pub fn provenance(&self) -> String {
+        match &self.coverage_kernel {
+            Some(_) => format!(
+                "The verdicts and the coverage both come from the kernel \"{}\", in which gcov counts the changed code.",
+                self.kernel
+            ),
+            None => format!(
+                "The verdicts come from the kernel \"{}\", and no kernel has given counts.",
+                self.kernel
+            ),
+        }
+    }
+}
+
+impl Validation {
+    /// The figure for the last line, if the lines have been looked at.
+    pub fn figure(&self) -> Option<String> {
+        let lines = || self.changes.iter().flat_map(Change::lines);
+        let not_counted = lines().filter(|line| line.reach == Some(Reach::NotCounted)).count();
+        let coverage = Coverage::of(lines());
+        match not_counted {
+            _ if self.changes.is_empty() => None,
+            0 => Some(coverage.to_string()),
+            _ => Some(format!("{coverage} ({not_counted} not counted)")),
+        }
+    }
+}
+
+impl Coverage {
+    pub fn of<'a>(lines: impl Iterator<Item = &'a DiffLine>) -> Self {
+        let mut coverage = Self { ran: 0, of: 0 };
+        for line in lines {
+            let has_run = line.reach == Some(Reach::Ran);
+            coverage.ran += usize::from(has_run);
+            coverage.of += usize::from(has_run || line.is_unreached());
+        }
+        coverage
+    }
+
+    pub fn is_below(self, percent: f64) -> bool {
+        (self.ran as f64) * 100.0 < percent * self.of as f64
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.of {
+            0 => out.write_str("the change adds no line that can run"),
+            1 => write!(out, "{} of 1 changed line ran", self.ran),
+            all => write!(out, "{} of {all} changed lines ran", self.ran),
+        }
+    }
+}
+
+impl OwnTest {
+    /// As in `fails before, passes after`.
+    pub fn outcome(&self) -> String {
+        let verb = |status| match status {
+            Some(Status::Pass) => "passes",
+            Some(Status::Skip) => "skips",
+            Some(Status::Fail | Status::Timeout | Status::Crash) => "fails",
+            Some(Status::NotRun) | None => "cannot run",
+        };
+        match (self.before, self.after) {
+            (Some(Status::Pass), Status::Pass) => "passes without the fix too".into(),
+            (before, after) => format!("{} before, {} after", verb(before), verb(Some(after))),
+        }
+    }
+}
