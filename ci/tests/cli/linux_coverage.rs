@@ -64,10 +64,10 @@ fn linux_coverage_1_kunit_suite_is_picked_and_its_new_case_is_tried_without_the_
     assert_eq!(linux.project.findings("out"), ["regressed! list_sort.list_sort_test"]);
     assert_eq!(linux.project.reach("out"), ["if (cmp(priv, a, b) < 0) { <- ran list_sort.list_sort_test"]);
 
-    // Linux leaves a list of one entry alone, and the "fix" marks it.
+    // The "fix" empties a list whose head is also given as the private data.
     let fix = [
         "lib/list_sort.c",
-        r"s/^\tif (list == head->prev).*/\tif (priv == head)\n\t\tINIT_LIST_HEAD(head);\n&/",
+        r"s/^\tif (list == head->prev).*/\tif (priv == head) {\n\t\tINIT_LIST_HEAD(head);\n\t\treturn;\n\t}\n&/",
     ];
     let case = r"/^static struct kunit_case/i static int same(void *p, const struct list_head *a, const struct list_head *b) { return 0; }\
 static void empties(struct kunit *test)\n{\n\tLIST_HEAD(head);\n\tLIST_HEAD(entry);\n\n\tlist_add(&entry, &head);\
@@ -76,7 +76,10 @@ s/^\tKUNIT_CASE(list_sort_test),/&\n\tKUNIT_CASE(empties),/";
     let ran = linux.try_out(&[fix, ["lib/test_list_sort.c", case]], &[], "--min-coverage 80");
     ran.exits(0).says("list_sort.empties comes with the change: fails before, passes after");
     let reach = linux.project.reach("out");
-    assert_eq!(reach[1], "INIT_LIST_HEAD(head); <- ran list_sort.empties", "{reach:#?}");
+    assert_eq!(
+        reach[1..],
+        ["INIT_LIST_HEAD(head); <- ran list_sort.empties", "return; <- ran list_sort.empties"]
+    );
 }
 
 #[test]

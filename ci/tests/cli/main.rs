@@ -41,6 +41,7 @@ mod streams;
 mod structure;
 mod terminal;
 mod validate;
+mod validate_lines;
 mod verify;
 mod web_server;
 

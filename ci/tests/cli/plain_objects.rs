@@ -65,7 +65,7 @@ fn each_program_gets_its_own_verdict_and_counts_on_each_kernel() {
         project.read("counts.csv").contains("\"newer\",\"needs_neither\",\"apt:6.12\",pass,2,0,\"\"\r\n")
     );
     assert!(
-        project.read("out/summary.md").contains("| newer/needs\\_neither | pass | 2 | 0 | pass | 2 | 0 |")
+        project.read("out/summary.md").contains("| `newer/needs_neither` | pass | 2 | 0 | pass | 2 | 0 |")
     );
     assert!(project.read("out/report.html").contains(r#""effort":{"instructions":2,"states":0}"#));
 }

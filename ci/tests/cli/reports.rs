@@ -91,13 +91,12 @@ fn a_hostile_name_stays_text_in_markdown_and_in_githubs_commands() {
     );
 
     let row = project.read("out/summary.md").lines().last().unwrap().to_owned();
-    let unescaped = row
-        .replace("**new and failing**", "")
-        .split('\\')
-        .enumerate()
-        .map(|(at, part)| if at == 0 { part } else { part.get(1..).unwrap_or("") })
-        .collect::<String>();
-    assert!(!unescaped.contains(['<', '*', '[', '@']) && unescaped.matches('|').count() == 7, "{row}");
+    let cells: Vec<_> = row.replace("\\|", "").split('|').map(|cell| cell.trim().to_owned()).collect();
+    let is_one_code_span = |cell: &str| {
+        let fence = &cell[..cell.len() - cell.trim_start_matches('`').len()];
+        !fence.is_empty() && cell.ends_with(fence) && cell.matches(fence).count() == 2
+    };
+    assert!(cells.len() == 8 && is_one_code_span(&cells[2]) && is_one_code_span(&cells[6]), "{row}");
 }
 
 #[test]
@@ -136,24 +135,7 @@ fn in_a_browser_the_report_filters_20000_results_and_keeps_names_as_text() {
         [seen.title, seen.injected] = [document.title, all("tbody script, img").length];
         document.body.textContent = JSON.stringify(seen).replaceAll("<", "\\u003c").replaceAll(">", "\\u003e");
     </script>"##;
-    project.write("driven.html", &(project.read("out/report.html") + driver));
-    let mut chromium = scrubbed("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--dump-dom",
-    ]);
-    chromium
-        .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}/profile", project.path().display()));
-    let page = output(chromium.arg(project.path().join("driven.html"))).exits(0).stdout.clone();
-    let seen: Value =
-        serde_json::from_str(page.split_once("<body>").unwrap().1.split_once("</body>").unwrap().0).unwrap();
+    let seen = in_a_browser(&project, driver);
 
     let expected = json!({
         "first": "test_7777", "count": "10000 of 10000 tests and subtests", "rows": 600, "filtered": 11, "blocking": ["test_7777"],
@@ -198,4 +180,54 @@ fn shards_merge_though_a_test_turned_out_to_have_nothing_selected() {
     }
     project.run("report 1 2 --report-dir out").exits(0);
     assert!(project.statuses("out").contains(&"pass in_b".into()));
+}
+
+/// Opens `out/report.html` with the script `driver` added, which leaves what it has seen as the page's text.
+fn in_a_browser(project: &Project, driver: &str) -> Value {
+    project.write("driven.html", &(project.read("out/report.html") + driver));
+    let mut chromium = scrubbed("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--dump-dom",
+    ]);
+    chromium
+        .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
+        .arg(format!("--user-data-dir={}/profile", project.path().display()));
+    let page = output(chromium.arg(project.path().join("driven.html"))).exits(0).stdout.clone();
+    serde_json::from_str(page.split_once("<body>").unwrap().1.split_once("</body>").unwrap().0).unwrap()
+}
+
+#[test]
+#[ignore = "full: browser_with_a_patch"]
+fn browser_with_a_patch_shows_each_lines_reach_and_keeps_source_as_text() {
+    let project = Project::new("");
+    let mut stored: Value =
+        serde_json::from_str(&results("patched", vec![json!({ "name": "t", "status": "pass" })])).unwrap();
+    let source = "</script><img src=x onerror=alert(1)> <!-- @DATA@";
+    let lines = json!([
+        { "edit": "added", "number": 1, "text": source, "reach": "ran", "tests": [source, "b", "c", "d"] },
+        { "edit": "added", "number": 2, "text": "x", "reach": "left_out", "why": source },
+    ]);
+    let file = json!({ "path": source, "hunks": [{ "header": source, "lines": lines }] });
+    stored["validation"] = json!({ "changes": [{ "kernel": "patched", "files": [file] }] });
+    project.write("r.json", &stored.to_string());
+    project.run("report r.json --report-dir out").exits(0);
+
+    let driver = r##"<script>
+        const all = selector => [...document.querySelectorAll(selector)], texts = selector => all(selector).map(it => it.textContent);
+        all(".by button")[0].click();
+        const seen = { ran: texts(".ran td"), left: texts(".left_out .by"), file: texts("summary"), injected: all("img").length };
+        document.body.textContent = JSON.stringify(seen).replaceAll("<", "\\u003c").replaceAll(">", "\\u003e");
+    </script>"##;
+    let expected = json!({
+        "ran": ["1", "ran", format!("+{source}"), format!("{source}, b, c, d")], "left": [source],
+        "file": [format!("{source} 1 of 2 changed lines ran")], "injected": 0,
+    });
+    assert_eq!(in_a_browser(&project, driver), expected);
 }

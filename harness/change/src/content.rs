@@ -78,3 +78,9 @@ pub(crate) fn stem_of(path: &str) -> &str {
 pub(crate) fn lies_in(path: &str, folder: &str) -> bool {
     path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
 }
+
+/// Whether `path` is compiled into a kernel, in some configuration.
+pub(crate) fn is_kernel_code(path: &str) -> bool {
+    let is_code = [".c", ".h", ".S", ".rs"].iter().any(|ending| path.ends_with(ending));
+    is_code && !["tools", "scripts", "Documentation"].iter().any(|folder| lies_in(path, folder))
+}

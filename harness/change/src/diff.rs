@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use kernbed_kernels::{Condition, KernelConfig, Result};
 use kernbed_results::validation::{DiffLine, Edit, Hunk};
 
-use crate::content::{Content, lies_in};
+use crate::content::{Content, is_kernel_code, stem_of};
+use crate::kunit;
 use crate::makefiles::condition_of_file;
 use crate::outline::{Function, Outline};
 
@@ -40,6 +41,8 @@ pub(crate) struct ChangedCode {
     /// The numbers of all the lines that were added.
     pub added: BTreeSet<u32>,
     pub removals: Vec<Removal>,
+    /// It holds a KUnit suite. That its lines have run says nothing of the change.
+    pub is_a_test: bool,
 }
 
 /// A line of code that is gone, with nothing in its place.
@@ -47,12 +50,6 @@ pub(crate) struct Removal {
     pub old_number: u32,
     /// The line of the new file before which it stood.
     pub place: u32,
-}
-
-/// Whether `path` is compiled into a kernel, in some configuration.
-pub(crate) fn is_kernel_code(path: &str) -> bool {
-    let is_code = [".c", ".h", ".S", ".rs"].iter().any(|ending| path.ends_with(ending));
-    is_code && !["tools", "scripts", "Documentation"].iter().any(|folder| lies_in(path, folder))
 }
 
 impl Diff {
@@ -101,13 +98,15 @@ impl Diff {
         let hunks = parse(&self.before.source.git().run(&words)?);
         let code = if is_kernel_code(path) {
             let is_c = path.ends_with(".c") || path.ends_with(".h");
-            let outline = Outline::of(&self.after.read(path)?, is_c);
+            let text = self.after.read(path)?;
+            let outline = Outline::of(&text, is_c);
             let old_outline = Outline::of(&self.before.read(old_path)?, is_c);
             let added = hunks.iter().flat_map(|hunk| &hunk.lines).filter(|line| line.edit == Edit::Added);
             Some(ChangedCode {
                 condition: condition_of_file(&self.after, path)?,
                 added: added.map(|line| line.number).collect(),
                 removals: hunks.iter().flat_map(|hunk| removals(hunk, &old_outline, &outline)).collect(),
+                is_a_test: kunit::is_a_test_file(path, &text),
                 outline,
             })
         } else {
@@ -139,7 +138,7 @@ impl Diff {
     /// The names by which a test that the change has touched could go: of its files, and of its functions.
     pub fn touched_names(&self) -> BTreeSet<&str> {
         let functions = self.code().flat_map(|(_, code)| code.functions()).map(Function::name);
-        self.paths.iter().map(|path| crate::content::stem_of(path)).chain(functions).collect()
+        self.paths.iter().map(|path| stem_of(path)).chain(functions).collect()
     }
 }
 

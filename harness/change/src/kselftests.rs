@@ -7,8 +7,7 @@ use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Entry;
 use kernbed_kernels::{BuildError, Context, Error, Recipe, Result};
 
-use crate::content::{Content, lies_in};
-use crate::diff::is_kernel_code;
+use crate::content::{Content, is_kernel_code, lies_in};
 
 pub const FOLDER: &str = "tools/testing/selftests";
 /// Its Makefile builds a runner of its own, and no kselftests.

@@ -11,6 +11,12 @@ pub(crate) struct TestFile {
     pub suites: Vec<String>,
 }
 
+pub(crate) fn is_a_test_file(path: &str, text: &str) -> bool {
+    (path.contains("test") || path.contains("kunit"))
+        && text.contains("struct kunit_suite ")
+        && text.contains("KUNIT_CASE")
+}
+
 /// Only files with `test` or `kunit` in their path are searched, which takes a tenth of the time.
 pub(crate) fn test_files(content: &Content) -> Vec<TestFile> {
     let lines = content.grep(

@@ -2,8 +2,8 @@
 
 use kernbed_kernels::Result;
 
-use crate::content::{folder_of, lies_in, stem_of};
-use crate::diff::{Diff, is_kernel_code};
+use crate::content::{folder_of, is_kernel_code, lies_in, stem_of};
+use crate::diff::Diff;
 use crate::kunit::TestFile;
 use crate::maintainers::{self, Section};
 use crate::makefiles::other_architecture;

@@ -20,6 +20,8 @@ mod recorder;
 mod select;
 pub mod test_progs;
 #[cfg(test)]
+mod testing;
+#[cfg(test)]
 mod tests;
 pub mod text;
 

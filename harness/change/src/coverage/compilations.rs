@@ -8,8 +8,7 @@ use std::time::SystemTime;
 use kernbed_kernels::cache::list;
 use memchr::memmem::Finder;
 
-use crate::content::name_of;
-use crate::diff::is_kernel_code;
+use crate::content::{is_kernel_code, name_of};
 
 #[derive(Clone)]
 pub struct Compilation {

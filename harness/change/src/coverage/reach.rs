@@ -146,6 +146,7 @@ impl Evidence<'_> {
             return Fate::LeftOut(why);
         }
         match line.role {
+            _ if self.code.is_a_test => Fate::NotCode,
             Role::Nothing | Role::Conditional | Role::Passive => Fate::NotCode,
             Role::Macro if self.is_first_added_of_statement(number) => {
                 Fate::NotCounted("a macro is counted on the lines that use it".into())

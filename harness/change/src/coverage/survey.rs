@@ -115,9 +115,10 @@ fn notes_in(store: &Path, place: usize) -> PathBuf {
 }
 
 fn has_new_statements(code: &ChangedCode) -> bool {
-    code.added.iter().any(|number| {
-        code.outline.function_at(*number).is_some() && code.outline.line(*number).role != Role::Nothing
-    })
+    !code.is_a_test
+        && code.added.iter().any(|number| {
+            code.outline.function_at(*number).is_some() && code.outline.line(*number).role != Role::Nothing
+        })
 }
 
 type Readers<'a> = BTreeMap<&'a str, Vec<Compilation>>;

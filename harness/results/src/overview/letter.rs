@@ -130,7 +130,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::tests::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn a_command_fits_the_width_and_a_shell_reads_it_back(words in prop::collection::vec("[a-c'\" $\\\\é-]{0,150}", 1..6)) {

@@ -1,0 +1,123 @@
+//! What `kernbed validate` makes of the lines and the tests of a change, on a small tree of Linux's form.
+//!
+//! Its kernel is one from apt, which has no counters. `linux_coverage.rs` has the tests of those.
+
+use std::path::Path;
+
+use kernbed_fixtures::{Ran, output, repository, sh};
+
+use crate::SmallKernel;
+use crate::project::Project;
+
+const COMMIT: &str = "git add .; git -c user.name=tests -c user.email=tests@localhost commit -qm";
+
+struct Toy(Project);
+
+impl Toy {
+    fn new() -> Self {
+        let project = Project::without_settings();
+        let kernel = SmallKernel::new(project.path());
+        let script = format!("mkdir linux; cd linux; bash \"$1\" \"$2\"; git init -qb main; {COMMIT} base");
+        sh(project.path(), &script, &[&repository().join("ci/tests/cli/toy_linux.sh"), &kernel.tree]);
+        Self(project)
+    }
+
+    fn run(&self, words: &str) -> Ran {
+        output(self.0.command(words).env("KERNBED_CACHE", self.0.path().join("cache")))
+    }
+
+    /// Validates what `script` does to the last commit.
+    fn validate(&self, script: &str, flags: &str) -> Ran {
+        let tests = Path::new("tools/testing/selftests");
+        sh(self.0.path(), &format!("cd linux; git reset -q --hard; git clean -fdq; {script}"), &[tests]);
+        self.run(&format!("validate --tree linux --report-dir out {flags}"))
+    }
+}
+
+#[test]
+fn a_change_is_built_under_the_options_that_it_needs_or_does_not_pass() {
+    let toy = Toy::new();
+    let breaks = |number: u32| format!("sed -i 's/now = {number};/this does not compile;/' kernel/sys.c");
+    toy.validate(&breaks(2), "").exits(1).says("turning on CONFIG_COMPAT, for the change in kernel/sys.c");
+    assert_eq!(toy.0.findings("out"), ["regressed! build"]);
+
+    toy.validate(&format!("{}; {}; echo '#define A 1' >> kernel/sys.c", breaks(3), breaks(4)), "").exits(3);
+    assert_eq!(
+        toy.0.reach("out"),
+        [
+            "this does not compile; <- left out it needs CONFIG_TINY",
+            "this does not compile; <- left out it stands under #ifdef DEBUG"
+        ]
+    );
+    toy.validate("sed -i '/now = 4;/d' kernel/sys.c", "").exits(3).says("does not compile the changed code");
+
+    // The object that the first of these leaves in the build folder is no part of the second's kernel.
+    let edit = "echo 'int more;' >> kernel/driver.c";
+    toy.validate(edit, "")
+        .exits(0)
+        .says("picked the devices kselftests, as MAINTAINERS has kernel/driver.c under DRIVER");
+    toy.0.write("off.config", "# CONFIG_DRIVER is not set\r\n");
+    toy.run("validate --tree linux --fragment off.config")
+        .exits(3)
+        .says("kernel/driver.c: it needs CONFIG_DRIVER");
+}
+
+#[test]
+fn lines_that_are_not_known_to_have_run_count_against_the_minimum_in_every_report() {
+    let toy = Toy::new();
+    let edit = r"sed -i 's/return now;/return now + sizeof(\x22<\/script> ``` |\x22);/' kernel/sys.c";
+    let ran = toy.validate(edit, "");
+    ran.exits(0).says("picked the times kselftests, as the change is in the system call times");
+    assert!(ran.stdout.ends_with("passed: nothing got worse; 0 of 1 changed line ran (1 not counted)\n"));
+    assert_eq!(toy.0.validation("out").options, ["CONFIG_FOR_THE_TEST=y"]);
+
+    toy.validate(edit, "--min-coverage 1").exits(1);
+    let letter = toy.0.read("out/summary.txt");
+    assert!(letter.lines().all(|line| line.chars().count() <= 72), "{letter}");
+    insta::with_settings!({ filters => vec![("[0-9a-f]{12} base", "COMMIT base")] }, { insta::assert_snapshot!(letter) });
+    assert!(toy.0.read("out/summary.md").contains("\n````\n+++ kernel/sys.c\n"));
+    assert!(toy.0.read("out/junit.xml").contains("which is less than 1%"));
+    toy.run("report out --report-dir again").exits(1);
+    assert_eq!(toy.0.read("again/report.html"), toy.0.read("out/report.html"));
+
+    toy.validate(edit, "--min-coverage 101").exits(2).says("from 0 to 100");
+    toy.validate(edit, "--kselftest time")
+        .exits(2)
+        .says("no kselftests called \"time\"")
+        .says("such as times");
+    toy.validate(edit, "--kunit 'no*'").exits(2).says("no KUnit suite that matches");
+    toy.validate("echo '/* a remark */' >> kernel/sys.c", "--min-coverage 100")
+        .exits(0)
+        .says("picked a boot alone");
+}
+
+#[test]
+fn a_test_that_a_change_adds_breaks_or_removes_is_seen() {
+    let toy = Toy::new();
+    toy.validate("echo '#!/bin/true' > $1/times/second.sh", "")
+        .exits(0)
+        .says("times:second.sh comes with the change: passes without the fix too")
+        .omits("first.sh comes");
+    toy.validate("echo '#!/bin/false' > $1/times/first.sh", "").exits(1);
+    assert_eq!(toy.0.findings("out"), ["regressed! times:first.sh"]);
+    toy.validate("mv $1/times/first.sh $1/times/other.sh", "").exits(1);
+    assert_eq!(toy.0.findings("out"), ["vanished! times:first.sh", "new times:other.sh"]);
+    toy.validate("echo 'all: ; false' > $1/times/Makefile", "")
+        .exits(1)
+        .says("the kselftest target times does not build");
+}
+
+#[test]
+fn the_settings_and_bisect_name_a_trees_targets_too() {
+    let toy = Toy::new();
+    toy.0.write("kernbed.toml", "[suites.ours]\nkind = \"kselftest\"\ntargets = [\"devices\"]\n");
+    toy.validate("sed -i 's/now = 1/now = 0/' kernel/sys.c", "").exits(0).omits("picked");
+    assert_eq!(toy.0.statuses("out"), ["pass devices:first.sh"; 2]);
+    toy.run("gate -k linux").exits(0).says("devices:first.sh");
+
+    sh(&toy.0.path().join("linux"), &format!("{COMMIT} later"), &[]);
+    toy.run("bisect --tree linux --good HEAD~ --bad HEAD --kselftest times")
+        .exits(2)
+        .says("times:first.sh")
+        .says("at the bad end, the test gives: pass");
+}
