@@ -137,7 +137,9 @@ mod tests {
             let mut letter = Letter::default();
             letter.command(&words);
             prop_assert!(letter.0.lines().all(|line| line.chars().count() <= WIDTH), "{}", letter.0);
-            prop_assert_eq!(shlex::split(letter.0.trim_start_matches("\nCommand:\n")), Some(words));
+            let script = letter.0.replace("Command:\n", "printf '%s\\n'");
+            let read = std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+            prop_assert_eq!(String::from_utf8(read).unwrap(), words.join("\n") + "\n");
         }
     }
 }
