@@ -9,10 +9,10 @@ use kernbed_kernels::{Kernel, Root};
 use kernbed_runner::settings::VmFlags;
 use kernbed_vm::{Result, Vm};
 
+use crate::build_flags::BuildFlags;
 use crate::kernels;
 use crate::output::print;
 use crate::suites::{Flags, Screen, Suites};
-use crate::workbench::BuildFlags;
 
 const FETCH_EXAMPLES: &str = "\
 Examples:

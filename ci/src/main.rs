@@ -1,6 +1,7 @@
 //! The `kernbed` command.
 
 mod bisect;
+mod build_flags;
 mod compare;
 mod doctor;
 mod gate;

@@ -15,12 +15,24 @@ pub struct Needs {
 
 impl Needs {
     pub fn recipe_for(&self, content: &Content) -> Result<Recipe> {
+        self.recipe_between(content, content)
+    }
+
+    /// For the kernels on both sides of a change. A test that it removes needs what it did `before`.
+    pub fn recipe_between(&self, before: &Content, after: &Content) -> Result<Recipe> {
         let mut recipe = self.recipe.clone();
         for target in &self.kselftests {
+            let content = if kselftests::exists(after, target)? { after } else { before };
             kselftests::add_needs(content, target, &mut recipe)?;
         }
         if !self.kunit.is_empty() {
-            kunit::add_needs(content, &self.kunit, &mut recipe)?;
+            let kept = kunit::present(after, &self.kunit);
+            let gone: Vec<_> = self.kunit.iter().filter(|glob| !kept.contains(glob)).cloned().collect();
+            for (content, globs) in
+                [(after, kept), (before, gone)].iter().filter(|(_, globs)| !globs.is_empty())
+            {
+                kunit::add_needs(content, globs, &mut recipe)?;
+            }
         }
         Ok(recipe)
     }

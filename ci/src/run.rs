@@ -13,7 +13,7 @@ use kernbed_runner::settings::{Settings, VmFlags, parse_seconds};
 use kernbed_vm::{Command, Result, Vm};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 
-use crate::workbench::BuildFlags;
+use crate::build_flags::BuildFlags;
 
 const RUN_NOTES: &str = "\
 The command runs as root, in this folder and with this environment, and sees the host's files.

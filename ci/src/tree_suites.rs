@@ -1,7 +1,6 @@
 //! Which suites `validate` and `bisect` run: those of the flags, else of the settings, else of the tree.
 
 use kernbed_change::Tests;
-use kernbed_change::kselftests::BPF;
 use kernbed_runner::adapters::{annotated, command, kselftest, kunit};
 use kernbed_runner::settings::{Settings, SuiteSettings};
 use kernbed_vm::Result;
@@ -30,10 +29,8 @@ fn target(text: &str) -> Result<String, &'static str> {
 
 impl TargetFlags {
     pub fn tests(&self) -> Vec<Tests> {
-        let of_target =
-            |target: &String| if target == BPF { Tests::BpfCases } else { Tests::Kselftests(target.clone()) };
-        let kunit = (!self.kunit.is_empty()).then(|| Tests::KunitSuites(self.kunit.clone()));
-        self.kselftest.iter().map(of_target).chain(kunit).collect()
+        let kunit = self.kunit.iter().map(|glob| Tests::KunitSuites(vec![glob.clone()]));
+        self.kselftest.iter().map(|target| Tests::of_target(target)).chain(kunit).collect()
     }
 }
 
@@ -41,6 +38,11 @@ impl TargetFlags {
 pub fn are_configured(settings: &Settings) -> bool {
     let is_in_a_crate = || settings.place("").ancestors().any(|folder| folder.join("Cargo.toml").exists());
     !settings.suites.is_empty() || settings.file.is_some() && is_in_a_crate()
+}
+
+/// It passes on any kernel that boots.
+pub fn boot_suite() -> SuiteSettings {
+    SuiteSettings { command: vec!["true".into()], ..SuiteSettings::new("boot", command::KIND.name) }
 }
 
 /// The suites of `tests`, in place of those of the settings. With no tests, a kernel only has to boot.
@@ -51,7 +53,7 @@ pub fn prepare(tests: &[Tests], mut settings: Settings, flags: Flags, screen: Sc
             Tests::Kselftests(target) => {
                 (target.replace('/', "-"), kselftest::KIND.name, vec![target.clone()])
             }
-            Tests::KunitSuites(globs) => ("kunit".into(), kunit::KIND.name, globs.clone()),
+            Tests::KunitSuites(globs) => ("kunit".into(), kunit::KIND.name, vec![globs.join(",")]),
             Tests::BpfCases => (BPF_SUITE.into(), annotated::KIND.name, Vec::new()),
         };
         let tree = (*some == Tests::BpfCases).then(|| "{tree}".into());
@@ -62,10 +64,7 @@ pub fn prepare(tests: &[Tests], mut settings: Settings, flags: Flags, screen: Sc
         }
     }
     if suites.is_empty() {
-        suites.push(SuiteSettings {
-            command: vec!["true".into()],
-            ..SuiteSettings::new("boot", command::KIND.name)
-        });
+        suites.push(boot_suite());
     }
     settings.suites = suites;
     Suites::prepare(settings, flags, screen)

@@ -8,54 +8,14 @@ use kernbed_change::{Content, kselftests};
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::fingerprint::{key, of_path};
 use kernbed_kernels::notice::say;
-use kernbed_kernels::{Build, BuildError, Kernel, Recipe, Source};
+use kernbed_kernels::{Build, BuildError, Recipe, Source};
 use kernbed_results::{Run, Selection};
 use kernbed_runner::adapters::{annotated, selftests};
 use kernbed_runner::settings::SuiteSettings;
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Result;
 
 use crate::kernels::KernelUnderTest;
 use crate::suites::{self, ConfiguredSuite, Flags, Pass, SelectedRun, Suites, targets};
-
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Building")]
-pub struct BuildFlags {
-    /// Start from this .config, in place of the lean one
-    #[arg(long, value_name = "FILE")]
-    kernel_config: Option<PathBuf>,
-    /// Add the options in this file
-    #[arg(long, value_name = "FILE")]
-    fragment: Vec<PathBuf>,
-    /// Add KASAN, lockdep and their like
-    #[arg(long)]
-    debug: bool,
-}
-
-impl BuildFlags {
-    pub fn apply(self, mut recipe: Recipe) -> Recipe {
-        recipe.config =
-            self.kernel_config.map(|file| std::path::absolute(&file).unwrap_or(file)).or(recipe.config);
-        recipe.fragments.extend(self.fragment);
-        recipe.debug |= self.debug;
-        recipe
-    }
-
-    /// With any of these flags, the kernel must be a source tree, and is built even if it has been built in place.
-    pub fn build_kernel_of(self, vm: Vm) -> Result<Vm> {
-        if self.kernel_config.is_none() && self.fragment.is_empty() && !self.debug {
-            return Ok(vm);
-        }
-        let Some(tree) = vm.kernel.name.as_deref().map(Path::new).filter(|dir| Source::is_one(dir)) else {
-            return Err(Error::usage(
-                "--debug, --fragment and --kernel-config cannot change a kernel that is already built",
-            )
-            .help("name a source tree with -k"));
-        };
-        let recipe = self.apply(vm.recipe());
-        let kernel = Kernel::build(&Cache::open(&vm.cache)?, tree, &recipe, &tree.display().to_string())?;
-        Ok(vm.resolved_kernel(kernel.into()))
-    }
-}
 
 pub struct Workbench {
     pub source: Rc<Source>,
@@ -90,23 +50,17 @@ impl Workbench {
         Content::new(&self.source, id)
     }
 
-    /// Builds, from now on, what `suites` require, as `content` has them.
-    pub fn configure(&mut self, suites: &Suites, flags: BuildFlags, content: &Content) -> Result<()> {
-        self.recipe = flags.apply(suites.needs()?.recipe_for(content)?);
-        Ok(())
-    }
-
     pub fn build(&self, content: &Content, name: &str) -> Result<Built, BuildError> {
-        Ok(Built::new(
-            content,
-            &self.recipe,
-            name,
-            self.source.build(&content.id, &self.recipe, name, false)?,
-        ))
+        Built::by(&self.recipe, content, name)
     }
 }
 
 impl Built {
+    /// Builds it, unless it is in the cache.
+    pub fn by(recipe: &Recipe, content: &Content, name: &str) -> Result<Self, BuildError> {
+        Ok(Self::new(content, recipe, name, content.source.build(&content.id, recipe, name, false)?))
+    }
+
     pub fn new(content: &Content, recipe: &Recipe, name: &str, build: Build) -> Self {
         Self { content: content.clone(), recipe: recipe.clone(), kernel: KernelUnderTest::built(name, build) }
     }
@@ -168,7 +122,7 @@ fn file_for_runs(
     kernel: &KernelUnderTest,
     content: &str,
 ) -> Option<PathBuf> {
-    let SuiteSettings { name, kind, tree, build, allow, deny, targets, modules, .. } = &suite.settings;
+    let SuiteSettings { name, kind, build, allow, deny, targets, modules, .. } = &suite.settings;
     let inputs = match &suite.prepared {
         _ if !targets.is_empty() && build.is_empty() && modules.is_empty() => {
             format!("{content} {kind} {targets:?}")
@@ -176,7 +130,7 @@ fn file_for_runs(
         Some(parts) if kind == selftests::KIND.name => {
             parts.iter().flat_map(|part| &part.inputs).map(|binary| of_path(binary)).collect()
         }
-        None if kind == annotated::KIND.name && tree.as_deref() == Some("{tree}") && build.is_empty() => {
+        None if targets::are_bpf_cases(&suite.settings) && build.is_empty() => {
             format!("{content} {}", Clang::choose(None).ok()?.version)
         }
         _ => return None,

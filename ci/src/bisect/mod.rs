@@ -23,10 +23,11 @@ use kernbed_runner::settings::SuiteSettings;
 use kernbed_vm::{Error, Result};
 
 use self::symptom::{Behaviour, CommitResult, Symptom};
+use crate::build_flags::BuildFlags;
 use crate::output::print;
 use crate::suites::{Flags, Pass, Screen, Suites, targets};
 use crate::tree_suites::{self, TargetFlags};
-use crate::workbench::{BuildFlags, Order, Workbench};
+use crate::workbench::{Order, Workbench};
 
 const NOTES: &str = "\
 The test must pass at the good end. At the bad one it must fail, skip or bring a new kernel fault, and
@@ -119,7 +120,7 @@ impl Bisect {
             )
         );
         let bad_end = content_of(&bench, &bad)?;
-        bench.configure(&suites, self.build, &bad_end)?;
+        bench.recipe = self.build.apply(suites.needs()?.recipe_for(&bad_end)?);
         let files = files
             .chain(suites.settings.file.clone())
             .chain(bench.recipe.config.clone())

@@ -10,7 +10,7 @@ use kernbed_vm::Result;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Flags {
-    /// Run only this suite of kernbed.toml
+    /// Run only this suite
     #[arg(long, value_name = "NAME")]
     pub suite: Vec<String>,
     /// Run only these: a comma list of TEST[/SUBTEST] globs, or @FILE

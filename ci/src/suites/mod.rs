@@ -73,9 +73,13 @@ impl Suites {
             configured.push(SuiteSettings { cargo: Some(Vec::new()), ..SuiteSettings::default() });
         }
         let names: Vec<_> = configured.iter().map(|suite| suite.name.clone()).collect();
+        let has_file = configured.iter().all(|suite| suite.line > 0);
         let unknown = |wanted: &str| {
-            Error::usage(format_args!("there is no suite called {wanted}"))
-                .help(format_args!("kernbed.toml has: {}", names.join(", ")))
+            Error::usage(format_args!("there is no suite called {wanted}")).help(format_args!(
+                "{}: {}",
+                if has_file { "kernbed.toml has" } else { "there are" },
+                names.join(", ")
+            ))
         };
         if let Some(wanted) =
             flags.suite.iter().find(|wanted| !names.iter().any(|name| is_part_of(wanted, name)))

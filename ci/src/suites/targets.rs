@@ -1,4 +1,4 @@
-//! The suites whose `targets` name kselftests or KUnit suites of the kernel's own source.
+//! The suites whose tests are in the kernel's own source.
 
 use kernbed_change::kselftests::{self, Installed};
 use kernbed_change::{Content, kunit};
@@ -14,6 +14,15 @@ pub fn are_kselftests(suite: &SuiteSettings) -> bool {
     !suite.targets.is_empty() && suite.kind == adapters::kselftest::KIND.name
 }
 
+pub fn are_kunit_suites(suite: &SuiteSettings) -> bool {
+    !suite.targets.is_empty() && suite.kind == adapters::kunit::KIND.name
+}
+
+/// Whether it is the annotated cases of the kernel's source.
+pub fn are_bpf_cases(suite: &SuiteSettings) -> bool {
+    suite.tree.as_deref() == Some("{tree}") && suite.kind == adapters::annotated::KIND.name
+}
+
 /// `suite` with only the targets that `content` has, as a change may bring a new one. `None` if it loses them all.
 pub fn present_in(suite: &SuiteSettings, content: &Content) -> Result<Option<SuiteSettings>> {
     let mut targets = Vec::new();
@@ -21,8 +30,8 @@ pub fn present_in(suite: &SuiteSettings, content: &Content) -> Result<Option<Sui
         for target in &suite.targets {
             targets.extend(kselftests::exists(content, target)?.then(|| target.clone()));
         }
-    } else if !suite.targets.is_empty() && !kunit::files_of(content, &suite.targets).is_empty() {
-        targets.clone_from(&suite.targets);
+    } else if are_kunit_suites(suite) {
+        targets = kunit::present(content, &suite.targets);
     }
     Ok((targets.is_empty() == suite.targets.is_empty()).then(|| SuiteSettings { targets, ..suite.clone() }))
 }

@@ -20,20 +20,22 @@ use kernbed_vm::{Error, Result};
 
 use self::series::Series;
 use self::trial::{Rules, Trials};
+use crate::build_flags::BuildFlags;
 use crate::compare::{Growth, percent};
 use crate::report::Reporter;
 use crate::suites::Flags;
 use crate::tree_suites::TargetFlags;
-use crate::workbench::{BuildFlags, Workbench};
+use crate::workbench::Workbench;
 
 const NOTES: &str = "\
-Patches go on top of --base, or of the tree as it is. With none, the change is the tree's own commits and
-edits since --base, which by default is where its branch left its upstream, or else HEAD. The tree is
-never written to. Unless flags or a kernbed.toml name the tests, those that suit the change are picked
-from the tree's kselftests, KUnit suites and annotated BPF cases.
+Patches go on top of --base, or of the tree as it is. With none, the change is the tree's own
+commits and edits since --base, which by default is where its branch left its upstream, or else
+HEAD. The tree is never written to. Unless flags or a kernbed.toml name the tests, those that suit
+the change are picked from the tree's kselftests, KUnit suites and annotated BPF cases.
 
 Exit status: 0 nothing got worse; 1 something did, the change does not build, or it is below
---min-coverage; 2 usage, or a patch does not apply; 3 not everything could run, or no changed code was built.
+--min-coverage; 2 usage, or a patch does not apply; 3 not everything could run, or none of the
+changed code was built.
 
 Examples:
   kernbed validate --tree ~/linux                       what I have not pushed
@@ -125,14 +127,19 @@ impl Validate {
         let (suites, picks) = plan::suites(&diff, &self.targets, self.flags.clone())?;
         let are_the_trees_own = !picks.is_empty() || !self.targets.tests().is_empty();
         validation.picks = picks;
-        let plain = self.build.clone().apply(suites.settings.vm.recipe());
-        bench.configure(&suites, self.build.clone(), series.last())?;
+        let needs = suites.needs()?;
+        let plain = self.build.clone().apply(needs.recipe.clone());
+        bench.recipe = self.build.clone().apply(needs.recipe_between(&diff.before, &diff.after)?);
         bench.recipe.options.extend(counts_lines.then(|| "GCOV_KERNEL".into()));
         plan::build_the_changed_lines(bench, &diff)?;
-        plan::describe(bench, &diff, &plain, validation)?;
+        plan::describe(bench, &diff, &self.build.clone().apply(suites.settings.vm.recipe()), validation)?;
 
-        let rules =
-            Rules { counts_lines, min_coverage: self.min_coverage, max_growth: self.growth.max_growth };
+        let rules = Rules {
+            plain,
+            counts_lines,
+            min_coverage: self.min_coverage,
+            max_growth: self.growth.max_growth,
+        };
         let mut trials = Trials::begin(bench, suites, &series.base.content, rules)?;
         let judged = &series.steps[if self.each { 0 } else { series.steps.len() - 1 }..];
         for (number, step) in (1..).zip(judged).take_while(|_| interrupts::caught().is_none()) {
@@ -167,8 +174,14 @@ impl Validate {
 
 /// The gate knows no suite that the settings do not name, so a failure of one is run again by this `command`.
 fn rerun_through(command: &[String], runs: &mut [Run]) {
+    // It is not to write over the reports of the whole.
+    let is_of_reports = |place: usize| {
+        command[place].starts_with("--report-dir") || place > 0 && command[place - 1] == "--report-dir"
+    };
+    let words: Vec<_> =
+        (0..command.len()).filter(|place| !is_of_reports(*place)).map(|place| &command[place][..]).collect();
     for test in runs.iter_mut().flat_map(|run| &mut run.tests).filter(|test| test.rerun.is_some()) {
         let entry = escape_entry(&test.name);
-        test.rerun = shlex::try_join(command.iter().map(String::as_str).chain(["-a", &entry])).ok();
+        test.rerun = shlex::try_join(words.iter().copied().chain(["-a", &entry])).ok();
     }
 }

@@ -28,9 +28,9 @@ fn touched<'a>(diff: &'a Diff, suite: &SuiteSettings) -> Vec<&'a str> {
     let paths = diff.paths.iter().map(String::as_str);
     if targets::are_kselftests(suite) {
         paths.filter(|path| suite.targets.iter().any(|target| kselftests::holds(target, path))).collect()
-    } else if suite.tree.as_deref() == Some("{tree}") {
+    } else if targets::are_bpf_cases(suite) {
         paths.filter(|path| kselftests::holds(kselftests::BPF, path)).collect()
-    } else if !suite.targets.is_empty() {
+    } else if targets::are_kunit_suites(suite) {
         let files = kunit::files_of(&diff.after, &suite.targets);
         paths.filter(|path| files.iter().any(|file| file == path)).collect()
     } else {

@@ -35,7 +35,11 @@ pub fn suites(diff: &Diff, targets: &TargetFlags, flags: Flags) -> Result<(Suite
     let mut picks: Vec<_> =
         picked.into_iter().map(|it| Pick { tests: it.tests.to_string(), why: it.why }).collect();
     if picks.is_empty() {
-        let why = "no test was found for the change; --kselftest and --kunit choose some".into();
+        let why = if diff.has_kernel_code() {
+            "no test was found for the change; --kselftest and --kunit choose some".into()
+        } else {
+            "the change touches no source file of the kernel, and no test".into()
+        };
         picks.push(Pick { tests: "a boot alone".into(), why });
     }
     for Pick { tests, why } in &picks {

@@ -2,23 +2,26 @@
 
 use std::cell::RefCell;
 
-use kernbed_change::{Content, Diff, Reached, Survey, Tally, builds_any_of};
-use kernbed_kernels::BuildError;
+use kernbed_change::{Content, Diff, Reached, Survey, Tally, builds_any_of, compile_with_unchanged_options};
 use kernbed_kernels::notice::say;
+use kernbed_kernels::{BuildError, Recipe};
 use kernbed_results::Run;
+use kernbed_results::gate::judge_plainly;
 use kernbed_results::text::one_line;
-use kernbed_results::validation::{Change, ChangedFile, Reach};
+use kernbed_results::validation::Change;
 use kernbed_vm::Result;
 
 use super::own_tests::run_without_the_fix;
 use super::verdicts::{broken_build, error_run, has_a_pass, too_little_coverage};
 use crate::compare::against;
-use crate::suites::{SelectedRun, Suites};
+use crate::suites::{ConfiguredSuite, SelectedRun, Suites};
+use crate::tree_suites::boot_suite;
 use crate::workbench::{Built, Order, Workbench};
 
 /// What every change of a series is held to.
-#[derive(Clone, Copy)]
 pub struct Rules {
+    /// The recipe with no option added for the change, or for the tree's tests.
+    pub plain: Recipe,
     pub counts_lines: bool,
     pub min_coverage: Option<f64>,
     pub max_growth: Option<f64>,
@@ -44,11 +47,23 @@ fn run_all(built: &mut Built, suites: &mut Suites, reuse: bool) -> Result<Vec<Se
     Ok(runs)
 }
 
+/// A change may mend the very code that an option was turned on for.
+fn build_base(bench: &Workbench, base: &Content) -> Result<Built, BuildError> {
+    match bench.build(base, "base") {
+        Err(BuildError::DoesNotBuild(_)) if !bench.recipe.conditions.is_empty() => {
+            say(
+                "the base does not build with the options that were turned on for the change, so it goes without them",
+            );
+            Built::by(&Recipe { conditions: Vec::new(), ..bench.recipe.clone() }, base, "base")
+        }
+        result => result,
+    }
+}
+
 impl<'a> Trials<'a> {
     /// Builds and tests the `base`.
     pub fn begin(bench: &'a Workbench, mut suites: Suites, base: &Content, rules: Rules) -> Result<Self> {
-        let tried = bench
-            .build(base, "base")
+        let tried = build_base(bench, base)
             .and_then(|mut built| Ok((run_all(&mut built, &mut suites, true)?, built)));
         let (runs, before) = match tried {
             Err(BuildError::DoesNotBuild(error)) => return Err(error.within("cannot build the base")),
@@ -95,18 +110,45 @@ impl<'a> Trials<'a> {
         against(&mut self.runs_before, &mut runs, self.rules.max_growth)?;
         if runs.iter().all(|run| run.error.is_none()) {
             self.runs_before.clone_from(&runs);
+            if runs.is_empty() && self.suites.flags.allow.is_empty() {
+                // A later patch of the series brings the tests.
+                let suite = ConfiguredSuite { settings: boot_suite(), prepared: None };
+                runs.extend(
+                    built
+                        .run(&mut self.suites, &suite, Order::default())?
+                        .into_iter()
+                        .map(|it| judge_plainly(it.run)),
+                );
+            }
             let has_got_worse = runs.iter().flat_map(|run| run.findings.iter().flatten()).any(|it| it.blocks);
             if !has_a_pass(&runs) && !has_got_worse {
                 runs.push(error_run("validation", name, "no test passed, so it has shown nothing".into()));
             }
         }
         self.runs.extend(runs.into_iter().chain(broken.into_iter().take(1)));
-        if let Some(tally) = built.kernel.tally.take() {
-            self.judge_lines(
-                Reached::of(diff, &tally.into_inner())?,
-                Change { kernel: name.into(), own_tests, ..Change::default() },
-            );
+        let mut change = Change { kernel: name.into(), own_tests, ..Change::default() };
+        match built.kernel.tally.take().map(RefCell::into_inner) {
+            Some(tally) => {
+                self.judge_lines(Reached::of(diff, &tally)?, &mut change);
+                match compile_with_unchanged_options(diff, tally.survey(), &self.rules.plain) {
+                    Err(BuildError::DoesNotBuild(error)) => {
+                        let error =
+                            error.detail("That is without the options that were turned on for the change.");
+                        self.runs.push(broken_build("build without added options", name, error.to_string()));
+                    }
+                    result => result?,
+                }
+            }
+            None if self.rules.min_coverage.is_some() => {
+                self.runs.push(error_run(
+                    "coverage",
+                    name,
+                    "the patch is too large for its lines to be counted".into(),
+                ));
+            }
+            None => {}
         }
+        self.changes.push(change);
         self.before = built;
         Ok(())
     }
@@ -134,22 +176,17 @@ impl<'a> Trials<'a> {
         Ok(built)
     }
 
-    fn judge_lines(&mut self, reached: Reached, mut change: Change) {
+    fn judge_lines(&mut self, reached: Reached, change: &mut Change) {
         (change.files, change.remarks) = (reached.files, reached.remarks);
         change.coverage_kernel = reached.is_counted.then(|| change.kernel.clone());
-        if reached.is_all_left_out {
-            let left_out = |file: &ChangedFile| {
-                let line = file.lines().find(|line| line.reach == Some(Reach::LeftOut))?;
-                Some(one_line(&format!("{}: {}", file.path, line.why)))
-            };
-            let reasons: Vec<_> = change.files.iter().filter_map(left_out).collect();
-            self.runs.push(nothing_built(&change.kernel, &reasons.join("\n  ")));
+        if let Some(reasons) = reached.all_left_out {
+            let lines: Vec<_> = reasons.iter().map(|reason| one_line(reason)).collect();
+            self.runs.push(nothing_built(&change.kernel, &lines.join("\n  ")));
         } else if let Some(percent) =
             self.rules.min_coverage.filter(|percent| change.coverage().is_below(*percent))
         {
             self.runs.push(too_little_coverage(&change.kernel, change.coverage(), percent));
         }
-        self.changes.push(change);
     }
 }
 

@@ -82,12 +82,20 @@ impl Linux {
 fn linux_validate_shows_what_a_patch_fixes_breaks_and_warns_of() {
     let linux = Linux::new();
     let (project, before) = (&linux.project, linux.state());
+    // One line of the patch is for 32-bit programs, and their option would compile the whole kernel again.
+    project.write("off.config", "# CONFIG_COMPAT is not set\n# CONFIG_IA32_EMULATION is not set\n");
     let patch = repository().join("ci/patches/query-kprobe.patch");
-    let ran =
-        project.run(&format!("validate --tree {} {} --report-dir out", text(&linux.tree), text(&patch)));
+    let ran = project.run(&format!(
+        "validate --tree {} {} --fragment off.config --report-dir out",
+        text(&linux.tree),
+        text(&patch)
+    ));
     ran.exits(0)
         .says("attach_probe/query_kprobe_ioctl (prog_tests on patched, skip to pass)")
         .omits("did not take");
+    assert!(
+        project.reach("out").contains(&"answer.nhit = trace_kprobe_nhit(tk); <- ran attach_probe".into())
+    );
     assert_eq!(project.findings("out"), ["fixed attach_probe/query_kprobe_ioctl"]);
     assert!(
         project
@@ -108,7 +116,6 @@ fn linux_validate_shows_what_a_patch_fixes_breaks_and_warns_of() {
     assert_eq!(project.findings("out"), ["regressed! perf_skip"]);
 
     let unused = ["arch/x86/kernel/sys_ia32.c", "$a#error never seen"];
-    project.write("off.config", "# CONFIG_IA32_EMULATION is not set\n");
     project
         .run(&linux.validate(unused, "-a perf_id --fragment off.config"))
         .exits(3)

@@ -6,15 +6,18 @@ write() { mkdir -p "$(dirname "$1")" && cat > "$1"; }
 
 write Makefile << EOF
 KERNEL := $1
+MAKEFLAGS += --no-builtin-rules
 -include \$(O)/.config
 include kernel/Makefile
 allnoconfig olddefconfig:
 	sed -i '/CONFIG_COMPAT=/d; /CONFIG_TINY=/d' \$(O)/.config
 	! grep -q ^CONFIG_EMULATION=y \$(O)/.config || echo CONFIG_COMPAT=y >> \$(O)/.config
-bzImage:
-	mkdir -p \$(O)/kernel; cp -r \$(KERNEL)/. \$(O)
-	sed -n 's/^\(CONFIG_.*\)=y/#define \1 1/p' \$(O)/.config > \$(O)/options.h
-	cd \$(O); for object in \$(obj-y); do \$(CURDIR)/compile \$\${object%.o} || exit; done
+bzImage: \$(obj-y:%=kernel/%)
+	cp -r \$(KERNEL)/. \$(O)
+kernel/%.o: options
+	cd \$(O); \$(CURDIR)/compile \$*
+options:
+	mkdir -p \$(O)/kernel; sed -n 's/^\(CONFIG_.*\)=y/#define \1 1/p' \$(O)/.config > \$(O)/options.h
 modules headers:
 EOF
 write compile << 'EOF'
@@ -49,6 +52,8 @@ SYSCALL_DEFINE0(times)
 	int now = 1;
 #ifdef CONFIG_COMPAT
 	now = 2;
+#else
+	now = 5;
 #endif
 #ifdef CONFIG_TINY
 	now = 3;
@@ -74,8 +79,9 @@ install:
 	for target in $(TARGETS); do $(MAKE) -C $$target && mkdir -p $(INSTALL_PATH) && cp -r $$target $(INSTALL_PATH) || exit; \
 	ls $$target/*.sh | sed 's|/|:|' >> $(INSTALL_PATH)/kselftest-list.txt; done
 EOF
-for target in devices times; do
-    write $tests/$target/Makefile <<< 'all:'
+write $tests/lib.mk <<< 'all:'
+for target in devices times unlisted; do
+    write $tests/$target/Makefile <<< 'include ../lib.mk'
     write $tests/$target/first.sh <<< '#!/bin/true'
 done
 write $tests/times/config <<< 'CONFIG_FOR_THE_TEST=y'

@@ -51,6 +51,16 @@ fn a_change_is_built_under_the_options_that_it_needs_or_does_not_pass() {
     );
     toy.validate("sed -i '/now = 4;/d' kernel/sys.c", "").exits(3).says("does not compile the changed code");
 
+    // A bracket is code too.
+    toy.validate("sed -i 's/now = 2;/&\\n}/' kernel/sys.c", "").exits(1);
+    toy.validate("sed -i 's/now = 3;/&\\n}/' kernel/sys.c", "")
+        .exits(3)
+        .says("kernel/sys.c: it needs CONFIG_TINY");
+    // The option that builds one branch hides the other.
+    toy.validate(&format!("{}; sed -i 's/now = 2/now = 6/' kernel/sys.c", breaks(5)), "")
+        .exits(1)
+        .says("without the options that were turned on");
+
     // The object that the first of these leaves in the build folder is no part of the second's kernel.
     let edit = "echo 'int more;' >> kernel/driver.c";
     toy.validate(edit, "")
@@ -102,9 +112,22 @@ fn a_test_that_a_change_adds_breaks_or_removes_is_seen() {
     assert_eq!(toy.0.findings("out"), ["regressed! times:first.sh"]);
     toy.validate("mv $1/times/first.sh $1/times/other.sh", "").exits(1);
     assert_eq!(toy.0.findings("out"), ["vanished! times:first.sh", "new times:other.sh"]);
+    toy.validate("rm -r $1/unlisted", "").exits(1);
+    assert_eq!(toy.0.findings("out"), ["vanished! unlisted:first.sh"]);
     toy.validate("echo 'all: ; false' > $1/times/Makefile", "")
         .exits(1)
         .says("the kselftest target times does not build");
+}
+
+#[test]
+fn a_series_may_mend_a_build_and_bring_its_tests_last() {
+    let toy = Toy::new();
+    let script = format!(
+        "sed -i 's/now = 2;/broken;/' kernel/sys.c; {COMMIT} Break; sed -i 's/broken;/now = 2;/' kernel/sys.c; {COMMIT} Mend
+        cp -r $1/unlisted $1/new; {COMMIT} Test"
+    );
+    toy.validate(&script, "--base HEAD~2 --each --kselftest new").exits(0).says("so it goes without them");
+    assert_eq!(toy.0.statuses("out"), ["pass boot", "pass new:first.sh"]);
 }
 
 #[test]
@@ -115,7 +138,7 @@ fn the_settings_and_bisect_name_a_trees_targets_too() {
     assert_eq!(toy.0.statuses("out"), ["pass devices:first.sh"; 2]);
     toy.run("gate -k linux").exits(0).says("devices:first.sh");
 
-    sh(&toy.0.path().join("linux"), &format!("{COMMIT} later"), &[]);
+    sh(toy.0.path().join("linux"), &format!("{COMMIT} later"), &[]);
     toy.run("bisect --tree linux --good HEAD~ --bad HEAD --kselftest times")
         .exits(2)
         .says("times:first.sh")

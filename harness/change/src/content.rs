@@ -31,7 +31,7 @@ impl Content {
 
     /// A file that is not there reads as empty.
     pub(crate) fn read(&self, path: &str) -> Result<String> {
-        if !self.files()?.get(path).is_some_and(|entry| entry.contains(" blob ")) {
+        if !self.has(path)? {
             return Ok(String::new());
         }
         self.source.git().run(&["cat-file", "blob", &format!("{}:{path}", self.id)])
@@ -51,10 +51,8 @@ impl Content {
         let (git, theirs) = (self.source.git(), other.files()?);
         git.run(&["read-tree", &self.id])?;
         for path in paths {
-            if let Some([mode, _, id]) =
-                theirs.get(*path).map(|entry| entry.split(' ').collect::<Vec<_>>()).as_deref()
-            {
-                git.run(&["update-index", "--add", "--cacheinfo", mode, id, path])?;
+            if let Some(blob) = theirs.get(*path) {
+                git.run(&["update-index", "--add", "--cacheinfo", &blob.mode, &blob.id, path])?;
             }
         }
         Ok(Self::new(&self.source, git.run(&["write-tree"])?))

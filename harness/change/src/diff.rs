@@ -45,9 +45,11 @@ pub(crate) struct ChangedCode {
     pub is_a_test: bool,
 }
 
-/// A line of code that is gone, with nothing in its place.
+/// A line that is gone, and was no comment, with nothing in its place.
 pub(crate) struct Removal {
     pub old_number: u32,
+    /// It was more than a bracket or an `#if`.
+    pub is_code: bool,
     /// The line of the new file before which it stood.
     pub place: u32,
 }
@@ -119,11 +121,16 @@ impl Diff {
         self.files.iter().filter_map(|file| Some((&file.path[..], file.code.as_ref()?)))
     }
 
+    pub fn has_kernel_code(&self) -> bool {
+        self.paths.iter().any(|path| is_kernel_code(path))
+    }
+
     /// What `config` lacks to build the changed code, each with a file that needs it.
     pub fn unmet_conditions(&self, config: &KernelConfig) -> Vec<(Condition, &str)> {
         let mut unmet: Vec<(Condition, &str)> = Vec::new();
         for (path, code) in self.code() {
-            for place in code.places() {
+            // No line has the number 0, which so stands for the file as a whole.
+            for place in [0].into_iter().chain(code.places()) {
                 let condition =
                     Condition::all(code.condition_at(place).into_iter().chain(code.outline.guard_of(place)));
                 let is_new = |it: &Condition| !it.holds(config) && unmet.iter().all(|(known, _)| known != it);
@@ -143,9 +150,9 @@ impl Diff {
 }
 
 impl ChangedCode {
-    /// The lines of the new file at which code was added or removed.
+    /// The lines of the new file at which anything but a comment was added or removed.
     pub fn places(&self) -> impl Iterator<Item = u32> {
-        let added = self.added.iter().copied().filter(|number| self.outline.line(*number).is_code());
+        let added = self.added.iter().copied().filter(|number| !self.outline.line(*number).code.is_empty());
         added.chain(self.removals.iter().map(|removal| removal.place))
     }
 
@@ -205,11 +212,15 @@ fn removals(hunk: &Hunk, old: &Outline, new: &Outline) -> Vec<Removal> {
     let (mut removals, mut place) = (Vec::new(), starts(&hunk.header).map_or(0, |(_, new)| new));
     for block in hunk.lines.chunk_by(|a, b| (a.edit == Edit::Kept) == (b.edit == Edit::Kept)) {
         let has_code = |line: &&DiffLine, edit, outline: &Outline| {
-            line.edit == edit && outline.line(line.number).is_code()
+            line.edit == edit && !outline.line(line.number).code.is_empty()
         };
         if !block.iter().any(|line| has_code(&line, Edit::Added, new)) {
             let removed = block.iter().filter(|line| has_code(line, Edit::Removed, old));
-            removals.extend(removed.map(|line| Removal { old_number: line.number, place }));
+            removals.extend(removed.map(|line| Removal {
+                old_number: line.number,
+                is_code: old.line(line.number).is_code(),
+                place,
+            }));
         }
         place += block.iter().filter(|line| line.edit != Edit::Removed).count() as u32;
     }

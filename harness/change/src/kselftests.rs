@@ -5,20 +5,27 @@ use std::path::{Path, PathBuf};
 
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Entry;
-use kernbed_kernels::{BuildError, Context, Error, Recipe, Result};
+use kernbed_kernels::{Blob, BuildError, Context, Error, Recipe, Result, fingerprint, search};
 
-use crate::content::{Content, is_kernel_code, lies_in};
+use crate::content::{Content, folder_of, is_kernel_code, lies_in};
 
 pub const FOLDER: &str = "tools/testing/selftests";
 /// Its Makefile builds a runner of its own, and no kselftests.
 pub const BPF: &str = "bpf";
 
-/// The targets that the tree's Makefile lists.
-pub(crate) fn listed(content: &Content) -> Result<Vec<String>> {
+/// The targets that the tree's Makefile lists, and the other folders that are built as those are.
+pub(crate) fn all(content: &Content) -> Result<Vec<String>> {
     let makefile = content.read(&format!("{FOLDER}/Makefile"))?;
     let lines = makefile.lines().filter_map(|line| line.split_once('='));
     let lists = lines.filter(|(variable, _)| variable.trim_end_matches([' ', '\t', '+']) == "TARGETS");
-    Ok(lists.flat_map(|(_, words)| words.split_whitespace()).map(Into::into).collect())
+    let mut targets: Vec<String> =
+        lists.flat_map(|(_, words)| words.split_whitespace()).map(Into::into).collect();
+    for (path, _) in content.grep(&["-e", r"^include .*lib\.mk"], &[&format!("{FOLDER}/*/Makefile")]) {
+        if !targets.iter().any(|target| holds(target, &path)) {
+            targets.push(folder_of(&path)[FOLDER.len() + 1..].into());
+        }
+    }
+    Ok(targets)
 }
 
 pub fn exists(content: &Content, target: &str) -> Result<bool> {
@@ -37,7 +44,7 @@ pub fn add_needs(content: &Content, target: &str, recipe: &mut Recipe) -> Result
             .help("use kind = \"verify\" or \"test_progs\""));
     }
     if !exists(content, target)? {
-        let mut alike = listed(content)?;
+        let mut alike = all(content)?;
         alike.retain(|other| other.contains(target) || target.contains(&other[..]));
         let example = if alike.is_empty() { "prctl".into() } else { alike.join(" or ") };
         return Err(Error::usage(format_args!("the tree has no kselftests called {target:?}"))
@@ -65,6 +72,20 @@ impl Installed {
     }
 }
 
+/// Differs whenever the programs of `targets` may. An edit of the kernel's C files leaves most as they are.
+fn id_of_inputs(content: &Content, targets: &[String]) -> Result<String> {
+    let folders: Vec<_> = targets.iter().map(|target| format!("{FOLDER}/{target}")).collect();
+    let is_a_link =
+        |(path, blob): (&String, &Blob)| blob.mode == "120000" && folders.iter().any(|it| lies_in(path, it));
+    let names_a_source = ["-e", r"\.\./\.\./\.\./.*\.[cS]\b"];
+    let uses_the_kernels_code = content.files()?.iter().any(is_a_link)
+        || !content.grep(&names_a_source, &Vec::from_iter(folders.iter().map(String::as_str))).is_empty();
+    let is_an_input = |path: &str| uses_the_kernels_code || !is_kernel_code(path) || path.ends_with(".h");
+    let variables = ["CC", "LLVM", "CFLAGS", "USERCFLAGS", "USERLDFLAGS"].map(std::env::var_os);
+    let compiler = search::find_program("gcc").map(|program| fingerprint::of_path(&program));
+    Ok(format!("{} {variables:?} {compiler:?}", content.source.git().id_of_files(&content.id, is_an_input)?))
+}
+
 /// Builds and installs `targets`. Their modules are for `kernel`, which is a checksum and a build folder.
 pub fn install(
     content: &Content,
@@ -73,9 +94,7 @@ pub fn install(
 ) -> Result<Installed, BuildError> {
     let source = &content.source;
     let kernel = if have_modules(content, targets)? { kernel } else { None };
-    // A test may include a header from anywhere in the tree.
-    let inputs =
-        source.git().id_of_files(&content.id, |path| !is_kernel_code(path) || path.ends_with(".h"))?;
+    let inputs = id_of_inputs(content, targets)?;
     let checksum = kernel.map_or("", |(checksum, _)| checksum);
     let workshop = source.cache().workshop(["kselftests", &inputs, &targets.join(" "), checksum])?;
     let (installed, done) = (workshop.path().join("installed"), workshop.path().join("done"));

@@ -12,9 +12,8 @@ pub(crate) struct TestFile {
 }
 
 pub(crate) fn is_a_test_file(path: &str, text: &str) -> bool {
-    (path.contains("test") || path.contains("kunit"))
-        && text.contains("struct kunit_suite ")
-        && text.contains("KUNIT_CASE")
+    let has_the_name = path.ends_with(".c") && (path.contains("test") || path.contains("kunit"));
+    has_the_name && text.contains("KUNIT_CASE") && !suites_in(text.lines(), path).is_empty()
 }
 
 /// Only files with `test` or `kunit` in their path are searched, which takes a tenth of the time.
@@ -48,10 +47,12 @@ fn suites_in<'a>(lines: impl Iterator<Item = &'a str>, path: &str) -> Vec<String
 }
 
 impl TestFile {
-    /// `glob` is for `suite` or `suite.case`.
-    fn matches(&self, glob: &str) -> bool {
-        let of_suite = Pattern::glob(glob.split('.').next().unwrap_or_default());
-        self.suites.iter().any(|suite| of_suite.matches(suite, 0) || suite == glob)
+    /// `globs` has commas between them, and each is for `suite` or `suite.case`.
+    fn matches(&self, globs: &str) -> bool {
+        globs.split(',').any(|glob| {
+            let of_suite = Pattern::glob(glob.split('.').next().unwrap_or_default());
+            self.suites.iter().any(|suite| of_suite.matches(suite, 0) || suite == glob)
+        })
     }
 
     /// The folder of the code that it tests.
@@ -78,6 +79,12 @@ impl TestFile {
 pub fn files_of(content: &Content, globs: &[String]) -> Vec<String> {
     let files = test_files(content).into_iter().filter(|file| globs.iter().any(|glob| file.matches(glob)));
     files.map(|file| file.path).collect()
+}
+
+/// Those of `globs` for which `content` has a suite.
+pub fn present(content: &Content, globs: &[String]) -> Vec<String> {
+    let files = test_files(content);
+    globs.iter().filter(|glob| files.iter().any(|file| file.matches(glob))).cloned().collect()
 }
 
 /// Adds the options that build the suites of `globs`.

@@ -16,6 +16,6 @@ mod pick;
 mod testing;
 
 pub use content::Content;
-pub use coverage::{Reached, Survey, Tally, builds_any_of};
+pub use coverage::{Reached, Survey, Tally, builds_any_of, compile_with_unchanged_options};
 pub use diff::{Diff, LIMITS};
 pub use pick::{Picked, Tests, pick};

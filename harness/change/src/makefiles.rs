@@ -1,7 +1,7 @@
 //! Finds the options that have Kbuild compile a file.
 
 use kernbed_kernels::arch::Arch;
-use kernbed_kernels::{Condition, Result};
+use kernbed_kernels::{Condition, KernelConfig, Result};
 
 use crate::content::{Content, folder_of, name_of};
 use crate::outline::Outline;
@@ -31,46 +31,72 @@ pub fn condition_of_file(content: &Content, path: &str) -> Result<Option<Conditi
     if other_architecture(path).is_some() {
         return Ok(None);
     }
-    match condition_of_object(content, path)? {
-        Some(condition) => Ok(condition),
-        None => condition_of_includers(content, path),
+    match rule_for_source(content, path)? {
+        Rule::Absent => condition_of_includers(content, path),
+        rule => Ok(rule.condition()),
     }
 }
 
-/// The outer `None` says that no Makefile names the object of `path`.
-fn condition_of_object(content: &Content, path: &str) -> Result<Option<Option<Condition>>> {
+/// What the Makefiles say of an object or a folder.
+#[derive(Debug, PartialEq)]
+enum Rule {
+    Absent,
+    Always,
+    If(Condition),
+}
+
+impl Rule {
+    fn of(condition: Option<Condition>) -> Self {
+        condition.map_or(Self::Always, Self::If)
+    }
+
+    fn condition(self) -> Option<Condition> {
+        if let Self::If(condition) = self { Some(condition) } else { None }
+    }
+}
+
+/// Whether the Makefiles name `object`, and have it compiled under `config`.
+pub fn is_compiled(content: &Content, object: &str, config: &KernelConfig) -> Result<bool> {
+    Ok(match rule_for(content, object)? {
+        Rule::Absent => false,
+        Rule::Always => true,
+        Rule::If(condition) => condition.holds(config),
+    })
+}
+
+fn rule_for_source(content: &Content, path: &str) -> Result<Rule> {
     match path.rsplit_once('.') {
-        Some((stem, "c" | "S" | "rs")) => condition_of_word(content, &format!("{stem}.o")),
-        _ => Ok(None),
+        Some((stem, "c" | "S" | "rs")) => rule_for(content, &format!("{stem}.o")),
+        _ => Ok(Rule::Absent),
     }
 }
 
 /// `word` is the whole path of an object, or of a folder with its last `/`.
-fn condition_of_word(content: &Content, word: &str) -> Result<Option<Option<Condition>>> {
+fn rule_for(content: &Content, word: &str) -> Result<Rule> {
     let mut folder = word.trim_end_matches('/');
     while !folder.is_empty() {
         folder = folder_of(folder);
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         let name = if content.has(&format!("{prefix}Kbuild"))? { "Kbuild" } else { "Makefile" };
-        let assignments = parse(&content.read(&format!("{prefix}{name}"))?);
-        if let Some(own) = condition_in(&assignments, &word[prefix.len()..], 0) {
-            let of_folder = condition_of_word(content, &prefix)?.flatten();
-            return Ok(Some(Condition::all(of_folder.into_iter().chain(own))));
+        let own = rule_in(&parse(&content.read(&format!("{prefix}{name}"))?), &word[prefix.len()..], 0);
+        if own != Rule::Absent {
+            let of_folder = rule_for(content, &prefix)?.condition();
+            return Ok(Rule::of(Condition::all(of_folder.into_iter().chain(own.condition()))));
         }
     }
-    Ok(None)
+    Ok(Rule::Absent)
 }
 
-fn condition_in(assignments: &[Assignment], word: &str, depth: usize) -> Option<Option<Condition>> {
+fn rule_in(assignments: &[Assignment], word: &str, depth: usize) -> Rule {
     let way = |assignment: &Assignment| {
         let whole = format!("{}.o", assignment.whole);
         let is_a_part = whole != word && depth < MAX_DEPTH;
-        let of_whole = is_a_part.then(|| condition_in(assignments, &whole, depth + 1)).flatten().flatten();
+        let of_whole = if is_a_part { rule_in(assignments, &whole, depth + 1).condition() } else { None };
         Condition::all(of_whole.into_iter().chain(assignment.condition.clone()))
     };
     let ways: Vec<_> =
         assignments.iter().filter(|it| it.words.iter().any(|other| other == word)).map(way).collect();
-    (!ways.is_empty()).then(|| any_of(ways))
+    if ways.is_empty() { Rule::Absent } else { Rule::of(any_of(ways)) }
 }
 
 /// `None` if one of the `ways` needs nothing.
@@ -96,7 +122,7 @@ fn condition_of_includers(content: &Content, path: &str) -> Result<Option<Condit
         let outline = Outline::of(&text, true);
         let number =
             (1..).zip(text.lines()).find(|(_, line)| includes(line, name)).map_or(0, |(number, _)| number);
-        let of_file = condition_of_object(content, includer)?.flatten();
+        let of_file = rule_for_source(content, includer)?.condition();
         ways.push(Condition::all(
             of_file.into_iter().chain(outline.condition_of(outline.line(number).region)),
         ));
@@ -178,15 +204,13 @@ endif
     #[test]
     fn an_object_needs_its_own_option_and_that_of_what_it_is_a_part_of() {
         let assignments = parse(MAKEFILE);
-        let needs = |word| {
-            condition_in(&assignments, word, 0).map(|it| it.map(|it| it.to_string()).unwrap_or_default())
-        };
+        let rule = |word| rule_in(&assignments, word, 0);
         assert_eq!(
-            ["always.o", "twice.o", "not_this.o"].map(needs),
-            [Some(String::new()), Some(String::new()), None]
+            ["always.o", "twice.o", "not_this.o"].map(rule),
+            [Rule::Always, Rule::Always, Rule::Absent]
         );
         assert_eq!(
-            ["sub/", "part.o", "extra.o", "either.o"].map(|word| needs(word).unwrap()),
+            ["sub/", "part.o", "extra.o", "either.o"].map(|word| rule(word).condition().unwrap().to_string()),
             ["CONFIG_A", "CONFIG_A", "CONFIG_A and CONFIG_B", "(CONFIG_C and CONFIG_D) or CONFIG_C=n"]
         );
     }
@@ -196,7 +220,7 @@ endif
 
         #[test]
         fn objects_that_hold_each_other_end_the_search(text in r"(([ab]-(y|\$\(CONFIG_é?X\)) \+= [ab]\.o|else|endif|ifdef CONFIG_Y)\n){0,12}") {
-            prop_assert_eq!(condition_in(&parse(&text), "a.o", 0).is_some(), text.contains("a.o"));
+            prop_assert_eq!(rule_in(&parse(&text), "a.o", 0) != Rule::Absent, text.contains("a.o"));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use kernbed_kernels::Result;
 
-use crate::content::{folder_of, is_kernel_code, lies_in, stem_of};
+use crate::content::{Content, folder_of, is_kernel_code, lies_in, stem_of};
 use crate::diff::Diff;
 use crate::kunit::TestFile;
 use crate::maintainers::{self, Section};
@@ -10,7 +10,11 @@ use crate::makefiles::other_architecture;
 use crate::{kselftests, kunit};
 
 /// Many folders and files have these names, and few have anything to do with the kselftests that do.
-const COMMON_NAMES: [&str; 2] = ["core", "lib"];
+const COMMON_NAMES: [&str; 3] = ["core", "lib", "sync"];
+/// A shorter name says too little.
+const SHORTEST_PROGRAM_NAME: usize = 6;
+/// The first of these that a tree has stands for the users of the files that all kselftests share.
+const USERS_OF_THE_HARNESS: [&str; 2] = ["kselftest_harness", "mincore"];
 /// Its Makefile needs a kernel's types, and the tree leaves it out by default.
 const NEEDS_MORE_TO_BUILD: &str = "sched_ext";
 
@@ -26,6 +30,13 @@ pub struct Picked {
     pub tests: Tests,
     /// A clause that can follow "as".
     pub why: String,
+}
+
+impl Tests {
+    /// Those in this folder of the tree's selftests.
+    pub fn of_target(target: &str) -> Self {
+        if target == kselftests::BPF { Self::BpfCases } else { Self::Kselftests(target.into()) }
+    }
 }
 
 impl std::fmt::Display for Tests {
@@ -48,33 +59,51 @@ struct Picker<'a> {
 
 pub fn pick(diff: &Diff) -> Result<Vec<Picked>> {
     let content = &diff.after;
-    let mut targets = Vec::new();
-    for target in kselftests::listed(content)? {
-        let as_a_port = format!("arch/{target}/Kconfig");
-        let is_for_another_machine = content.has(&as_a_port)? && other_architecture(&as_a_port).is_some();
-        let can_be_built =
-            if target == kselftests::BPF { content.has_bpf_cases()? } else { target != NEEDS_MORE_TO_BUILD };
-        if can_be_built && !is_for_another_machine && kselftests::exists(content, &target)? {
-            targets.push(target);
+    let (mut picker, mut gone) = (Picker::new(diff, content)?, Vec::new());
+    for path in &diff.paths {
+        if content.has(path)? {
+            picker.pick_touched(path);
+        } else {
+            gone.push(path);
         }
     }
-    let mut picker = Picker { diff, targets, test_files: kunit::test_files(content), picked: Vec::new() };
-    for path in &diff.paths {
-        picker.pick_touched(path);
+    if !gone.is_empty() {
+        // A test that the change removes is picked too, so that it is seen to vanish.
+        let mut earlier = Picker { picked: picker.picked, ..Picker::new(diff, &diff.before)? };
+        gone.into_iter().for_each(|path| earlier.pick_touched(path));
+        picker.picked = earlier.picked;
     }
     let text = content.read("MAINTAINERS")?;
     let all_sections = maintainers::parse(&text);
     for path in diff.paths.iter().filter(|path| is_kernel_code(path) && other_architecture(path).is_none()) {
         if picker.test_files.iter().all(|file| file.path != *path) {
             let sections = maintainers::sections_of(&all_sections, path);
-            picker.pick_kselftests(path, &sections);
+            picker.pick_kselftests(path, &sections)?;
             picker.pick_kunit(path, &sections)?;
         }
     }
     Ok(picker.picked)
 }
 
-impl Picker<'_> {
+impl<'a> Picker<'a> {
+    /// One that knows the tests of `content`.
+    fn new(diff: &'a Diff, content: &Content) -> Result<Self> {
+        let mut targets = Vec::new();
+        for target in kselftests::all(content)? {
+            let as_a_port = format!("arch/{}/Kconfig", target.split('/').next().unwrap_or_default());
+            let is_for_another_machine = content.has(&as_a_port)? && other_architecture(&as_a_port).is_some();
+            let can_be_built = if target == kselftests::BPF {
+                content.has_bpf_cases()?
+            } else {
+                target != NEEDS_MORE_TO_BUILD
+            };
+            if can_be_built && !is_for_another_machine && kselftests::exists(content, &target)? {
+                targets.push(target);
+            }
+        }
+        Ok(Self { diff, targets, test_files: kunit::test_files(content), picked: Vec::new() })
+    }
+
     fn add(&mut self, tests: Tests, why: &str) {
         if self.picked.iter().all(|known| known.tests != tests) {
             self.picked.push(Picked { tests, why: why.into() });
@@ -84,10 +113,7 @@ impl Picker<'_> {
     /// Returns whether there are any.
     fn add_targets(&mut self, targets: Vec<String>, why: &str) -> bool {
         for target in &targets {
-            self.add(
-                if target == kselftests::BPF { Tests::BpfCases } else { Tests::Kselftests(target.clone()) },
-                why,
-            );
+            self.add(Tests::of_target(target), why);
         }
         !targets.is_empty()
     }
@@ -130,29 +156,55 @@ impl Picker<'_> {
         let why = format!("the change touches {path}");
         self.add_targets(Vec::from_iter(self.target_of(path)), &why);
         self.add_suites(|file| file.path == path, &why);
+        if folder_of(path) == kselftests::FOLDER && (path.ends_with(".h") || path.ends_with(".mk")) {
+            let user =
+                USERS_OF_THE_HARNESS.iter().map(|name| self.target_named(name)).find(|it| !it.is_empty());
+            self.add_targets(user.unwrap_or_default(), &format!("they use {path}"));
+        }
     }
 
-    fn pick_kselftests(&mut self, path: &str, sections: &[&Section]) {
+    /// The first reason that gives any is enough. They go from the closest to the loosest.
+    fn pick_kselftests(&mut self, path: &str, sections: &[&Section]) -> Result<()> {
+        let mut reasons = Vec::new();
         let code = self.diff.code().filter(|(changed, _)| *changed == path);
-        for call in code.flat_map(|(_, code)| code.functions()).filter_map(|function| function.system_call())
-        {
-            self.add_targets(self.target_named(call), &format!("the change is in the system call {call}"));
+        let functions: Vec<_> = code.flat_map(|(_, code)| code.functions()).collect();
+        let mut is_all_covered = !functions.is_empty();
+        for call in functions.iter().map(|function| function.system_call().unwrap_or_default()) {
+            is_all_covered &= self
+                .add_targets(self.target_named(call), &format!("the change is in the system call {call}"));
         }
+        if is_all_covered {
+            return Ok(());
+        }
+        let by_name = |name: &str| (self.target_named(name), format!("{path} has that name in its path"));
+        reasons.push(by_name(stem_of(path)));
         for section in sections {
             let mut targets: Vec<_> =
                 section.files.iter().filter_map(|pattern| self.target_of(&format!("{pattern}/"))).collect();
             if section.lists.iter().any(|list| list.starts_with("bpf@")) {
                 targets.extend(self.target_named(kselftests::BPF));
             }
-            if self.add_targets(targets, &format!("MAINTAINERS has {path} under {}", section.name)) {
-                return;
-            }
+            reasons.push((targets, format!("MAINTAINERS has {path} under {}", section.name)));
         }
-        for name in [stem_of(path)].into_iter().chain(folder_of(path).rsplit('/')) {
-            if self.add_targets(self.target_named(name), &format!("{path} has that name in its path")) {
-                return;
-            }
+        reasons.extend(folder_of(path).rsplit('/').map(by_name));
+        reasons
+            .push((self.target_with_program(stem_of(path))?, format!("one of them is named after {path}")));
+        if let Some((targets, why)) = reasons.into_iter().find(|(targets, _)| !targets.is_empty()) {
+            self.add_targets(targets, &why);
         }
+        Ok(())
+    }
+
+    /// The one target that has a program of this name, if there is just one.
+    fn target_with_program(&self, name: &str) -> Result<Vec<String>> {
+        let (files, spellings) = (self.diff.after.files()?, [name.replace('-', "_"), name.replace('_', "-")]);
+        let has_it = |target: &&String| {
+            let mut paths =
+                spellings.iter().flat_map(|it| ["c", "sh"].map(|ending| format!("{target}/{it}.{ending}")));
+            paths.any(|path| files.contains_key(&format!("{}/{path}", kselftests::FOLDER)))
+        };
+        let found: Vec<_> = self.targets.iter().filter(has_it).cloned().collect();
+        Ok(if found.len() == 1 && name.len() >= SHORTEST_PROGRAM_NAME { found } else { Vec::new() })
     }
 
     fn pick_kunit(&mut self, path: &str, sections: &[&Section]) -> Result<()> {

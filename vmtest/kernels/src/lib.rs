@@ -24,7 +24,7 @@ mod tree;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use kernel::{
-    Build, BuildError, Condition, Files, Git, Headers, Kernel, KernelConfig, KernelSettings, Listed,
+    Blob, Build, BuildError, Condition, Files, Git, Headers, Kernel, KernelConfig, KernelSettings, Listed,
     OwnModules, Recipe, Share, Source, Symbols, is_dispensable, list, relative_to,
 };
 pub use root::Root;

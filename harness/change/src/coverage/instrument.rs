@@ -7,8 +7,8 @@ const MOST_OBJECTS: usize = 2000;
 /// With more, only the objects of the changed files get the [`EXACT`] flags.
 const MOST_EXACT: usize = 32;
 /// GCC adds the counters after its first optimizations, which merge lines such as `return -EINVAL;` with others.
-/// The later ones are enough for the kernel to build. Counters also make a function's frame larger.
-const EXACT: &str = "-fdisable-tree-early_optimizations -Wno-frame-larger-than";
+/// The later ones are enough for the kernel to build.
+const EXACT: &str = "-fdisable-tree-early_optimizations";
 
 #[derive(Default)]
 pub struct Instrumented {

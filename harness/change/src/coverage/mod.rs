@@ -9,9 +9,12 @@ mod instrument;
 mod preprocess;
 mod reach;
 mod survey;
+mod surveyor;
 mod tally;
+mod unchanged_options;
 
 pub use self::compilations::builds_any_of;
 pub use self::reach::Reached;
 pub use self::survey::Survey;
 pub use self::tally::Tally;
+pub use self::unchanged_options::compile_with_unchanged_options;

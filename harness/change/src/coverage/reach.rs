@@ -6,7 +6,7 @@ use kernbed_kernels::{Condition, KernelConfig, Result};
 use kernbed_results::validation::{ChangedFile, DiffLine, Edit, Reach};
 
 use super::preprocess::kept_regions;
-use super::survey::BuiltFile;
+use super::surveyor::BuiltFile;
 use super::tally::{Hits, Tally};
 use crate::diff::{ChangedCode, Diff};
 use crate::makefiles::other_architecture;
@@ -20,8 +20,8 @@ pub struct Reached {
     /// Whether the kernel has given counts.
     pub is_counted: bool,
     pub remarks: Vec<String>,
-    /// Code was changed, and the kernel has none of it. So no test can have shown anything.
-    pub is_all_left_out: bool,
+    /// If the kernel has none of the changed code, so that no test can have shown anything: why, for each file.
+    pub all_left_out: Option<Vec<String>>,
 }
 
 /// What became of one line.
@@ -54,8 +54,7 @@ impl Reached {
             .as_deref()
             .or(all_hits.is_none().then_some("no guest has given its counts"));
         let (mut files, none) = (Vec::new(), BTreeMap::new());
-        // For each changed line of code: whether it is in a function, and whether it was built.
-        let mut kinds = BTreeSet::new();
+        let mut parts = Vec::new();
         for file in &diff.files {
             let evidence = file.code.as_ref().map(|code| {
                 let built = survey.facts.files.get(&file.path);
@@ -75,15 +74,13 @@ impl Reached {
             let mut hunks = file.hunks.clone();
             for line in hunks.iter_mut().flat_map(|hunk| &mut hunk.lines) {
                 match &evidence {
-                    Some(evidence) => kinds.extend(evidence.mark(line)),
+                    Some(evidence) => evidence.mark(line),
                     None => line.reach = (line.edit == Edit::Added).then_some(Reach::NotCode),
                 }
             }
             files.push(ChangedFile { path: file.path.clone(), hunks });
+            parts.extend(evidence.iter().flat_map(Evidence::parts));
         }
-        // A declaration that was built does not make up for functions that were not.
-        let are_functions_changed = kinds.iter().any(|kind| kind.is_in_function);
-        kinds.retain(|kind| kind.is_in_function == are_functions_changed);
 
         let is_counted = obstacle.is_none() && !survey.counter_files().is_empty();
         let mut remarks = Vec::new();
@@ -91,29 +88,73 @@ impl Reached {
             let names = Vec::from_iter(tally.lost.iter().map(String::as_str)).join(", ");
             remarks.push(format!("The counts of these tests were lost with their guests: {names}."));
         }
-        let is_all_left_out = !kinds.is_empty() && kinds.iter().all(|kind| !kind.is_built);
-        Ok(Self { files, is_counted, remarks, is_all_left_out })
+        Ok(Self { files, is_counted, remarks, all_left_out: all_left_out(parts) })
     }
 }
 
-/// Of a changed line of code.
-#[derive(Eq, Ord, PartialEq, PartialOrd)]
-struct Kind {
-    is_in_function: bool,
-    is_built: bool,
+/// A changed line, or a changed file as a whole.
+struct Part<'a> {
+    path: &'a str,
+    weight: Weight,
+    why_left_out: Option<String>,
 }
 
-impl Evidence<'_> {
-    /// Writes into `line` what became of it. Returns its kind, if it is changed code.
-    fn mark(&self, line: &mut DiffLine) -> Option<Kind> {
+/// That a lighter part of a change was built does not make up for the heavier ones.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum Weight {
+    Test,
+    File,
+    BracketOrIf,
+    Declaration,
+    InFunction,
+}
+
+fn all_left_out(mut parts: Vec<Part>) -> Option<Vec<String>> {
+    let heaviest = parts.iter().map(|part| part.weight).max()?;
+    parts.retain(|part| part.weight == heaviest);
+    let reasons = parts.into_iter().map(|part| Some(format!("{}: {}", part.path, part.why_left_out?)));
+    let mut reasons = reasons.collect::<Option<Vec<_>>>()?;
+    reasons.dedup();
+    Some(reasons)
+}
+
+impl<'a> Evidence<'a> {
+    fn parts(&self) -> Vec<Part<'a>> {
         let outline = &self.code.outline;
-        let (place, fate) = match line.edit {
-            Edit::Kept => return None,
-            Edit::Added => (line.number, Some(self.fate_of(line.number))),
+        let part = |weight, why_left_out| Part {
+            path: self.path,
+            weight: if self.code.is_a_test { Weight::Test } else { weight },
+            why_left_out,
+        };
+        let weight = |place, is_code: bool| match outline.function_at(place) {
+            _ if !is_code => Weight::BracketOrIf,
+            None if outline.line(place).role != Role::Statement => Weight::Declaration,
+            _ => Weight::InFunction,
+        };
+        let mut parts = vec![part(Weight::File, self.why_left_out(0))];
+        for number in self.code.added.iter().copied().filter(|number| !outline.line(*number).code.is_empty())
+        {
+            let by_guard =
+                || self.why_unmet(outline.guard_of(number)).filter(|_| self.by_counter(number).is_none());
+            parts.push(part(
+                weight(number, outline.line(number).is_code()),
+                self.why_left_out(number).or_else(by_guard),
+            ));
+        }
+        for removal in &self.code.removals {
+            parts.push(part(weight(removal.place, removal.is_code), self.why_left_out(removal.place)));
+        }
+        parts
+    }
+
+    /// Writes into `line` what became of it.
+    fn mark(&self, line: &mut DiffLine) {
+        let fate = match line.edit {
+            Edit::Kept => None,
+            Edit::Added => Some(self.fate_of(line.number)),
             Edit::Removed => {
-                let place =
-                    self.code.removals.iter().find(|removal| removal.old_number == line.number)?.place;
-                (place, self.why_left_out(place).map(Fate::LeftOut))
+                let removal = self.code.removals.iter().find(|it| it.old_number == line.number && it.is_code);
+                removal.and_then(|removal| self.why_left_out(removal.place)).map(Fate::LeftOut)
             }
         };
         match fate {
@@ -126,15 +167,6 @@ impl Evidence<'_> {
             Some(Fate::NotCode) => line.reach = Some(Reach::NotCode),
             None => {}
         }
-        let is_added = line.edit == Edit::Added;
-        // The further lines of a statement share the fate of its first.
-        let is_a_sequel = line.reach == Some(Reach::NotCode) && outline.line(place).role == Role::Statement;
-        if is_added && (!outline.line(place).is_code() || is_a_sequel) {
-            return None;
-        }
-        let is_in_function =
-            outline.function_at(place).is_some() || outline.line(place).role == Role::Statement;
-        Some(Kind { is_in_function, is_built: line.reach != Some(Reach::LeftOut) })
     }
 
     fn fate_of(&self, number: u32) -> Fate {
@@ -206,9 +238,11 @@ impl Evidence<'_> {
         let Some(function) = outline.function_at(number) else {
             return Fate::NotCounted("gcov counts only C".into());
         };
-        if !self.built.is_some_and(|built| built.is_instrumented)
-            || EXEMPTIONS.iter().any(|word| function.has_word(word))
-        {
+        // With no counter in it, a function has either no user, or only users that are exempt.
+        let may_be_exempt = self.built.is_none_or(|built| {
+            !built.is_instrumented && built.counted_lines.range(function.lines.clone()).next().is_none()
+        });
+        if may_be_exempt || EXEMPTIONS.iter().any(|word| function.has_word(word)) {
             return Fate::NotCounted("the kernel allows no counters here".into());
         }
         if hits.range(function.lines.clone()).next().is_none() {

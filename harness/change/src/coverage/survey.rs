@@ -1,24 +1,13 @@
-//! Builds the kernel of a change with counters in the changed code, and notes what the build has made of it.
+//! A kernel that was built for a change, with what is known of that build. Both are kept in the cache.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::path::PathBuf;
 
 use kernbed_kernels::cache::{Entry, read_json, write_json};
-use kernbed_kernels::notice::say;
 use kernbed_kernels::{Build, BuildError, Context, KernelConfig, Recipe, Result};
-use serde::{Deserialize, Serialize};
 
-use super::compilations::{self, Compilation, modified};
-use super::gcov::Gcov;
-use super::instrument::Instrumented;
-use super::preprocess::Preprocessor;
-use crate::diff::{ChangedCode, Diff};
-use crate::outline::Role;
-
-/// The counters of each are read after every test.
-const MOST_WATCHED: usize = 256;
+use super::surveyor::{Facts, Surveyor, notes_in};
+use crate::diff::Diff;
 
 pub struct Survey {
     /// The one that builds this kernel again.
@@ -27,40 +16,6 @@ pub struct Survey {
     pub(super) facts: Facts,
     /// It has `facts.json`, and a `.gcno` for each counter file, by its place.
     entry: Entry,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-pub(super) struct Facts {
-    variables: Vec<String>,
-    /// The changed files that went into the kernel.
-    pub files: BTreeMap<String, BuiltFile>,
-    counter_files: Vec<PathBuf>,
-    pub gcov: Option<Gcov>,
-    /// Why the kernel has no counters that can be read.
-    pub obstacle: Option<String>,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-pub(super) struct BuiltFile {
-    /// Lines that the preprocessor has kept, if it was asked.
-    pub kept_lines: Option<BTreeSet<u32>>,
-    /// An object that has read it has counters.
-    pub is_instrumented: bool,
-    /// The lines of its changed functions that have a counter.
-    pub counted_lines: BTreeSet<u32>,
-    /// Some objects have those functions, and are not watched.
-    pub is_partly_watched: bool,
-}
-
-struct Surveyor<'a> {
-    diff: &'a Diff,
-    config: &'a KernelConfig,
-    name: &'a str,
-    /// The source, and the build folder.
-    tree: PathBuf,
-    dir: PathBuf,
-    /// Where the `.gcno` files are kept.
-    store: &'a Path,
 }
 
 impl Survey {
@@ -80,7 +35,7 @@ impl Survey {
         let with = |facts: &Facts| Recipe { variables: facts.variables.clone(), ..recipe.clone() };
 
         let mut kept = None;
-        if let Some(facts) = read_json::<Facts>(&file).filter(|facts| facts.obstacle.is_none()) {
+        if let Some(facts) = read_json::<Facts>(&file).filter(|facts| facts.obstacle.is_none() || !counted) {
             // Counters can be read only with the notes of the very build that has made them.
             let build = source.build(content, &with(&facts), name, false)?;
             kept = build.folder().is_none().then_some((build, facts));
@@ -107,164 +62,5 @@ impl Survey {
     /// The compiler's notes on the counter file at `place`.
     pub(super) fn notes(&self, place: usize) -> PathBuf {
         notes_in(self.entry.path(), place)
-    }
-}
-
-fn notes_in(store: &Path, place: usize) -> PathBuf {
-    store.join(format!("{place}.gcno"))
-}
-
-fn has_new_statements(code: &ChangedCode) -> bool {
-    !code.is_a_test
-        && code.added.iter().any(|number| {
-            code.outline.function_at(*number).is_some() && code.outline.line(*number).role != Role::Nothing
-        })
-}
-
-type Readers<'a> = BTreeMap<&'a str, Vec<Compilation>>;
-
-impl Surveyor<'_> {
-    fn build(&self, recipe: &Recipe, counted: bool) -> Result<(Build, Facts), BuildError> {
-        let earlier = self.forget_other_configurations();
-        let obstacle = if !counted {
-            "--no-coverage is given"
-        } else if self.config.get("GCOV_KERNEL").is_none() {
-            "CONFIG_GCOV_KERNEL did not take"
-        } else {
-            match self.build_with_counters(recipe, &earlier) {
-                Err(BuildError::DoesNotBuild(error)) => {
-                    let cause = error.to_string().lines().nth(1).unwrap_or_default().trim().to_owned();
-                    say(format_args!(
-                        "{} does not build, so it is tried without counters: {cause}",
-                        self.name
-                    ));
-                    "the change does not build with gcov's counters"
-                }
-                result => return result,
-            }
-        };
-        let plain = Instrumented::default();
-        let (build, variables) = self.make(recipe, &plain)?;
-        let facts = self.look(&self.readers(), &plain)?;
-        Ok((build, Facts { variables, obstacle: Some(obstacle.into()), ..facts }))
-    }
-
-    fn build_with_counters(&self, recipe: &Recipe, earlier: &Readers) -> Result<(Build, Facts), BuildError> {
-        let mut instrumented = Instrumented::default();
-        self.counted_files().for_each(|path| instrumented.add_own(path));
-        self.add_readers(&mut instrumented, earlier);
-        loop {
-            let (build, variables) = self.make(recipe, &instrumented)?;
-            let readers = self.readers();
-            // Only the build tells for certain which objects include a header.
-            if !self.add_readers(&mut instrumented, &readers) {
-                return Ok((build, Facts { variables, ..self.look(&readers, &instrumented)? }));
-            }
-        }
-    }
-
-    fn make(&self, recipe: &Recipe, instrumented: &Instrumented) -> Result<(Build, Vec<String>), BuildError> {
-        let mut variables = instrumented.variables();
-        // With this, no kernel in the cache is taken for it, and `make` is run.
-        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        variables.push(format!("KERNBED_SURVEY={}", now.as_nanos()));
-        let recipe = Recipe { variables, ..recipe.clone() };
-        Ok((self.diff.after.source.build(&self.diff.after.id, &recipe, self.name, true)?, recipe.variables))
-    }
-
-    fn counted_files(&self) -> impl Iterator<Item = &str> {
-        self.diff.code().filter(|(_, code)| has_new_statements(code)).map(|(path, _)| path)
-    }
-
-    /// Returns whether any is new.
-    fn add_readers(&self, instrumented: &mut Instrumented, readers: &Readers) -> bool {
-        let all = self.counted_files().filter_map(|path| readers.get(path)).flatten();
-        all.filter(|reader| instrumented.add(&reader.output)).count() > 0
-    }
-
-    fn all_readers(&self) -> Readers<'_> {
-        compilations::readers(&self.dir, &self.tree, &Vec::from_iter(self.diff.code().map(|(path, _)| path)))
-    }
-
-    /// The folder has objects that this kernel has no use for. `make` has renewed the others.
-    fn readers(&self) -> Readers<'_> {
-        let mut readers = self.all_readers();
-        for (path, all) in &mut readers {
-            all.retain(|reader| modified(&reader.record) >= modified(&self.tree.join(path)));
-        }
-        readers.retain(|_, all| !all.is_empty());
-        readers
-    }
-
-    /// Removes the records of the readers that an earlier configuration has left. Those that this one needs are
-    /// then compiled again. Returns the readers that there were.
-    fn forget_other_configurations(&self) -> Readers<'_> {
-        let file = self.dir.join(".config");
-        let is_the_same = KernelConfig::parse(&fs::read_to_string(&file).unwrap_or_default()) == *self.config;
-        let readers = self.all_readers();
-        for reader in readers.values().flatten() {
-            if !is_the_same || modified(&reader.record) < modified(&file) {
-                let _ = fs::remove_file(&reader.record);
-            }
-        }
-        readers
-    }
-
-    fn look(&self, readers: &Readers, instrumented: &Instrumented) -> Result<Facts> {
-        let preprocessor = Preprocessor { dir: &self.dir, tree: &self.tree, config: self.config };
-        let (mut facts, mut candidates) = (Facts::default(), BTreeMap::new());
-        for (path, code) in self.diff.code() {
-            let Some(readers) = readers.get(path) else { continue };
-            let mut file = BuiltFile {
-                kept_lines: preprocessor.kept_lines(path, code, readers)?,
-                ..BuiltFile::default()
-            };
-            for reader in readers
-                .iter()
-                .filter(|it| has_new_statements(code) && instrumented.objects.contains(&it.output))
-            {
-                if let Some(command) =
-                    reader.command().filter(|words| words.contains(&"-ftest-coverage".into()))
-                {
-                    candidates
-                        .insert(self.dir.join(&reader.output).with_extension("gcno"), command[0].clone());
-                    (file.is_instrumented, file.is_partly_watched) = (true, instrumented.is_full());
-                }
-            }
-            facts.files.insert(path.into(), file);
-        }
-        match candidates.values().next().map(|compiler| Gcov::of_compiler(compiler)) {
-            Some(Ok(gcov)) => self.choose_counters(gcov, candidates.into_keys().collect(), &mut facts)?,
-            Some(Err(error)) => facts.obstacle = Some(error.to_string()),
-            None => {}
-        }
-        Ok(facts)
-    }
-
-    /// Keeps those of the `candidates`, which are `.gcno` files, that count lines of a changed function.
-    fn choose_counters(&self, gcov: Gcov, candidates: Vec<PathBuf>, facts: &mut Facts) -> Result<()> {
-        let all_counts = gcov.read_all(&candidates, &self.tree, &Vec::from_iter(self.counted_files()))?;
-        for (notes, counts) in candidates.iter().zip(all_counts) {
-            let (place, mut is_needed) = (facts.counter_files.len(), false);
-            for (path, code) in self.diff.code() {
-                let (Some(counts), Some(file)) = (counts.get(path), facts.files.get_mut(path)) else {
-                    continue;
-                };
-                for function in code.functions() {
-                    for (number, _) in counts.range(function.lines.clone()) {
-                        file.counted_lines.insert(*number);
-                        file.is_partly_watched |= place == MOST_WATCHED;
-                        is_needed = true;
-                    }
-                }
-            }
-            if is_needed && place < MOST_WATCHED {
-                fs::copy(notes, notes_in(self.store, place)).cannot("write to the cache")?;
-                let real = notes.canonicalize().cannot("find the compiler's notes")?;
-                facts.counter_files.push(real.with_extension("gcda"));
-            }
-        }
-        facts.gcov = Some(gcov);
-        Ok(())
     }
 }

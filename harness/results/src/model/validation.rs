@@ -41,6 +41,7 @@ pub struct Change {
     pub kernel: String,
     /// That of the kernel that has given its coverage, if one has.
     pub coverage_kernel: Option<String>,
+    /// There are none if its lines were not looked at.
     pub files: Vec<ChangedFile>,
     /// The tests that come with it.
     pub own_tests: Vec<OwnTest>,
@@ -186,7 +187,7 @@ impl Validation {
         let not_counted = lines().filter(|line| line.reach == Some(Reach::NotCounted)).count();
         let coverage = Coverage::of(lines());
         match not_counted {
-            _ if self.changes.is_empty() => None,
+            _ if self.changes.iter().all(|change| change.files.is_empty()) => None,
             0 => Some(coverage.to_string()),
             _ => Some(format!("{coverage} ({not_counted} not counted)")),
         }
@@ -196,7 +197,7 @@ impl Validation {
 impl Coverage {
     pub fn of<'a>(lines: impl Iterator<Item = &'a DiffLine>) -> Self {
         let mut coverage = Self { ran: 0, of: 0 };
-        for line in lines {
+        for line in lines.filter(|line| line.edit == Edit::Added) {
             let has_run = line.reach == Some(Reach::Ran);
             coverage.ran += usize::from(has_run);
             coverage.of += usize::from(has_run || line.is_unreached());

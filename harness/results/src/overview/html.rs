@@ -148,7 +148,7 @@ pub fn render(overview: &Overview) -> String {
         "rows": rows,
         "logs": logs,
         "picks": overview.validation.map(|validation| &validation.picks),
-        "changes": overview.changes().iter().map(patch).collect::<Vec<_>>(),
+        "changes": overview.changes().iter().filter(|change| !change.files.is_empty()).map(patch).collect::<Vec<_>>(),
     });
     // In JSON a `<` can only be in a string. Without it, nothing there can end the element.
     PAGE.replacen("@DATA@", &data.to_string().replace('<', "\\u003c"), 1)

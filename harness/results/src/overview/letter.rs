@@ -1,7 +1,7 @@
 //! `summary.txt`: a validation as plain text, for a cover letter.
 
-use super::{Overview, change, place, tally, unreached, words};
-use crate::model::validation::{Change, Coverage, Validation};
+use super::{Overview, place, subject, tally, unreached, words};
+use crate::model::validation::{COVERAGE_TEST, Change, Coverage, Validation};
 use crate::text::one_line;
 
 const WIDTH: usize = 72;
@@ -71,7 +71,8 @@ fn quoted_pieces(word: &str) -> Vec<String> {
 pub fn render(overview: &Overview, validation: &Validation) -> String {
     let mut letter = Letter::default();
     letter.paragraph(&format!("kernbed validate {}", overview.headline()), "", "  ");
-    letter.list("Patches", validation.patches.clone());
+    letter
+        .list("Patches", (1..).zip(&validation.patches).map(|(number, title)| format!("{number}. {title}")));
     letter.list("Base", [validation.base.clone()]);
     let facts = [
         ("architecture", &validation.architecture),
@@ -83,21 +84,23 @@ pub fn render(overview: &Overview, validation: &Validation) -> String {
     letter.list("Kernel", known.map(|(name, value)| format!("{name}: {value}")));
     letter
         .list("Tests picked", validation.picks.iter().map(|pick| format!("{}, as {}", pick.tests, pick.why)));
-    letter.list("What ran", overview.runs.iter().map(|run| format!("{}: {}", place(run), tally(run))));
+    let suites = overview.runs.iter().filter(|run| run.tests.iter().all(|test| test.name != COVERAGE_TEST));
+    letter.list("What ran", suites.map(|run| format!("{}: {}", place(run), tally(run))));
     let findings = overview.findings.iter().map(|(run, finding)| {
-        format!("{}: {} ({}, {})", words(finding), finding.name(), place(run), change(finding))
+        let note = if finding.test == COVERAGE_TEST { format!(": {}", finding.note) } else { String::new() };
+        format!("{}: {}{note}", words(finding), subject(run, finding))
     });
     let errors = overview.errors().into_iter();
     let errors = errors
         .map(|(places, error)| format!("error in {places}: {}", error.lines().next().unwrap_or_default()));
     letter.list("What changed", findings.chain(errors));
-    let own_tests = validation.changes.iter().flat_map(|change| &change.own_tests);
-    letter.list(
-        "Tests that come with the change",
-        own_tests.map(|test| format!("{}: {}", test.name, test.outcome())),
-    );
     for change in &validation.changes {
-        letter.list(&format!("What was reached in {}", one_line(&change.kernel)), reached(change));
+        let kernel = one_line(&change.kernel);
+        let own_tests = change.own_tests.iter().map(|test| format!("{}: {}", test.name, test.outcome()));
+        letter.list(&format!("Tests that come with the change, in {kernel}"), own_tests);
+        if change.coverage().of > 0 {
+            letter.list(&format!("What was reached in {kernel}"), reached(change));
+        }
     }
     letter.command(&validation.command);
     letter.0

@@ -139,6 +139,14 @@ fn words(finding: &Finding) -> &'static str {
     }
 }
 
+/// What a finding is about, as in `perf_skip (prog_tests on 6.1, pass to fail)`.
+fn subject(run: &Run, finding: &Finding) -> String {
+    if finding.test == COVERAGE_TEST {
+        return run.kernel.label().into();
+    }
+    format!("{} ({}, {})", finding.name(), place(run), change(finding))
+}
+
 /// As in `pass to fail`, where the status has changed.
 fn change(finding: &Finding) -> String {
     match (finding.before, finding.now) {

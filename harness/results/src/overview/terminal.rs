@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{Conclusion, Overview, change, place, tally, test_of, unreached, words};
-use crate::model::validation::{COVERAGE_TEST, Change};
+use super::{Conclusion, Overview, place, subject, tally, test_of, unreached, words};
+use crate::model::validation::{COVERAGE_TEST, Change, DiffLine};
 use crate::text::{one_line, printable};
 use crate::{Finding, Judgement, Run, explain};
 
@@ -45,11 +45,7 @@ pub fn render(overview: &Overview, colour: bool) -> String {
                 .filter(|note| !note.is_empty())
                 .map(|note| format!(": {note:.WIDEST_NOTE$}"))
                 .unwrap_or_default();
-            let _ = writeln!(
-                text,
-                "{verdict}  {}",
-                one_line(&format!("{} ({}, {}){note}", finding.name(), place(run), change(finding)))
-            );
+            let _ = writeln!(text, "{verdict}  {}", one_line(&format!("{}{note}", subject(run, finding))));
         }
         if group.len() > most {
             let _ =
@@ -66,7 +62,7 @@ pub fn render(overview: &Overview, colour: bool) -> String {
 
 fn what_was_reached(change: &Change) -> String {
     let coverage = change.coverage();
-    if coverage.of == 0 {
+    if coverage.of == 0 && !change.lines().any(DiffLine::is_unreached) {
         return String::new();
     }
     let mut text =

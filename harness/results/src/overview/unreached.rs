@@ -43,8 +43,8 @@ fn excerpt(hunk: &Hunk) -> Vec<String> {
         }
         if !line.why.is_empty() && line.why != last_why {
             shown.push(format!("{:17} # {}", "", line.why));
-            last_why = &line.why;
         }
+        last_why = &line.why;
         let reach = line.reach.filter(|reach| *reach != Reach::NotCode).map_or("", Reach::words);
         let number = if line.edit == Edit::Removed { String::new() } else { line.number.to_string() };
         shown.push(format!("{reach:11} {number:>5} {}{}", line.edit.sign(), line.text.replace('\t', "    ")));

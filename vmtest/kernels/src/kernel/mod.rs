@@ -37,7 +37,7 @@ pub use self::headers::Headers;
 pub use self::own_modules::OwnModules;
 pub use self::resolve::{Listed, is_dispensable, list};
 pub use self::share::Share;
-pub use self::source::{Build, BuildError, Condition, Files, Git, Recipe, Source};
+pub use self::source::{Blob, Build, BuildError, Condition, Files, Git, Recipe, Source};
 pub use self::spec::relative_to;
 pub use self::symbols::Symbols;
 use crate::Result;

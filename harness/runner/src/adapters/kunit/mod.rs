@@ -61,21 +61,22 @@ fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
 
 struct Kunit {
     own_modules: Vec<PathBuf>,
-    /// Globs for `suite` or `suite.case`. With none, every case is a test.
+    /// Each has globs for `suite` or `suite.case`, with commas between them, and must match a case. With none,
+    /// every case is a test.
     targets: Vec<String>,
     /// Those of the kernel that was listed last.
     built_in: Mutex<BuiltIn>,
 }
 
 impl Kunit {
-    fn is_targeted(&self, case: &str) -> bool {
-        let globs = self.targets.iter().flat_map(|target| [target.clone(), format!("{target}.*")]);
-        self.targets.is_empty() || globs.into_iter().any(|glob| Pattern::glob(&glob).matches(case, 0))
-    }
-
     fn built_in(&self) -> MutexGuard<'_, BuiltIn> {
         self.built_in.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn matches(target: &str, case: &str) -> bool {
+    let mut globs = target.split(',').flat_map(|glob| [glob.to_owned(), format!("{glob}.*")]);
+    globs.any(|glob| Pattern::glob(&glob).matches(case, 0))
 }
 
 impl Adapter for Kunit {
@@ -124,7 +125,14 @@ impl Adapter for Kunit {
             }
         }
         *self.built_in() = BuiltIn::new(built_in);
-        tests.retain(|(case, _), _| self.is_targeted(case));
+        if let Some(target) = self.targets.iter().find(|it| !tests.keys().any(|(case, _)| matches(it, case)))
+        {
+            return Err(Error::usage(format_args!("the kernel has no KUnit case that matches {target}"))
+                .help("write SUITE or SUITE.CASE, with * for any part, and see that its option has taken"));
+        }
+        tests.retain(|(case, _), _| {
+            self.targets.is_empty() || self.targets.iter().any(|it| matches(it, case))
+        });
         Ok(tests.into_values().collect())
     }
 
@@ -142,17 +150,6 @@ impl Adapter for Kunit {
     }
 
     fn why_empty(&self) -> Option<Error> {
-        if !self.targets.is_empty() {
-            let error = Error::usage(format_args!(
-                "the kernel has no KUnit case that matches {}",
-                self.targets.join(" or ")
-            ));
-            return Some(
-                error.help(
-                    "write SUITE or SUITE.CASE, with * for any part, and see that its option has taken",
-                ),
-            );
-        }
         Some(
             Error::usage("the kernel has no KUnit suite")
                 .help("turn some on, as with CONFIG_KUNIT_ALL_TESTS"),

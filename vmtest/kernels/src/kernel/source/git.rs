@@ -26,7 +26,14 @@ const REDIRECTIONS: [&str; 8] = [
 
 const LISTINGS_KEPT: usize = 3;
 
-pub type Files = BTreeMap<String, String>;
+/// By their paths.
+pub type Files = BTreeMap<String, Blob>;
+
+pub struct Blob {
+    /// In octal, as git writes it.
+    pub mode: String,
+    pub id: String,
+}
 
 /// The private repository of one source tree.
 pub struct Git {
@@ -158,14 +165,18 @@ impl Git {
         finish(command)
     }
 
-    /// The files of `content` by their paths, each with its mode and its id.
+    /// A submodule is not among them.
     pub fn files(&self, content: &str) -> Result<Rc<Files>> {
         if let Some((_, files)) = self.listings.borrow().iter().find(|(listed, _)| listed == content) {
             return Ok(files.clone());
         }
         let listing = self.run(&["ls-tree", "-rz", content])?;
-        let entries = listing.split('\0').filter_map(|entry| entry.split_once('\t'));
-        let files: Rc<Files> = Rc::new(entries.map(|(id, path)| (path.into(), id.into())).collect());
+        let file = |entry: &str| {
+            let (facts, path) = entry.split_once('\t')?;
+            let (mode, id) = facts.split_once(" blob ")?;
+            Some((path.into(), Blob { mode: mode.into(), id: id.into() }))
+        };
+        let files: Rc<Files> = Rc::new(listing.split('\0').filter_map(file).collect());
         let mut listings = self.listings.borrow_mut();
         listings.truncate(LISTINGS_KEPT - 1);
         listings.insert(0, (content.into(), files.clone()));
@@ -175,7 +186,12 @@ impl Git {
     /// The same for all contents that agree in the files that are `wanted`.
     pub fn id_of_files(&self, content: &str, wanted: impl Fn(&str) -> bool) -> Result<String> {
         let files = self.files(content)?;
-        Ok(fingerprint::key(files.iter().filter(|(path, _)| wanted(path)).flat_map(|(path, id)| [path, id])))
+        Ok(fingerprint::key(
+            files
+                .iter()
+                .filter(|(path, _)| wanted(path))
+                .flat_map(|(path, blob)| [path, &blob.mode, &blob.id]),
+        ))
     }
 
     /// Removes from `folder` of the copy `dir` what has been built there.

@@ -43,10 +43,6 @@ impl Kbuild<'_> {
 
     /// Builds the kernel that the text of a `.config` describes. `variables` are for `make`.
     pub fn build(&self, config: &str, variables: &[String], what: &str) -> Result<(), BuildError> {
-        let file = self.dir.join(".config");
-        if fs::read_to_string(&file).ok().as_deref() != Some(config) {
-            fs::write(file, config).cannot("write to the cache")?;
-        }
         let mut args = vec![self.arch.images.make_target];
         if KernelConfig::parse(config).get("MODULES").is_some() {
             args.push("modules");
@@ -55,7 +51,16 @@ impl Kbuild<'_> {
             let _ = fs::remove_file(self.dir.join("modules.order"));
         }
         args.extend(variables.iter().map(String::as_str));
-        self.run(&args, what)
+        self.make(config, &args, what)
+    }
+
+    /// Runs `make` with `args`, under the `.config` that has this text.
+    pub fn make(&self, config: &str, args: &[&str], what: &str) -> Result<(), BuildError> {
+        let file = self.dir.join(".config");
+        if fs::read_to_string(&file).ok().as_deref() != Some(config) {
+            fs::write(file, config).cannot("write to the cache")?;
+        }
+        self.run(args, what)
     }
 
     /// Writes a `.config` that has the options wanted, and those that they wait for. With `from_nothing`,
@@ -64,7 +69,7 @@ impl Kbuild<'_> {
         // EXPERT would let allnoconfig turn off what every program takes for granted, so it waits a round.
         let asked =
             if from_nothing { wanted.text.replace("CONFIG_EXPERT=y\n", "") } else { wanted.text.clone() };
-        let mut text = self.complete(&asked, from_nothing)?;
+        let mut text = self.complete(&asked, from_nothing, "configuring")?;
         let (mut kconfig, mut tried) = (None, Vec::new());
         for _ in 0..MOST_ROUNDS {
             let config = KernelConfig::parse(&text);
@@ -77,14 +82,18 @@ impl Kbuild<'_> {
             if options.iter().all(|option| tried.contains(option)) {
                 break;
             }
-            text = self.complete(&(text + &wanted.lines_with(&options)), from_nothing)?;
+            text = self.complete(
+                &(text + &wanted.lines_with(&options)),
+                from_nothing,
+                "adding the options that others depend on",
+            )?;
             tried.extend(options);
         }
         Ok(())
     }
 
     /// Has Kconfig make a whole configuration of the lines that are `asked` for.
-    fn complete(&self, asked: &str, from_nothing: bool) -> Result<String, BuildError> {
+    fn complete(&self, asked: &str, from_nothing: bool, what: &str) -> Result<String, BuildError> {
         let config = self.dir.join(".config");
         fs::write(self.dir.join(ASKED), asked)
             .and_then(|()| fs::write(&config, asked))
@@ -94,7 +103,7 @@ impl Kbuild<'_> {
         } else {
             &["olddefconfig"]
         };
-        self.run(target, "configuring")?;
+        self.run(target, what)?;
         Ok(fs::read_to_string(config).cannot("read the configuration")?)
     }
 }

@@ -190,7 +190,8 @@ impl Search<'_> {
             selectors
                 .get(option)?
                 .iter()
-                .find_map(|selector| self.meet(selector).filter(|way| !way.is_empty()))
+                .filter_map(|selector| self.meet(selector).filter(|way| !way.is_empty()))
+                .min_by_key(Vec::len)
         });
         self.known.insert(option.into(), way.clone());
         way

@@ -16,7 +16,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use self::condition::Condition;
-pub use self::git::{Files, Git};
+pub use self::git::{Blob, Files, Git};
 use self::kbuild::{ASKED, Kbuild};
 pub use self::make::BuildError;
 pub use self::recipe::Recipe;
@@ -142,6 +142,21 @@ impl Source {
     /// The folder that `content` would be built in, with whatever the last build there has left.
     pub fn build_folder(&self, content: &str, recipe: &Recipe) -> Result<PathBuf, BuildError> {
         Ok(self.workshop_for(&self.method(content, recipe)?.1, recipe)?.path().join("build"))
+    }
+
+    /// Compiles only these `objects` of `content`, in a folder that no kernel is built in.
+    pub fn compile(
+        &self,
+        content: &str,
+        recipe: &Recipe,
+        objects: &[&str],
+        what: &str,
+    ) -> Result<(), BuildError> {
+        let Method::Make { toolchain, config } = self.method(content, recipe)?.1 else { return Ok(()) };
+        let (copy, dir) = (self.check_out(content)?, self.workshop.path().join("objects"));
+        fs::create_dir_all(&dir).cannot("write to the cache")?;
+        let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain: &toolchain, arch: Arch::HOST };
+        kbuild.make(&config, objects, what).map_err(|error| error.without(&copy))
     }
 
     /// Runs `make` with `args` in the copy of `content`, to build `subject`, which is no kernel. Its log goes in `dir`.
