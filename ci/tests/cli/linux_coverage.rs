@@ -5,10 +5,16 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
+use kernbed_change::{Content, Diff, kselftests, kunit};
 use kernbed_fixtures::{Ran, output, repository, sh};
+use kernbed_kernels::cache::{Cache, CacheSettings};
+use kernbed_kernels::{Recipe, Source};
 use kernbed_results::validation::{Edit, Reach};
+use kernbed_runner::adapters;
+use kernbed_runner::settings::SuiteSettings;
 use serde_json::Value;
 
 use crate::linux_patches::Linux;
@@ -55,6 +61,67 @@ impl Linux {
 }
 
 #[test]
+#[ignore = "full: linux_coverage_0_plans"]
+fn linux_coverage_0_plans_pick_the_closest_tests_and_complete_a_users_own_configuration() {
+    let linux = Linux::unconfigured();
+    let cache = Cache::open(&CacheSettings::default()).unwrap();
+    let source = Rc::new(Source::open(&cache, &linux.tree, &Recipe::default()).unwrap());
+    let base = Content::new(&source, source.git().snapshot().unwrap());
+    let picked = |path: &str| {
+        // It gets the text of a file that has no code.
+        let git = source.git();
+        git.run(&["read-tree", &base.id]).unwrap();
+        git.run(&[
+            "update-index",
+            "--cacheinfo",
+            "100644",
+            &git.files(&base.id).unwrap()["COPYING"].id,
+            path,
+        ])
+        .unwrap();
+        let diff = Diff::between(&base, &Content::new(&source, git.run(&["write-tree"]).unwrap())).unwrap();
+        let picks = kernbed_change::pick(&diff).unwrap();
+        format!(
+            "{path}: {}",
+            picks.iter().map(|it| format!("{}, as {}", it.tests, it.why)).collect::<Vec<_>>().join("; ")
+        )
+    };
+    let paths = [
+        "arch/x86/net/bpf_jit_comp.c",
+        "fs/exec.c",
+        "fs/fat/misc.c",
+        "fs/sync.c",
+        "kernel/events/core.c",
+        "kernel/futex/core.c",
+        "kernel/time/posix-timers.c",
+        "mm/mincore.c",
+        "tools/testing/selftests/filelock/ofdlocks.c",
+        "README",
+    ];
+    insta::assert_snapshot!(paths.map(picked).join("\n"));
+
+    linux
+        .project
+        .write("own.config", "CONFIG_EXPERT=y\n# CONFIG_MODULES is not set\nCONFIG_DEBUG_INFO_NONE=y\n");
+    let bpf = adapters::kernel_options(&SuiteSettings {
+        tree: Some(String::new()),
+        ..SuiteSettings::new("", "verify")
+    })
+    .collect::<Vec<_>>();
+    let mut recipe = Recipe {
+        config: Some(linux.project.path().join("own.config")),
+        options: bpf.clone(),
+        ..Recipe::default()
+    };
+    kselftests::add_needs(&base, "prctl", &mut recipe).unwrap();
+    kunit::add_needs(&base, &["fat_test".into()], &mut recipe).unwrap();
+    let config = source.configuration(&base.id, &recipe).unwrap().unwrap();
+    let wanted = bpf.iter().map(String::as_str).chain(["ANON_VMA_NAME", "FAT_KUNIT_TEST"]);
+    assert_eq!(wanted.filter(|option| config.get(option).is_none()).collect::<Vec<_>>(), [""; 0]);
+    assert!(bpf.contains(&"DEBUG_INFO_BTF".into()));
+}
+
+#[test]
 #[ignore = "full: linux_coverage_1_kunit"]
 fn linux_coverage_1_kunit_suite_is_picked_and_its_new_case_is_tried_without_the_fix() {
     let linux = Linux::unconfigured();
@@ -62,6 +129,11 @@ fn linux_coverage_1_kunit_suite_is_picked_and_its_new_case_is_tried_without_the_
     let ran = linux.try_out(&[unstable], &[], "");
     ran.exits(1).says("picked the KUnit suite list_sort, as it is named after lib/list_sort.c");
     assert_eq!(linux.project.findings("out"), ["regressed! list_sort.list_sort_test"]);
+    assert_eq!(linux.project.reach("out"), ["if (cmp(priv, a, b) < 0) { <- ran list_sort.list_sort_test"]);
+
+    // A case that is built in is counted during a boot of its own.
+    linux.project.write("in.config", "CONFIG_TEST_LIST_SORT=y\n");
+    linux.try_out(&[unstable], &[], "--fragment in.config").exits(1);
     assert_eq!(linux.project.reach("out"), ["if (cmp(priv, a, b) < 0) { <- ran list_sort.list_sort_test"]);
 
     // The "fix" empties a list whose head is also given as the private data.

@@ -186,6 +186,12 @@ impl<'a> Picker<'a> {
             }
             reasons.push((targets, format!("MAINTAINERS has {path} under {}", section.name)));
         }
+        let conditions =
+            self.diff.code().filter(|(changed, _)| *changed == path).flat_map(|(_, code)| &code.condition);
+        for option in conditions.flat_map(|condition| condition.options().into_iter().rev()) {
+            reasons
+                .push((self.target_named(&option.to_lowercase()), format!("CONFIG_{option} builds {path}")));
+        }
         reasons.extend(folder_of(path).rsplit('/').map(by_name));
         reasons
             .push((self.target_with_program(stem_of(path))?, format!("one of them is named after {path}")));
