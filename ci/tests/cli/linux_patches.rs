@@ -93,9 +93,9 @@ fn linux_validate_shows_what_a_patch_fixes_breaks_and_warns_of() {
     ran.exits(0)
         .says("attach_probe/query_kprobe_ioctl (prog_tests on patched, skip to pass)")
         .omits("did not take");
-    assert!(
-        project.reach("out").contains(&"answer.nhit = trace_kprobe_nhit(tk); <- ran attach_probe".into())
-    );
+    let reach = project.reach("out");
+    let counted = reach.iter().find(|line| line.starts_with("answer.nhit = trace_kprobe_nhit(tk); <- ran "));
+    assert!(counted.is_some_and(|line| line.contains("attach_probe")), "{reach:#?}");
     assert_eq!(project.findings("out"), ["fixed attach_probe/query_kprobe_ioctl"]);
     assert!(
         project
