@@ -34,7 +34,11 @@ pub(crate) fn run(order: &Order, registry: &Registry, toolkit: &dyn Toolkit, age
     // Its own group, so that a test can signal all its children and miss the agent.
     let _ = unistd::setpgid(Pid::this(), Pid::this());
     let _ = prctl::set_pdeathsig(Signal::SIGKILL);
-    let _ = std::ffi::CString::new(TestInfo::process_name(&order.test)).map(|name| prctl::set_name(&name));
+    // A program has its own name, and the kernel's coverage would count this call as the test's.
+    if matches!(order.work, Work::Linked | Work::Annotated(_)) {
+        let name = std::ffi::CString::new(TestInfo::process_name(&order.test));
+        let _ = name.map(|name| prctl::set_name(&name));
+    }
     let _ = SigSet::empty().thread_set_mask();
     sys::unbuffer_c_stdout();
     crash::install();
