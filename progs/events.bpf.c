@@ -24,7 +24,7 @@ syscall_exit(getpgid)
 	return count(1);
 }
 
-SEC("!kprobe/__x64_sys_getpgid")
+SEC("!kprobe/" KERNBED_SYSCALL(getpgid))
 int idle_kprobe(void *ctx)
 {
 	return count(2);
@@ -36,7 +36,7 @@ int idle_raw(void *ctx)
 	return count(2);
 }
 
-SEC("!fexit/__x64_sys_getpgid")
+SEC("!fexit/" KERNBED_SYSCALL(getpgid))
 int idle_fexit(void *ctx)
 {
 	return count(2);

@@ -6,7 +6,7 @@ int steps, entry_step, exit_step;
 long entry_pid, exit_pid, result;
 __u64 function, arg_count;
 
-SEC("fentry/__x64_sys_getpgid")
+SEC("fentry/" KERNBED_SYSCALL(getpgid))
 int BPF_PROG(on_entry, struct pt_regs *regs)
 {
 	if (in_test()) {
@@ -17,7 +17,7 @@ int BPF_PROG(on_entry, struct pt_regs *regs)
 	return 0;
 }
 
-SEC("fexit/__x64_sys_getpgid")
+SEC("fexit/" KERNBED_SYSCALL(getpgid))
 int BPF_PROG(on_exit, struct pt_regs *regs, long returned)
 {
 	if (in_test()) {
@@ -30,7 +30,7 @@ int BPF_PROG(on_exit, struct pt_regs *regs, long returned)
 }
 
 /* On entry there is no result to read. */
-SEC("?fentry/__x64_sys_getpgid")
+SEC("?fentry/" KERNBED_SYSCALL(getpgid))
 int BPF_PROG(reads_too_soon, struct pt_regs *regs, long returned)
 {
 	result = returned;

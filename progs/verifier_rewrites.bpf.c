@@ -29,10 +29,13 @@ __naked void a_division_is_guarded(void)
 
 SEC("socket")
 __load_if_JITed()
-__arch_arm64 __jited("this is not checked on x86-64")
+__arch_s390x __jited("this is checked on no other")
 __arch_x86_64
 __jited("	movl	$0x2a, %eax") __jited("...") __jited("	leave")
 __jited_unpriv("	movl	$0x{{[0-9a-f]+}}, %eax")
+__arch_arm64
+__jited("	mov	x{{[0-9]+}}, #0x2a") __jited("...") __jited("	ret")
+__jited_unpriv("	mov	{{[wx][0-9]+}}, #")
 __naked void a_constant_is_one_move(void)
 {
 	asm volatile("r0 = 42; exit;");

@@ -12,7 +12,7 @@ fn main() -> ExitCode {
     println!("cargo::rerun-if-changed=init");
     println!("cargo::rerun-if-changed=src/health.rs");
     println!("cargo::rerun-if-changed=src/wire.rs");
-    match build_init() {
+    match build_init().and_then(|()| list_sources()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: cannot build the guest's init\n{error}");
@@ -24,21 +24,24 @@ fn main() -> ExitCode {
     }
 }
 
+/// The library embeds the source too, to build the init for another architecture when that is first asked for.
+fn list_sources() -> Result<(), Box<dyn std::error::Error>> {
+    let mut paths = vec![PathBuf::from("src/health.rs"), PathBuf::from("src/wire.rs")];
+    for entry in fs::read_dir("init")? {
+        paths.push(entry?.path());
+    }
+    paths.sort();
+    let package = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    let entries: String =
+        paths.iter().map(|path| format!("({path:?}, include_str!({:?})),", package.join(path))).collect();
+    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("sources.rs"), format!("&[{entries}]"))?)
+}
+
 fn build_init() -> Result<(), Box<dyn std::error::Error>> {
     let init = PathBuf::from(env::var("OUT_DIR")?).join("init");
     let mut rustc = Command::new(env::var("RUSTC")?);
-    rustc.args(["init/main.rs", "--edition=2024", "--crate-name=kernbed_init"]);
+    rustc.arg("@init/rustc.args");
     rustc.arg("--target").arg(env::var("TARGET")?);
-    for option in [
-        "target-feature=+crt-static",
-        "relocation-model=static",
-        "opt-level=s",
-        "panic=abort",
-        "lto",
-        "strip=symbols",
-    ] {
-        rustc.args(["-C", option]);
-    }
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::{Kernel, Recipe, Source};
+use kernbed_kernels::{Kernel, KernelSettings, Recipe, Source};
 use kernbed_vm::{Error, Result, Vm};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -40,8 +40,8 @@ impl BuildFlags {
             )
             .help("name a source tree with -k"));
         };
-        let recipe = self.apply(vm.recipe());
-        let kernel = Kernel::build(&Cache::open(&vm.cache)?, tree, &recipe, &tree.display().to_string())?;
+        let settings = KernelSettings { recipe: self.apply(vm.recipe()), ..vm.kernel.clone() };
+        let kernel = Kernel::build(&Cache::open(&vm.cache)?, tree, &settings, &tree.display().to_string())?;
         Ok(vm.resolved_kernel(kernel.into()))
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::HumanBytes;
 use kernbed_build::internal::Clang;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::{Context, Kernel};
+use kernbed_kernels::{Context, Kernel, cross};
 use kernbed_runner::settings::VmFlags;
 use kernbed_vm::internal::{self, Machine};
 use kernbed_vm::{Error, Result, Vm};
@@ -20,7 +20,7 @@ const ANNOTATED: &str = r#"__attribute__((btf_decl_tag("tag"))) int program(void
 /// Check that this machine can run guests and build tests, and say how to mend it
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits 0 if nothing is missing, else 3.\n\nExamples:\n  kernbed doctor\n  kernbed doctor -k ~/linux"
+    after_help = "Exits 0 if nothing is missing, else 3.\n\nExamples:\n  kernbed doctor\n  kernbed doctor -k ~/linux\n  kernbed doctor --arch arm64"
 )]
 pub struct Doctor {
     #[command(flatten)]
@@ -49,13 +49,15 @@ impl Report {
 impl Doctor {
     pub fn run(self) -> Result<u8> {
         let settings = crate::settings::load(&self.vm)?;
-        let (vm, mut report) = (&settings.vm, Report::default());
+        // If the kernel cannot be had, its own check says so.
+        let vm = &settings.vm.clone().with_known_arch().unwrap_or(settings.vm.clone());
+        let (arch, mut report) = (vm.kernel.arch(), Report::default());
         report.check(
             "settings",
             Ok(settings.file.as_ref().map_or("no kernbed.toml".into(), |file| file.display().to_string())),
         );
         let has_qemu = report.check("QEMU", qemu(vm));
-        match internal::kvm_problem(vm.kernel.arch) {
+        match internal::kvm_problem(arch) {
             Some(problem) => {
                 print(format_args!("note  KVM: {problem}. Guests are emulated, which is slower"))
             }
@@ -70,6 +72,12 @@ impl Doctor {
             report.check("guest", guest(vm));
         }
         report.check("Rust", rust());
+        if arch.is_foreign() {
+            let target = cross::check_rust_target(arch, &crate::settings::current_dir()?);
+            report.check("Rust's target", target.map(|()| arch.tools.rust_target.into()));
+            report
+                .check("cross compiler", cross::linker(arch).and_then(|gcc| first_line(gcc, &["--version"])));
+        }
         report.check("clang", clang());
         for (program, package) in [("cc", "gcc"), ("make", "make"), ("pkg-config", "pkg-config")] {
             report.check(program, first_line(program, &["--version"]).map_err(|_| missing(package)));

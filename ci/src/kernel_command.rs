@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use indicatif::{HumanBytes, HumanDuration};
+use kernbed_kernels::Kernel;
+use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::{Kernel, Root};
 use kernbed_runner::settings::VmFlags;
-use kernbed_vm::{Result, Vm};
+use kernbed_vm::{Result, Vm, internal};
 
 use crate::build_flags::BuildFlags;
 use crate::kernels;
@@ -18,6 +19,7 @@ const FETCH_EXAMPLES: &str = "\
 Examples:
   kernbed kernel fetch                     the kernel that tests would use
   kernbed kernel fetch apt:6.1 apt:6.12    two, to have them offline
+  kernbed kernel fetch --arch arm64        all that an arm64 guest needs
   kernbed kernel fetch --update apt:6.12   move on to the newest 6.12";
 
 const BUILD_NOTES: &str = "\
@@ -44,7 +46,7 @@ pub enum Command {
         #[arg(long)]
         update: bool,
         #[command(flatten)]
-        config: Config,
+        config: ConfigAndArch,
     },
     /// Build a source tree, without writing to it
     #[command(after_help = BUILD_NOTES)]
@@ -53,7 +55,7 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         tree: PathBuf,
         #[command(flatten)]
-        config: Config,
+        config: ConfigAndArch,
         #[command(flatten)]
         build: BuildFlags,
     },
@@ -91,41 +93,64 @@ pub struct Config {
     config: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub struct ConfigAndArch {
+    /// The architecture: x86-64 or arm64 [default: vm.arch, else this machine's]
+    #[arg(long, value_parser = Arch::parse)]
+    arch: Option<&'static Arch>,
+    #[command(flatten)]
+    config: Config,
+}
+
 impl Config {
     fn flags(&self) -> VmFlags {
         let mut flags = VmFlags::default();
         flags.config.clone_from(&self.config);
         flags
     }
+}
 
-    fn open(&self) -> Result<(Vm, Cache)> {
-        let vm = crate::settings::load(&self.flags())?.vm;
-        Cache::open(&vm.cache).map(|cache| (vm, cache))
+impl ConfigAndArch {
+    fn flags(&self) -> VmFlags {
+        let mut flags = self.config.flags();
+        flags.arch = self.arch;
+        flags
     }
+}
+
+fn open(flags: &VmFlags) -> Result<(Vm, Cache)> {
+    let vm = crate::settings::load(flags)?.vm;
+    Cache::open(&vm.cache).map(|cache| (vm, cache))
 }
 
 impl Command {
     pub fn run(self) -> Result<u8> {
         match self {
             Self::Fetch { kernels, root, update, config } => {
-                let (vm, cache) = config.open()?;
-                let (mut named, mut root) =
-                    (Vec::from_iter(kernels.into_iter().map(|name| vm.clone().kernel(name))), root);
+                let (vm, cache) = open(&config.flags())?;
+                let mut named = Vec::from_iter(kernels.into_iter().map(|name| vm.clone().kernel(name)));
+                let mut for_root = vm.clone();
                 if named.is_empty() && root.is_none() {
-                    (named, root) = (vec![vm.clone()], vm.root.clone());
+                    named.push(vm);
+                } else {
+                    for_root.root = root;
                 }
                 for vm in named {
                     let kernel = Kernel::resolve(&vm.kernel, &cache, update)?;
                     print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));
+                    if kernel.arch().is_foreign() {
+                        // Its guests need a root and an init of their own.
+                        for_root.kernel.arch = Some(kernel.arch());
+                        internal::init_program(&for_root.kernel, &cache)?;
+                    }
                 }
-                if let Some(name) = root {
-                    let root = Root::resolve(&name, &vm.kernel, &cache, update)?;
+                if let Some(root) = for_root.resolve_root(&cache, update)? {
                     print(format_args!("root\t{}", root.dir().display()));
                 }
             }
             Self::Build { tree, config, build } => {
                 let flags = Flags { vm: config.flags(), ..Flags::default() };
-                let (vm, cache) = config.open()?;
+                let (vm, cache) = open(&config.flags())?;
                 // A wrong folder is refused before any suite is built.
                 let content = kernels::as_it_is(&cache, &tree, &vm)?;
                 let settings = crate::settings::load(&flags.vm)?;
@@ -147,9 +172,9 @@ impl Command {
                 let vm = build.build_kernel_of(crate::settings::load(&vm)?.vm)?;
                 print(vm.resolve_kernel()?.headers(&Cache::open(&vm.cache)?)?.build.display());
             }
-            Self::List(config) => list(&config.open()?.1),
+            Self::List(config) => list(&open(&config.flags())?.1),
             Self::Gc { all, config } => {
-                let (_, cache) = config.open()?;
+                let (_, cache) = open(&config.flags())?;
                 let freed = cache.remove(|stored| all || kernbed_kernels::is_dispensable(&cache, stored))?;
                 print(format_args!("freed {}; {} remain", HumanBytes(freed), HumanBytes(size(&cache))));
             }
@@ -168,9 +193,10 @@ fn list(cache: &Cache) {
     for kernel in &kernels {
         let age = format!("{} ago", HumanDuration(kernel.used.elapsed().unwrap_or_default()));
         print(format_args!(
-            "{:width$}  {:>11}  {age:>15}  {}",
+            "{:width$}  {:>11}  {age:>15}  {}{}",
             kernel.release,
             HumanBytes(kernel.bytes).to_string(),
+            kernel.arch.flag(),
             kernel.names.join(", ")
         ));
     }

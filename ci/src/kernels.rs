@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kernbed_change::{Content, Tally};
+use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::{Cache, Entry};
 use kernbed_kernels::{Build, Kernel, Source, relative_to};
 use kernbed_runner::interrupts;
@@ -23,6 +24,8 @@ pub struct KernelUnderTest {
     pub spec: String,
     /// A kernel that cannot be had is an error of each run on it, and the other kernels run all the same.
     pub resolved: Result<Arc<Kernel>>,
+    /// That of the kernel, or else the one that was asked for.
+    pub arch: &'static Arch,
     /// What `{tree}` and `{build}` stand for.
     pub tree: Option<PathBuf>,
     pub build: Option<PathBuf>,
@@ -42,6 +45,8 @@ pub struct NamedKernel {
     pub name: String,
     /// As it was written, and with its path made absolute. `None` is the default kernel.
     spec: Option<(String, OsString)>,
+    /// `None` is whatever the kernel is for.
+    arch: Option<&'static Arch>,
     vm: Option<VmTable>,
 }
 
@@ -58,32 +63,45 @@ fn name_for(spec: &str) -> String {
 }
 
 impl NamedKernel {
-    fn new(name: String, text: &OsStr, base: &Path) -> Self {
-        Self { name, spec: Some((text.display().to_string(), relative_to(base, text))), vm: None }
-    }
-
     /// Those of `[gate]`.
     pub fn configured(settings: &Settings) -> Vec<Self> {
         let wanted = |entry: &KernelEntry| {
             let kernel = &entry.kernel;
-            let name = entry.name.as_ref().map_or_else(|| name_for(kernel), |name| name.0.clone());
+            let own_arch = entry.vm.as_ref().and_then(|keys| keys.arch);
+            let name = match (&entry.name, own_arch) {
+                (Some(name), _) => name.0.clone(),
+                (None, Some(arch)) => name_for(&format!("{kernel} {arch}")),
+                (None, None) => name_for(kernel),
+            };
+            let arch = settings.arch_of_flags.or(own_arch).or(settings.vm.kernel.arch);
             let spec = if kernel.starts_with("~/") {
                 settings.place(kernel).into()
             } else {
                 relative_to(&settings.place(""), kernel.as_ref())
             };
-            Self { name, spec: Some((kernel.clone(), spec)), vm: entry.vm.clone() }
+            Self { name, spec: Some((kernel.clone(), spec)), arch, vm: entry.vm.clone() }
         };
         settings.gate.kernels.iter().map(wanted).collect()
     }
 
     /// One that was typed, which may be the name of one in `[gate]`.
     pub fn typed(text: &OsStr, settings: &Settings) -> Result<Self> {
-        let typed = Self::new(name_for(&text.to_string_lossy()), text, &crate::settings::current_dir()?);
+        let typed = Self {
+            name: name_for(&text.to_string_lossy()),
+            spec: Some((text.display().to_string(), relative_to(&crate::settings::current_dir()?, text))),
+            arch: settings.vm.kernel.arch,
+            vm: None,
+        };
         let configured = Self::configured(settings);
         let path = |kernel: &Self| kernel.spec.as_ref().map(|(_, spec)| PathBuf::from(spec));
         let by_name = configured.iter().find(|known| text == &known.name[..]);
-        if let Some(known) = by_name.or_else(|| configured.iter().find(|known| path(known) == path(&typed))) {
+        // One kernel may stand there once for each architecture.
+        let is_the_same = |known: &&Self| {
+            let own_arch =
+                known.vm.as_ref().and_then(|keys| keys.arch).or(settings.vm_before_flags.kernel.arch);
+            path(known) == path(&typed) && own_arch.unwrap_or(Arch::HOST) == typed.arch.unwrap_or(Arch::HOST)
+        };
+        if let Some(known) = by_name.or_else(|| configured.iter().find(is_the_same)) {
             return Ok(known.clone());
         }
         let is_only_a_name =
@@ -113,6 +131,7 @@ impl NamedKernel {
         if all.is_empty() {
             all.push(Self {
                 name: "default".into(),
+                arch: settings.vm.kernel.arch,
                 vm: None,
                 spec: settings
                     .vm
@@ -133,6 +152,22 @@ impl NamedKernel {
         }
     }
 
+    /// `vm`, with this kernel.
+    fn in_machine(&self, vm: &Vm) -> Vm {
+        let mut vm = vm.clone();
+        if let Some((_, spec)) = &self.spec {
+            vm = vm.kernel(spec);
+        }
+        vm.kernel.arch = self.arch;
+        vm
+    }
+
+    /// The architecture to prepare suites for at once: this machine's, if any of `kernels` may need that.
+    pub fn first_arch(kernels: &[Self], vm: &Vm) -> &'static Arch {
+        let all = kernels.iter().map(|kernel| kernel.in_machine(vm).kernel.arch());
+        all.min_by_key(|arch| arch.is_foreign()).unwrap_or(Arch::HOST)
+    }
+
     /// Fetches or builds it, and hands it to `work`. `needs` are for one that has to be built.
     pub fn with_kernel<T>(
         &self,
@@ -140,7 +175,11 @@ impl NamedKernel {
         needs: Result<Needs>,
         work: impl FnOnce(&KernelUnderTest) -> Result<T>,
     ) -> Result<T> {
-        let work = |kernel| work(&KernelUnderTest { vm: self.vm.clone(), ..kernel });
+        let vm = &self.in_machine(vm);
+        let work = |kernel: KernelUnderTest| {
+            let arch = if kernel.resolved.is_ok() { kernel.arch } else { vm.kernel.arch() };
+            work(&KernelUnderTest { arch, vm: self.vm.clone(), ..kernel })
+        };
         let (shown, spec) = self.spec.clone().unzip();
         let (name, shown) = (&self.name, shown.unwrap_or_default());
         if interrupts::caught().is_some() {
@@ -148,7 +187,7 @@ impl NamedKernel {
         }
         let cache = Cache::open(&vm.cache)?;
         let tree = spec.as_ref().map(Path::new).filter(|path| Source::is_one(path));
-        let is_to_be_built = tree.is_some_and(|tree| Kernel::image_built_in(tree).is_none());
+        let is_to_be_built = tree.is_some_and(|tree| Source::is_to_be_built(tree, &vm.kernel));
         let has_kselftests = needs.as_ref().is_ok_and(|needs| !needs.kselftests.is_empty());
         // Nobody else can build the source while this is held.
         let content = match tree
@@ -165,7 +204,6 @@ impl NamedKernel {
                 built.unwrap_or_else(|error| KernelUnderTest::new(name, &shown, Err(error)))
             }
             None => {
-                let vm = if let Some(spec) = &spec { vm.clone().kernel(spec) } else { vm.clone() };
                 let (tree, build) = (tree.map(Into::into), tree.map(Into::into));
                 KernelUnderTest { tree, build, ..KernelUnderTest::new(name, &shown, vm.resolve_kernel()) }
             }
@@ -188,7 +226,7 @@ impl NamedKernel {
 
 /// The files of `tree` as they are now, committed or not.
 pub fn as_it_is(cache: &Cache, tree: &Path, vm: &Vm) -> Result<Content> {
-    let source = Rc::new(Source::open(cache, tree, &vm.kernel.recipe)?);
+    let source = Rc::new(Source::open(cache, tree, &vm.kernel)?);
     Ok(Content::new(&source, source.git().snapshot()?))
 }
 
@@ -202,6 +240,7 @@ impl KernelUnderTest {
         Self {
             name: name.into(),
             spec: spec.into(),
+            arch: resolved.as_ref().map_or(Arch::HOST, |kernel| kernel.arch()),
             resolved,
             tree: None,
             build: None,

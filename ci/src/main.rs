@@ -1,6 +1,7 @@
 //! The `kernbed` command.
 
 mod bisect;
+mod bpf_target;
 mod build_flags;
 mod compare;
 mod doctor;
@@ -9,7 +10,9 @@ mod kernel_command;
 mod kernels;
 mod needs;
 mod new;
+mod origin;
 mod output;
+mod plain_agent;
 mod report;
 mod run;
 mod selftests;

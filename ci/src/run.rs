@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kernbed_kernels::Context;
+use kernbed_kernels::arch::Arch;
 use kernbed_kernels::notice::say;
 use kernbed_results::text::one_line;
 use kernbed_runner::adapters::kunit_failures_in;
 use kernbed_runner::interrupts::is_ignored;
 use kernbed_runner::settings::{Settings, VmFlags, parse_seconds};
+use kernbed_runner::{AgentFile, run_foreign_test_binary};
 use kernbed_vm::{Command, Result, Vm};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 
@@ -25,11 +27,12 @@ Exit status: the command's own, or 128+N for signal N; 123 kernel fault; 124 tim
 Examples:
   kernbed run -- uname -r
   kernbed run -k apt:6.1 --rw out -- sh -c 'dmesg > out/log'
+  kernbed run --arch arm64 -- uname -m
   kernbed run -k build/arch/x86/boot/bzImage --module ./toy.ko --timeout 60 -- ./toy-test
   CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='kernbed run --' cargo test";
 
 const SHELL_NOTES: &str = "\
-The shell is $SHELL. Leaving it ends the VM.
+The shell is $SHELL, or in a root that lacks it, bash or sh. Leaving it ends the VM.
 
 Examples:
   kernbed shell
@@ -85,13 +88,23 @@ impl Shell {
     pub fn run(self) -> Result<u8> {
         let shell =
             std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
-        Run { timeout: None, tty: true, command: vec![shell], guest: self.guest }.run()
+        let vm = Settings::load(&self.guest.vm, &crate::settings::current_dir()?)?.vm.with_known_arch()?;
+        let mut command = vec![shell];
+        if vm.has_another_root() {
+            let first_that_is_there =
+                r#"for shell in "$0" bash sh; do command -v "$shell" > /dev/null && exec "$shell"; done"#;
+            command.splice(..0, ["/bin/sh", "-c", first_that_is_there].map(Into::into));
+        }
+        Run { timeout: None, tty: true, command, guest: self.guest }.run()
     }
 }
 
 impl Run {
     pub fn run(self) -> Result<u8> {
         let folder = Settings::enter_callers_folder()?;
+        if let Some(agent) = foreign_test_binary(&folder.join(&self.command[0]))? {
+            return Ok(run_foreign_test_binary(agent, self.command, &self.guest.vm, &folder));
+        }
         let mut vm = self.guest.into_vm(&folder)?;
         vm.writable.extend(self.command.iter().filter_map(|word| folder_for_go_coverage(word)));
         let mut command = Command::new(&self.command[0]);
@@ -130,6 +143,14 @@ impl Run {
         }
         Ok(outcome.code())
     }
+}
+
+/// A kernbed test binary that cannot run on this machine. As Cargo's runner, this command does what the binary would.
+fn foreign_test_binary(program: &Path) -> Result<Option<AgentFile>> {
+    if !Arch::of_program(program).is_some_and(Arch::is_foreign) {
+        return Ok(None);
+    }
+    Ok(AgentFile::open(program)?.filter(|agent| !agent.tests.is_empty()))
 }
 
 /// Under `go test -exec`, a test binary leaves its coverage in a temporary folder of Go's, from which Go then reads it.

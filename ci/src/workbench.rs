@@ -42,7 +42,7 @@ pub struct Order<'a> {
 impl Workbench {
     pub fn open(tree: &Path, flags: &Flags) -> Result<Self> {
         let vm = crate::settings::load(&flags.vm)?.vm;
-        let source = Source::open(&Cache::open(&vm.cache)?, tree, &vm.kernel.recipe)?.into();
+        let source = Source::open(&Cache::open(&vm.cache)?, tree, &vm.kernel)?.into();
         Ok(Self { source, recipe: vm.kernel.recipe })
     }
 

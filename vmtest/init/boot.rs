@@ -43,6 +43,8 @@ pub fn prepare() -> Result<String> {
     make_dirs(wire::GUEST_MARKER).cannot("mark this machine as a guest")?;
     load_boot_modules()?;
     make_static_nodes();
+    // The init finds plugged devices by a scan. This driver would try to add them again, and then eject them.
+    let _ = fs::write("/sys/bus/pci/drivers/shpchp/unbind", "0000:00:04.0");
     // A kernel without modules, or without a network, has nothing to set.
     let _ = fs::write("/proc/sys/kernel/modprobe", "/proc/1/exe");
     let _ = network::bring_up("lo");
@@ -77,15 +79,15 @@ fn load_boot_modules() -> Result<()> {
 
 /// Makes the nodes, such as `/dev/net/tun`, whose first use loads their module.
 fn make_static_nodes() {
+    let make = |line: &str| {
+        let [_module, name, device] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let (kind, numbers) = device.split_at_checked(1)?;
+        let (major, minor) = numbers.split_once(':')?;
+        let path = format!("/dev/{name}");
+        let _ = Path::new(&path).parent().map(make_dirs);
+        sys::make_device(&path, kind == "b", major.parse().ok()?, minor.parse().ok()?).ok()
+    };
     for line in fs::read_to_string("/modules.devname").unwrap_or_default().lines() {
-        if let [_module, name, device] = line.split(' ').collect::<Vec<_>>()[..]
-            && let Some((kind, numbers)) = device.split_at_checked(1)
-            && let Some((major, minor)) = numbers.split_once(':')
-            && let (Ok(major), Ok(minor)) = (major.parse(), minor.parse())
-        {
-            let path = format!("/dev/{name}");
-            let _ = Path::new(&path).parent().map(make_dirs);
-            let _ = sys::make_device(&path, kind == "b", major, minor);
-        }
+        make(line);
     }
 }

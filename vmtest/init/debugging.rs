@@ -27,7 +27,7 @@ pub fn module_sections() -> Vec<Section> {
             if let Ok(address) = u64::from_str_radix(text.trim().trim_start_matches("0x"), 16) {
                 all.push(Section {
                     module: module.into(),
-                    name: file.file_name().display().to_string(),
+                    name: file.file_name().to_string_lossy().into(),
                     address,
                 });
             }

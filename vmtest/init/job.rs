@@ -3,7 +3,7 @@
 use std::ffi::{CString, OsString};
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 
 use crate::error::{Context, Result};
@@ -46,7 +46,7 @@ pub fn spawn(job: &Job) -> Result<Spawned> {
     let env = c_strings(&job.env).cannot("pass the environment")?;
 
     // The pipe closes on a successful exec, and otherwise carries the errno.
-    let (mut failure, mut report) = io::pipe().cannot("make a pipe")?;
+    let (mut failure, mut report) = sys::pipe().cannot("make a pipe")?;
     running.pid = sys::fork().cannot("fork")?;
     if running.pid == 0 {
         let controlling =
@@ -104,8 +104,7 @@ fn connect(job: &Job, running: &mut Running) -> io::Result<Vec<File>> {
             (Channel::Stdout, _) => (theirs[1].try_clone()?, None),
             (Channel::Terminal, Some(pty)) => (pty.peer.try_clone()?, Some(pty.master.try_clone()?)),
             (Channel::Pipe, _) => {
-                let (reader, writer) = io::pipe()?;
-                let (reader, writer) = (File::from(OwnedFd::from(reader)), File::from(OwnedFd::from(writer)));
+                let (reader, writer) = sys::pipe()?;
                 let (their, our) = if stream.is_none() { (reader, writer) } else { (writer, reader) };
                 sys::set_nonblocking(&our)?;
                 (their, Some(our))

@@ -1,6 +1,8 @@
 //! The guest's init: prepares the kernel, waits for the host, then runs one command for it.
 //!
 //! Run with any other process id it is the guest's `modprobe`.
+//!
+//! It keeps to Rust 1.85, since Debian 13's compiler may have to build it for another architecture.
 
 mod boot;
 mod counters;

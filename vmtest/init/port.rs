@@ -146,8 +146,10 @@ impl Port {
     }
 
     fn send_held(&mut self, last: u64) {
-        let is_due = |(number, _): &mut (u64, FromGuest)| *number <= last;
-        while let Some((_, message)) = self.held.as_mut().and_then(|held| held.pop_front_if(is_due)) {
+        let is_due = |(number, _): &(u64, FromGuest)| *number <= last;
+        let next =
+            |held: &mut VecDeque<_>| if held.front().is_some_and(is_due) { held.pop_front() } else { None };
+        while let Some((_, message)) = self.held.as_mut().and_then(next) {
             self.send(&message);
         }
     }
@@ -240,7 +242,7 @@ impl Port {
 
 /// The second field of a record of `/dev/kmsg`.
 pub fn sequence_number(record: &[u8]) -> Option<u64> {
-    str::from_utf8(record.split(|byte| *byte == b',').nth(1)?).ok()?.parse().ok()
+    std::str::from_utf8(record.split(|byte| *byte == b',').nth(1)?).ok()?.parse().ok()
 }
 
 /// The driver learns of ports and their names a moment after it has loaded, and this early there

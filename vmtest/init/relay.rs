@@ -120,9 +120,8 @@ pub fn run(
     for output in &mut outputs {
         // A child left in the background may write for ever. A terminal does not count all that it holds.
         let mut budget = sys::unread_bytes(&output.file) + (1 << 20);
-        while budget > 0
-            && let Some(len @ 1..) = output.forward(port, &mut buffer)
-        {
+        while budget > 0 {
+            let Some(len @ 1..) = output.forward(port, &mut buffer) else { break };
             budget = budget.saturating_sub(len);
         }
     }

@@ -11,7 +11,6 @@
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, RwLock, mpsc};
@@ -66,14 +65,13 @@ impl Sequencer {
     /// Starts the threads on `output`, and returns the pipe to read in its place.
     pub fn start(output: File) -> io::Result<(Arc<Self>, File)> {
         let random = || u128::from(RandomState::new().hash_one(0));
-        let (reader, writer) = io::pipe()?;
-        let reader = File::from(OwnedFd::from(reader));
+        let (reader, writer) = sys::pipe()?;
         sys::set_nonblocking(&reader)?;
         sys::set_pipe_size(&reader, CAPACITY)?;
         let sequencer = Arc::new(Self {
             tag: (random() << 64 | random()).to_ne_bytes(),
             output,
-            ordered: OwnedFd::from(writer).into(),
+            ordered: writer,
             turn: RwLock::default(),
             is_flooded: AtomicBool::default(),
             writes: AtomicUsize::default(),
@@ -147,7 +145,7 @@ impl Sequencer {
 
     /// Counts one more write.
     fn completes_a_flood(&self) -> bool {
-        if !(self.writes.fetch_add(1, SeqCst) + 1).is_multiple_of(FLOOD_WRITES) {
+        if self.writes.fetch_add(1, SeqCst) % FLOOD_WRITES != FLOOD_WRITES - 1 {
             return false;
         }
         let now = self.began.elapsed().as_micros() as usize;

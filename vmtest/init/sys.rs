@@ -26,11 +26,19 @@ pub const ENODEV: i32 = 19;
 const O_CLOEXEC: c_int = 0o2_000_000;
 
 #[cfg(target_arch = "x86_64")]
-const DELETE_MODULE: c_long = 176;
-#[cfg(target_arch = "x86_64")]
-const FINIT_MODULE: c_long = 313;
-#[cfg(target_arch = "x86_64")]
-const MEMBARRIER: c_long = 324;
+mod number {
+    pub const DELETE_MODULE: super::c_long = 176;
+    pub const FINIT_MODULE: super::c_long = 313;
+    pub const MEMBARRIER: super::c_long = 324;
+}
+
+/// Linux's generic table, which every architecture since 2012 has.
+#[cfg(target_arch = "aarch64")]
+mod number {
+    pub const DELETE_MODULE: super::c_long = 106;
+    pub const FINIT_MODULE: super::c_long = 273;
+    pub const MEMBARRIER: super::c_long = 283;
+}
 
 #[repr(C)]
 pub struct PollFd {
@@ -62,6 +70,7 @@ mod c {
             flags: c_ulong,
             data: *const c_void,
         ) -> c_int;
+        pub fn pipe2(fds: *mut [c_int; 2], flags: c_int) -> c_int;
         pub fn poll(fds: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
         pub fn sched_setaffinity(pid: c_int, size: usize, set: *const CpuSet) -> c_int;
         pub fn sched_setscheduler(pid: c_int, policy: c_int, priority: *const c_int) -> c_int;
@@ -148,20 +157,20 @@ pub fn load_module(file: &File, parameters: &str, compressed: bool) -> io::Resul
     let parameters = c_string(parameters)?;
     let flags: c_int = if compressed { 4 } else { 0 };
     // SAFETY: an open descriptor, and a C string that outlives the call.
-    check(unsafe { c::syscall(FINIT_MODULE, file.as_raw_fd(), parameters.as_ptr(), flags) } as c_int)
+    check(unsafe { c::syscall(number::FINIT_MODULE, file.as_raw_fd(), parameters.as_ptr(), flags) } as c_int)
         .map(drop)
 }
 
 pub fn unload_module(name: &str) -> io::Result<()> {
     let name = c_string(name)?;
     // SAFETY: a C string that outlives the call.
-    check(unsafe { c::syscall(DELETE_MODULE, name.as_ptr(), O_NONBLOCK) } as c_int).map(drop)
+    check(unsafe { c::syscall(number::DELETE_MODULE, name.as_ptr(), O_NONBLOCK) } as c_int).map(drop)
 }
 
 /// Waits for an RCU grace period, where the kernel offers that.
 pub fn await_grace_period() {
     // SAFETY: MEMBARRIER_CMD_GLOBAL takes only numbers.
-    unsafe { c::syscall(MEMBARRIER, 1, 0, 0) };
+    unsafe { c::syscall(number::MEMBARRIER, 1, 0, 0) };
 }
 
 pub fn set_clock(unix_nanos: u64) -> io::Result<()> {
@@ -196,6 +205,14 @@ pub fn poll(fds: &mut [PollFd], timeout_ms: c_int) -> io::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
         _ => Ok(()),
     }
+}
+
+/// The end to read from, and the end to write to.
+pub fn pipe() -> io::Result<(File, File)> {
+    let mut fds = [0; 2];
+    // SAFETY: the call writes two descriptors.
+    check(unsafe { c::pipe2(&raw mut fds, O_CLOEXEC) })?;
+    Ok((new_file(fds[0])?, new_file(fds[1])?))
 }
 
 pub fn set_nonblocking(file: &File) -> io::Result<()> {

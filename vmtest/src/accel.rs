@@ -55,6 +55,9 @@ const NOTE: &str = "accelerator";
 
 /// Why KVM cannot be used, as far as can be told without starting a guest.
 pub fn kvm_problem(arch: &Arch) -> Option<String> {
+    if arch.is_foreign() {
+        return Some(format!("this machine is {}, and the guest is {arch}", Arch::HOST));
+    }
     match OpenOptions::new().read(true).write(true).open("/dev/kvm") {
         Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {
             Some("/dev/kvm is closed to this user; `sudo usermod -aG kvm $USER` opens it".into())
@@ -67,10 +70,23 @@ pub fn kvm_problem(arch: &Arch) -> Option<String> {
     }
 }
 
+/// Refuses KVM for a guest that can only be emulated.
+pub fn check(wanted: Accel, arch: &Arch) -> Result<()> {
+    if wanted == Accel::Kvm && arch.is_foreign() {
+        return Err(Error::usage("KVM cannot run this guest")
+            .details(kvm_problem(arch))
+            .help("use --accel auto or tcg"));
+    }
+    Ok(())
+}
+
 /// What `wanted` comes to here.
 pub fn choose(wanted: Accel, arch: &Arch, cache: &Cache) -> Accel {
     if wanted != Accel::Auto {
         return wanted;
+    }
+    if arch.is_foreign() {
+        return Accel::Tcg;
     }
     let note = cache.recall::<KvmNote>(NOTE).filter(|note| note.host_boot == fingerprint::host_boot());
     match (kvm_problem(arch), note) {

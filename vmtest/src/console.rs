@@ -46,7 +46,7 @@ impl Console {
             scanner.booted();
             while let Some(line) = read_line(&mut reader, arch) {
                 let severity = Line::from_console(&line).and_then(|line| scanner.push(line));
-                let halted = line.ends_with(arch.reports.halted)
+                let halted = arch.reports.halted.is_some_and(|words| line.ends_with(words))
                     || arch.reports.early_deaths.iter().any(|words| line.contains(words));
                 update(&mut |state| {
                     if state.lines.len() == MAX_LINES {
@@ -104,7 +104,7 @@ fn read_line(console: &mut BufReader<UnixStream>, arch: &Arch) -> Option<String>
     let mut line = Vec::new();
     for byte in console.bytes().map_while(Result::ok) {
         line.push(byte);
-        let has_halted = || line.ends_with(arch.reports.halted.as_bytes());
+        let has_halted = || arch.reports.halted.is_some_and(|words| line.ends_with(words.as_bytes()));
         if byte == b'\n' || line.len() == MAX_LINE_BYTES || has_halted() {
             break;
         }

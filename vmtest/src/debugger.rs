@@ -30,7 +30,8 @@ pub fn print_gdb_line(dir: &Path, symbols: &Symbols) {
         write_gdb_script(dir, &[], symbols, dir);
     }
     let target = for_shell(format!("target remote {}", dir.join("gdb").display()));
-    notice::say(format_args!("attach with: gdb -x {} -ex {target}", for_shell(dir.join(SCRIPT))));
+    let gdb = if symbols.arch.is_foreign() { "gdb-multiarch" } else { "gdb" };
+    notice::say(format_args!("attach with: {gdb} -x {} -ex {target}", for_shell(dir.join(SCRIPT))));
 }
 
 pub fn write_gdb_script(dir: &Path, sections: &[Section], symbols: &Symbols, working_dir: &Path) {

@@ -51,7 +51,7 @@ impl Health {
     fn read_taints(&self) -> Option<u64> {
         let mut text = [0; 24];
         let len = self.taint_file.as_ref()?.read_at(&mut text, 0).ok()?;
-        str::from_utf8(&text[..len]).ok()?.trim().parse().ok()
+        std::str::from_utf8(&text[..len]).ok()?.trim().parse().ok()
     }
 }
 

@@ -8,11 +8,7 @@ use cpio::NewcBuilder;
 use kernbed_kernels::child::memory_file;
 use kernbed_kernels::{Kernel, Share};
 
-const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
-/// Changes whenever the init does.
-pub const INIT_ID: &str = env!("KERNBED_INIT_ID");
-
-pub fn build(kernel: &Kernel, share: Share) -> io::Result<File> {
+pub fn build(init: &[u8], kernel: &Kernel, share: Share) -> io::Result<File> {
     let file = memory_file("initramfs")?;
     let add = |entry: NewcBuilder, content: &[u8]| -> io::Result<()> {
         let mut writer = entry.nlink(1).write(&file, content.len() as u32);
@@ -23,7 +19,7 @@ pub fn build(kernel: &Kernel, share: Share) -> io::Result<File> {
         add(NewcBuilder::new(dir).mode(libc::S_IFDIR | 0o755), &[])?;
     }
     add(NewcBuilder::new("dev/console").mode(libc::S_IFCHR | 0o600).rdev_major(5).rdev_minor(1), &[])?;
-    add(regular("init"), INIT)?;
+    add(regular("init"), init)?;
     add(regular("modules.devname"), &fs::read(kernel.modules_dir().join("modules.devname"))?)?;
     for (order, module) in kernel.boot_modules(share).iter().enumerate() {
         let name = module.file_name().unwrap_or_default().display();

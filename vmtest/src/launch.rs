@@ -1,5 +1,6 @@
 //! Starts QEMU and its file servers, and follows a guest until its init has the host's files.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -11,7 +12,7 @@ use kernbed_kernels::cache::{Cache, Staging};
 use kernbed_kernels::child::memory_file;
 use kernbed_kernels::{Context, Error, Kernel, Result, Share, Symbols, fingerprint};
 
-use crate::accel::Accel;
+use crate::accel::{self, Accel};
 use crate::boot_failure::{self, BootFailure, Stage};
 use crate::disk::Drive;
 use crate::guest::Guest;
@@ -21,7 +22,7 @@ use crate::qemu_program::{self, Qemu};
 use crate::setup::Plan;
 use crate::vm::Vm;
 use crate::wire::{FromGuest, ToGuest};
-use crate::{clock, initramfs, share};
+use crate::{clock, init_program, initramfs, share};
 
 /// A kernel that has set its clock wrong is booted again, up to this often in all.
 const BOOTS_FOR_A_CLOCK: usize = 3;
@@ -34,6 +35,7 @@ pub struct Launcher {
     pub qemu: Qemu,
     pub plan: Plan,
     pub symbols: Arc<Symbols>,
+    init: Cow<'static, [u8]>,
     /// Unset for as long as neither the settings nor the kernel's config have said, and virtiofs has not failed.
     share: OnceLock<Share>,
 }
@@ -62,16 +64,22 @@ impl Launcher {
     pub fn new(vm: &Vm) -> Result<Self> {
         vm.check()?;
         // What is quick to check comes before a download.
-        let program = qemu_program::find(vm)?;
+        let known_qemu = (!vm.kernel.leaves_arch_open()).then(|| qemu_program::find(vm)).transpose()?;
         let cache = Cache::open(&vm.cache)?;
-        let qemu = Qemu::new(program, &cache)?;
+        if let Some(program) = known_qemu {
+            Qemu::new(program, &cache)?;
+        }
         let mut plan = Plan::new(vm, &cache)?;
         let kernel = vm.resolve_kernel()?;
+        let vm = &vm.clone().resolved_kernel(kernel.clone());
+        let qemu = Qemu::new(qemu_program::find(vm)?, &cache)?;
+        accel::check(vm.accel, kernel.arch())?;
         let share = known_share(&kernel, vm.share, &cache)?.map(OnceLock::from).unwrap_or_default();
         plan.fit_to(&kernel, vm, &cache)?;
         let mut symbols = kernel.symbols(&cache, vm.symbols)?;
         (symbols.own_modules, symbols.module_folders) = (plan.module_files(), plan.module_folders.clone());
-        Ok(Self { vm: vm.clone(), kernel, cache, qemu, plan, symbols: symbols.into(), share })
+        let init = init_program::get(&vm.kernel, &cache)?;
+        Ok(Self { vm: vm.clone(), kernel, cache, qemu, plan, symbols: symbols.into(), init, share })
     }
 
     /// How the guest sees the host's files.
@@ -129,7 +137,7 @@ impl Launcher {
         if matches!(purpose, Purpose::Restore { .. }) {
             invocation.await_snapshot();
         } else {
-            invocation.file("-initrd", initramfs::build(&self.kernel, share)?);
+            invocation.file("-initrd", initramfs::build(&self.init, &self.kernel, share)?);
         }
 
         let (shares, network) = match purpose {

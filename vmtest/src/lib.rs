@@ -33,6 +33,7 @@ mod fault;
 mod guest;
 mod health;
 mod idle;
+mod init_program;
 mod initramfs;
 mod kmsg;
 mod launch;
@@ -72,10 +73,11 @@ pub mod internal {
     pub use crate::excerpt::Excerpt;
     pub use crate::fault::{Findings, ReportId, Severity};
     pub use crate::guest::Control;
+    pub use crate::init_program::get as init_program;
     pub use crate::machine::Machine;
     pub use crate::own_kernel::OwnKernel;
     pub use crate::qemu_program::{Qemu, find as find_qemu};
     pub use crate::session::{Session, SessionEvent};
-    pub use crate::setup::is_module_file;
+    pub use crate::setup::{is_module_file, wrong_arch};
     pub use crate::wire::{HOST_FILES, Stream};
 }

@@ -26,14 +26,18 @@ pub struct Qemu {
 
 /// The QEMU that `vm` asks for.
 pub fn find(vm: &Vm) -> Result<PathBuf> {
-    let model = &vm.kernel.arch.machine;
+    let arch = vm.kernel.arch();
+    let model = &arch.machine;
     if let Some(name) = &vm.qemu {
+        // One setting serves guests of several architectures, whose QEMUs lie side by side.
+        let is_usual = Arch::ALL.iter().any(|known| name.ends_with(known.machine.qemu));
+        let name = &if is_usual { name.with_file_name(model.qemu) } else { name.clone() };
         return find_program(name).ok_or_else(|| {
             Error::infrastructure(format_args!("cannot find the QEMU {}", name.display()))
                 .help("correct or unset KERNBED_QEMU, or vm.qemu in kernbed.toml")
         });
     }
-    let of_red_hat = || find_program(RED_HATS).filter(|_| vm.kernel.arch.name == Arch::HOST.name);
+    let of_red_hat = || find_program(RED_HATS).filter(|_| !arch.is_foreign());
     find_program(model.qemu).or_else(of_red_hat).ok_or_else(|| {
         Error::infrastructure(format_args!("QEMU is not installed: there is no {} in PATH", model.qemu))
             .help(format_args!("sudo apt-get install {}, or name one with KERNBED_QEMU", model.qemu_packages))

@@ -13,8 +13,9 @@ use crate::vm::Vm;
 use crate::wire::{self, Bytes, Job, Link, Module, Setup};
 use crate::{etc_files, qemu};
 use kernbed_kernels::Context;
+use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::{Cache, list};
-use kernbed_kernels::{Error, Result};
+use kernbed_kernels::{Error, ErrorKind, Result};
 use kernbed_kernels::{Headers, Kernel, OwnModules, Root};
 
 /// The parts of a [`Vm`] that name files, checked and made absolute.
@@ -65,6 +66,7 @@ impl Plan {
             ))
             .help("name a folder that holds several of them"));
         }
+        vm.root.as_deref().map_or(Ok(()), Root::check_name)?;
         let disks = disk::checked(&vm.disks, &writable)?;
         let images: Vec<_> = disks.iter().filter_map(CheckedDisk::image).collect();
         Ok(Self {
@@ -77,13 +79,13 @@ impl Plan {
             writable,
             modules: checked_modules(&vm.modules)?,
             network: vm.network,
-            root: vm.root.as_ref().map(|name| Root::resolve(name, &vm.kernel, cache, false)).transpose()?,
+            root: None,
             // The kernel's modules are in the cache, and so is what kernbed builds for a suite.
             in_reach: vm.in_reach.iter().cloned().chain([cache.root().into()]).collect(),
         })
     }
 
-    /// Gets what differs from kernel to kernel: its headers, and the modules that are named by their source.
+    /// Gets what differs from kernel to kernel: its root, its headers, and the modules that are named by their source.
     pub fn fit_to(&mut self, kernel: &Kernel, vm: &Vm, cache: &Cache) -> Result<()> {
         let wanted = vm.kernel_options();
         if let Some(config) = Some(kernel).filter(|_| !wanted.is_empty()).and_then(Kernel::config)
@@ -98,6 +100,7 @@ impl Plan {
                 wanted.join(", ")
             )));
         }
+        self.root = vm.resolve_root(cache, false)?;
         if vm.headers {
             let headers = self.headers.insert(kernel.headers(cache)?);
             self.in_reach.extend([headers.build.clone(), headers.source.clone()]);
@@ -153,6 +156,7 @@ impl Plan {
             }
             None => self.needed_in_temporary_folders(kernel, job),
         };
+        self.check_arch_of_program(kernel, job, &needed)?;
         let mut entropy = vec![0; 64];
         File::open("/dev/urandom")
             .and_then(|mut random| random.read_exact(&mut entropy))
@@ -174,6 +178,20 @@ impl Plan {
             is_debugged: self.is_debugged,
             is_dumped: self.dump.is_some(),
         })
+    }
+
+    /// The C library would hand a program of another architecture to the shell, as if it were a script.
+    fn check_arch_of_program(&self, kernel: &Kernel, job: &Job, needed: &[PathBuf]) -> Result<()> {
+        let name = Path::new(&job.argv[0]);
+        let named_by_path = || (name.components().count() > 1).then(|| name.to_owned());
+        let Some(path) = job.found.clone().or_else(named_by_path).map(|path| job.cwd.join(path)) else {
+            return Ok(());
+        };
+        let is_the_hosts = self.root.is_none() || needed.iter().any(|shown| path.starts_with(shown));
+        match Arch::of_program(&path).filter(|_| is_the_hosts) {
+            Some(its) if its != kernel.arch() => Err(wrong_arch(name, its, kernel.arch())),
+            _ => Ok(()),
+        }
     }
 
     fn links(&self, kernel: &Kernel) -> Vec<Link> {
@@ -240,6 +258,12 @@ impl Plan {
         needed.dedup_by(|inner, outer| inner.starts_with(&outer) && *outer != Path::new("/tmp"));
         needed
     }
+}
+
+/// The error for a `program` of the architecture `its`, which a guest cannot run.
+pub fn wrong_arch(program: &Path, its: &Arch, guest: &Arch) -> Error {
+    let what = format_args!("cannot run {}: it is for {its}, and the guest is {guest}", program.display());
+    Error::new(ErrorKind::NotExecutable, what).help(format_args!("build it for {guest}, or use --arch {its}"))
 }
 
 fn temporary_folder(job: &Job) -> Option<PathBuf> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kernbed_kernels::cache::{Cache, CacheSettings};
-use kernbed_kernels::{Error, Kernel, KernelSettings, Recipe, Result, Share};
+use kernbed_kernels::{Error, Kernel, KernelSettings, Recipe, Result, Root, Share};
 
 use crate::accel::Accel;
 use crate::disk::Disk;
@@ -49,6 +49,9 @@ pub struct Vm {
     pub share: Option<Share>,
     #[doc(hidden)]
     pub root: Option<OsString>,
+    /// Whether the root that a guest of another architecture gets by default has LLVM's library.
+    #[doc(hidden)]
+    pub needs_llvm: bool,
     /// The host's files and folders that keep their paths under another root, beyond those of the command itself.
     #[doc(hidden)]
     pub in_reach: Vec<PathBuf>,
@@ -92,6 +95,7 @@ impl Default for Vm {
             cold: false,
             share: None,
             root: None,
+            needs_llvm: false,
             in_reach: Vec::new(),
             disks: Vec::new(),
             numa_nodes: 1,
@@ -254,8 +258,25 @@ impl Vm {
     /// Settles which kernel every guest of this machine boots, whatever its name leads to later.
     #[doc(hidden)]
     pub fn resolved_kernel(mut self, kernel: Arc<Kernel>) -> Self {
+        self.kernel.arch = Some(kernel.arch());
         self.resolved = Some(kernel);
         self
+    }
+
+    /// The same machine. If only its kernel's file can tell the architecture, that kernel has been settled.
+    #[doc(hidden)]
+    pub fn with_known_arch(self) -> Result<Self> {
+        if !self.kernel.leaves_arch_open() {
+            return Ok(self);
+        }
+        let kernel = self.resolve_kernel()?;
+        Ok(self.resolved_kernel(kernel))
+    }
+
+    /// Whether its guests have another userland than the host's.
+    #[doc(hidden)]
+    pub fn has_another_root(&self) -> bool {
+        self.root.is_some() || self.kernel.arch().is_foreign()
     }
 
     /// The kernel that has been settled, else the one that its name leads to now.
@@ -267,6 +288,18 @@ impl Vm {
                 let settings = KernelSettings { recipe: self.recipe(), ..self.kernel.clone() };
                 Kernel::resolve(&settings, &Cache::open(&self.cache)?, false).map(Arc::new)
             }
+        }
+    }
+
+    /// The userland of its guests, unless that is the host's.
+    #[doc(hidden)]
+    pub fn resolve_root(&self, cache: &Cache, update: bool) -> Result<Option<Root>> {
+        match &self.root {
+            Some(name) => Root::resolve(name, &self.kernel, cache, update).map(Some),
+            None if self.has_another_root() => {
+                Root::small(self.needs_llvm, &self.kernel, cache, update).map(Some)
+            }
+            None => Ok(None),
         }
     }
 
@@ -283,7 +316,7 @@ impl Vm {
         let needs = [
             (!self.disks.is_empty(), &["BLOCK", "BLK_DEV", "VIRTIO_BLK"][..]),
             (self.disks.iter().any(|disk| matches!(disk, Disk::Blank { place: Some(_), .. })), &["EXT4_FS"]),
-            (self.numa_nodes > 1, &["SMP", "NUMA", "ACPI_NUMA"]),
+            (self.numa_nodes > 1, &["SMP", "NUMA", self.kernel.arch().images.numa_option]),
             (self.dump.is_some(), &["PROC_KCORE", "FW_CFG_SYSFS"]),
         ];
         let wanted = needs.into_iter().filter(|(is_wanted, _)| *is_wanted);

@@ -125,7 +125,7 @@ impl Bisect {
             .chain(suites.settings.file.clone())
             .chain(bench.recipe.config.clone())
             .chain(bench.recipe.fragments.clone());
-        let words = [good.clone(), bad.clone(), what, format!("{:?}", bench.recipe)];
+        let words = [good.clone(), bad.clone(), what, format!("{:?} {}", bench.recipe, bench.source.arch())];
         let vm = &suites.settings.vm;
         let root =
             vm.root.as_ref().map(|name| Root::resolve(name, &vm.kernel, &Cache::open(&vm.cache)?, false));

@@ -72,7 +72,8 @@ impl Gate {
             ..scope(if configured.is_empty() { &kernels } else { &configured }, &settings)
         };
 
-        let mut suites = Suites::prepare(settings, self.flags.clone(), Screen::Stdout)?;
+        let arch = NamedKernel::first_arch(&kernels, &settings.vm);
+        let mut suites = Suites::prepare_for_arch(arch, settings, self.flags.clone(), Screen::Stdout)?;
         let (vm, needs) = (suites.settings.vm.clone(), suites.needs());
         let mut judged = Vec::new();
         for (named, files) in kernels.iter().zip(all_files) {

@@ -1,14 +1,12 @@
 //! `kernbed new`: a small crate whose tests run in a kernel.
 
-mod origin;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::Context;
 use kernbed_vm::{Error, Result};
 
-use self::origin::Origin;
+use crate::origin::Origin;
 use crate::output::print;
 
 const NOTES: &str = "\

@@ -72,12 +72,18 @@ impl Selftests {
             None => {}
         }
         let lacks_module = matches!(module, Some(Err(_)));
-        let libbpf = self.build_libbpf(&cache)?;
+        let libbpf = self.build_libbpf(vm, &cache)?;
+        let (target, _headers) = crate::bpf_target::of(vm)?;
 
         let makefile = read(&self.dir.join("Makefile"));
-        let compiler =
-            Compiler::new(clang, self.common_flags(&makefile, workshop.path()), workshop.path(), false)
-                .map_err(Error::infrastructure)?;
+        let compiler = Compiler::new(
+            clang,
+            &target,
+            self.common_flags(&makefile, workshop.path()),
+            workshop.path(),
+            false,
+        )
+        .map_err(Error::infrastructure)?;
         let sources = self.sources(&selected, &makefile);
         let bar = std::io::stderr()
             .is_terminal()

@@ -6,18 +6,18 @@ mod progress;
 pub mod targets;
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
 use std::time::Instant;
 
 use kernbed_change::kselftests::Installed;
 use kernbed_kernels::BuildError;
+use kernbed_kernels::arch::Arch;
 use kernbed_kernels::notice::say;
 use kernbed_results::gate::{Baseline, Expectations, Kind, is_part_of};
 use kernbed_results::overview::tally;
 use kernbed_results::{Abort, AbortKind, Run, Selection, Shard, escape_entry};
 use kernbed_runner::adapters::{self, Prepared, Tests};
 use kernbed_runner::settings::{Settings, SuiteSettings};
-use kernbed_runner::{AgentFile, Args, Events, GateOptions, Plan, RunError, interrupts};
+use kernbed_runner::{Args, Events, GateOptions, Plan, RunError, interrupts};
 use kernbed_vm::{Error, Result, Vm};
 
 pub use self::flags::Flags;
@@ -26,6 +26,7 @@ use self::progress::Progress;
 pub use self::progress::Screen;
 use crate::kernels::KernelUnderTest;
 use crate::needs::Needs;
+use crate::plain_agent;
 use crate::verify::Verify;
 
 /// What one pass over the suites is asked for, beyond the flags.
@@ -42,7 +43,7 @@ pub struct Pass<'a> {
 #[derive(Clone)]
 pub struct ConfiguredSuite {
     pub settings: SuiteSettings,
-    /// What it comes to, if that is the same on every kernel.
+    /// What it comes to, if that is the same on every kernel of one architecture.
     pub prepared: Option<Vec<Prepared>>,
 }
 
@@ -58,8 +59,8 @@ pub struct Suites {
     pub settings: Settings,
     pub flags: Flags,
     pub all: Vec<ConfiguredSuite>,
-    /// This command, which is the agent of every suite that has none of its own.
-    own_agent: Arc<AgentFile>,
+    /// What the suites have been prepared for. For a kernel of another architecture, each is prepared again.
+    arch: &'static Arch,
     progress: Progress,
     /// How many suites have been run. Each starts with another shard, which evens the shards out.
     turn: u32,
@@ -67,7 +68,18 @@ pub struct Suites {
 
 impl Suites {
     /// Builds the suites that need no kernel for that. Settings that name none stand for Cargo's tests.
-    pub fn prepare(mut settings: Settings, flags: Flags, screen: Screen) -> Result<Self> {
+    pub fn prepare(settings: Settings, flags: Flags, screen: Screen) -> Result<Self> {
+        let arch = settings.vm.kernel.arch();
+        Self::prepare_for_arch(arch, settings, flags, screen)
+    }
+
+    /// The same, where the kernels may have another architecture than that of the settings.
+    pub fn prepare_for_arch(
+        arch: &'static Arch,
+        mut settings: Settings,
+        flags: Flags,
+        screen: Screen,
+    ) -> Result<Self> {
         let mut configured = std::mem::take(&mut settings.suites);
         if configured.is_empty() {
             configured.push(SuiteSettings { cargo: Some(Vec::new()), ..SuiteSettings::default() });
@@ -92,12 +104,11 @@ impl Suites {
         flags.selection()?;
 
         let progress = Progress::new(flags.report_dir.as_deref(), screen);
-        let own_agent = AgentFile::of_this_process()?.into();
-        let mut this = Self { settings, flags, all: Vec::new(), own_agent, progress, turn: 0 };
+        let mut this = Self { settings, flags, all: Vec::new(), arch, progress, turn: 0 };
         for settings in configured {
             let is_fixed =
                 !placeholders::depends_on_the_kernel(&settings) && !targets::are_kselftests(&settings);
-            let prepared = if is_fixed { Some(this.prepare_one(&settings)?) } else { None };
+            let prepared = if is_fixed { Some(this.prepare_one(&settings, arch)?) } else { None };
             if prepared.as_ref().is_some_and(Vec::is_empty) {
                 return Err(unknown(&this.flags.suite.join(" or ")));
             }
@@ -107,11 +118,12 @@ impl Suites {
     }
 
     /// Those of its parts that the flags ask for.
-    fn prepare_one(&self, suite: &SuiteSettings) -> Result<Vec<Prepared>> {
-        let mut parts = adapters::prepare(suite, &self.settings).map_err(|error| match &suite.name[..] {
-            "" => error,
-            name => error.within(format_args!("cannot prepare the suite {name}")),
-        })?;
+    fn prepare_one(&self, suite: &SuiteSettings, arch: &'static Arch) -> Result<Vec<Prepared>> {
+        let mut parts =
+            adapters::prepare(suite, &self.settings, arch).map_err(|error| match &suite.name[..] {
+                "" => error,
+                name => error.within(format_args!("cannot prepare the suite {name}")),
+            })?;
         let wanted = &self.flags.suite;
         if !wanted.is_empty() && !wanted.contains(&suite.name) {
             parts.retain(|part| wanted.contains(&part.name));
@@ -166,9 +178,11 @@ impl Suites {
     ) -> Result<Vec<SelectedRun>> {
         let mut installed = None;
         let parts = match (&suite.prepared, &kernel.resolved) {
-            (Some(prepared), _) => Ok(prepared.clone()),
-            (None, Ok(_)) => self.prepare_for(kernel, &suite.settings, &mut installed),
-            (None, Err(error)) => Err(error.clone().into()),
+            (Some(prepared), resolved) if kernel.arch == self.arch || resolved.is_err() => {
+                Ok(prepared.clone())
+            }
+            (_, Ok(_)) => self.prepare_for(kernel, &suite.settings, &mut installed),
+            (_, Err(error)) => Err(error.clone().into()),
         };
         let parts = match parts {
             Ok(parts) => parts,
@@ -199,7 +213,7 @@ impl Suites {
     ) -> Result<Vec<Prepared>, BuildError> {
         let mut suite = placeholders::fill_in_suite(suite, kernel)?;
         *installed = targets::install(&mut suite, kernel)?;
-        Ok(self.prepare_one(&suite)?)
+        Ok(self.prepare_one(&suite, kernel.arch)?)
     }
 
     /// `None` if the flags are meant for other suites, and nothing of this one has run.
@@ -314,15 +328,24 @@ impl Suites {
             }
             Tests::Adapter { adapter, agent } => {
                 let args = on_kernel(Args::of_suite(&part.flags, &part.dir)?, kernel)?;
-                let agent = agent.as_ref().unwrap_or(&self.own_agent);
-                (part.suite(adapter.clone(), agent.clone()), args.clone(), machine(Some(&args)))
+                let vm = machine(Some(&args));
+                let agent = match agent {
+                    Some(own) => own.clone(),
+                    None => plain_agent::for_guests_of(&vm)?.into(),
+                };
+                (part.suite(adapter.clone(), agent), args, vm)
             }
             Tests::Annotated => {
                 let mut verify = Verify::of_suite(part)?;
                 verify.args = on_kernel(verify.args, kernel)?;
                 let mut vm = machine(Some(&verify.args));
                 let selection = gate.select(verify.args.selection()?)?;
-                let suite = verify.compile(&part.dir, self.own_agent.clone(), &selection, &mut vm)?;
+                let suite = verify.compile(
+                    &part.dir,
+                    plain_agent::for_guests_of(&vm)?.into(),
+                    &selection,
+                    &mut vm,
+                )?;
                 (kernbed_runner::Suite { env: part.env.clone(), ..suite }, verify.args, vm)
             }
         };
@@ -337,6 +360,10 @@ fn on_kernel(mut args: Args, kernel: &KernelUnderTest) -> Result<Args> {
     if !args.vm.kernel.is_empty() || args.no_vm && kernel.name_for_rerun().is_some() {
         return Err(Error::usage("the suite's flags choose a kernel, and so does the gate")
             .help("take -k and --no-vm out of its flags"));
+    }
+    if args.vm.arch.is_some() {
+        return Err(Error::usage("the suite's flags choose an architecture, and so does the gate's kernel")
+            .help("take --arch out of its flags, and give the kernel `arch`"));
     }
     args.vm.kernel.extend(kernel.name_for_rerun());
     args.vm.gdb = false;
@@ -353,6 +380,7 @@ pub fn label(run: &mut Run, kernel: &KernelUnderTest, pass: Pass, flags: &Flags)
     if let Ok(resolved) = &kernel.resolved {
         run.kernel.digest = resolved.digest().map(Into::into);
     }
+    run.kernel.arch = kernel.arch.name.into();
     run.kernel.name.clone_from(&kernel.name);
     run.kernel.spec.clone_from(&kernel.spec);
     run.invocation = None;

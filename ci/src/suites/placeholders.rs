@@ -1,4 +1,4 @@
-//! `{kernel}`, `{tree}` and `{build}` in the settings of a suite.
+//! `{kernel}`, `{arch}`, `{tree}` and `{build}` in the settings of a suite.
 
 use kernbed_runner::settings::SuiteSettings;
 use kernbed_vm::{Error, Result};
@@ -6,11 +6,12 @@ use kernbed_vm::{Error, Result};
 use crate::kernels::KernelUnderTest;
 
 const KERNEL: &str = "{kernel}";
+const ARCH: &str = "{arch}";
 const OF_A_TREE: [&str; 2] = ["{tree}", "{build}"];
 
 /// Whether what the suite builds or runs differs from kernel to kernel.
 pub fn depends_on_the_kernel(suite: &SuiteSettings) -> bool {
-    suite.clone().texts_mut().any(|text| text.contains(KERNEL) || names_the_tree(text))
+    suite.clone().texts_mut().any(|text| is_for_one_kernel(text) || names_the_tree(text))
 }
 
 /// Whether it uses the source or the build folder of the kernel that it runs on.
@@ -23,13 +24,13 @@ fn names_the_tree(text: &str) -> bool {
     OF_A_TREE.iter().any(|placeholder| text.contains(placeholder))
 }
 
-/// Whether a file of this name is for one kernel alone, so that most kernels have none.
+/// Whether a file of this name is for some kernels alone, so that others may have none.
 pub fn is_for_one_kernel(name: &str) -> bool {
-    name.contains(KERNEL)
+    name.contains(KERNEL) || name.contains(ARCH)
 }
 
 pub fn fill_in(text: &str, kernel: &KernelUnderTest) -> Result<String> {
-    let mut text = text.replace(KERNEL, &kernel.name);
+    let mut text = text.replace(KERNEL, &kernel.name).replace(ARCH, kernel.arch.name);
     for (placeholder, folder) in OF_A_TREE.into_iter().zip([&kernel.tree, &kernel.build]) {
         match folder {
             Some(folder) => text = text.replace(placeholder, &folder.display().to_string()),

@@ -10,7 +10,6 @@ mod verdicts;
 use std::path::PathBuf;
 
 use kernbed_change::{Diff, LIMITS};
-use kernbed_kernels::arch::Arch;
 use kernbed_kernels::notice::say;
 use kernbed_results::text::one_line;
 use kernbed_results::validation::Validation;
@@ -85,12 +84,12 @@ impl Validate {
     pub fn run(self) -> Result<u8> {
         let arguments = std::env::args_os().skip(1).map(|word| word.display().to_string());
         let mut validation = Validation {
-            architecture: Arch::HOST.name.into(),
             command: ["kernbed".into()].into_iter().chain(arguments).collect(),
             ..Validation::default()
         };
         let mut reporter = Reporter::begin_with(self.flags.report_dir.clone(), Some(validation.clone()))?;
         let mut bench = Workbench::open(&self.tree, &self.flags)?;
+        validation.architecture = bench.source.arch().name.into();
         let runs = self.validate(&mut bench, &mut validation)?;
         crate::kernels::leave(bench.source)?;
         reporter.validation = Some(validation);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use clap::Parser;
 use kernbed_bpf::Capability;
 use kernbed_kernels::Context;
-use kernbed_kernels::cache::CacheSettings;
+use kernbed_kernels::arch::Arch;
 use kernbed_protocol::AnnotatedObject;
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::overview::programs::ProgramTable;
@@ -21,6 +21,7 @@ use kernbed_runner::{AgentFile, Args, Ending, Format, Standalone, Suite, interru
 use kernbed_vm::{Error, ErrorKind, Result, Vm};
 
 use crate::output::print;
+use crate::plain_agent;
 use crate::report::{Reporter, unfinished_run};
 use crate::selftests::Selftests;
 use crate::settings;
@@ -34,6 +35,7 @@ Examples:
   kernbed verify -k apt:6.1 -k apt:6.12 *.bpf.o          a table of programs by kernels
   kernbed verify tool.bpf.o --attach --set verbose=1 --target on_read=vfs_read
   kernbed verify bounds.bpf.o progs/stack.bpf.c
+  kernbed verify --arch arm64 progs/stack.bpf.c
   kernbed verify -k ~/linux --tree ~/linux               the tree's own annotated selftests
   kernbed verify -k apt:6.12 --tree ~/linux -a 'verifier_bounds/*@unpriv'";
 
@@ -68,6 +70,12 @@ pub struct Verify {
     pub args: Args,
 }
 
+/// The objects that are named, of which the C files have been compiled for `arch`.
+struct Files {
+    objects: Arc<Objects>,
+    arch: &'static Arch,
+}
+
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()));
     pair.filter(|(name, value)| !name.is_empty() && !value.is_empty()).ok_or("write a name, `=` and a value")
@@ -84,15 +92,15 @@ impl Verify {
 
     pub fn run(self) -> Result<u8> {
         let dir = settings::current_dir()?;
-        let cache = settings::load_for_several_kernels(&self.args.vm)?.vm.cache;
+        let vm = settings::load_for_several_kernels(&self.args.vm)?.vm;
         if self.args.only_lists() {
-            let files = self.files(&dir, &cache)?;
+            let files = self.files(&dir, &vm)?;
             return self.on_kernel(self.args.vm.kernel.first(), &dir, files.as_ref()).map(|_| 0);
         }
         let reporter = Reporter::begin(self.args.report_dir.clone())?;
         self.write_csv(&[])?;
         let kernels = self.kernels()?;
-        let files = self.files(&dir, &cache)?;
+        let files = self.files(&dir, &vm)?;
 
         let (mut runs, mut statuses) = (Vec::new(), Vec::new());
         for kernel in &kernels {
@@ -133,27 +141,27 @@ impl Verify {
     }
 
     /// Runs and shows the cases. Returns the exit status that they come to.
-    fn on_kernel(
-        &self,
-        kernel: Option<&OsString>,
-        dir: &Path,
-        files: Option<&Arc<Objects>>,
-    ) -> Result<(u8, Run)> {
+    fn on_kernel(&self, kernel: Option<&OsString>, dir: &Path, files: Option<&Files>) -> Result<(u8, Run)> {
         let mut args = self.args.clone();
         (args.vm.kernel, args.report_dir) = (kernel.into_iter().cloned().collect(), None);
         let mut settings = settings::load(&args.vm)?;
         let selection = if args.only_lists() { Selection::nothing() } else { args.selection()? };
-        let agent = AgentFile::of_this_process()?.into();
-        let suite = match files {
-            Some(files) => Suite::new(SUITE, dir, agent, files.clone()),
-            None => self.compile(dir, agent, &selection, &mut settings.vm)?,
+        let agent = if args.in_vm() && !args.only_lists() {
+            settings.vm = settings.vm.with_known_arch()?;
+            plain_agent::for_guests_of(&settings.vm)?
+        } else {
+            AgentFile::of_this_process()?
+        };
+        let suite = match files.filter(|files| files.arch == settings.vm.kernel.arch()) {
+            Some(files) => suite_of(files.objects.clone(), dir, agent.into(), &mut settings.vm),
+            None => self.compile(dir, agent.into(), &selection, &mut settings.vm)?,
         };
 
         settings.vm.in_reach.extend(self.objects.iter().map(|file| dir.join(file)));
 
         let mut standalone = Standalone::new(suite, args);
         standalone.settings = Some(settings);
-        let (for_all, for_each) = self.rerun_words(files.map(AsRef::as_ref));
+        let (for_all, for_each) = self.rerun_words(files.map(|files| &*files.objects));
         standalone.command = Some(Box::new(move |test| {
             [&for_all[..], for_each.get(test).map_or(&[], Vec::as_slice)].concat()
         }));
@@ -223,11 +231,12 @@ impl Verify {
     }
 
     /// The objects, unless they are a tree's, which differ from kernel to kernel.
-    fn files(&self, dir: &Path, cache: &CacheSettings) -> Result<Option<Arc<Objects>>> {
-        self.tree
-            .is_none()
-            .then(|| objects::of_files(&self.objects, dir, &self.common(), cache).map(Arc::new))
-            .transpose()
+    fn files(&self, dir: &Path, vm: &Vm) -> Result<Option<Files>> {
+        if self.tree.is_some() {
+            return Ok(None);
+        }
+        let objects = objects::of_files(&self.objects, dir, &self.common(), vm)?.into();
+        Ok(Some(Files { objects, arch: vm.kernel.arch() }))
     }
 
     /// The suite, whose paths start at `dir`. Of a tree, only what is selected is compiled, and that for
@@ -241,14 +250,20 @@ impl Verify {
     ) -> Result<Suite> {
         let Some(tree) = &self.tree else {
             vm.in_reach.extend(self.objects.iter().map(|file| dir.join(file)));
-            let files = objects::of_files(&self.objects, dir, &self.common(), &vm.cache)?;
-            return Ok(Suite::new(SUITE, dir, agent, Arc::new(files)));
+            let files = objects::of_files(&self.objects, dir, &self.common(), vm)?;
+            return Ok(suite_of(files.into(), dir, agent, vm));
         };
         let selftests = Selftests::find(&dir.join(tree))?;
         let mut objects = selftests.build(selection, vm, self.args.in_vm())?;
         for object in objects.by_name.values_mut().flatten() {
             object.dropped_capabilities |= Capability::mask(&self.drop_cap);
         }
-        Ok(Suite { root: selftests.tree, ..Suite::new(SUITE, dir, agent, Arc::new(objects)) })
+        Ok(Suite { root: selftests.tree, ..suite_of(objects.into(), dir, agent, vm) })
     }
+}
+
+/// Also gives `vm` what the cases need.
+fn suite_of(objects: Arc<Objects>, dir: &Path, agent: Arc<AgentFile>, vm: &mut Vm) -> Suite {
+    vm.needs_llvm = vm.kernel.arch().is_foreign() && objects::need_llvm(&objects);
+    Suite::new(SUITE, dir, agent, objects)
 }

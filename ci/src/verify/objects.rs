@@ -5,20 +5,15 @@ use std::path::{Path, PathBuf};
 
 use kernbed_bpf::{Inspection, inspect};
 use kernbed_build::internal::{Clang, Source, compiler};
-use kernbed_kernels::cache::{Cache, CacheSettings};
+use kernbed_kernels::cache::Cache;
 use kernbed_kernels::notice::say;
 use kernbed_protocol::AnnotatedObject;
 use kernbed_results::text::one_line;
 use kernbed_runner::adapters::annotated::Objects;
-use kernbed_vm::{Error, Result};
+use kernbed_vm::{Error, Result, Vm};
 
 /// `like` has what all of them are to be loaded with.
-pub fn of_files(
-    files: &[PathBuf],
-    dir: &Path,
-    like: &AnnotatedObject,
-    cache: &CacheSettings,
-) -> Result<Objects> {
+pub fn of_files(files: &[PathBuf], dir: &Path, like: &AnnotatedObject, vm: &Vm) -> Result<Objects> {
     // Each file as it was given, and its whole path.
     let mut named: BTreeMap<String, (&PathBuf, PathBuf)> = BTreeMap::new();
     for file in files {
@@ -37,8 +32,8 @@ pub fn of_files(
     let mut objects = Objects::default();
     let mut compiled = BTreeMap::new();
     if !sources.is_empty() {
-        let scratch = Cache::open(cache)?.stage()?;
-        compiled = compile(&sources, scratch.path())?;
+        let scratch = Cache::open(&vm.cache)?.stage()?;
+        compiled = compile(&sources, vm, scratch.path())?;
         objects.held.push(Box::new(scratch));
     }
     let (mut constants, mut programs) = (Vec::new(), Vec::new());
@@ -77,14 +72,23 @@ fn only_with(mut object: AnnotatedObject, inspection: &Inspection) -> AnnotatedO
 }
 
 /// Compiles C files as `progs/` would, and gives their objects by name.
-fn compile(sources: &[Source], out_dir: &Path) -> Result<BTreeMap<String, PathBuf>> {
+fn compile(sources: &[Source], vm: &Vm, out_dir: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let (target, _headers) = crate::bpf_target::of(vm)?;
     let compiler = Clang::choose(None)
-        .and_then(|clang| compiler(clang, Vec::new(), out_dir, false))
+        .and_then(|clang| compiler(clang, &target, Vec::new(), out_dir, false))
         .map_err(Error::infrastructure)?;
     for built in compiler.build_all(sources) {
         built.map_err(Error::usage)?.warnings.lines().for_each(say);
     }
     Ok(sources.iter().map(|source| (source.name.clone(), compiler.output(&source.name, "bpf.o"))).collect())
+}
+
+/// Whether a case of these objects may have a `__jited`, which takes LLVM's library to check.
+pub fn need_llvm(objects: &Objects) -> bool {
+    let has_the_tag = |object: &AnnotatedObject| {
+        std::fs::read(&object.path).is_ok_and(|bytes| memchr::memmem::find(&bytes, b"test_jited").is_some())
+    };
+    objects.by_name.values().flatten().any(has_the_tag)
 }
 
 /// The name of its test.

@@ -65,7 +65,7 @@ impl Linux {
 fn linux_coverage_0_plans_pick_the_closest_tests_and_complete_a_users_own_configuration() {
     let linux = Linux::unconfigured();
     let cache = Cache::open(&CacheSettings::default()).unwrap();
-    let source = Rc::new(Source::open(&cache, &linux.tree, &Recipe::default()).unwrap());
+    let source = Rc::new(Source::open(&cache, &linux.tree, &Default::default()).unwrap());
     let base = Content::new(&source, source.git().snapshot().unwrap());
     let picked = |path: &str| {
         // It gets the text of a file that has no code.

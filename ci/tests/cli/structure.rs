@@ -8,7 +8,7 @@ use kernbed_fixtures::{output, repository, scrubbed};
 use proc_macro2::{TokenStream, TokenTree};
 
 /// Each package, the file that its modules start from, and those of ours that it may depend on.
-const CRATES: [(&str, &str, &str); 12] = [
+const CRATES: [(&str, &str, &str); 13] = [
     ("kernbed-kernels", "vmtest/kernels/src/lib.rs", ""),
     ("kernbed-vm", "vmtest/src/lib.rs", "kernels"),
     ("kernbed-results", "harness/results/src/lib.rs", ""),
@@ -16,6 +16,7 @@ const CRATES: [(&str, &str, &str); 12] = [
     ("kernbed-runner", "harness/runner/src/lib.rs", "kernels protocol results vm"),
     ("kernbed-agent", "harness/agent/src/lib.rs", "protocol"),
     ("kernbed-bpf", "harness/bpf/src/lib.rs", "agent"),
+    ("kernbed-plain-agent", "harness/plain-agent/src/main.rs", "agent bpf protocol"),
     ("kernbed-change", "harness/change/src/lib.rs", "kernels results"),
     ("kernbed-macros", "harness/macros/src/lib.rs", ""),
     ("kernbed-build", "harness/build/src/lib.rs", ""),

@@ -172,7 +172,14 @@ fn a_kernels_types_compile_beside_our_header() {
     fs::write(dir.path().join("uses.bpf.c"), "#include \"vmlinux.h\"\n#include <kernbed/types.h>\nSEC(\"socket\") __retval(1)\nint f(void *c) { return bpf_core_field_exists(struct tcp_sock, snd_cwnd); }\n").unwrap();
     let clang = kernbed_build::internal::Clang::choose(None).unwrap();
     let include = vec!["-Werror".into(), "-I".into(), repository().join("harness/build/include").into()];
-    let compiler = kernbed_build::internal::Compiler::new(clang, include, dir.path(), false).unwrap();
+    let compiler = kernbed_build::internal::Compiler::new(
+        clang,
+        &kernbed_build::internal::Target::of_cargo(),
+        include,
+        dir.path(),
+        false,
+    )
+    .unwrap();
     let source = kernbed_build::internal::Source {
         name: "uses".into(),
         path: dir.path().join("uses.bpf.c"),

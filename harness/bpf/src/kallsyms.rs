@@ -8,6 +8,12 @@ use std::ops::ControlFlow;
 
 use kernbed_agent::{During, Error, Result};
 
+/// The name of the function by which the kernel enters a system call: `"getpgid"` gives `__x64_sys_getpgid` on
+/// x86-64, and `__arm64_sys_getpgid` on arm64.
+pub fn syscall_entry(name: &str) -> String {
+    format!("{}{name}", crate::arch::THIS.syscall_prefix)
+}
+
 /// The address of the first symbol that has this name. It is an error if the kernel hides that.
 #[track_caller]
 pub fn address_of(name: &str) -> Result<Option<u64>> {

@@ -28,6 +28,13 @@
 #include <kernbed/shorthand.h>
 #endif
 
+/* The function by which the kernel enters a system call: SEC("fentry/" KERNBED_SYSCALL(getpgid)) */
+#if defined(__TARGET_ARCH_x86)
+#define KERNBED_SYSCALL(name) "__x64_sys_" #name
+#elif defined(__TARGET_ARCH_arm64)
+#define KERNBED_SYSCALL(name) "__arm64_sys_" #name
+#endif
+
 /* The id of the process that the program runs for, as getpid() gives it. */
 static __always_inline __u32 current_pid(void)
 {

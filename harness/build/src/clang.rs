@@ -1,6 +1,6 @@
 //! Finds the clang to compile with.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -54,9 +54,9 @@ impl Clang {
         Some(Self { program: program.to_owned(), version, major })
     }
 
-    /// Where this machine keeps `linux/*.h` and `asm/*.h`, which clang does not search for BPF.
-    pub fn system_includes(&self) -> Vec<String> {
-        let output = Command::new(&self.program).args(["-v", "-E", "-xc", "/dev/null"]).output();
+    /// The folders that it searches for headers, when it compiles an ordinary program with `args`.
+    pub fn system_includes(&self, args: &[OsString]) -> Vec<String> {
+        let output = Command::new(&self.program).args(args).args(["-v", "-E", "-xc", "/dev/null"]).output();
         let said =
             output.map(|output| String::from_utf8_lossy(&output.stderr).into_owned()).unwrap_or_default();
         let list = said.lines().skip_while(|line| !line.starts_with("#include <...>")).skip(1);

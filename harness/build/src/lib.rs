@@ -22,6 +22,7 @@ mod outline;
 mod progs;
 mod skeleton;
 mod suite;
+mod target;
 
 pub use progs::Progs;
 pub use suite::tests;
@@ -32,4 +33,5 @@ pub mod internal {
     pub use crate::clang::Clang;
     pub use crate::object::{Built, Compiler, Source};
     pub use crate::progs::compiler;
+    pub use crate::target::Target;
 }

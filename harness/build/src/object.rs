@@ -11,10 +11,7 @@ use crate::clang::Clang;
 use crate::error::{Result, cannot};
 use crate::files::write_if_changed;
 use crate::skeleton;
-
-/// Tells libbpf's headers how the kernel lays its registers out.
-#[cfg(target_arch = "x86_64")]
-const TARGET_ARCH: &str = "-D__TARGET_ARCH_x86";
+use crate::target::Target;
 
 /// A clang, its arguments, and the folder that it fills.
 pub struct Compiler {
@@ -46,16 +43,23 @@ pub struct Built {
 
 impl Compiler {
     /// Headers are looked for where `args` say, then in `out_dir/include`, which gets libbpf's.
-    pub fn new(clang: Clang, args: Vec<OsString>, out_dir: &Path, skeletons: bool) -> Result<Self> {
+    pub fn new(
+        clang: Clang,
+        target: &Target,
+        args: Vec<OsString>,
+        out_dir: &Path,
+        skeletons: bool,
+    ) -> Result<Self> {
         let include = out_dir.join("include");
         for (name, text) in libbpf_rs::libbpf_sys::API_HEADERS {
             write_if_changed(&include.join("bpf").join(name), text)?;
         }
         // `-g` gives the BTF, and the verifier takes only optimised code.
-        let flags = ["--target=bpf", "-mcpu=v3", "-g", "-O2", "-Wall", "-fno-stack-protector", TARGET_ARCH];
+        let flags =
+            ["--target=bpf", "-mcpu=v3", "-g", "-O2", "-Wall", "-fno-stack-protector", &target.define()?];
         let mut args: Vec<OsString> = flags.map(Into::into).into_iter().chain(args).collect();
         args.extend(["-I".into(), include.into()]);
-        args.extend(clang.system_includes().into_iter().flat_map(|dir| ["-idirafter".into(), dir.into()]));
+        args.extend(target.includes(&clang)?.into_iter().flat_map(|dir| ["-idirafter".into(), dir.into()]));
         Ok(Self { clang, args, out_dir: out_dir.to_owned(), skeletons })
     }
 

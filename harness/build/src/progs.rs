@@ -10,6 +10,7 @@ use crate::clang::Clang;
 use crate::error::{Result, cannot};
 use crate::files::{find, module_name, write_if_changed};
 use crate::object::{Built, Compiler, Source};
+use crate::target::Target;
 
 const HEADERS: [(&str, &str); 4] = [
     ("kernbed.h", include_str!("../include/kernbed.h")),
@@ -93,7 +94,13 @@ impl Progs {
         }
         let mut args = self.args.clone();
         args.extend(["-I".into(), dir.clone().into()]);
-        let compiler = compiler(Clang::choose(self.clang.as_deref())?, args, &out_dir.join("progs"), true)?;
+        let compiler = compiler(
+            Clang::choose(self.clang.as_deref())?,
+            &Target::of_cargo(),
+            args,
+            &out_dir.join("progs"),
+            true,
+        )?;
         let sources: Vec<_> =
             sources.into_iter().map(|(name, path)| Source { name, path, args: Vec::new() }).collect();
         let (built, errors): (Vec<_>, Vec<_>) =
@@ -118,10 +125,16 @@ impl Progs {
 }
 
 /// A compiler that finds `<kernbed.h>`.
-pub fn compiler(clang: Clang, args: Vec<OsString>, out_dir: &Path, skeletons: bool) -> Result<Compiler> {
+pub fn compiler(
+    clang: Clang,
+    target: &Target,
+    args: Vec<OsString>,
+    out_dir: &Path,
+    skeletons: bool,
+) -> Result<Compiler> {
     let include = out_dir.join("include");
     HEADERS.iter().try_for_each(|(name, text)| write_if_changed(&include.join(name), text))?;
-    Compiler::new(clang, args, out_dir, skeletons)
+    Compiler::new(clang, target, args, out_dir, skeletons)
 }
 
 /// The C files that went into no object. Their annotated cases would be missing without a word.

@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Entry;
-use kernbed_kernels::{Blob, BuildError, Context, Error, Recipe, Result, fingerprint, search};
+use kernbed_kernels::{Blob, BuildError, Context, Error, Recipe, Result, cross, fingerprint, search};
 
 use crate::content::{Content, folder_of, is_kernel_code, lies_in};
 
@@ -50,7 +49,7 @@ pub fn add_needs(content: &Content, target: &str, recipe: &mut Recipe) -> Result
         return Err(Error::usage(format_args!("the tree has no kselftests called {target:?}"))
             .help(format_args!("name a folder of {FOLDER}, such as {example}")));
     }
-    for name in ["config".to_owned(), format!("config.{}", Arch::HOST.name)] {
+    for name in ["config".to_owned(), format!("config.{}", content.source.arch().name)] {
         recipe.fragments_of_tests.push(content.read(&format!("{FOLDER}/{target}/{name}"))?);
     }
     Ok(())
@@ -82,7 +81,9 @@ fn id_of_inputs(content: &Content, targets: &[String]) -> Result<String> {
         || !content.grep(&names_a_source, &Vec::from_iter(folders.iter().map(String::as_str))).is_empty();
     let is_an_input = |path: &str| uses_the_kernels_code || !is_kernel_code(path) || path.ends_with(".h");
     let variables = ["CC", "LLVM", "CFLAGS", "USERCFLAGS", "USERLDFLAGS"].map(std::env::var_os);
-    let compiler = search::find_program("gcc").map(|program| fingerprint::of_path(&program));
+    let arch = content.source.arch();
+    let gcc = if arch.is_foreign() { cross::linker(arch)? } else { "gcc".into() };
+    let compiler = search::find_program(gcc).map(|program| fingerprint::of_path(&program));
     Ok(format!("{} {variables:?} {compiler:?}", content.source.git().id_of_files(&content.id, is_an_input)?))
 }
 
@@ -102,7 +103,7 @@ pub fn install(
         return Ok(Installed(workshop.leave()?));
     }
 
-    let headers = source.notes().join("headers");
+    let headers = source.notes().join(format!("headers-{}", source.arch().name));
     let _ = fs::remove_dir_all(&installed);
     fs::create_dir_all(&headers).cannot("write to the cache")?;
     source.make(

@@ -26,7 +26,7 @@ pub(crate) fn test_files(content: &Content) -> Vec<TestFile> {
     for lines in lines.chunk_by(|a, b| a.0 == b.0) {
         let path = &lines[0].0;
         let suites = suites_in(lines.iter().map(|(_, text)| &text[..]), path);
-        if !suites.is_empty() && other_architecture(path).is_none() {
+        if !suites.is_empty() && other_architecture(content, path).is_none() {
             files.push(TestFile { path: path.clone(), suites });
         }
     }

@@ -1,6 +1,5 @@
 //! Finds the options that have Kbuild compile a file.
 
-use kernbed_kernels::arch::Arch;
 use kernbed_kernels::{Condition, KernelConfig, Result};
 
 use crate::content::{Content, folder_of, name_of};
@@ -20,15 +19,15 @@ struct Assignment {
     words: Vec<String>,
 }
 
-/// The architecture that `path` is for alone, unless that is the kernel's.
-pub fn other_architecture(path: &str) -> Option<&str> {
+/// The architecture that `path` is for alone, unless that is the one that `content` is built for.
+pub fn other_architecture<'a>(content: &Content, path: &'a str) -> Option<&'a str> {
     let (folder, _) = path.strip_prefix("arch/")?.split_once('/')?;
-    (folder != Arch::HOST.images.folder).then_some(folder)
+    (folder != content.source.arch().images.folder).then_some(folder)
 }
 
 /// What the configuration must have for `path` to be compiled. `None` if that is nothing, or is not known.
 pub fn condition_of_file(content: &Content, path: &str) -> Result<Option<Condition>> {
-    if other_architecture(path).is_some() {
+    if other_architecture(content, path).is_some() {
         return Ok(None);
     }
     match rule_for_source(content, path)? {
@@ -117,7 +116,9 @@ fn condition_of_includers(content: &Content, path: &str) -> Result<Option<Condit
         return Ok(None);
     }
     let mut ways = Vec::new();
-    for (includer, _) in includers.iter().filter(|(includer, _)| other_architecture(includer).is_none()) {
+    for (includer, _) in
+        includers.iter().filter(|(includer, _)| other_architecture(content, includer).is_none())
+    {
         let text = content.read(includer)?;
         let outline = Outline::of(&text, true);
         let number =

@@ -75,7 +75,9 @@ pub fn pick(diff: &Diff) -> Result<Vec<Picked>> {
     }
     let text = content.read("MAINTAINERS")?;
     let all_sections = maintainers::parse(&text);
-    for path in diff.paths.iter().filter(|path| is_kernel_code(path) && other_architecture(path).is_none()) {
+    for path in
+        diff.paths.iter().filter(|path| is_kernel_code(path) && other_architecture(content, path).is_none())
+    {
         if picker.test_files.iter().all(|file| file.path != *path) {
             let sections = maintainers::sections_of(&all_sections, path);
             picker.pick_kselftests(path, &sections)?;
@@ -91,7 +93,8 @@ impl<'a> Picker<'a> {
         let mut targets = Vec::new();
         for target in kselftests::all(content)? {
             let as_a_port = format!("arch/{}/Kconfig", target.split('/').next().unwrap_or_default());
-            let is_for_another_machine = content.has(&as_a_port)? && other_architecture(&as_a_port).is_some();
+            let is_for_another_machine =
+                content.has(&as_a_port)? && other_architecture(content, &as_a_port).is_some();
             let can_be_built = if target == kselftests::BPF {
                 content.has_bpf_cases()?
             } else {

@@ -4,6 +4,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kernbed_kernels::arch::Arch;
+use kernbed_kernels::cache::Entry;
+use kernbed_kernels::cross::Libraries;
 use kernbed_kernels::{Context, Recipe, fingerprint};
 use kernbed_protocol::VERSION;
 use kernbed_protocol::note::{self, AgentInfo, TestInfo};
@@ -12,11 +15,15 @@ use object::elf::{FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, FileKind, ReadCache};
 
-#[derive(Debug)]
 pub struct AgentFile {
     pub path: PathBuf,
     pub info: AgentInfo,
     pub tests: Vec<Arc<TestInfo>>,
+    pub arch: Option<&'static Arch>,
+    /// What it runs on in a root that may lack its libraries, if it is a plain agent of another architecture.
+    pub libraries: Option<Libraries>,
+    /// What keeps it in the cache, if it lies there.
+    pub entry: Option<Entry>,
     /// The address at which its image starts, by its own headers.
     pub image_start: u64,
     /// Of the file as it was read.
@@ -57,7 +64,17 @@ impl AgentFile {
             .map(TestInfo::parse)
             .map(Arc::new)
             .collect();
-        Ok(Some(Self { path: path.into(), info, tests, image_start, identity }))
+        let arch = Arch::of_program(path);
+        Ok(Some(Self {
+            path: path.into(),
+            info,
+            tests,
+            arch,
+            libraries: None,
+            entry: None,
+            image_start,
+            identity,
+        }))
     }
 
     /// The executable of this process, which must be an agent.
@@ -75,6 +92,15 @@ impl AgentFile {
             recipe.options.extend(test.options.iter().cloned());
             recipe.modules.extend(test.modules.iter().cloned());
         }
+    }
+
+    /// Refuses a kernel of `arch`, if that cannot run it.
+    pub fn check_arch(&self, arch: &Arch) -> Result<()> {
+        let Some(its) = self.arch.filter(|its| *its != arch) else { return Ok(()) };
+        Err(Error::usage(format_args!("the test binary is for {its}, and the kernel is for {arch}")).help(format_args!(
+            "`kernbed gate` builds for each kernel; so does `cargo test --target {}`, with `kernbed run --` as Cargo's runner",
+            arch.tools.rust_target
+        )))
     }
 
     /// A guest runs whatever the path leads to by then, which must be what was planned for.

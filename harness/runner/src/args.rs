@@ -179,14 +179,14 @@ fn variable(name: &str) -> Option<OsString> {
 
 impl Args {
     /// The command line, on top of `KERNBED_ARGS` and the variables that stand for single flags.
-    pub fn from_environment() -> Result<Self, clap::Error> {
+    pub fn from_environment(command_line: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let invalid = |message: &str| TestBinary::command().error(ErrorKind::InvalidValue, message);
         let is_on = |name| match variable(name).unwrap_or_default().to_str().map(str::trim) {
             Some("" | "0" | "false") => Ok(false),
             Some("1" | "true") => Ok(true),
             _ => Err(invalid(&format!("{name} must be 1 or 0"))),
         };
-        let mut given = std::env::args_os();
+        let mut given = command_line.into_iter();
         let mut words: Vec<_> = given.next().into_iter().collect();
         for (name, flag) in [("KERNBED_REPORT_DIR", "--report-dir="), ("RUST_TEST_THREADS", "--jobs=")] {
             words.extend(variable(name).map(|value| OsString::from_iter([flag.into(), value])));

@@ -32,5 +32,5 @@ pub use options::{GateOptions, Options};
 pub use pace::WritePace;
 pub use plan::Plan;
 pub use schedule::start;
-pub use standalone::{Ending, Standalone, test_binary_main};
+pub use standalone::{Ending, Standalone, run_foreign_test_binary, test_binary_main};
 pub use suite::{Adapter, Parser, Suite};

@@ -22,7 +22,7 @@ fn cookies() -> Result<()> {
         let attach = |on_return, cookie| {
             programs.on_probe.attach_kprobe_with_opts(
                 on_return,
-                "__x64_sys_getpgid",
+                kernbed::kallsyms::syscall_entry("getpgid"),
                 KprobeOpts { cookie, ..Default::default() },
             )
         };

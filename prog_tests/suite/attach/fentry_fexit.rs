@@ -17,7 +17,7 @@ fn fentry_fexit() -> Result<()> {
     ASSERT_EQ!([globals.entry_pid, globals.exit_pid], [i64::from(NO_PROCESS); 2], "arguments");
     ASSERT_EQ!(globals.arg_count, 1, "arg_count");
     ASSERT_ERRNO!(globals.result, libc::ESRCH, "result");
-    ASSERT_EQ!(kallsyms::symbol_at(globals.function + 1)?, Some(("__x64_sys_getpgid".into(), 1)));
+    ASSERT_EQ!(kallsyms::symbol_at(globals.function + 1)?, Some((kallsyms::syscall_entry("getpgid"), 1)));
 
     ASSERT_ERRNO!(programs.on_entry.attach(), libc::EBUSY, "the same program twice");
     drop(links);

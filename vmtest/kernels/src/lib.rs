@@ -9,6 +9,7 @@ pub mod arch;
 pub mod cache;
 pub mod child;
 mod compression;
+pub mod cross;
 mod curl;
 mod error;
 pub mod fingerprint;

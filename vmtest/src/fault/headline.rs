@@ -39,6 +39,8 @@ impl Headline {
     pub fn of(line: &Line, wording: &ReportWording, booted: bool) -> Option<Self> {
         use Severity::{Fatal, LockUp, Oops, Warning};
         let text = line.text.trim_start();
+        let equivalent = wording.equivalents.iter().find(|(start, _)| text.starts_with(start));
+        let text = equivalent.map_or(text, |(_, of_x86)| of_x86);
         let new = |label: &str, severity, has_place| {
             Some(Self {
                 label: label.to_owned(),
@@ -73,7 +75,9 @@ impl Headline {
             text.strip_prefix("watchdog: ").or(text.strip_prefix("NMI watchdog: ")).unwrap_or_default();
         let info = text.trim_start_matches("rcu: ").strip_prefix("INFO: ").unwrap_or_default();
         if let Some(reason) = text.strip_prefix("Kernel panic - not syncing: ") {
-            let sequel = reason.starts_with("Fatal exception");
+            // arm64 puts the kind of oops first.
+            let sequel = reason.starts_with("Fatal exception") || reason.contains(": Fatal exception");
+            let reason = &reason[reason.find("Fatal exception").unwrap_or(0)..];
             Some(Self { sequel, ..new(&format!("kernel panic: {}", stable(reason)), Fatal, false)? })
         } else if watchdog.starts_with("BUG: soft lockup") {
             new("soft lockup", LockUp, true)

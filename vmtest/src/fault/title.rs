@@ -78,14 +78,28 @@ impl Frame {
     fn demangled(self) -> Self {
         Self { name: format!("{:#}", rustc_demangle::demangle(&self.name)), ..self }
     }
+
+    /// A system call is several functions, and the architecture and the compiler choose which of them holds its code.
+    fn with_plain_system_call(self, wording: &ReportWording) -> Self {
+        let mut plain = [wording.syscall_prefix, "__se_", "__do_"]
+            .into_iter()
+            .filter_map(|it| self.name.strip_prefix(it));
+        match plain.find(|name| name.starts_with("sys_")) {
+            Some(name) => Self { name: name.into(), ..self },
+            None => self,
+        }
+    }
 }
 
 /// `lines` starts with the headline.
 pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Titles {
     let frames = if headline.has_place { frames(headline, lines, wording) } else { Vec::new() };
+    let is_impossible =
+        wording.impossible_address.is_some_and(|words| lines.iter().any(|line| line.text.ends_with(words)));
+    let label = if is_impossible { "general protection fault" } else { &headline.label };
     let title = |frame: Option<&Frame>| match frame {
-        Some(frame) => format!("{} in {}", headline.label, frame.name),
-        None => headline.label.clone(),
+        Some(frame) => format!("{label} in {}", frame.name),
+        None => label.to_owned(),
     };
     if headline.label == LEAKS {
         let caller = frames.iter().find(|frame| !frame.is_one_of(ALLOCATORS));
@@ -93,7 +107,8 @@ pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> 
     }
     let former = title(frames.iter().find(|frame| frame.is_telling(wording)).or(frames.first()));
 
-    let frames: Vec<_> = frames.into_iter().map(Frame::demangled).collect();
+    let frames: Vec<_> =
+        frames.into_iter().map(|frame| frame.demangled().with_plain_system_call(wording)).collect();
     let is_at_fault = |frame: &&Frame| frame.is_telling(wording) && !frame.is_one_of(LATER_HELPERS);
     let current = match WHOLE_TITLES.iter().find(|whole| headline.label.starts_with(**whole)) {
         Some(whole) => (*whole).to_owned(),
@@ -106,6 +121,7 @@ pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> 
 fn frames(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Vec<Frame> {
     let named = headline.function.clone().map(|name| Frame { name, pointed_at: true, in_interrupt: false });
     let (mut frames, mut in_interrupt) = (Vec::from_iter(named), false);
+    let mut stack_start = frames.len();
     for text in lines.iter().skip(1).map(|line| line.text.trim_start_matches("kmemleak:").trim()) {
         // Some versions of kmemleak put each frame's address first.
         let text = text
@@ -116,7 +132,14 @@ fn frames(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Vec<F
         in_interrupt =
             ["<IRQ>", "<NMI>"].contains(&text) || in_interrupt && !["</IRQ>", "</NMI>"].contains(&text);
         let pointed_at = text.starts_with(wording.program_counter);
-        let is_frame = pointed_at || text.split(' ').next().is_some_and(|word| word.contains("+0x"));
+        let is_caller = wording.return_address.is_some_and(|start| text.starts_with(start));
+        let is_frame =
+            pointed_at || is_caller || text.split(' ').next().is_some_and(|word| word.contains("+0x"));
+        if text == "Call trace:" {
+            stack_start = frames.len();
+        } else if wording.interrupt_entry.is_some() && symbol_in(text).as_deref() == wording.interrupt_entry {
+            frames[stack_start..].iter_mut().for_each(|frame| frame.in_interrupt = true);
+        }
         frames.extend(symbol_in(text).filter(|_| is_frame).map(|name| Frame {
             name,
             pointed_at,

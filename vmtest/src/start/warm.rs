@@ -11,7 +11,7 @@ use crate::guest::Finish;
 use crate::idle::Idle;
 use crate::launch::{Booted, Launcher, Purpose};
 use crate::snapshot::Snapshot;
-use crate::{initramfs, qemu};
+use crate::{init_program, qemu};
 
 /// The same for machines whose kernels boot alike.
 pub fn machine_id(launcher: &Launcher, accel: Accel) -> String {
@@ -19,7 +19,7 @@ pub fn machine_id(launcher: &Launcher, accel: Accel) -> String {
         launcher.kernel.boot_id(),
         fingerprint::of_path(&launcher.qemu.program),
         launcher.share().name().into(),
-        initramfs::INIT_ID.into(),
+        init_program::ID.into(),
         env!("CARGO_PKG_VERSION").into(),
     ];
     parts.extend(launcher.shape(accel));

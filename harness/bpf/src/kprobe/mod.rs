@@ -48,7 +48,7 @@ impl Kprobe {
 
     /// A probe on entry to a system call, such as `"getpgid"`.
     pub fn syscall(name: &str) -> Self {
-        Self::function(format!("{}{name}", crate::arch::THIS.syscall_prefix))
+        Self::function(crate::kallsyms::syscall_entry(name))
     }
 
     /// Makes it a kretprobe.

@@ -38,7 +38,7 @@ impl PerfAttr {
 
     /// A hardware breakpoint on the instruction at `address`, such as `function as *const ()`.
     pub fn breakpoint(address: *const ()) -> Self {
-        Self::hardware_break(HW_BREAKPOINT_X, address.addr(), size_of::<libc::c_long>())
+        Self::hardware_break(HW_BREAKPOINT_X, address.addr(), crate::arch::THIS.breakpoint_len)
     }
 
     /// A hardware watchpoint on writes to `place`, which has 1, 2, 4 or 8 bytes and is aligned to its size.

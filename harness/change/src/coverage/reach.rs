@@ -35,6 +35,8 @@ enum Fate {
 /// All that is known of one changed source file.
 struct Evidence<'a> {
     path: &'a str,
+    /// The architecture that the file is for alone, unless that is the kernel's.
+    other_arch: Option<&'a str>,
     code: &'a ChangedCode,
     config: &'a KernelConfig,
     /// `None` if the kernel was built without it.
@@ -61,6 +63,7 @@ impl Reached {
                 let kept_lines = built.and_then(|built| built.kept_lines.as_ref());
                 Evidence {
                     path: &file.path,
+                    other_arch: other_architecture(&diff.after, &file.path),
                     code,
                     config: &survey.config,
                     built,
@@ -261,8 +264,7 @@ impl<'a> Evidence<'a> {
         let outline = &self.code.outline;
         let by_options = || self.why_unmet(self.code.condition_at(number));
         if self.built.is_none() {
-            let of_another =
-                other_architecture(self.path).map(|name| format!("it is for the architecture {name}"));
+            let of_another = self.other_arch.map(|name| format!("it is for the architecture {name}"));
             return of_another
                 .or_else(by_options)
                 .or(Some("nothing in this configuration compiles the file".into()));

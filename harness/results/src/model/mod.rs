@@ -144,6 +144,9 @@ pub struct Kernel {
     pub name: String,
     pub spec: String,
     pub release: String,
+    /// As `uname -m` prints it. Empty in the results of the first release, which are all of x86-64.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub arch: String,
     /// Of the image. Empty for the machine's own kernel.
     pub sha256: String,
     /// Of the container image that it came from.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use kernbed_kernels::Context;
+use kernbed_kernels::{Context, cross};
 use kernbed_vm::{Error, Result};
 use serde::Deserialize;
 
@@ -79,9 +79,17 @@ pub fn prepare(
     Ok(all)
 }
 
-fn test_binaries(args: &[String], Preparation { dir, suite, .. }: &Preparation) -> Result<Vec<Artifact>> {
+fn test_binaries(args: &[String], preparation: &Preparation) -> Result<Vec<Artifact>> {
+    let Preparation { dir, suite, arch, .. } = preparation;
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["test", "--no-run", "--message-format=json-render-diagnostics"]).args(args).current_dir(dir);
+    let has_target = args.iter().any(|arg| arg == "--target" || arg.starts_with("--target="));
+    let mut compiler = None;
+    if arch.is_foreign() && !has_target {
+        cross::check_rust_target(arch, dir)?;
+        cargo.envs(compiler.insert(preparation.cross_compiler()?).variables_for_cargo());
+        cargo.env("CARGO_BUILD_TARGET", arch.tools.rust_target);
+    }
     cargo.envs(&suite.env).stdin(Stdio::null()).stderr(Stdio::inherit());
     let output = cargo.output().cannot(format_args!("run cargo in {}", dir.display()))?;
     if !output.status.success() {

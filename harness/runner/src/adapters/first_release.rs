@@ -99,6 +99,7 @@ impl Launch {
         let kernel = self.vm.resolve_kernel()?;
         let vm = &self.vm;
         let newer_features = [
+            ("another architecture", kernel.arch().name != "x86_64"),
             ("another root", vm.root.is_some()),
             ("9p", kernel.check(vm.share)?.or(vm.share) == Some(Share::NineP)),
             ("disks", !vm.disks.is_empty()),

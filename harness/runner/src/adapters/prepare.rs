@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use kernbed_kernels::arch::Arch;
+use kernbed_kernels::cache::Cache;
 use kernbed_kernels::search::find_program;
-use kernbed_kernels::{Context, Recipe};
+use kernbed_kernels::{Context, Recipe, cross};
 use kernbed_protocol::Program;
+use kernbed_vm::internal::wrong_arch;
 use kernbed_vm::{Error, Result};
 
 use super::first_release::FirstReleaseBinary;
@@ -76,17 +79,19 @@ impl Prepared {
 pub struct Preparation<'a> {
     pub suite: &'a SuiteSettings,
     pub settings: &'a Settings,
+    /// Of the guests that it is for.
+    pub arch: &'static Arch,
     /// The suite's `dir`, or that of the settings.
     pub dir: PathBuf,
 }
 
 /// Runs the suite's `build`, and has its kind do the rest.
-pub fn prepare(suite: &SuiteSettings, settings: &Settings) -> Result<Vec<Prepared>> {
+pub fn prepare(suite: &SuiteSettings, settings: &Settings, arch: &'static Arch) -> Result<Vec<Prepared>> {
     let kind = super::kind_of(suite)?;
     let preparation =
-        Preparation { suite, settings, dir: settings.place(suite.dir.as_deref().unwrap_or("")) };
+        Preparation { suite, settings, arch, dir: settings.place(suite.dir.as_deref().unwrap_or("")) };
     if !suite.build.is_empty() {
-        let Program { path, args, .. } = preparation.find(&suite.build)?;
+        let Program { path, args, .. } = preparation.find_on_host(&suite.build)?;
         let mut build = Command::new(&path);
         build
             .args(args)
@@ -109,12 +114,32 @@ impl Preparation<'_> {
     /// The program that `words` start with, and its arguments. A bare name is for `PATH` to find, and
     /// under another root only the guest can do that.
     pub fn find(&self, words: &[String]) -> Result<Program> {
-        let (name, args) = words.split_first().ok_or_else(|| Error::usage("its command is empty"))?;
-        if !name.contains('/') && self.settings.has_another_root() {
+        let has_another_root = self.settings.has_another_root() || self.arch.is_foreign();
+        if let Some((name, args)) =
+            words.split_first().filter(|(name, _)| has_another_root && !name.contains('/'))
+        {
             return Ok(Program::at(name).with_args(args));
         }
+        let program = self.find_on_host(words)?;
+        match Arch::of_program(&program.path).filter(|its| *its != self.arch) {
+            Some(its) => Err(wrong_arch(&program.path, its, self.arch).help(format_args!(
+                "build it for {}; `{{arch}}` in `build` and `command` stands for {}",
+                self.arch, self.arch.name
+            ))),
+            None => Ok(program),
+        }
+    }
+
+    fn find_on_host(&self, words: &[String]) -> Result<Program> {
+        let (name, args) = words.split_first().ok_or_else(|| Error::usage("its command is empty"))?;
         let wanted = if name.contains('/') { self.settings.place(name) } else { name.into() };
         Ok(Program::at(program_at(&wanted)?).with_args(args))
+    }
+
+    /// The C compiler for guests of another architecture.
+    pub fn cross_compiler(&self) -> Result<cross::Compiler> {
+        let vm = &self.settings.vm;
+        cross::Compiler::prepare(&vm.kernel.for_arch(self.arch), &Cache::open(&vm.cache)?)
     }
 
     /// The value that a variable has for the suite's tests.

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use kernbed_kernels::Context;
+use kernbed_kernels::arch::Arch;
 use kernbed_kernels::notice::say;
 use kernbed_protocol::{AGENT_FLAG, PENDING_SNAPSHOTS};
 use kernbed_results::Kernel;
-use kernbed_vm::Result;
 use kernbed_vm::internal::{CounterFiles, Findings, Machine, ReportId, Session, SessionEvent, Severity};
+use kernbed_vm::{Error, Result};
 
 use super::local::Local;
 use super::{other_root, snapshots};
@@ -60,10 +61,18 @@ pub trait Link {
 impl Target {
     /// Fetches the kernel, unless the plan's machine has one already. Boots nothing.
     pub fn prepare(plan: &Plan) -> Result<Self> {
-        if !plan.in_vm() {
+        let (arch, agent) = (plan.vm.kernel.arch(), &plan.suite.agent);
+        if !plan.in_vm() && arch.is_foreign() {
+            return Err(Error::usage(format_args!(
+                "without a VM, tests run on {}, and not on {arch}",
+                Arch::HOST
+            ))
+            .help("leave out --no-vm, or else --arch and vm.arch"));
+        } else if !plan.in_vm() {
             return Ok(Self::ThisKernel);
         }
-        let vm = snapshots::allow_writes(plan.vm.clone(), &plan.suite);
+        let vm = snapshots::allow_writes(plan.vm.clone(), &plan.suite).with_known_arch()?;
+        agent.check_arch(vm.kernel.arch())?;
         Ok(Self::Vm(Machine::prepare(&vm)?.into()))
     }
 
@@ -82,6 +91,7 @@ impl Target {
                 Kernel {
                     spec: kernel.spec().into(),
                     release: kernel.release().into(),
+                    arch: kernel.arch().name.into(),
                     sha256: kernel.sha256().into(),
                     digest: kernel.digest().map(Into::into),
                     ..Kernel::default()
@@ -89,7 +99,12 @@ impl Target {
             }
             Self::ThisKernel => {
                 let release = nix::sys::utsname::uname().map(|name| name.release().display().to_string());
-                Kernel { spec: "running".into(), release: release.unwrap_or_default(), ..Kernel::default() }
+                Kernel {
+                    spec: "running".into(),
+                    arch: Arch::HOST.name.into(),
+                    release: release.unwrap_or_default(),
+                    ..Kernel::default()
+                }
             }
         }
     }

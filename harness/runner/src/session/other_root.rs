@@ -8,15 +8,17 @@ use kernbed_vm::{Command, Vm};
 
 use crate::agent_file::AgentFile;
 
-/// A test binary is one of the programs that are to be tried in that root. The `kernbed` command only starts
-/// such programs, so it gets the host's loader and libraries, and runs in any root.
+/// A test binary is one of the programs that are to be tried in that root. The `kernbed` command, or the plain agent
+/// in its place, only starts such programs. So it gets its own loader and libraries, and runs in any root.
 pub fn agent_command(agent: &AgentFile, vm: &Vm) -> Command {
     let is_this_command =
         || agent.tests.is_empty() && std::env::current_exe().is_ok_and(|own| own == agent.path);
-    let Some((loader, folders)) = (vm.root.is_some() && is_this_command()).then(own_libraries).flatten()
-    else {
-        return Command::new(&agent.path);
+    let libraries = match &agent.libraries {
+        _ if vm.root.is_none() => None,
+        Some(libraries) => Some((libraries.loader(), vec![libraries.folder()])),
+        None => is_this_command().then(own_libraries).flatten(),
     };
+    let Some((loader, folders)) = libraries else { return Command::new(&agent.path) };
     let mut command = Command::new(on_host(&loader));
     let folders: Vec<_> = folders.iter().map(|dir| on_host(dir)).collect();
     command.arg("--library-path").arg(folders.join(":".as_ref())).arg(on_host(&agent.path));

@@ -84,6 +84,7 @@ pub fn read(path: &Path) -> Result<Settings> {
     Ok(Settings {
         vm_before_flags: vm.clone(),
         vm,
+        arch_of_flags: None,
         file: Some(path.into()),
         tests: file.tests,
         gate: file.gate,

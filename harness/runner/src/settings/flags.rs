@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use kernbed_kernels::arch::Arch;
 use kernbed_kernels::{Share, relative_to};
 use kernbed_vm::internal::{Disk, is_module_file};
 use kernbed_vm::{Accel, Vm};
@@ -18,6 +19,9 @@ pub struct VmFlags {
     /// The settings file, in place of the nearest kernbed.toml
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// The guest's architecture: x86-64 or arm64 [default: the kernel's own, else this machine's]
+    #[arg(long, value_parser = Arch::parse)]
+    pub arch: Option<&'static Arch>,
     /// auto, kvm or tcg [env: KERNBED_ACCEL]
     #[arg(long)]
     accel: Option<Accel>,
@@ -80,6 +84,7 @@ impl VmFlags {
         if let Some(kernel) = self.kernel.last() {
             vm = vm.kernel(kernel);
         }
+        vm.kernel.arch = self.arch.or(vm.kernel.arch);
         vm.accel = self.accel.unwrap_or(vm.accel);
         vm.cpus = self.cpus.unwrap_or(vm.cpus);
         vm.memory_mib = self.memory.unwrap_or(vm.memory_mib);
@@ -131,9 +136,10 @@ impl VmFlags {
     pub fn words(&self) -> Vec<String> {
         let from_env = || std::env::var_os("KERNBED_KERNEL").filter(|kernel| !kernel.is_empty());
         let kernel = self.kernel.last().cloned().or_else(from_env);
-        let flags: [(&str, Vec<String>); 15] = [
+        let flags: [(&str, Vec<String>); 16] = [
             ("-k", kernel.iter().map(|kernel| kernel.display().to_string()).collect()),
             ("--config", self.config.iter().map(|file| file.display().to_string()).collect()),
+            ("--arch", self.arch.iter().map(ToString::to_string).collect()),
             ("--accel", self.accel.iter().map(Accel::to_string).collect()),
             ("--cpus", self.cpus.iter().map(u32::to_string).collect()),
             ("--memory", self.memory.iter().map(|mib| format!("{mib}M")).collect()),

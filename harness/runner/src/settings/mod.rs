@@ -9,6 +9,7 @@ mod vm_table;
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::Context;
+use kernbed_kernels::arch::Arch;
 use kernbed_vm::{Result, Vm};
 
 pub use self::file::TestSettings;
@@ -24,6 +25,8 @@ pub struct Settings {
     pub vm: Vm,
     /// That of the file and the environment alone.
     pub vm_before_flags: Vm,
+    /// The architecture that the flags ask for, which beats that of a kernel of the gate.
+    pub arch_of_flags: Option<&'static Arch>,
     /// The `kernbed.toml` that was read.
     pub file: Option<PathBuf>,
     pub tests: TestSettings,
@@ -44,10 +47,15 @@ impl Settings {
             .cannot("find kernbed.toml")?;
         let settings = path.as_deref().map(file::read).transpose()?.unwrap_or_default();
         let vm_before_flags = settings.vm.with_env()?;
-        Ok(Self { vm: flags.apply(vm_before_flags.clone()), vm_before_flags, ..settings })
+        Ok(Self {
+            vm: flags.apply(vm_before_flags.clone()),
+            vm_before_flags,
+            arch_of_flags: flags.arch,
+            ..settings
+        })
     }
 
-    /// Whether any guest is to have another userland than the host's.
+    /// Whether any guest is given a userland by name.
     pub fn has_another_root(&self) -> bool {
         let mut of_kernels = self.gate.kernels.iter().filter_map(|kernel| kernel.vm.as_ref());
         self.vm.root.is_some() || of_kernels.any(|keys| keys.root.is_some())

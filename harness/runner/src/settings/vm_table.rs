@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use kernbed_kernels::arch::Arch;
 use kernbed_kernels::{Share, relative_to};
 use kernbed_vm::internal::{Disk, is_module_file};
 use kernbed_vm::{Accel, Vm};
@@ -13,6 +14,8 @@ use super::units::{at_home, disk_in, parse_disk, parsed, seconds, size, split_mo
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct VmTable {
+    #[serde(deserialize_with = "arch")]
+    pub arch: Option<&'static Arch>,
     #[serde(deserialize_with = "accel")]
     accel: Option<Accel>,
     qemu: Option<String>,
@@ -39,6 +42,10 @@ pub struct VmTable {
     boot_timeout: Option<Duration>,
 }
 
+fn arch<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'static Arch>, D::Error> {
+    parsed(from, Arch::parse)
+}
+
 fn accel<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Accel>, D::Error> {
     parsed(from, |text| text.parse().map_err(|_| format!("{text:?} is no accelerator; use auto, kvm or tcg")))
 }
@@ -60,6 +67,7 @@ impl VmTable {
         let place = |text: &str| base.join(at_home(text));
         // A bare name is for `PATH`, or the kernel's own modules, to find.
         let name_or_place = |text: &str| if is_module_file(text) { place(text) } else { text.into() };
+        vm.kernel.arch = self.arch.or(vm.kernel.arch);
         vm.accel = self.accel.unwrap_or(vm.accel);
         vm.qemu = self.qemu.as_deref().map(name_or_place).or(vm.qemu);
         vm.cpus = self.cpus.unwrap_or(vm.cpus);

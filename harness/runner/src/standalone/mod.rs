@@ -6,6 +6,8 @@ mod libtest;
 mod reports;
 mod rerun;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ use crate::agent_file::AgentFile;
 use crate::args::Args;
 use crate::error::RunError;
 use crate::plan::Plan;
-use crate::settings::Settings;
+use crate::settings::{Settings, VmFlags};
 use crate::suite::Suite;
 use crate::{interrupts, nextest, schedule};
 
@@ -30,8 +32,40 @@ const FAILED: u8 = 101;
 
 /// The `main` of a test binary on the host.
 pub fn test_binary_main() -> ExitCode {
-    let passed = match Args::from_environment() {
-        Ok(args) => match own_suite().and_then(|suite| Standalone::new(suite, args).run()) {
+    let standalone = |args| {
+        let agent = AgentFile::of_this_process()?;
+        Ok(Standalone::new(suite_of(agent, &Settings::enter_callers_folder()?), args))
+    };
+    run_as_libtest(std::env::args_os(), standalone).into()
+}
+
+/// Does the same for a test binary of another architecture, which cannot be its own runner here. Its tests run in
+/// `dir`, and the flags on its `command_line` beat those of `vm`.
+pub fn run_foreign_test_binary(
+    agent: AgentFile,
+    command_line: Vec<OsString>,
+    vm: &VmFlags,
+    dir: &Path,
+) -> u8 {
+    let standalone = |args: Args| {
+        let mut flags = vm.clone();
+        flags.config = args.vm.config.clone().or(flags.config);
+        let mut settings = Settings::load(&flags, dir)?;
+        settings.vm = args.vm.apply(settings.vm).gdb(vm.gdb || args.vm.gdb);
+        settings.vm.kernel.arch = args.vm.arch.or(vm.arch).or(agent.arch);
+        let suite = suite_of(agent, dir);
+        settings.vm.in_reach.push(suite.root.clone());
+        Ok(Standalone { settings: Some(settings), ..Standalone::new(suite, args) })
+    };
+    run_as_libtest(command_line, standalone)
+}
+
+fn run_as_libtest(
+    command_line: impl IntoIterator<Item = OsString>,
+    standalone: impl FnOnce(Args) -> Result<Standalone>,
+) -> u8 {
+    let passed = match Args::from_environment(command_line) {
+        Ok(args) => match standalone(args).and_then(Standalone::run) {
             Ok((ending, _)) => ending == Ending::Passed,
             Err(error) => {
                 eprintln!("error: {error}");
@@ -42,17 +76,16 @@ pub fn test_binary_main() -> ExitCode {
         Err(error) => error.print().is_ok() && !error.use_stderr(),
     };
     interrupts::die_if_caught();
-    if passed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) }
+    if passed { 0 } else { FAILED }
 }
 
-fn own_suite() -> Result<Suite> {
-    let agent = Arc::new(AgentFile::of_this_process()?);
-    let dir = Settings::enter_callers_folder()?;
-    Ok(Suite {
+fn suite_of(agent: AgentFile, dir: &Path) -> Suite {
+    let agent = Arc::new(agent);
+    Suite {
         package: agent.info.package.clone(),
         root: workspace_root(&agent),
-        ..Suite::new(&agent.info.suite, &dir, agent.clone(), Arc::new(Selftests))
-    })
+        ..Suite::new(&agent.info.suite, dir, agent.clone(), Arc::new(Selftests))
+    }
 }
 
 pub struct Standalone {

@@ -65,10 +65,13 @@ impl Rerun {
 /// By way of Cargo, if that has started us.
 fn test_binary_command(suite: &Suite) -> Vec<String> {
     let program = &suite.agent.path;
+    let foreign = suite.agent.arch.filter(|arch| arch.is_foreign());
     if cargo_process().is_none() {
-        return vec![program.display().to_string()];
+        let runner = foreign.iter().flat_map(|_| ["kernbed", "run", "--"].map(String::from));
+        return runner.chain([program.display().to_string()]).collect();
     }
     let mut words = vec!["cargo", "test"];
+    words.extend(foreign.iter().flat_map(|arch| ["--target", arch.tools.rust_target]));
     if program.iter().any(|part| part == "release") {
         words.push("--release");
     }

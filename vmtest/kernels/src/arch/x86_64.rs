@@ -3,19 +3,31 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use super::{Arch, ImageHeader, Images, MachineModel, PciPorts, ReportWording};
+use super::{Arch, ImageHeader, Images, MachineModel, PciPorts, ReportWording, Tools, little_endian};
 
 pub static X86_64: Arch = Arch {
     name: "x86_64",
+    common_name: "x86-64",
     debian_name: "amd64",
     elf_machine: object::elf::EM_X86_64.0,
+    tools: Tools {
+        triple: "x86_64-linux-gnu",
+        rust_target: "x86_64-unknown-linux-gnu",
+        compiler_packages: ["gcc-x86-64-linux-gnu", "libc6-dev-amd64-cross"],
+        loader: "ld-linux-x86-64.so.2",
+        ubuntu_archive: "http://archive.ubuntu.com/ubuntu",
+    },
     images: Images {
         folder: "x86",
         make_target: "bzImage",
         built: "arch/x86/boot/bzImage",
         boot_config: "CONFIG_SERIAL_8250=y\nCONFIG_SERIAL_8250_CONSOLE=y\nCONFIG_ACPI=y\n",
+        lean_config: "CONFIG_HYPERVISOR_GUEST=y\nCONFIG_KVM_GUEST=y\nCONFIG_KERNEL_GZIP=y\nCONFIG_UNWINDER_ORC=y\n",
         console_option: "SERIAL_8250_CONSOLE",
-        elf_boot_option: "PVH",
+        bus_options: &[],
+        numa_option: "ACPI_NUMA",
+        elf_boot_option: Some("PVH"),
+        own_flavours: &[],
         read_header,
     },
     machine: MachineModel {
@@ -27,6 +39,8 @@ pub static X86_64: Arch = Arch {
         // Emulated, five-level paging and byte-wise string moves only cost time, and most real
         // machines lack the first and do not show the second.
         emulated_cpu: "max,la57=off,erms=off,fsrm=off",
+        // The machine plugs devices in through ACPI, so the bridge needs no controller of its own.
+        bridge: "shpc=off,mem-reserve=2M,pref64-reserve=2M,io-reserve=0",
         kernel_args: &[
             "console=ttyS0,115200",
             // A kernel that dies before its console is up still says why.
@@ -57,7 +71,7 @@ pub static X86_64: Arch = Arch {
         cpu_virtualises,
     },
     reports: ReportWording {
-        halted: "-- System halted",
+        halted: Some("-- System halted"),
         early_deaths: &["PANIC: early exception", "Unable to boot - please use"],
         traps: &[
             "general protection fault",
@@ -70,7 +84,12 @@ pub static X86_64: Arch = Arch {
             "alignment check",
             "Bad pagetable",
         ],
+        equivalents: &[],
+        impossible_address: None,
         program_counter: "RIP: ",
+        return_address: None,
+        interrupt_entry: None,
+        syscall_prefix: "__x64_",
         helpers: &[
             "native_",
             "pv_",
@@ -94,19 +113,16 @@ fn cpu_virtualises() -> bool {
 
 /// The set-up header of a `bzImage`, as Documentation/arch/x86/boot.rst lays it out.
 fn read_header(head: &[u8]) -> Option<ImageHeader<'_>> {
-    if head.len() < 0x250 || &head[0x202..0x206] != b"HdrS" {
+    if head.get(0x202..0x206)? != b"HdrS" {
         return None;
     }
-    let little_endian = |offset: usize, len: usize| {
-        head[offset..offset + len].iter().rev().fold(0, |number, byte| number << 8 | usize::from(*byte))
-    };
-    let setup_len = (little_endian(0x1f1, 1) + 1) * 512;
+    let setup_len = (little_endian(head, 0x1f1, 1)? + 1) * 512;
     // The header counts the rest in units of 16 bytes, rounded up.
-    let min_file_len = (setup_len + little_endian(0x1f4, 4) * 16).saturating_sub(15) as u64;
-    let payload_start = setup_len + little_endian(0x248, 4);
+    let min_file_len = (setup_len + little_endian(head, 0x1f4, 4)? * 16).saturating_sub(15) as u64;
+    let payload_start = setup_len + little_endian(head, 0x248, 4)?;
     Some(ImageHeader {
-        version: head.get(little_endian(0x20e, 2) + 0x200..),
+        version: head.get(little_endian(head, 0x20e, 2)? + 0x200..),
         min_file_len,
-        payload: payload_start..payload_start + little_endian(0x24c, 4),
+        payload: Some(payload_start..payload_start + little_endian(head, 0x24c, 4)?),
     })
 }

@@ -34,16 +34,15 @@ pub struct Pin {
 }
 
 impl Pin {
-    /// The packages that meet `needs` on a machine that has nothing, from the suite that its kernel was built in.
+    /// The packages that meet `needs` on a machine like this one that has nothing, from the suite that its kernel was built in.
     /// `needs` is written as a package's `Depends` is.
-    pub fn packages_for(&self, needs: &str, arch: &'static Arch, cache: &Cache) -> Result<Vec<Remote>> {
+    pub fn packages_for(&self, needs: &str, cache: &Cache) -> Result<Vec<Remote>> {
         let suite = self
             .spec
             .trim_start_matches("apt:")
             .split_once('/')
             .map(|(suite, _)| suite.trim_end_matches("-backports"));
         let settings = KernelSettings {
-            arch,
             apt_archive: self.archive.clone(),
             apt_keyring: self.keyring.clone(),
             ..KernelSettings::default()
@@ -60,24 +59,47 @@ fn require_apt(help: &str) -> Result<()> {
     }
 }
 
-/// The packages of `suite` that match `patterns`, which are apt's, and all that those need.
+/// The packages of `suite` that `requests` would install on a machine that has nothing. Each is the words of an
+/// `apt-get`.
 pub fn packages_of(
     suite: &str,
-    patterns: &[&str],
+    requests: &[&[&str]],
     settings: &KernelSettings,
     cache: &Cache,
 ) -> Result<Vec<Remote>> {
-    require_apt("name an image, as in oci:debian:trixie, or a folder")?;
+    require_apt("name a root with --root: an image, as in oci:debian:trixie, or a folder")?;
     let _spinner = notice::progress(format_args!("asking apt for the packages of {suite}"), None);
     let (apt, updated) = Apt::updated(Some(suite), settings, cache)?;
     updated.map_err(|error| {
         error.help("check the network and the suite's name; apt.archive names another archive")
     })?;
-    apt.packages_after(&[&["install"], patterns].concat())
+    let mut packages = Vec::new();
+    for words in requests {
+        let mut more = apt.packages_after(words)?;
+        more.retain(|package| !packages.contains(package));
+        packages.extend(more);
+    }
+    Ok(packages)
+}
+
+/// A value of `/etc/os-release`.
+fn os_release(key: &str) -> Option<String> {
+    let text = fs::read_to_string("/etc/os-release").ok()?;
+    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))?;
+    Some(value.trim_matches('"').into())
+}
+
+/// The code name of this machine's release, or of the Ubuntu that it is derived from.
+pub fn own_release() -> String {
+    os_release("UBUNTU_CODENAME").or_else(|| os_release("VERSION_CODENAME")).unwrap_or("stable".into())
 }
 
 pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<Pin> {
     require_apt("name a kernel that needs none, as with `export KERNBED_KERNEL=mainline:6.12`")?;
+    if let Some(only) = spec.only_arch().filter(|only| *only != settings.arch()) {
+        return Err(Error::usage(format_args!("only {only} has that flavour"))
+            .help(format_args!("add --arch {only}, or leave the flavour out")));
+    }
     let _spinner = notice::progress(
         format_args!(
             "asking apt for {}",
@@ -92,8 +114,8 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
         &["show", "--no-all-versions", "^linux-(image|binary|modules|base|headers|kbuild|.*-headers)-"],
     );
     let index = apt_index::parse(&listing.unwrap_or_default());
-    let Some(choice) = apt_index::choose(&index, spec, settings.arch) else {
-        let series = apt_index::series(&index, settings.arch);
+    let Some(choice) = apt_index::choose(&index, spec, settings.arch()) else {
+        let series = apt_index::series(&index, settings.arch());
         if series.is_empty() {
             updated.map_err(|error| {
                 error.help("check the network and the suite's name; another distribution's archive needs its keys, as from the package debian-archive-keyring")
@@ -107,10 +129,23 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
     if let Err(error) = updated {
         notice::say(error.within("not every source of apt answered, so there may be a newer kernel"));
     }
+    let is_for_the_host =
+        |package: &&Package| settings.arch().is_foreign() && package.name.starts_with("linux-kbuild-");
+    let (tools, headers): (Vec<_>, Vec<_>) = choice.headers.into_iter().partition(is_for_the_host);
+    let mut headers = apt.locate(&headers)?;
+    if !tools.is_empty() {
+        // The programs of the kernel's build system run here. Where this machine's are not to be had, nor are modules.
+        let (of_host, _) = Apt::updated(spec.suite.as_deref(), &settings.for_arch(Arch::HOST), cache)?;
+        let versions: Vec<_> = tools.iter().map(|it| format!("{}={}", it.name, it.version)).collect();
+        match of_host.named(&versions) {
+            Ok(tools) if !tools.is_empty() => headers.extend(tools),
+            _ => headers.clear(),
+        }
+    }
     Ok(Pin {
         spec: spec.to_string(),
         packages: apt.locate(&choice.kernel)?,
-        headers: apt.locate(&choice.headers)?,
+        headers,
         debug: apt.locate(choice.debug.as_slice())?,
         archive: settings.apt_archive.clone(),
         keyring: settings.apt_keyring.clone(),
@@ -151,7 +186,13 @@ impl Apt {
     fn packages_after(&self, words: &[&str]) -> Result<Vec<Remote>> {
         let plan = self.run("apt-get", &[words, &["--simulate", "--no-install-recommends"]].concat())?;
         let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
-        let show: Vec<_> = ["show", "--no-all-versions"].into_iter().chain(names).collect();
+        self.named(&Vec::from_iter(names.map(String::from)))
+    }
+
+    /// Each of `names` may end in `=VERSION`.
+    fn named(&self, names: &[String]) -> Result<Vec<Remote>> {
+        let show: Vec<_> =
+            ["show", "--no-all-versions"].into_iter().chain(names.iter().map(String::as_str)).collect();
         self.locate(&Vec::from_iter(&apt_index::parse(&self.run("apt-cache", &show)?)))
     }
 
@@ -165,20 +206,26 @@ impl Apt {
         fs::create_dir_all(state.path().join("lists/partial"))
             .and_then(|()| fs::write(state.path().join("apt.conf"), unwanted.concat() + &extras.concat()))
             .cannot("write to the cache")?;
-        let mut apt = Self { state, sources: None, arch: settings.arch };
-        if suite.is_some() || settings.apt_archive.is_some() {
+        let mut apt = Self { state, sources: None, arch: settings.arch() };
+        let needs_other_sources = apt.arch.is_foreign() && os_release("UBUNTU_CODENAME").is_some();
+        let archive =
+            settings.apt_archive.as_deref().or(needs_other_sources.then_some(apt.arch.tools.ubuntu_archive));
+        if suite.is_some() || archive.is_some() {
             let sources = apt.state.path().join("sources.list");
-            fs::write(&sources, apt.source_line(suite, settings)?).cannot("write to the cache")?;
+            fs::write(&sources, apt.source_line(archive, suite, settings)?).cannot("write to the cache")?;
             apt.sources = Some(sources);
         }
         Ok(apt)
     }
 
-    fn source_line(&self, suite: Option<&str>, settings: &KernelSettings) -> Result<String> {
-        let os_release = fs::read_to_string("/etc/os-release").unwrap_or_default();
-        let codename = os_release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
-        let codename = codename.unwrap_or("stable").trim_matches('"');
-        let archive = match &settings.apt_archive {
+    fn source_line(
+        &self,
+        archive: Option<&str>,
+        suite: Option<&str>,
+        settings: &KernelSettings,
+    ) -> Result<String> {
+        let codename = &own_release();
+        let archive = match archive {
             Some(archive) => archive.trim().to_owned(),
             None => self.own_archive(codename)?,
         };
@@ -233,7 +280,11 @@ impl Apt {
             set("Dir::Etc::SourceParts", Path::new("/dev/null"));
         }
         command.args(["-oAcquire::Languages=none", "-oAcquire::Retries=1", "-oAcquire::http::Timeout=20"]);
-        command.arg(format!("-oAPT::Architecture={}", self.arch.debian_name)).args(args);
+        // The second keeps out those that dpkg has been told of.
+        for option in ["Architecture", "Architectures"] {
+            command.arg(format!("-oAPT::{option}={}", self.arch.debian_name));
+        }
+        command.args(args);
         child::run(command, || {}).cannot(format_args!("run {tool} {}", args[0]))
     }
 

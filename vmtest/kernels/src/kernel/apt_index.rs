@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::spec::AptSpec;
+use super::spec::{AptSpec, GENERIC};
 use crate::arch::Arch;
 
 #[derive(Debug, Default)]
@@ -51,6 +51,8 @@ struct Image<'a> {
     /// The upstream version: Debian's release 6.1.0-59 is Linux 6.1.195.
     upstream: &'a str,
     small: bool,
+    /// One that is taken only where it is named, such as `16k`.
+    special: Option<&'static str>,
     signed: bool,
 }
 
@@ -58,7 +60,10 @@ fn images<'a>(index: &'a [Package], arch: &Arch) -> impl Iterator<Item = Image<'
     index.iter().filter_map(|package| {
         let name = package.name.strip_prefix("linux-image-")?;
         let release = name.trim_start_matches("unsigned-").trim_end_matches("-unsigned");
-        let (abi, small) = match release.strip_suffix(arch.debian_name) {
+        let without =
+            |flavour: &'static str| Some((release.strip_suffix(flavour)?.strip_suffix('-')?, flavour));
+        let (usual, special) = arch.images.own_flavours.iter().find_map(|flavour| without(flavour)).unzip();
+        let (abi, small) = match usual.unwrap_or(release).strip_suffix(arch.debian_name) {
             Some(rest) => {
                 rest.strip_suffix("-cloud-").map_or((rest.strip_suffix('-')?, false), |abi| (abi, true))
             }
@@ -70,7 +75,14 @@ fn images<'a>(index: &'a [Package], arch: &Arch) -> impl Iterator<Item = Image<'
         let plain = abi.split('-').skip(1).all(|part| part.starts_with("rc") || part.parse::<u32>().is_ok());
         let upstream =
             package.version.rsplit_once('-').map_or(&package.version[..], |(upstream, _)| upstream);
-        (exact && plain).then_some(Image { package, release, upstream, small, signed: release == name })
+        (exact && plain).then_some(Image {
+            package,
+            release,
+            upstream,
+            small,
+            special,
+            signed: release == name,
+        })
     })
 }
 
@@ -81,12 +93,15 @@ fn starts_with_version(text: &str, version: &str) -> bool {
 
 /// The newest kernel that `spec` matches, with the other packages that it is split over.
 pub fn choose<'a>(index: &'a [Package], spec: &AptSpec, arch: &Arch) -> Option<Choice<'a>> {
+    let is_generic = spec.flavour == Some(GENERIC);
     let image = images(index, arch)
         .filter(|image| {
             starts_with_version(image.upstream, &spec.version)
                 || starts_with_version(image.release, &spec.version)
         })
-        .filter(|image| !(spec.generic && image.small))
+        .filter(|image| {
+            if is_generic { !image.small && image.special.is_none() } else { image.special == spec.flavour }
+        })
         .max_by(|a, b| {
             compare(&a.package.version, &b.package.version)
                 .then((a.small, a.signed).cmp(&(b.small, b.signed)))
@@ -94,7 +109,7 @@ pub fn choose<'a>(index: &'a [Package], spec: &AptSpec, arch: &Arch) -> Option<C
     let named = |name: String| index.iter().find(|package| package.name == name);
     let mut kernel = with_needs(index, image.package, |name| name.contains(image.release));
     // Ubuntu has one flavour, and keeps the rarer modules apart.
-    kernel.extend(named(format!("linux-modules-extra-{}", image.release)).filter(|_| spec.generic));
+    kernel.extend(named(format!("linux-modules-extra-{}", image.release)).filter(|_| is_generic));
     let is_headers = |name: &str| {
         name.contains("-headers-") || name.starts_with("linux-kbuild-") || name.contains(image.release)
     };
@@ -165,8 +180,13 @@ mod tests {
     }
 
     fn chosen(index: &[Package], spec: &str) -> Vec<String> {
+        chosen_for("amd64", index, spec)
+    }
+
+    fn chosen_for(arch: &str, index: &[Package], spec: &str) -> Vec<String> {
         let Ok(Spec::Apt(spec)) = Spec::parse(spec.as_ref()) else { panic!("{spec}") };
-        let packages = choose(index, &spec, Arch::HOST).map(|choice| choice.kernel).unwrap_or_default();
+        let packages =
+            choose(index, &spec, Arch::named(arch).unwrap()).map(|choice| choice.kernel).unwrap_or_default();
         packages.iter().map(|package| package.name.replace("linux-", "")).collect()
     }
 
@@ -188,7 +208,20 @@ mod tests {
         assert_eq!(chosen(&index, "apt:"), ["image-6.12.122+deb12-cloud-amd64"]);
         assert_eq!(chosen(&index, "apt:6.12:generic"), ["image-6.12.122+deb12-amd64"]);
         assert!(chosen(&index, "apt:6.12.12").is_empty());
-        assert_eq!(series(&index, Arch::HOST), ["6.1", "6.12"]);
+        assert_eq!(series(&index, Arch::named("amd64").unwrap()), ["6.1", "6.12"]);
+    }
+
+    #[test]
+    fn the_flavour_with_larger_pages_is_taken_only_where_it_is_named() {
+        let index = index(&[
+            ("image-6.12.9+deb12-arm64", "6.12.9-1", ""),
+            ("image-6.12.9+deb12-cloud-arm64", "6.12.9-1", ""),
+            ("image-6.12.10+deb12-arm64-16k", "6.12.10-1", ""),
+            ("image-6.12-arm64-16k", "6.12.10-1", ""),
+        ]);
+        assert_eq!(chosen_for("arm64", &index, "apt:6.12"), ["image-6.12.9+deb12-cloud-arm64"]);
+        assert_eq!(chosen_for("arm64", &index, "apt:6.12:generic"), ["image-6.12.9+deb12-arm64"]);
+        assert_eq!(chosen_for("arm64", &index, "apt:6.12:16k"), ["image-6.12.10+deb12-arm64-16k"]);
     }
 
     #[test]

@@ -86,11 +86,12 @@ impl Facts<'_> {
     pub fn check(&self, arch: &Arch, is_vmlinux: bool) -> Result<()> {
         let mut needs = NEEDS.to_vec();
         needs.push(("report its faults", std::slice::from_ref(&arch.images.console_option)));
-        if is_vmlinux {
-            needs.push((
-                "boot from an uncompressed vmlinux",
-                std::slice::from_ref(&arch.images.elf_boot_option),
-            ));
+        needs.push(("talk to the host", arch.images.bus_options));
+        match &arch.images.elf_boot_option {
+            Some(option) if is_vmlinux => {
+                needs.push(("boot from an uncompressed vmlinux", std::slice::from_ref(option)))
+            }
+            _ => {}
         }
         let Some((purpose, _)) = needs.iter().find(|(_, options)| !self.problems(options).is_empty()) else {
             return Ok(());

@@ -10,7 +10,7 @@ use super::resolve::key_of;
 use super::toolchain;
 use crate::cache::{Cache, Entry, Shelf, list};
 use crate::error::Context;
-use crate::{Error, Result, child, fingerprint, notice};
+use crate::{Error, Result, child, cross, fingerprint, notice};
 
 /// Debian splits the tree in two, and joins the halves by a path under /usr that we lack. This takes the place of
 /// the Makefile that does so. It also puts first any compiler that was fetched with the headers.
@@ -65,7 +65,7 @@ impl Kernel {
 
     pub(super) fn make_modules(&self, headers: &Headers, dir: &Path, btf: bool) -> Command {
         let (mut make, config) = (Command::new("make"), self.config().unwrap_or_default());
-        make.arg("-C").arg(&headers.build);
+        make.arg("-C").arg(&headers.build).args(cross::kbuild_variables(self.arch()));
         if config.get("CC_IS_CLANG").is_some() && std::env::var_os("LLVM").is_none() {
             make.arg(if config.get("LD_IS_LLD").is_some() { "LLVM=1" } else { "CC=clang" });
         }
@@ -79,8 +79,14 @@ impl Kernel {
     fn missing_compiler(&self) -> Option<String> {
         let config = self.config()?;
         let program = config.get("CC_VERSION_TEXT")?.trim_matches('"').split(' ').next()?;
-        let package = &program[program.find("gcc-")?..];
-        crate::search::find_program(program).is_none().then(|| package.into())
+        let (gcc, arch) = (&program[program.find("gcc-")?..], self.arch());
+        let (program, package) = if arch.is_foreign() {
+            let triple = arch.tools.triple;
+            (format!("{triple}-{gcc}"), format!("{gcc}-{}", triple.replace('_', "-")))
+        } else {
+            (program.into(), gcc.into())
+        };
+        crate::search::find_program(program).is_none().then_some(package)
     }
 
     /// Where the compiler is missing, the entry has that too, in `usr/bin`.
@@ -107,7 +113,7 @@ impl Kernel {
         if let Some(compiler) = compiler {
             notice::say(format_args!("fetching {compiler}, which the headers of {} ask for", self.release()));
             needs.extend([compiler, "pahole | dwarves".into()]);
-            for remote in pin.packages_for(&needs.join(", "), self.arch(), cache)? {
+            for remote in pin.packages_for(&needs.join(", "), cache)? {
                 unpack(&remote, staging.path())?;
             }
             toolchain::run_on_its_own_libraries(staging.path()).cannot("prepare the compiler")?;

@@ -1,6 +1,7 @@
 //! Reads a kernel image: what kind it is, whether it is whole, its release and its built-in config.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use object::LittleEndian;
@@ -16,15 +17,37 @@ fn is_elf(head: &[u8]) -> bool {
     head.starts_with(b"\x7fELF")
 }
 
-fn elf_arch(head: &[u8]) -> Option<&'static Arch> {
-    let machine = FileHeader64::<LittleEndian>::parse(head).ok()?.e_machine(LittleEndian);
-    Arch::ALL.into_iter().find(|arch| arch.elf_machine == machine.0)
+/// Where the kernel lies in an image that is only a program for EFI to unpack it, which QEMU 7.2 cannot start.
+/// drivers/firmware/efi/libstub/zboot-header.S has the layout.
+fn packed_for_efi(head: &[u8]) -> Option<Range<u64>> {
+    let number = |offset: usize| Some(u64::from(u32::from_le_bytes(*head.get(offset..)?.first_chunk()?)));
+    let (start, len) = (number(8)?, number(12)?);
+    (head.starts_with(b"MZ") && &head[4..8] == b"zimg").then_some(start..start + len)
+}
+
+/// Whether a file that starts with `head` is an image of any architecture.
+pub fn is_image(head: &[u8]) -> bool {
+    ImageHeader::read(head).is_some() || packed_for_efi(head).is_some()
+}
+
+/// The image as QEMU takes it, from a file that may be compressed as a whole, or packed for EFI.
+pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    let mut file = compression::open(path)?;
+    let Some(kernel) = packed_for_efi(&compression::head(path, 16)?) else { return Ok(file) };
+    io::copy(&mut file.by_ref().take(kernel.start), &mut io::sink())?;
+    compression::decode(file.take(kernel.end - kernel.start))
+}
+
+fn head(path: &Path) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    open(path)?.take(ImageHeader::SPAN as u64).read_to_end(&mut head)?;
+    Ok(head)
 }
 
 /// The architecture of the kernel in `path`.
 pub fn arch(path: &Path) -> io::Result<&'static Arch> {
-    let head = compression::head(path, ImageHeader::SPAN)?;
-    let arch = ImageHeader::read(&head).map(|(arch, _)| arch).or_else(|| elf_arch(&head));
+    let head = head(path)?;
+    let arch = ImageHeader::read(&head).map(|(arch, _)| arch).or_else(|| Arch::of_elf(&head));
     arch.ok_or_else(|| io::Error::other("it is of no architecture that kernbed knows"))
 }
 
@@ -33,26 +56,36 @@ pub fn is_vmlinux(path: &Path) -> bool {
     compression::head(path, 4).is_ok_and(|head| is_elf(&head))
 }
 
-/// The release of the kernel in `path`, which may be compressed as a whole.
+/// The release of the kernel in `path`.
 pub fn release(path: &Path) -> Result<String> {
     let reading = || format!("read the kernel {}", path.display());
-    let head = compression::head(path, ImageHeader::SPAN).cannot(reading())?;
-    let version = if let Some((_, header)) = ImageHeader::read(&head) {
-        header.version.and_then(first_word)
-    } else if elf_arch(&head).is_some() {
-        let after = compression::open(path).and_then(|image| find(image, b"Linux version ", 256, first_word));
-        after.cannot(reading())?
-    } else {
-        None
+    let head = head(path).cannot(reading())?;
+    let version = match ImageHeader::read(&head) {
+        Some((_, ImageHeader { version, payload: Some(_), .. })) => version.and_then(first_word),
+        None if Arch::of_elf(&head).is_none() => None,
+        _ => open(path).and_then(|image| find(image, b"Linux version ", 256, first_word)).cannot(reading())?,
     };
     version.ok_or_else(|| {
         Error::usage(format_args!(
             "{} is no {} kernel or kernel package",
             path.display(),
-            Arch::ALL.map(|arch| arch.name).join(" or ")
+            Arch::ALL.map(|arch| arch.common_name).join(" or ")
         ))
-        .help("name a bzImage, vmlinuz or vmlinux, a build tree, a package, or a kernel such as apt:6.12")
+        .help("name a bzImage, Image, vmlinuz or vmlinux, a build tree, a package, or a kernel such as apt:6.12")
     })
+}
+
+/// Whether the image lacks `version`, which is the text that `uname -v` prints. Nothing is known of a `vmlinux`.
+pub fn is_of_another_build(path: &Path, version: &str) -> bool {
+    let head = head(path).unwrap_or_default();
+    let version = version.as_bytes();
+    match ImageHeader::read(&head).map(|(_, header)| header) {
+        Some(ImageHeader { version: Some(stamped), .. }) => memchr::memmem::find(stamped, version).is_none(),
+        Some(ImageHeader { payload: None, .. }) => {
+            matches!(open(path).and_then(|image| find(image, version, 0, |_| Some(()))), Ok(None))
+        }
+        _ => false,
+    }
 }
 
 /// A release starts with a digit, and is used as a folder's name.
@@ -114,9 +147,9 @@ pub fn embedded_config(path: &Path) -> Option<String> {
         |packed: &[u8]| io::read_to_string(flate2::bufread::GzDecoder::new(packed).take(4 << 20)).ok();
     let search = |image| find(image, b"IKCFG_ST", 1 << 20, inflate).ok().flatten();
     let head = compression::head(path, ImageHeader::SPAN).ok()?;
-    match ImageHeader::read(&head) {
-        Some((_, header)) => {
-            let payload = std::fs::read(path).ok()?.get(header.payload)?.to_vec();
+    match ImageHeader::read(&head).and_then(|(_, header)| header.payload) {
+        Some(payload) => {
+            let payload = std::fs::read(path).ok()?.get(payload)?.to_vec();
             search(compression::decode(io::Cursor::new(payload)).ok()?)
         }
         None => search(compression::open(path).ok()?),
@@ -157,6 +190,28 @@ mod tests {
     }
 
     #[test]
+    fn an_arm64_image_is_read_plain_compressed_or_packed_for_efi() {
+        let mut plain = vec![0; 0x38];
+        plain.extend(b"ARM\x64\0\0\0\0Linux version 6.6.0-arm (me) #7 SMP\0");
+        let packed = gzip(&plain);
+        let for_efi = [
+            b"MZ\0\0zimg",
+            &20u32.to_le_bytes()[..],
+            &(packed.len() as u32).to_le_bytes(),
+            b"code",
+            &packed,
+            b"more",
+        ];
+        for bytes in [plain.clone(), packed.clone(), for_efi.concat()] {
+            let image = file(&bytes);
+            let path = image.path();
+            assert_eq!((&release(path).unwrap()[..], arch(path).unwrap().name), ("6.6.0-arm", "aarch64"));
+            assert_eq!(io::read_to_string(open(path).unwrap()).unwrap().as_bytes(), plain);
+            assert!(is_of_another_build(path, "#8 SMP") && !is_of_another_build(path, "#7 SMP"));
+        }
+    }
+
+    #[test]
     fn a_banner_across_two_reads_is_found_and_a_format_string_is_not_taken_for_it() {
         let mut image = b"Linux version %s (%s)".to_vec();
         image.resize((8 << 20) - 17, 0);
@@ -171,8 +226,9 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_header_of_noise_never_yields_a_release_that_is_a_path(mut noise in prop::collection::vec(any::<u8>(), 0x250..0x400)) {
-            noise[0x202..0x206].copy_from_slice(b"HdrS");
+        fn a_header_of_noise_never_yields_a_release_that_is_a_path(mut noise in prop::collection::vec(any::<u8>(), 0x250..0x400), kind in 0..3usize) {
+            let (offset, magic) = [(0x202, &b"HdrS"[..]), (0x38, b"ARM\x64"), (0, b"MZ\0\0zimg")][kind];
+            noise[offset..offset + magic.len()].copy_from_slice(magic);
             noise[0x20f] = 0;
             let image = file(&noise);
             let _ = (check_whole(image.path()), embedded_config(image.path()));

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::image;
 use super::layout::{self, Parts};
-use crate::arch::ImageHeader;
 use crate::cache::list;
 use crate::error::Context;
 use crate::oci::Image;
@@ -45,7 +44,8 @@ fn is_module_or_config(path: &Path) -> bool {
 
 fn needs_without_vmlinux(path: &Path, head: &[u8]) -> bool {
     // An image may be compressed as a whole, and then only its name tells.
-    is_module_or_config(path) || ImageHeader::read(head).is_some() || last_part(path).starts_with("vmlinuz")
+    let has_an_images_name = ["vmlinuz", "Image."].iter().any(|start| last_part(path).starts_with(start));
+    is_module_or_config(path) || image::is_image(head) || has_an_images_name
 }
 
 fn is_vmlinux(path: &Path, _head: &[u8]) -> bool {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::package;
-use crate::arch::{Arch, ImageHeader};
+use super::{image, package};
+use crate::arch::Arch;
 use crate::cache::list;
 use crate::{Error, Result};
 
@@ -72,9 +72,8 @@ fn refuse_stale(tree: &Path, image: &Path) -> Result<()> {
         .map(|name| fs::read_to_string(tree.join("include/generated").join(name)));
     let version =
         generated.iter().flatten().find_map(|text| text.split_once("UTS_VERSION \"")?.1.split('"').next());
-    let head = crate::compression::head(image, ImageHeader::SPAN).unwrap_or_default();
-    match version.zip(ImageHeader::read(&head).and_then(|(_, header)| header.version)) {
-        Some((version, stamped)) if memchr::memmem::find(stamped, version.as_bytes()).is_none() => {
+    match version {
+        Some(version) if image::is_of_another_build(image, version) => {
             Err(Error::usage(format_args!("{} is not from the tree's last build", image.display()))
                 .detail(format_args!("that was {version}"))
                 .help("run make there, or name the image itself"))
@@ -89,14 +88,24 @@ pub fn no_image(place: &str) -> Error {
         .help("where a kernel is split over several packages, put them all in one folder and name that; for a container image, write oci:PATH")
 }
 
-/// Where a build tree may keep its bootable image, best first.
+/// Where a build tree may keep its bootable image.
 fn built_images() -> impl Iterator<Item = &'static str> {
     Arch::ALL.into_iter().map(|arch| arch.images.built).chain(["vmlinux"])
 }
 
-/// The image that `make` has left in `dir`.
+/// The image that `make` has left in `dir`. A tree that was built for one architecture after another has several.
 pub fn image_built_in(dir: &Path) -> Option<PathBuf> {
-    built_images().map(|image| dir.join(image)).find(|image| image.is_file())
+    let bootable =
+        Arch::ALL.map(|arch| dir.join(arch.images.built)).into_iter().filter(|image| image.is_file());
+    let newest = bootable.max_by_key(|image| image.metadata().and_then(|meta| meta.modified()).ok());
+    newest.or_else(|| Some(dir.join("vmlinux")).filter(|image| image.is_file()))
+}
+
+/// Whether `dir` is a source tree that has no build for `arch` in it. With no `arch`, any build will do.
+pub fn is_to_be_built(dir: &Path, arch: Option<&Arch>) -> bool {
+    let is_for_another =
+        |built: PathBuf| arch.zip(image::arch(&built).ok()).is_some_and(|(wanted, its)| wanted != its);
+    super::Source::is_one(dir) && image_built_in(dir).is_none_or(is_for_another)
 }
 
 /// The image in a build tree or an unpacked package, which may lie one folder down.

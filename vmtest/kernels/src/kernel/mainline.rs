@@ -64,13 +64,13 @@ impl std::fmt::Display for Version {
 pub fn look_up(wanted: Version, settings: &KernelSettings, cache: &Cache) -> Result<Vec<Remote>> {
     let _spinner = notice::progress(format_args!("looking for a mainline build of {wanted}"), None);
     let url = settings.mainline_mirror.as_deref().unwrap_or(USUAL_MIRROR).trim().trim_end_matches('/');
-    let mirror = Mirror { url, arch: settings.arch, scratch: cache.stage()? };
+    let mirror = Mirror { url, arch: settings.arch(), scratch: cache.stage()? };
     let series = Version { step: None, ..wanted };
     if wanted != series {
         return mirror.packages(wanted)?.ok_or_else(|| {
             Error::usage(format_args!(
                 "the mirror has no build of {wanted} for {}",
-                settings.arch.debian_name
+                settings.arch().debian_name
             ))
             .help(format_args!("some versions were never built; mainline:{series} takes the newest that was"))
         });

@@ -25,7 +25,7 @@ mod spec;
 mod stale;
 mod store;
 mod symbols;
-mod toolchain;
+pub(crate) mod toolchain;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -38,35 +38,49 @@ pub use self::own_modules::OwnModules;
 pub use self::resolve::{Listed, is_dispensable, list};
 pub use self::share::Share;
 pub use self::source::{Blob, Build, BuildError, Condition, Files, Git, Recipe, Source};
+use self::spec::Spec;
 pub use self::spec::relative_to;
 pub use self::symbols::Symbols;
-use crate::Result;
 use crate::arch::Arch;
 use crate::cache::Entry;
+use crate::{Error, Result};
 
 /// Which kernel is wanted, and how to get it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct KernelSettings {
     /// `None` is the newest from apt.
     pub name: Option<OsString>,
-    /// What is fetched or built. A file says its own architecture.
-    pub arch: &'static Arch,
+    /// `None` is whatever the kernel is for, and this machine's for one that is fetched or built.
+    pub arch: Option<&'static Arch>,
     pub apt_archive: Option<String>,
     pub apt_keyring: Option<PathBuf>,
     pub mainline_mirror: Option<String>,
     pub recipe: Recipe,
 }
 
-impl Default for KernelSettings {
-    fn default() -> Self {
-        Self {
-            name: None,
-            arch: Arch::HOST,
-            apt_archive: None,
-            apt_keyring: None,
-            mainline_mirror: None,
-            recipe: Recipe::default(),
-        }
+impl KernelSettings {
+    /// The architecture to fetch and to build for.
+    pub fn arch(&self) -> &'static Arch {
+        let of_flavour = || match Spec::parse(self.name.as_ref()?) {
+            Ok(Spec::Apt(spec)) => spec.only_arch(),
+            _ => None,
+        };
+        self.arch.or_else(of_flavour).unwrap_or(Arch::HOST)
+    }
+
+    /// Whether the kernel may turn out to be for another architecture than [`Self::arch`], once its file is read.
+    pub fn leaves_arch_open(&self) -> bool {
+        self.arch.is_none()
+            && match self.name.as_deref().map(Spec::parse) {
+                Some(Ok(Spec::Path(path))) => !layout::is_to_be_built(&path, None),
+                Some(Ok(Spec::Url { .. } | Spec::Oci(_))) => true,
+                _ => false,
+            }
+    }
+
+    /// The same settings, for `arch`.
+    pub fn for_arch(&self, arch: &'static Arch) -> Self {
+        Self { arch: Some(arch), ..self.clone() }
     }
 }
 
@@ -173,6 +187,12 @@ impl Kernel {
     /// That is the `wanted` one, if there is one. `None` if its config is not known.
     pub fn check(&self, wanted: Option<Share>) -> Result<Option<Share>> {
         config::check_age(self.release())?;
+        let (arch, is_vmlinux) = (self.arch(), image::is_vmlinux(&self.image()));
+        if is_vmlinux && arch.images.elf_boot_option.is_none() {
+            return Err(Error::usage(format_args!("QEMU cannot start a vmlinux for {arch}")).help(
+                format_args!("run `make {}`, and name {}", arch.images.make_target, arch.images.built),
+            ));
+        }
         let text = self.config_file().and_then(|file| std::fs::read_to_string(file).ok());
         let (Some(text), Some(source)) = (text, &self.record.config_source) else { return Ok(None) };
         let installed = modules::Installed::open(&self.modules_dir());
@@ -182,7 +202,7 @@ impl Kernel {
             source,
             has_module: &|name| !installed.files(name).is_empty(),
         };
-        facts.check(self.arch(), image::is_vmlinux(&self.image()))?;
+        facts.check(arch, is_vmlinux)?;
         facts.choose_share(wanted).map(Some)
     }
 }

@@ -10,6 +10,7 @@ use super::mainline::{self, Version};
 use super::spec::{AptSpec, Spec};
 use super::store::{self, Store};
 use super::{Kernel, KernelSettings, Record, image, in_container};
+use crate::arch::Arch;
 use crate::cache::{Cache, Shelf, Stored, read_json};
 use crate::error::Context;
 use crate::oci::{self, ImageName};
@@ -18,6 +19,19 @@ use crate::{Error, Result, fingerprint, notice, pins};
 impl Kernel {
     /// The kernel that `settings` name. With `update`, a name that can move is looked up afresh.
     pub fn resolve(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
+        let kernel = Self::of_any_arch(settings, cache, update)?;
+        match settings.arch {
+            Some(wanted) if wanted != kernel.arch() => Err(Error::usage(format_args!(
+                "the kernel {} is for {}, and the guest is to be {wanted}",
+                kernel.spec(),
+                kernel.arch()
+            ))
+            .help(format_args!("name a kernel for {wanted}, or leave out --arch and vm.arch"))),
+            _ => Ok(kernel),
+        }
+    }
+
+    fn of_any_arch(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
         let Some(name) = &settings.name else { return default(settings, cache, update) };
         let given = name.to_string_lossy().into_owned();
         match Spec::parse(name)? {
@@ -47,7 +61,9 @@ impl Kernel {
 fn default(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Kernel> {
     from_apt(&AptSpec::default(), settings, cache, update).or_else(|error| match layout::host_image() {
         // Once there is a default, it stays the default.
-        _ if cache.recall::<Pin>(&pin_name(&AptSpec::default(), settings)).is_some() => {
+        _ if settings.arch().is_foreign()
+            || cache.recall::<Pin>(&pin_name(&AptSpec::default(), settings)).is_some() =>
+        {
             Err(error.within("cannot get the default kernel"))
         }
         Ok(image) => {
@@ -61,7 +77,12 @@ fn default(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Ker
 }
 
 fn pin_name(spec: &AptSpec, settings: &KernelSettings) -> String {
-    format!("apt-{}", fingerprint::key([spec.to_string(), settings.apt_archive.clone().unwrap_or_default()]))
+    let mut parts = vec![spec.to_string(), settings.apt_archive.clone().unwrap_or_default()];
+    // The first release knew only this architecture, and what it has pinned must stay so.
+    if settings.arch().name != "x86_64" {
+        parts.push(settings.arch().name.into());
+    }
+    format!("apt-{}", fingerprint::key(parts))
 }
 
 fn from_apt(spec: &AptSpec, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Kernel> {
@@ -70,7 +91,14 @@ fn from_apt(spec: &AptSpec, settings: &KernelSettings, cache: &Cache, update: bo
         Ok(Kernel { pin: Some(pin), ..kernel })
     };
     let look_up = || apt::resolve(spec, settings, cache);
-    pins::follow(cache, &pin_name(spec, settings), update, &spec.to_string(), look_up, fetch)
+    pins::follow(
+        cache,
+        &pin_name(spec, settings),
+        update,
+        &format!("{}{spec}", settings.arch().flag()),
+        look_up,
+        fetch,
+    )
 }
 
 fn from_mainline(version: Version, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Kernel> {
@@ -82,8 +110,8 @@ fn from_mainline(version: Version, settings: &KernelSettings, cache: &Cache, upd
     let fetch =
         |pin: pins::Pin<Vec<Remote>>| downloaded(Store { cache, spec: pin.spec }, &pin.found, Client::Curl);
     let note =
-        pins::note(&[&spec, settings.arch.name, settings.mainline_mirror.as_deref().unwrap_or_default()]);
-    pins::follow(cache, &note, update, &spec, look_up, fetch)
+        pins::note(&[&spec, settings.arch().name, settings.mainline_mirror.as_deref().unwrap_or_default()]);
+    pins::follow(cache, &note, update, &format!("{}{spec}", settings.arch().flag()), look_up, fetch)
 }
 
 fn from_container(
@@ -92,7 +120,7 @@ fn from_container(
     cache: &Cache,
     update: bool,
 ) -> Result<Kernel> {
-    name.follow("", settings.arch, cache, update, |image| {
+    name.follow("", settings.arch(), cache, update, |image| {
         let shelf = if image.is_on_disk() { Shelf::Local } else { Shelf::Downloads };
         let store = Store { cache, spec: name.to_string() };
         store.get_or_make(shelf, &image.key, |scratch| in_container::unpack(&image, scratch))
@@ -143,8 +171,10 @@ fn from_path(store: Store, path: &Path, settings: &KernelSettings) -> Result<Ker
     if let Some(kernel) = cached(Shelf::Local).or_else(|| cached(Shelf::Downloads)) {
         return Ok(kernel);
     }
-    match layout::find(&path)? {
-        Found::Source => Kernel::build(store.cache, &path, &settings.recipe, &store.spec),
+    let found =
+        if layout::is_to_be_built(&path, settings.arch) { Found::Source } else { layout::find(&path)? };
+    match found {
+        Found::Source => Kernel::build(store.cache, &path, settings, &store.spec),
         Found::Packages(files) => {
             let key = fingerprint::key(files.iter().map(|file| fingerprint::of_path(file)));
             let named: Vec<_> = files.iter().map(|file| (file.clone(), file.display().to_string())).collect();
@@ -184,6 +214,7 @@ fn remembered_release(cache: &Cache, image: &Path) -> Result<String> {
 pub struct Listed {
     /// What `uname -r` prints in it.
     pub release: String,
+    pub arch: &'static Arch,
     /// The names that resolve to it, or else the name that it was fetched by.
     pub names: Vec<String>,
     /// The space that it takes.
@@ -233,6 +264,7 @@ pub fn list(cache: &Cache) -> Vec<Listed> {
         let record: Record = read_json(&stored.path.join("kernel.json"))?;
         Some(Listed {
             names: names(cache, &stored, &record),
+            arch: Arch::named(&record.arch).unwrap_or(Arch::HOST),
             release: record.release,
             bytes: stored.bytes,
             used: stored.used,

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::mainline::Version;
+use crate::arch::Arch;
 use crate::oci::ImageName;
 use crate::{Error, Result};
 
@@ -18,13 +19,16 @@ pub enum Spec {
     Path(PathBuf),
 }
 
-/// `apt:[SUITE/][VERSION][:generic]`
+/// The flavour that has every driver, where the one that is taken otherwise has those of a cloud.
+pub const GENERIC: &str = "generic";
+
+/// `apt:[SUITE/][VERSION][:FLAVOUR]`
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AptSpec {
     pub suite: Option<String>,
     /// Empty for the newest.
     pub version: String,
-    pub generic: bool,
+    pub flavour: Option<&'static str>,
 }
 
 impl Spec {
@@ -35,7 +39,7 @@ impl Spec {
         } else if let Some(rest) = text.strip_prefix("apt:") {
             AptSpec::parse(rest).map(Self::Apt).ok_or_else(|| {
                 Error::usage(format_args!("{text:?} names no kernel"))
-                    .help("write apt:6.12, apt:6.12.122, apt:6.12:generic or apt:trixie-backports/7.3")
+                    .help("write apt:6.12, apt:6.12.122, apt:6.12:generic, apt:6.12:16k or apt:trixie-backports/7.3")
             })
         } else if let Some(rest) = text.strip_prefix("mainline:") {
             Version::parse(rest).map(Self::Mainline).ok_or_else(|| {
@@ -74,7 +78,11 @@ pub fn relative_to(base: &Path, spec: &OsStr) -> OsString {
 
 impl AptSpec {
     fn parse(text: &str) -> Option<Self> {
-        let (text, generic) = text.strip_suffix(":generic").map_or((text, false), |rest| (rest, true));
+        let mut flavours = Arch::ALL.into_iter().flat_map(|arch| arch.images.own_flavours).chain([&GENERIC]);
+        let (text, flavour) = match text.rsplit_once(':') {
+            Some((rest, named)) => (rest, Some(*flavours.find(|known| **known == named)?)),
+            None => (text, None),
+        };
         let (suite, version) = text.split_once('/').map_or((None, text), |(suite, rest)| (Some(suite), rest));
         let plain =
             |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-+~".contains(&byte));
@@ -82,15 +90,22 @@ impl AptSpec {
         (version_ok && suite.is_none_or(|suite| !suite.is_empty() && plain(suite))).then(|| Self {
             suite: suite.map(str::to_owned),
             version: version.to_owned(),
-            generic,
+            flavour,
         })
+    }
+
+    /// The architecture that alone has its flavour.
+    pub fn only_arch(&self) -> Option<&'static Arch> {
+        let flavour = self.flavour?;
+        Arch::ALL.into_iter().find(|arch| arch.images.own_flavours.contains(&flavour))
     }
 }
 
 impl fmt::Display for AptSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let suite = self.suite.as_ref().map(|suite| format!("{suite}/")).unwrap_or_default();
-        write!(f, "apt:{suite}{}{}", self.version, if self.generic { ":generic" } else { "" })
+        let flavour = self.flavour.map(|flavour| format!(":{flavour}")).unwrap_or_default();
+        write!(f, "apt:{suite}{}{flavour}", self.version)
     }
 }
 
@@ -107,7 +122,8 @@ mod tests {
 
     #[test]
     fn each_form_is_told_apart() {
-        let apt = AptSpec { suite: Some("trixie-backports".into()), version: "7.3".into(), generic: true };
+        let apt =
+            AptSpec { suite: Some("trixie-backports".into()), version: "7.3".into(), flavour: Some(GENERIC) };
         assert_eq!(parse(" apt:trixie-backports/7.3:generic\r").unwrap(), Spec::Apt(apt));
         assert_eq!(parse("host").unwrap(), Spec::Host);
         assert_eq!(parse("./host").unwrap(), Spec::Path("./host".into()));
@@ -131,7 +147,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn an_accepted_apt_name_prints_as_it_was_given(text in "apt:[a-z/:.0-9 \n-]{0,12}(:generic)?") {
+        fn an_accepted_apt_name_prints_as_it_was_given(text in "apt:[a-z/:.0-9 \n-]{0,12}(:generic|:16k)?") {
             if let Ok(Spec::Apt(spec)) = parse(&text) {
                 prop_assert_eq!(spec.to_string(), text.trim());
             }

@@ -55,7 +55,7 @@ impl Store<'_> {
         };
         let image = dir.join("vmlinuz");
         let using = format!("use the kernel {}", shown(&parts.image));
-        compression::open(&parts.image)
+        image::open(&parts.image)
             .and_then(|from| compression::save(from, &image))
             .and_then(|_| image::check_whole(&image))
             .cannot(&using)

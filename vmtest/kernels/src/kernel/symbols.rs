@@ -32,7 +32,7 @@ pub struct Symbols {
     pub module_folders: Vec<PathBuf>,
     /// When those were found or built.
     began: SystemTime,
-    pub(super) arch: &'static Arch,
+    pub arch: &'static Arch,
     _entry: Option<Entry>,
 }
 

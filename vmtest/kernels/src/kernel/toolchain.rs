@@ -12,9 +12,12 @@ use object::{Object, ObjectSection, ReadCache};
 
 use crate::cache::list;
 
+/// Those of `usr` in which a compiler has programs.
+const FOLDERS: [&str; 5] = ["bin", "libexec/gcc", "libexec/gcc-cross", "lib/gcc", "lib/gcc-cross"];
+
 /// `root` holds the unpacked packages, the C library among them.
 pub fn run_on_its_own_libraries(root: &Path) -> io::Result<()> {
-    let mut folders = vec![root.join("usr/bin"), root.join("usr/libexec/gcc"), root.join("usr/lib/gcc")];
+    let mut folders = Vec::from(FOLDERS.map(|folder| root.join("usr").join(folder)));
     let is_kbuild = |path: &PathBuf| {
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"linux-kbuild-"))
     };

@@ -83,7 +83,7 @@ impl ImageName {
         let fetch =
             |pin: Pin<Digest>| fetch(Image { name: self, arch, pinned: Some(pin.found), key: pin.entry });
         let note = pins::note(&[flag, arch.name, &spec]);
-        pins::follow(cache, &note, update, &format!("{flag}{spec}"), look_up, fetch)
+        pins::follow(cache, &note, update, &format!("{}{flag}{spec}", arch.flag()), look_up, fetch)
     }
 }
 

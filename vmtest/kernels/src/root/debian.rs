@@ -19,7 +19,8 @@ use crate::tree::{self, Archive, Tree};
 use crate::{Error, KernelSettings, Result, fingerprint, notice};
 
 /// The libraries are those of a test binary. The last spares a package that would bring Perl.
-const PACKAGES: [&str; 6] = [
+pub const ESSENTIALS: &[&str] = &[
+    "install",
     "?essential",
     "mawk",
     "zlib1g",
@@ -28,24 +29,62 @@ const PACKAGES: [&str; 6] = [
     "?exact-name(usr-is-merged)",
 ];
 
+/// The root `apt:SUITE`.
 pub fn fetch(suite: &str, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Entry> {
     if suite.is_empty() || !suite.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-') {
         return Err(Error::usage(format_args!("{suite:?} names no suite")).help("write apt:trixie, for one"));
     }
+    follow(suite, &[ESSENTIALS], settings, cache, update)
+}
+
+/// What `requests` install of this machine's own release, whose libraries are those that its cross compiler links
+/// with. Nobody has named these packages, so once the archive has dropped them, newer ones take their place.
+pub fn of_own_release(
+    requests: &[&[&str]],
+    settings: &KernelSettings,
+    cache: &Cache,
+    update: bool,
+) -> Result<Entry> {
+    let suite = apt::own_release();
+    let (note, _) = note_of(&suite, requests, settings);
+    let was_pinned = cache.recall::<Pin<Vec<Remote>>>(&note).is_some();
+    match follow(&suite, requests, settings, cache, update) {
+        Err(_) if was_pinned && !update => follow(&suite, requests, settings, cache, true),
+        result => result,
+    }
+}
+
+fn note_of(suite: &str, requests: &[&[&str]], settings: &KernelSettings) -> (String, String) {
     let spec = format!("apt:{suite}");
+    let mut parts = vec![&spec, settings.arch().name, settings.apt_archive.as_deref().unwrap_or_default()];
+    parts.extend(requests.iter().filter(|words| **words != ESSENTIALS).copied().flatten());
+    (pins::note(&parts), spec)
+}
+
+fn follow(
+    suite: &str,
+    requests: &[&[&str]],
+    settings: &KernelSettings,
+    cache: &Cache,
+    update: bool,
+) -> Result<Entry> {
+    let (note, spec) = note_of(suite, requests, settings);
     let look_up = || {
-        let packages = apt::packages_of(suite, &PACKAGES, settings, cache)?;
+        let packages = apt::packages_of(suite, requests, settings, cache)?;
         let entry = fingerprint::key(packages.iter().map(|package| &package.sha256));
         Ok(Pin { spec: spec.clone(), entry, found: packages })
     };
     let fetch = |pin: Pin<Vec<Remote>>| {
-        super::get_or_make(cache, &pin.entry, |files, scratch| unpack(&pin.found, files, scratch))
+        super::get_or_make(cache, &pin.entry, |files, scratch| {
+            unpack(&pin.found, files, scratch)?;
+            configure(files).cannot("write to the cache")
+        })
     };
-    let note = pins::note(&[&spec, settings.arch.name, settings.apt_archive.as_deref().unwrap_or_default()]);
-    pins::follow(cache, &note, update, &format!("--root {spec}"), look_up, fetch)
+    pins::follow(cache, &note, update, &format!("{}--root {spec}", settings.arch().flag()), look_up, fetch)
 }
 
-fn unpack(packages: &[Remote], root: &Path, scratch: &Path) -> Result<()> {
+/// Downloads `packages` into `scratch`, and unpacks them in `root`.
+pub fn unpack(packages: &[Remote], root: &Path, scratch: &Path) -> Result<()> {
     let total = packages.iter().filter_map(|package| package.size).sum();
     let bar = notice::progress(format_args!("downloading {} packages", packages.len()), Some(total));
     let mut tree =
@@ -57,7 +96,7 @@ fn unpack(packages: &[Remote], root: &Path, scratch: &Path) -> Result<()> {
             .cannot(format_args!("unpack {}", remote.name()))?;
         bar.inc(remote.size.unwrap_or(0));
     }
-    configure(root).cannot("write to the cache")
+    Ok(())
 }
 
 fn merge_usr(root: &Path) -> io::Result<()> {
@@ -80,6 +119,7 @@ fn configure(root: &Path) -> io::Result<()> {
             fs::copy(at(from)?, at(to)?)?;
         }
     }
+    fs::create_dir_all(at("etc")?)?;
     fs::write(at("etc/hosts")?, "127.0.0.1 localhost\n::1 localhost\n")?;
     // `su` needs these.
     fs::create_dir_all(at("etc/pam.d")?)?;

@@ -1,18 +1,19 @@
 //! Turns the name of another userland into a folder with its files.
 
-mod debian;
+pub(crate) mod debian;
 
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
 use crate::error::Context;
 use crate::oci::{self, Image, ImageName};
 use crate::{Error, KernelSettings, Result, tree};
 
 /// The folder of an entry in the cache that has the root's files.
-const FILES: &str = "files";
+pub(crate) const FILES: &str = "files";
 
 /// The files that a guest has in place of the host's. One in the cache stays there while this is held.
 #[derive(Debug)]
@@ -24,13 +25,42 @@ pub struct Root {
 impl Root {
     /// `name` is a folder, `oci:REF` or `apt:SUITE`. With `update`, the last two are looked up afresh.
     pub fn resolve(name: &OsStr, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
+        let (root, wanted) = (Self::of_any_arch(name, settings, cache, update)?, settings.arch());
+        match Arch::of_program(&root.on_host("/bin/sh".as_ref())) {
+            Some(its) if its != wanted => Err(Error::usage(format_args!(
+                "the programs of the root {} are for {its}, and the guest is {wanted}",
+                name.display()
+            ))
+            .help(format_args!("name a root for {wanted}, or add --arch {its}"))),
+            _ => Ok(root),
+        }
+    }
+
+    /// That of a guest which cannot run the host's programs, and has been given no other. With `with_llvm`, it has
+    /// the library that disassembles machine code.
+    pub fn small(with_llvm: bool, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
+        const LLVM: &[&str] = &["satisfy", "libllvm19 | libllvm21 | libllvm20 | libllvm18 | libllvm14"];
+        let requests: &[_] = if with_llvm { &[debian::ESSENTIALS, LLVM] } else { &[debian::ESSENTIALS] };
+        let entry = debian::of_own_release(requests, settings, cache, update)
+            .map_err(|error| error.within(format_args!("cannot get a root for {}", settings.arch())))?;
+        Ok(Self { dir: entry.path().join(FILES), _entry: Some(entry) })
+    }
+
+    /// Refuses a folder that cannot be one. Any other name would take a download to check.
+    pub fn check_name(name: &OsStr) -> Result<()> {
+        let is_fetched =
+            ["apt:", "oci:"].iter().any(|start| name.to_string_lossy().trim().starts_with(start));
+        if is_fetched { Ok(()) } else { Self::in_folder(name.as_ref()).map(drop) }
+    }
+
+    fn of_any_arch(name: &OsStr, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
         let text = name.to_str().unwrap_or_default().trim();
         let (shown, fetched) = if let Some(suite) = text.strip_prefix("apt:") {
             (text.into(), debian::fetch(suite, settings, cache, update))
         } else if let Some(rest) = text.strip_prefix("oci:") {
             let image = ImageName::parse(rest, Path::new(""))?;
             let fetch = |image: Image| unpack_image(&image, settings, cache);
-            (image.to_string(), image.follow("--root ", settings.arch, cache, update, fetch))
+            (image.to_string(), image.follow("--root ", settings.arch(), cache, update, fetch))
         } else {
             return Self::in_folder(name.as_ref());
         };
@@ -95,7 +125,7 @@ fn get_or_make(cache: &Cache, key: &str, fill: impl FnOnce(&Path, &Path) -> Resu
 fn unpack_image(image: &Image, settings: &KernelSettings, cache: &Cache) -> Result<Entry> {
     get_or_make(cache, &image.key, |files, scratch| {
         let layers = image.open(scratch)?;
-        let wanted = settings.arch.debian_name;
+        let wanted = settings.arch().debian_name;
         if !["", wanted].contains(&&layers.architecture[..]) {
             return Err(Error::usage(format_args!(
                 "its programs are for {:?}, and the guest is {wanted}",

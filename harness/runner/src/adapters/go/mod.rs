@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use kernbed_kernels::cache::{Cache, Entry};
-use kernbed_kernels::{Context, fingerprint};
+use kernbed_kernels::{Context, cross, fingerprint};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::SubtestFilter;
@@ -28,20 +28,22 @@ fn check_keys(suite: &SuiteSettings) -> Result<(), &'static str> {
 }
 
 fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
-    let Preparation { suite, settings, dir } = preparation;
+    let Preparation { suite, settings, dir, arch } = preparation;
+    let compiler = cross_compiler(preparation)?;
+    let go = |args: &[&str]| go(preparation, compiler.as_ref(), args);
     let mut list = vec!["list", "-f", WITH_TESTS, "--"];
     list.extend(suite.packages.iter().map(String::as_str));
     list.extend(suite.packages.is_empty().then_some("./..."));
-    let listing = go(preparation, &list)?;
+    let listing = go(&list)?;
 
     // Go links a binary again only if the one that is there is out of date.
-    let purpose = ["go".to_owned(), format!("{dir:?} {} {:?}", suite.name, suite.env)];
+    let purpose = ["go".to_owned(), format!("{dir:?} {} {:?} {arch}", suite.name, suite.env)];
     let workshop = Cache::open(&settings.vm.cache)?.workshop(purpose)?;
     let mut packages = Vec::new();
     for (import_path, folder) in listing.lines().filter_map(|line| line.split_once('\t')) {
         let file = format!("{}.test", import_path.rsplit('/').next().unwrap_or_default());
         let binary = workshop.path().join(fingerprint::key([import_path])).join(file);
-        go(preparation, &["test", "-c", "-o", &binary.to_string_lossy(), import_path])?;
+        go(&["test", "-c", "-o", &binary.to_string_lossy(), import_path])?;
         packages.push(Package {
             prefix: prefix(import_path, folder.as_ref(), dir),
             dir: folder.into(),
@@ -55,9 +57,28 @@ fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
     }])
 }
 
+/// For this machine, Go turns cgo on if it finds a C compiler. For another it never does, and the tests that need
+/// cgo would be left out without a word.
+fn cross_compiler(preparation: &Preparation) -> Result<Option<cross::Compiler>> {
+    let is_wanted = match preparation.variable("CGO_ENABLED").as_deref() {
+        _ if !preparation.arch.is_foreign() => false,
+        Some("0") => false,
+        Some("1") => true,
+        _ => cross::linker(preparation.arch).is_ok(),
+    };
+    is_wanted.then(|| preparation.cross_compiler()).transpose()
+}
+
 /// Runs `go` on the host, and gives what it has printed.
-fn go(Preparation { suite, dir, .. }: &Preparation, args: &[&str]) -> Result<String> {
+fn go(preparation: &Preparation, compiler: Option<&cross::Compiler>, args: &[&str]) -> Result<String> {
+    let Preparation { suite, dir, arch, .. } = preparation;
     let mut go = Command::new("go");
+    if arch.is_foreign() {
+        go.env("GOARCH", arch.debian_name);
+    }
+    if let Some(compiler) = compiler {
+        go.env("CGO_ENABLED", "1").env("CC", compiler.program());
+    }
     go.args(args).envs(&suite.env).current_dir(dir).stdin(Stdio::null()).stderr(Stdio::inherit());
     let output =
         go.output().cannot("run go").map_err(|error| error.help("install Go, and put it in PATH"))?;

@@ -23,11 +23,11 @@ pub use self::recipe::Recipe;
 use self::recipe::WantedOptions;
 use self::toolchain::Toolchain;
 use super::store::Store;
-use super::{Kernel, KernelConfig, image, layout};
+use super::{Kernel, KernelConfig, KernelSettings, image, layout};
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf, Workshop};
 use crate::error::Context;
-use crate::{Error, Result, fingerprint, notice};
+use crate::{Error, Result, cross, fingerprint, notice};
 
 /// In a build folder: the kernel that it holds.
 const BUILT: &str = "kernbed.built";
@@ -36,6 +36,7 @@ const BUILT: &str = "kernbed.built";
 pub struct Source {
     cache: Cache,
     tree: PathBuf,
+    arch: &'static Arch,
     git: Git,
     workshop: Workshop,
     /// The options that were last said not to have taken.
@@ -62,12 +63,12 @@ enum Method {
 
 impl Method {
     /// Differs whenever no object of one build would serve the other. A few options more or less leave most.
-    fn family(&self, recipe: &Recipe) -> String {
+    fn family(&self, recipe: &Recipe, arch: &Arch) -> String {
         let how = match self {
             Self::Make { toolchain, config } => {
                 format!("{} {}", toolchain.identity, config.contains("CONFIG_GCOV_KERNEL=y"))
             }
-            Self::OwnCommand => format!("{:?}", recipe.command),
+            Self::OwnCommand => format!("{:?}{}", recipe.command, arch.flag()),
         };
         format!("{:?} {} {how}", recipe.config, recipe.debug)
     }
@@ -79,8 +80,14 @@ impl Source {
         ["Kbuild", "Kconfig", "Makefile"].iter().all(|name| dir.join(name).is_file())
     }
 
+    /// Whether `dir` is one, and holds no build that will do for `settings`. Naming a tree that does means that build.
+    pub fn is_to_be_built(dir: &Path, settings: &KernelSettings) -> bool {
+        layout::is_to_be_built(dir, settings.arch)
+    }
+
     /// Waits for whoever is building `tree`.
-    pub fn open(cache: &Cache, tree: &Path, recipe: &Recipe) -> Result<Self> {
+    pub fn open(cache: &Cache, tree: &Path, settings: &KernelSettings) -> Result<Self> {
+        let (recipe, arch) = (&settings.recipe, settings.arch());
         let tree = tree.canonicalize().map_err(|cause| {
             Error::usage(format_args!("cannot find the tree {}", tree.display())).detail(cause)
         })?;
@@ -100,12 +107,17 @@ impl Source {
         }
         let workshop = cache.workshop([b"source", tree.as_os_str().as_encoded_bytes()])?;
         let git = Git::open(workshop.path().join("git"), &tree)?;
-        Ok(Self { cache: cache.clone(), git, tree, workshop, last_refused: RefCell::default() })
+        Ok(Self { cache: cache.clone(), git, tree, arch, workshop, last_refused: RefCell::default() })
     }
 
     /// The repository in which contents have their ids.
     pub fn git(&self) -> &Git {
         &self.git
+    }
+
+    /// What it is built for.
+    pub fn arch(&self) -> &'static Arch {
+        self.arch
     }
 
     pub fn cache(&self) -> &Cache {
@@ -155,7 +167,7 @@ impl Source {
         let Method::Make { toolchain, config } = self.method(content, recipe)?.1 else { return Ok(()) };
         let (copy, dir) = (self.check_out(content)?, self.workshop.path().join("objects"));
         fs::create_dir_all(&dir).cannot("write to the cache")?;
-        let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain: &toolchain, arch: Arch::HOST };
+        let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain: &toolchain, arch: self.arch };
         kbuild.make(&config, objects, what).map_err(|error| error.without(&copy))
     }
 
@@ -163,16 +175,20 @@ impl Source {
     pub fn make(&self, content: &str, args: &[String], dir: &Path, subject: &str) -> Result<(), BuildError> {
         let copy = self.check_out(content)?;
         let mut make = make::logged("make");
-        make.current_dir(&copy).args(args).arg(make::jobs()).env_remove("KBUILD_OUTPUT");
+        make.current_dir(&copy)
+            .args(args)
+            .args(cross::kbuild_variables(self.arch))
+            .arg(make::jobs())
+            .env_remove("KBUILD_OUTPUT");
         make::run(make, dir, subject, &format!("building {subject}")).map_err(|error| error.without(&copy))
     }
 
     fn method(&self, content: &str, recipe: &Recipe) -> Result<(WantedOptions, Method), BuildError> {
-        let wanted = recipe.wanted_options(Arch::HOST, &self.module_options(content, &recipe.modules))?;
+        let wanted = recipe.wanted_options(self.arch, &self.module_options(content, &recipe.modules))?;
         if !recipe.command.is_empty() {
             return Ok((wanted, Method::OwnCommand));
         }
-        let toolchain = Toolchain::find(wanted.text.contains("CONFIG_DEBUG_INFO_BTF=y"))?;
+        let toolchain = Toolchain::find(self.arch, wanted.text.contains("CONFIG_DEBUG_INFO_BTF=y"))?;
         let from_nothing = recipe.config.is_none();
         let rules = self.git.id_of_files(content, |path| path == "Makefile" || path.contains("Kconfig"))?;
         let inputs = [&rules, &wanted.text, &toolchain.identity, &from_nothing.to_string()];
@@ -181,7 +197,7 @@ impl Source {
         if !kept.exists() {
             let copy = self.check_out(content)?;
             fs::create_dir_all(&dir).cannot("write to the cache")?;
-            let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain: &toolchain, arch: Arch::HOST };
+            let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain: &toolchain, arch: self.arch };
             kbuild.configure(&wanted, from_nothing).map_err(|error| error.without(&copy))?;
             fs::rename(dir.join(".config"), &kept).cannot("write to the cache")?;
         }
@@ -190,7 +206,7 @@ impl Source {
     }
 
     fn workshop_for(&self, method: &Method, recipe: &Recipe) -> Result<Workshop> {
-        let family = method.family(recipe);
+        let family = method.family(recipe, self.arch);
         self.cache.workshop([b"build", self.tree.as_os_str().as_encoded_bytes(), family.as_bytes()])
     }
 
@@ -204,7 +220,8 @@ impl Source {
         in_place: bool,
     ) -> Result<Build, BuildError> {
         let (wanted, method) = self.method(content, recipe)?;
-        let mut inputs = vec![content.to_owned(), method.family(recipe), recipe.variables.join(" ")];
+        let mut inputs =
+            vec![content.to_owned(), method.family(recipe, self.arch), recipe.variables.join(" ")];
         match &method {
             Method::Make { config, .. } => inputs.push(config.clone()),
             Method::OwnCommand => {
@@ -229,10 +246,12 @@ impl Source {
             let what = format!("building {name}");
             let made = match &method {
                 Method::Make { toolchain, config } => {
-                    let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain, arch: Arch::HOST };
+                    let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain, arch: self.arch };
                     kbuild.build(config, &recipe.variables, &what)
                 }
-                Method::OwnCommand => run_own_command(&recipe.command, &wanted, &copy, &dir, &what),
+                Method::OwnCommand => {
+                    run_own_command(&recipe.command, self.arch, &wanted, &copy, &dir, &what)
+                }
             };
             made.map_err(|error| error.without(&copy))?;
             fs::write(dir.join(BUILT), &key).cannot("write to the cache")?;
@@ -284,6 +303,7 @@ impl Source {
 /// Builds `copy` in `dir` with the command that the settings give in place of `make`.
 fn run_own_command(
     words: &[String],
+    arch: &Arch,
     wanted: &WantedOptions,
     copy: &Path,
     dir: &Path,
@@ -296,6 +316,7 @@ fn run_own_command(
     fs::write(dir.join(ASKED), &wanted.text).cannot("write to the cache")?;
     let mut command = make::logged(&words[0]);
     command.args(&words[1..]).current_dir(copy).env("KBUILD_OUTPUT", dir);
+    command.envs(cross::kbuild_variables(arch).iter().filter_map(|variable| variable.split_once('=')));
     make::run(command, dir, "the kernel", what)
 }
 
@@ -307,15 +328,10 @@ impl Build {
 }
 
 impl Kernel {
-    /// The image in a tree that has been built in place. Naming such a tree means that build.
-    pub fn image_built_in(tree: &Path) -> Option<PathBuf> {
-        layout::image_built_in(tree)
-    }
-
     /// Builds `tree` as it is now.
-    pub fn build(cache: &Cache, tree: &Path, recipe: &Recipe, name: &str) -> Result<Self> {
-        let source = Source::open(cache, tree, recipe)?;
-        let build = source.build(&source.git.snapshot()?, recipe, name, true)?;
+    pub fn build(cache: &Cache, tree: &Path, settings: &KernelSettings, name: &str) -> Result<Self> {
+        let source = Source::open(cache, tree, settings)?;
+        let build = source.build(&source.git.snapshot()?, &settings.recipe, name, true)?;
         source.leave().map(|_| build.kernel)
     }
 

@@ -67,8 +67,9 @@ impl Recipe {
             }
             Ok(text)
         };
+        let lean = [LEAN, arch.images.lean_config].concat();
         let mut all: BTreeMap<_, _> =
-            assignments(&self.config.as_ref().map(read).transpose()?.unwrap_or(LEAN.into())).collect();
+            assignments(&self.config.as_ref().map(read).transpose()?.unwrap_or(lean)).collect();
         let of_a_guest: BTreeMap<_, _> =
             assignments(BOOT).chain(assignments(arch.images.boot_config)).collect();
         all.extend(of_a_guest.clone());

@@ -4,7 +4,8 @@ use std::env;
 use std::ffi::OsString;
 use std::process::Command;
 
-use crate::{Error, Result, child};
+use crate::arch::Arch;
+use crate::{Error, Result, child, cross};
 
 /// The compiler that the environment asks for.
 pub(super) struct Toolchain {
@@ -15,15 +16,21 @@ pub(super) struct Toolchain {
 }
 
 impl Toolchain {
-    pub fn find(needs_pahole: bool) -> Result<Self> {
+    pub fn find(arch: &Arch, needs_pahole: bool) -> Result<Self> {
         let variable = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
         let llvm = variable("LLVM");
-        let compiler = variable("CC").unwrap_or_else(|| match llvm.as_deref() {
-            Some(folder) if folder.ends_with('/') => format!("{folder}clang"),
-            Some(suffix) if suffix.starts_with('-') => format!("clang{suffix}"),
-            Some(_) => "clang".into(),
-            None => "gcc".into(),
-        });
+        // For another architecture, a `CC` such as `gcc-13` would be this machine's. Any clang builds for all.
+        let builds_for_it = |compiler: &String| {
+            !arch.is_foreign() || compiler.contains("clang") || compiler.contains(arch.name)
+        };
+        let compiler = match (variable("CC").filter(builds_for_it), llvm.as_deref()) {
+            (Some(named), _) => named,
+            (None, Some(folder)) if folder.ends_with('/') => format!("{folder}clang"),
+            (None, Some(suffix)) if suffix.starts_with('-') => format!("clang{suffix}"),
+            (None, Some(_)) => "clang".into(),
+            (None, None) if arch.is_foreign() => cross::compiler(arch)?,
+            (None, None) => "gcc".into(),
+        };
         let program =
             compiler.split_whitespace().rfind(|word| !word.starts_with('-')).unwrap_or_default().to_owned();
         let tools =
@@ -49,12 +56,15 @@ impl Toolchain {
                 .into_iter()
                 .filter_map(|name| Some(format!("{name}={}", variable(name)?))),
         );
+        let of_arch = cross::kbuild_variables(arch);
+        identity += &of_arch.concat();
         let cached = crate::search::find_program("ccache").is_some()
             && variable("CCACHE_DISABLE").is_none()
             && !compiler.contains("ccache");
         let args = llvm
             .map(|llvm| format!("LLVM={llvm}"))
             .into_iter()
+            .chain(of_arch)
             .chain([format!("CC={}{compiler}", if cached { "ccache " } else { "" })]);
         Ok(Self { args: args.map(Into::into).collect(), identity })
     }

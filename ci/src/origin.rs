@@ -1,4 +1,4 @@
-//! Where a new crate gets kernbed from.
+//! Where kernbed's source is to be had: for a new crate, and for what the command has to build.
 
 use std::fs;
 use std::path::{Path, PathBuf};

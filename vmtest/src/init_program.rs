@@ -1,0 +1,50 @@
+//! The init's executable. That for this machine's architecture is embedded, and any other is built at its first use.
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::Path;
+
+use kernbed_kernels::cache::{Cache, Shelf};
+use kernbed_kernels::cross::Rustc;
+use kernbed_kernels::{Context, KernelSettings, Result, child, fingerprint, notice};
+
+const OF_HOST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+/// Changes whenever the init does.
+pub const ID: &str = env!("KERNBED_INIT_ID");
+/// The path of each file in this package, and its text.
+const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
+
+/// The init for the architecture of `settings`.
+pub fn get(settings: &KernelSettings, cache: &Cache) -> Result<Cow<'static, [u8]>> {
+    let arch = settings.arch();
+    if !arch.is_foreign() {
+        return Ok(OF_HOST.into());
+    }
+    let key = fingerprint::key(SOURCES.iter().map(|(_, text)| *text).chain([arch.name]));
+    let _only_us = cache.exclusive(&key)?;
+    let entry = match cache.get(Shelf::Headers, &key) {
+        Some(entry) => entry,
+        None => {
+            let staging = cache.stage()?;
+            build(settings, cache, &staging.path().join("init"))
+                .map_err(|error| error.within(format_args!("cannot build the guest's init for {arch}")))?;
+            cache.commit(staging, Shelf::Headers, &key)?
+        }
+    };
+    fs::read(entry.path().join("init")).map(Into::into).cannot("read the guest's init")
+}
+
+fn build(settings: &KernelSettings, cache: &Cache, output: &Path) -> Result<()> {
+    let Rustc { mut command, unpacked: _unpacked } = Rustc::find_or_fetch(settings, cache)?;
+    let _spinner =
+        notice::progress(format_args!("building the guest's init for {}, once", settings.arch()), None);
+    let source = cache.stage()?;
+    for (path, text) in SOURCES {
+        let file = source.path().join(path);
+        fs::create_dir_all(file.with_file_name(""))
+            .and_then(|()| fs::write(file, text))
+            .cannot("write to the cache")?;
+    }
+    command.current_dir(source.path()).arg("@init/rustc.args").arg("-o").arg(output);
+    child::run(command, || {}).map(drop).cannot("run rustc")
+}
