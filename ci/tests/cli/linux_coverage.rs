@@ -289,7 +289,7 @@ fn linux_coverage_6_compat_code_that_does_not_compile_does_not_pass() {
     let ran = linux.try_out(&[edit], &[], "");
     ran.exits(1)
         .says("turning on CONFIG_COMPAT, for the change in kernel/sys.c")
-        .says("unknown type name 'this'");
+        .says("error: unknown type name");
     assert_eq!(linux.project.findings("out"), ["regressed! build"]);
 }
 
