@@ -10,8 +10,9 @@ use kernbed_fixtures::sh;
 
 const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("start", peers::start),
+    ("arm64", peers::arm64),
     ("shares", peers::shares),
     ("lean", peers::lean),
     ("one_test", peers::one_test),

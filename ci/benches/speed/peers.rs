@@ -60,6 +60,15 @@ pub fn start() {
     );
 }
 
+pub fn arm64() {
+    let on = |arch| ours(arch, &format!("-k {KERNEL} --arch {arch}"), "uname -m", arch);
+    for arch in ["x86_64", "aarch64"] {
+        on(arch).run(BUILD_DIR.as_ref());
+    }
+    let [x86, arm] = race(BUILD_DIR.as_ref(), 15, ["x86_64", "aarch64"].map(on));
+    println!("  on arm64 a warm start takes {:.2} times as long", arm / x86);
+}
+
 pub fn shares() {
     let kernel = format!("{KERNEL}:generic");
     let [virtiofs, nine_p] = race_true(fetch(&kernel).0.release(), 15, |command, proof| {

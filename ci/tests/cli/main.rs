@@ -2,6 +2,8 @@
 
 mod adoption;
 mod agents;
+mod arm64;
+mod arm64_linux;
 mod blessing;
 mod boots;
 mod cache;

@@ -97,8 +97,12 @@ impl AgentFile {
     /// Refuses a kernel of `arch`, if that cannot run it.
     pub fn check_arch(&self, arch: &Arch) -> Result<()> {
         let Some(its) = self.arch.filter(|its| *its != arch) else { return Ok(()) };
-        Err(Error::usage(format_args!("the test binary is for {its}, and the kernel is for {arch}")).help(format_args!(
-            "`kernbed gate` builds for each kernel; so does `cargo test --target {}`, with `kernbed run --` as Cargo's runner",
+        let error = Error::usage(format_args!("the test binary is for {its}, and the kernel is for {arch}"));
+        if !arch.is_foreign() {
+            return Err(error.help(format_args!("name a kernel for {its}, or leave out Cargo's --target")));
+        }
+        Err(error.help(format_args!(
+            "`kernbed gate` builds for each kernel; so does `cargo test --target {}`, with `kernbed run --arch {arch} --` as Cargo's runner",
             arch.tools.rust_target
         )))
     }

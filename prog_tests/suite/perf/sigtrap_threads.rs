@@ -20,6 +20,9 @@ fn on_sigtrap(info: &SignalInfo) {
 
 #[selftest(requires(config("HAVE_HW_BREAKPOINT")))]
 fn sigtrap_threads() -> Result<()> {
+    if cfg!(target_arch = "aarch64") {
+        skip!("on arm64, a signal's handler returns to the breakpoint that raised it, for ever");
+    }
     // SAFETY: the handler only asserts, and counts in a cell that needs no setting up.
     let sigtrap = unsafe { Signals::handle(libc::SIGTRAP, on_sigtrap) }?;
     let attr = on_marked().sample_period(1).inherit().inherit_thread().sigtrap().sig_data(DATA);

@@ -20,14 +20,19 @@ fn watchpoint() -> Result<()> {
     ASSERT_EQ!(writes.count()?, 3, "writes");
     ASSERT_EQ!(accesses.count()?, 8, "reads and writes");
 
-    let unaligned = watched.as_ptr().wrapping_byte_add(1);
-    ASSERT_ERRNO!(PerfAttr::watch_writes(unaligned).open(), libc::EINVAL, "an address that is not aligned");
-    ASSERT_ERRNO!(
-        PerfAttr::watch_writes(watched.as_ptr().cast::<[u8; 3]>()).open(),
-        libc::EINVAL,
-        "three bytes"
-    );
-    let _all_four = [on_writes.open()?, on_writes.open()?];
-    ASSERT_ERRNO!(on_writes.open(), libc::ENOSPC, "a fifth, with x86's four registers");
+    let nine_bytes = PerfAttr::watch_writes(watched.as_ptr().cast::<[u8; 9]>());
+    ASSERT_ERRNO!(nine_bytes.open(), libc::EINVAL, "nine bytes");
+    let further: Vec<_> = (0..16).map_while(|_| on_writes.open().ok()).collect();
+    ASSERT_ERRNO!(on_writes.open(), libc::ENOSPC, "one more than the CPU has registers for");
+
+    // arm64 can watch any run of bytes within a word, and has 2 to 16 registers.
+    if cfg!(target_arch = "x86_64") {
+        ASSERT_EQ!(2 + further.len(), 4, "registers");
+        drop(further);
+        let unaligned = PerfAttr::watch_writes(watched.as_ptr().wrapping_byte_add(1));
+        ASSERT_ERRNO!(unaligned.open(), libc::EINVAL, "an address that is not aligned");
+        let three_bytes = PerfAttr::watch_writes(watched.as_ptr().cast::<[u8; 3]>());
+        ASSERT_ERRNO!(three_bytes.open(), libc::EINVAL, "three bytes");
+    }
     Ok(())
 }

@@ -68,7 +68,9 @@ fn shorthand() -> Result<()> {
         let globals = globals!(skel);
         ASSERT_STREQ!(globals.path, "/a/path/that/is");
         ASSERT_STREQ!(globals.path_start, "/a/p");
-        ASSERT_ERRNO!(globals.user_as_kernel, libc::ERANGE, "a kernel read of user memory");
+        // x86-64 refuses the address. arm64 tries it, and the CPU refuses.
+        let refusal = if cfg!(target_arch = "x86_64") { libc::ERANGE } else { libc::EFAULT };
+        ASSERT_ERRNO!(globals.user_as_kernel, refusal, "a kernel read of user memory");
         ASSERT_EQ!(globals.through_outer, 66);
         Ok(())
     });

@@ -6,8 +6,12 @@ use super::*;
 use crate::testing::seeded;
 
 fn scan(allowed: &[&str], priority: u32, log: &str) -> Vec<Fault> {
-    let mut scanner =
-        Scanner::new(Arch::HOST, &allowed.iter().map(|text| (*text).to_owned()).collect::<Vec<_>>());
+    scan_of("x86_64", allowed, priority, log)
+}
+
+fn scan_of(arch: &str, allowed: &[&str], priority: u32, log: &str) -> Vec<Fault> {
+    let allowed: Vec<_> = allowed.iter().map(|text| (*text).to_owned()).collect();
+    let mut scanner = Scanner::new(Arch::named(arch).unwrap(), &allowed);
     scanner.booted();
     for text in log.lines() {
         for line in Line::from_record(format!("{priority},0,5,-;{text}\n").as_bytes()) {
@@ -22,6 +26,48 @@ fn titles(log: &str) -> Vec<String> {
 }
 
 const TRACE: &str = "Call Trace:\n <TASK>\n dump_stack_lvl+0x5d/0x80\n ? stale+0x1/0x2\n __schedule+0x1/0x2\n toy_ioctl.cold+0x1c/0x40 [toy]\n </TASK>";
+
+#[test]
+fn the_reports_of_arm64_get_the_titles_of_x86_64() {
+    let place = "pc : toy_op+0x4/0x20 [toy]\nlr : toy_ioctl+0x8/0x40 [toy]";
+    let in_a_tick = "Call trace:\n update_process_times+0x1/0x2\n el1h_64_irq+0x6/0x7\n toy_op+0x1/0x2";
+    for (log, title) in [
+        (format!("Internal error: Oops - Undefined instruction: 0002 [#1] SMP\n{place}"), "invalid opcode in toy_op"),
+        (format!("Internal error: Oops - BTI: 0034 [#1] SMP\n{place}"), "Oops in toy_op"),
+        (
+            format!(
+                "Insufficient stack space to handle exception!\n{place}\nKernel panic - not syncing: kernel stack overflow"
+            ),
+            "BUG: TASK stack guard page in toy_op",
+        ),
+        (
+            format!(
+                "kernel BUG at a.c:1!\nInternal error: Oops - BUG: 00f2 [#1] SMP\n{place}\n---[ end trace 0 ]---\n\
+                 Kernel panic - not syncing: Oops - BUG: Fatal exception in interrupt"
+            ),
+            "kernel BUG in toy_op",
+        ),
+        (
+            "Unable to handle kernel NULL pointer dereference at virtual address 0\npc : 0x0\nlr : toy_op+0x1/0x2".into(),
+            "BUG: kernel NULL pointer dereference in toy_op",
+        ),
+        (format!("rcu: INFO: rcu_sched self-detected stall on CPU\n{in_a_tick}"), "RCU stall in toy_op"),
+    ] {
+        let titles: Vec<_> = scan_of("arm64", &[], 1, &log).into_iter().map(|fault| fault.title).collect();
+        assert_eq!(titles, [title], "{log}");
+    }
+}
+
+#[test]
+fn a_system_call_has_one_name_and_its_former_one_is_still_allowed() {
+    for (arch, function) in
+        [("x86_64", "__x64_sys_toy"), ("x86_64", "__do_sys_toy"), ("arm64", "__arm64_sys_toy")]
+    {
+        let log = format!("WARNING: CPU: 1 PID: 9 at a.c:1 {function}+0x1/0x9");
+        assert_eq!(scan_of(arch, &[], 4, &log)[0].title, "WARNING in sys_toy");
+        assert_eq!(scan_of(arch, &[&format!("WARNING in {function}")], 4, &log), []);
+    }
+}
 
 #[test]
 fn each_kind_of_report_gets_its_title() {

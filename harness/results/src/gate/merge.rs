@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use crate::Run;
+use crate::{Kernel, Run};
 
 /// Joins the shards of each suite on each kernel. Each run comes with the name of its file.
-pub fn merge(runs: Vec<(String, Run)>) -> Result<Vec<Run>, String> {
+pub fn merge(mut runs: Vec<(String, Run)>) -> Result<Vec<Run>, String> {
+    tell_architectures_apart(&mut runs);
     let mut groups: Vec<Vec<(String, Run)>> = Vec::new();
     for (file, run) in runs {
         let is_same = |other: &Run| {
@@ -18,6 +19,19 @@ pub fn merge(runs: Vec<(String, Run)>) -> Result<Vec<Run>, String> {
         }
     }
     groups.into_iter().map(join).collect()
+}
+
+/// One gate that has run on machines of two architectures has the same names for their kernels.
+fn tell_architectures_apart(runs: &mut [(String, Run)]) {
+    let is_of_x86 = |kernel: &Kernel| ["", "x86_64"].contains(&&kernel.arch[..]);
+    let kernels = runs.iter().map(|(_, run)| &run.kernel);
+    let taken: HashSet<String> =
+        kernels.filter(|kernel| is_of_x86(kernel)).map(|kernel| kernel.label().into()).collect();
+    for (_, Run { kernel, .. }) in runs {
+        if !is_of_x86(kernel) && taken.contains(kernel.label()) {
+            kernel.name = format!("{} ({})", kernel.label(), kernel.arch);
+        }
+    }
 }
 
 fn join(mut parts: Vec<(String, Run)>) -> Result<Run, String> {
