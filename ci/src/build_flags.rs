@@ -29,9 +29,13 @@ impl BuildFlags {
         recipe
     }
 
+    pub fn are_given(&self) -> bool {
+        self.kernel_config.is_some() || !self.fragment.is_empty() || self.debug
+    }
+
     /// With any of these flags, the kernel must be a source tree, and is built even if it has been built in place.
     pub fn build_kernel_of(self, vm: Vm) -> Result<Vm> {
-        if self.kernel_config.is_none() && self.fragment.is_empty() && !self.debug {
+        if !self.are_given() {
             return Ok(vm);
         }
         let Some(tree) = vm.kernel.name.as_deref().map(Path::new).filter(|dir| Source::is_one(dir)) else {
@@ -40,7 +44,8 @@ impl BuildFlags {
             )
             .help("name a source tree with -k"));
         };
-        let settings = KernelSettings { recipe: self.apply(vm.recipe()), ..vm.kernel.clone() };
+        let mut settings = KernelSettings { recipe: self.apply(vm.recipe()), ..vm.kernel.clone() };
+        settings.take_arch_of_build_in_tree();
         let kernel = Kernel::build(&Cache::open(&vm.cache)?, tree, &settings, &tree.display().to_string())?;
         Ok(vm.resolved_kernel(kernel.into()))
     }

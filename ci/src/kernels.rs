@@ -63,7 +63,7 @@ fn name_for(spec: &str) -> String {
 }
 
 impl NamedKernel {
-    /// Those of `[gate]`.
+    /// Those of `[gate]`, as the file has them.
     pub fn configured(settings: &Settings) -> Vec<Self> {
         let wanted = |entry: &KernelEntry| {
             let kernel = &entry.kernel;
@@ -73,7 +73,7 @@ impl NamedKernel {
                 (None, Some(arch)) => name_for(&format!("{kernel} {arch}")),
                 (None, None) => name_for(kernel),
             };
-            let arch = settings.arch_of_flags.or(own_arch).or(settings.vm.kernel.arch);
+            let arch = own_arch.or(settings.vm_before_flags.kernel.arch);
             let spec = if kernel.starts_with("~/") {
                 settings.place(kernel).into()
             } else {
@@ -84,24 +84,60 @@ impl NamedKernel {
         settings.gate.kernels.iter().map(wanted).collect()
     }
 
+    /// It as `--arch` has it. On another architecture than the file's, it has another name, and so another baseline.
+    fn under_flags(mut self, settings: &Settings) -> Self {
+        let Some(wanted) = settings.arch_of_flags else { return self };
+        let of_file = self.in_machine(&settings.vm).kernel;
+        if !of_file.leaves_arch_open() && of_file.arch() != wanted {
+            self.name = format!("{}-{wanted}", self.name);
+        }
+        Self { arch: Some(wanted), ..self }
+    }
+
+    /// Whether its entry asks for another architecture than `--arch` does.
+    fn is_ruled_out(&self, settings: &Settings) -> bool {
+        let own_arch = self.vm.as_ref().and_then(|keys| keys.arch);
+        own_arch.zip(settings.arch_of_flags).is_some_and(|(own, wanted)| own != wanted)
+    }
+
+    /// Those of `[gate]` that `--arch` leaves. An entry that has the architecture by itself stands for any that gets its name.
+    fn configured_under_flags(settings: &Settings) -> Vec<Self> {
+        let configured = Self::configured(settings);
+        let mut kernels = Vec::new();
+        for kernel in configured.iter().filter(|kernel| !kernel.is_ruled_out(settings)) {
+            let changed = kernel.clone().under_flags(settings);
+            if changed.name == kernel.name || configured.iter().all(|other| other.name != changed.name) {
+                kernels.push(changed);
+            }
+        }
+        kernels
+    }
+
     /// One that was typed, which may be the name of one in `[gate]`.
     pub fn typed(text: &OsStr, settings: &Settings) -> Result<Self> {
         let typed = Self {
             name: name_for(&text.to_string_lossy()),
             spec: Some((text.display().to_string(), relative_to(&crate::settings::current_dir()?, text))),
-            arch: settings.vm.kernel.arch,
+            arch: settings.vm_before_flags.kernel.arch,
             vm: None,
-        };
-        let configured = Self::configured(settings);
-        let path = |kernel: &Self| kernel.spec.as_ref().map(|(_, spec)| PathBuf::from(spec));
-        let by_name = configured.iter().find(|known| text == &known.name[..]);
+        }
+        .under_flags(settings);
+        let (configured, usable) = (Self::configured(settings), Self::configured_under_flags(settings));
+        let mut name = text.to_string_lossy().into_owned();
+        if let Some(known) = configured.iter().find(|known| known.name == name) {
+            if known.is_ruled_out(settings) {
+                return Err(Error::usage(format_args!("the kernel {name} has its own architecture"))
+                    .help("leave out --arch, or name another kernel"));
+            }
+            name = known.clone().under_flags(settings).name;
+        }
         // One kernel may stand there once for each architecture.
-        let is_the_same = |known: &&Self| {
-            let own_arch =
-                known.vm.as_ref().and_then(|keys| keys.arch).or(settings.vm_before_flags.kernel.arch);
-            path(known) == path(&typed) && own_arch.unwrap_or(Arch::HOST) == typed.arch.unwrap_or(Arch::HOST)
+        let place = |kernel: &Self| {
+            let settings = kernel.in_machine(&settings.vm).kernel;
+            (settings.name.clone().map(PathBuf::from), settings.arch())
         };
-        if let Some(known) = by_name.or_else(|| configured.iter().find(is_the_same)) {
+        let by_name = usable.iter().find(|known| known.name == name);
+        if let Some(known) = by_name.or_else(|| usable.iter().find(|known| place(known) == place(&typed))) {
             return Ok(known.clone());
         }
         let is_only_a_name =
@@ -125,21 +161,17 @@ impl NamedKernel {
             .iter()
             .map(|text| Self::typed(text, settings))
             .collect::<Result<Vec<_>>>()?;
-        if all.is_empty() {
-            all = Self::configured(settings);
-        }
-        if all.is_empty() {
-            all.push(Self {
-                name: "default".into(),
-                arch: settings.vm.kernel.arch,
-                vm: None,
-                spec: settings
-                    .vm
-                    .kernel
-                    .name
-                    .as_deref()
-                    .map(|spec| (spec.display().to_string(), spec.into())),
-            });
+        if all.is_empty() && !settings.gate.kernels.is_empty() {
+            all = Self::configured_under_flags(settings);
+            if all.is_empty() {
+                return Err(Error::usage("every kernel of the gate has another architecture")
+                    .help("leave out --arch, or name a kernel with -k"));
+            }
+        } else if all.is_empty() {
+            let spec =
+                settings.vm.kernel.name.as_deref().map(|spec| (spec.display().to_string(), spec.into()));
+            let arch = settings.vm_before_flags.kernel.arch;
+            all.push(Self { name: "default".into(), spec, arch, vm: None }.under_flags(settings));
         }
         match all
             .iter()
@@ -175,7 +207,9 @@ impl NamedKernel {
         needs: Result<Needs>,
         work: impl FnOnce(&KernelUnderTest) -> Result<T>,
     ) -> Result<T> {
-        let vm = &self.in_machine(vm);
+        let mut vm = self.in_machine(vm);
+        vm.kernel.take_arch_of_build_in_tree();
+        let vm = &vm;
         let work = |kernel: KernelUnderTest| {
             let arch = if kernel.resolved.is_ok() { kernel.arch } else { vm.kernel.arch() };
             work(&KernelUnderTest { arch, vm: self.vm.clone(), ..kernel })

@@ -12,7 +12,7 @@ use kernbed_runner::adapters::kunit_failures_in;
 use kernbed_runner::interrupts::is_ignored;
 use kernbed_runner::settings::{Settings, VmFlags, parse_seconds};
 use kernbed_runner::{AgentFile, run_foreign_test_binary};
-use kernbed_vm::{Command, Result, Vm};
+use kernbed_vm::{Command, Error, Result, Vm};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 
 use crate::build_flags::BuildFlags;
@@ -103,7 +103,7 @@ impl Run {
     pub fn run(self) -> Result<u8> {
         let folder = Settings::enter_callers_folder()?;
         if let Some(agent) = foreign_test_binary(&folder.join(&self.command[0]))? {
-            return Ok(run_foreign_test_binary(agent, self.command, &self.guest.vm, &folder));
+            return self.run_tests_of(agent, &folder);
         }
         let mut vm = self.guest.into_vm(&folder)?;
         vm.writable.extend(self.command.iter().filter_map(|word| folder_for_go_coverage(word)));
@@ -142,6 +142,14 @@ impl Run {
             }
         }
         Ok(outcome.code())
+    }
+
+    fn run_tests_of(self, agent: AgentFile, folder: &Path) -> Result<u8> {
+        if self.timeout.is_some() || self.tty || self.guest.gdb_wait || self.guest.build.are_given() {
+            return Err(Error::usage("a test binary of another architecture takes only the flags of the VM")
+                .help("give the binary -w or --gdb, and put [build] in kernbed.toml"));
+        }
+        Ok(run_foreign_test_binary(agent, self.command, &self.guest.vm, folder))
     }
 }
 

@@ -137,7 +137,8 @@ fn file_for_runs(
     };
     let Suites { flags, settings, .. } = suites;
     let flags_name_a_file = flags.allow.iter().chain(&flags.deny).any(|list| list.starts_with('@'));
-    if settings.has_another_root() || flags_name_a_file || !allow.is_empty() || !deny.is_empty() {
+    let has_another_root = settings.names_a_root() || kernel.arch.is_foreign();
+    if has_another_root || flags_name_a_file || !allow.is_empty() || !deny.is_empty() {
         return None;
     }
     let mut parts = vec![name.clone(), inputs, format!("{:?}", (&settings.vm, &flags.allow, &flags.deny))];

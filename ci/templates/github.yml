@@ -10,7 +10,7 @@ env:
   KERNBED_SOURCE: kernbed-cli
   KERNBED_CACHE: /cache/kernbed
   CARGO_INSTALL_ROOT: /cache/tools
-  PACKAGES: qemu-system-x86 clang-19 libelf-dev libcap-ng-dev zstd
+  PACKAGES: qemu-kvm clang-19 libelf-dev libcap-ng-dev zstd
 
 jobs:
   gate:

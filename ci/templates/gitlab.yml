@@ -13,7 +13,7 @@ default:
   image: rust:bookworm
   before_script:
     - apt-get update
-    - apt-get install -y --no-install-recommends qemu-system-x86 clang-19 libelf-dev libcap-ng-dev
+    - apt-get install -y --no-install-recommends qemu-kvm clang-19 libelf-dev libcap-ng-dev
     - export PATH="$CARGO_INSTALL_ROOT/bin:$PATH"
     - command -v kernbed || cargo install --locked $KERNBED_SOURCE
 

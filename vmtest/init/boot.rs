@@ -44,7 +44,7 @@ pub fn prepare() -> Result<String> {
     load_boot_modules()?;
     make_static_nodes();
     // The init finds plugged devices by a scan. This driver would try to add them again, and then eject them.
-    let _ = fs::write("/sys/bus/pci/drivers/shpchp/unbind", "0000:00:04.0");
+    let _ = fs::write("/sys/bus/pci/drivers/shpchp/unbind", format!("0000:00:{:02x}.0", wire::BRIDGE_SLOT));
     // A kernel without modules, or without a network, has nothing to set.
     let _ = fs::write("/proc/sys/kernel/modprobe", "/proc/1/exe");
     let _ = network::bring_up("lo");

@@ -62,7 +62,10 @@ pub fn shape(qemu: &Qemu, vm: &Vm, arch: &Arch, accel: Accel) -> Vec<String> {
         &["-machine", &board, "-cpu", cpu],
         &["-serial", "chardev:console", "-qmp", "chardev:qmp"],
         &["-device", "virtio-serial-pci,addr=2,max_ports=2,disable-legacy=on", "-device", &port],
-        &["-device", &format!("pci-bridge,id=plugged,addr=4,chassis_nr=1,{}", model.bridge)],
+        &[
+            "-device",
+            &format!("pci-bridge,id=plugged,addr={},chassis_nr=1,{}", wire::BRIDGE_SLOT, model.bridge),
+        ],
         &["-append", &kernel_args.join(" ")],
     ];
     let mut args: Vec<_> = args.concat().into_iter().map(str::to_owned).collect();

@@ -9,6 +9,8 @@ use std::path::PathBuf;
 
 /// The name of the virtio-serial port that carries the frames.
 pub const PORT_NAME: &str = "kernbed";
+/// The slot, on the first PCI bus, of the bridge that devices are plugged into.
+pub const BRIDGE_SLOT: u8 = 4;
 /// A folder that exists in our guests and nowhere else. Test binaries that users keep look for it, and
 /// for `modules/config` in it.
 pub const GUEST_MARKER: &str = "/dev/.kernbed";

@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use kernbed_change::{Content, Tests};
 use kernbed_kernels::BuildError;
 use kernbed_kernels::Context;
-use kernbed_kernels::Root;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::fingerprint::{key, of_path};
 use kernbed_kernels::notice::say;
@@ -127,9 +126,8 @@ impl Bisect {
             .chain(bench.recipe.fragments.clone());
         let words = [good.clone(), bad.clone(), what, format!("{:?} {}", bench.recipe, bench.source.arch())];
         let vm = &suites.settings.vm;
-        let root =
-            vm.root.as_ref().map(|name| Root::resolve(name, &vm.kernel, &Cache::open(&vm.cache)?, false));
-        let words = words.into_iter().chain(root.transpose()?.map(|root| of_path(root.dir())));
+        let root = vm.resolve_root(&Cache::open(&vm.cache)?, false)?;
+        let words = words.into_iter().chain(root.map(|root| of_path(root.dir())));
         let inputs = words.chain(files.filter(|file| file.is_file()).map(|file| of_path(&file)));
         let file = bench.source.notes().join(format!("bisect-{}.json", key(inputs)));
         let known = fs::read(&file)

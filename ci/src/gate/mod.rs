@@ -64,7 +64,7 @@ impl Gate {
             all_files.iter().try_for_each(ExpectationFiles::refuse_empty_baseline)?;
         }
         let configured = NamedKernel::configured(&settings);
-        if self.flags.vm.kernel.is_empty() {
+        if self.flags.vm.kernel.is_empty() && self.flags.vm.arch.is_none() {
             warn_of_unused_kernels(&dir, &kernels, &configured);
         }
         let scope = Scope {

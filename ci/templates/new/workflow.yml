@@ -17,7 +17,7 @@ jobs:
       options: --device /dev/kvm
     steps:
       - uses: actions/checkout@v4
-      - run: apt-get update && apt-get install -y --no-install-recommends qemu-system-x86 clang-19 libelf-dev libcap-ng-dev zstd
+      - run: apt-get update && apt-get install -y --no-install-recommends qemu-kvm clang-19 libelf-dev libcap-ng-dev zstd
       # An apt: name stays the kernel that it first was for as long as this cache lasts.
       - uses: actions/cache@v4
         with:

@@ -173,9 +173,14 @@ fn the_gate_shows_both_architectures_in_one_report() {
     };
     let of_the_five_behaviours = "attach_probe,perf_skip,event_object,shorthand,notifier_kretprobe";
     cross(&mut gate("arm", &["-k6.12-arm64", "-a", of_the_five_behaviours])).exits(0).says("5 pass");
-    cross(&mut gate("flag", &["-k6.12", "--arch=arm64", "-a", "perf_skip"])).exits(0);
+    cross(&mut gate("flag", &["-k6.12", "--arch=arm64", "-a", "perf_id"]))
+        .exits(0)
+        .says("prog_tests on 6.12-arm64");
+    output(&mut gate("none", &["-k6.12-arm64", "--arch=x86-64"])).exits(2).says("has its own architecture");
     output(&mut gate("x86", &["-k6.12", "-a", "perf_skip"])).exits(0);
-    output(kernbed(&["report", "x86", "arm", "flag", "--report-dir", "all"]).current_dir(&out)).exits(0);
+    // As if that gate had run on an arm64 machine.
+    sh(&out, "mkdir other; sed s/x86_64/aarch64/ x86/results.json > other/results.json", &[]);
+    output(kernbed(&["report", "x86", "arm", "other", "--report-dir", "all"]).current_dir(&out)).exits(0);
     let runs = kernbed_results::read(&out.path().join("all/results.json")).unwrap().runs;
     let kernels: Vec<_> = runs.iter().map(|run| [&run.kernel.name, &run.kernel.arch]).collect();
     assert_eq!(kernels, [["6.12", "x86_64"], ["6.12-arm64", "aarch64"], ["6.12 (aarch64)", "aarch64"]]);
@@ -202,6 +207,14 @@ fn arm64_with_only_qemu_runs_a_command_on_pages_of_16_kib() {
     command.env("RUSTC", project.path().join("bin/rustc")).env("KERNBED_CACHE", project.path().join("cache"));
     output(&mut command).exits(0).prints("16384\n").says("fetching Debian's Rust");
     output(&mut command).exits(0).omits("fetching").omits("booting");
+}
+
+#[test]
+#[ignore = "full: arm64_larger_pages"]
+fn arm64_larger_pages_give_the_suite_the_same_verdicts() {
+    cross(kernbed(&["gate", "-k", "apt:6.12:16k"]).current_dir(repository()))
+        .exits(0)
+        .says("45 pass, 2 skip");
 }
 
 #[test]

@@ -25,9 +25,9 @@ const BREAKS_GETPRIORITY: [&str; 2] = [
     "kernel/sys.c",
     r"/^SYSCALL_DEFINE2(getpriority/,/^}/s/^\t\t\tuid = cred->uid;/\t\t\tuid = INVALID_UID;/",
 ];
-const BREAKS_SET_NAME: [&str; 2] =
+pub const BREAKS_SET_NAME: [&str; 2] =
     ["kernel/sys.c", "s/^\t\tset_task_comm(me, comm);/\t\tset_task_comm(me, comm + 1);/"];
-const LISTS_THE_TARGET: [&str; 2] = ["tools/testing/selftests/Makefile", "1a TARGETS += ours"];
+pub const LISTS_THE_TARGET: [&str; 2] = ["tools/testing/selftests/Makefile", "1a TARGETS += ours"];
 
 /// Writes the patch of `$1`, a folder that has whole files in `files/` and scripts for `sed` in `scripts/`.
 const PATCH: &str = r#"export GIT_INDEX_FILE=$1/index; git read-tree HEAD
@@ -42,7 +42,7 @@ impl Linux {
     }
 
     /// Writes `edit.patch`, of `edits` that are scripts for `sed`, and of new `files`.
-    fn write_patch(&self, edits: &[[&str; 2]], files: &[[&str; 2]]) {
+    pub fn write_patch(&self, edits: &[[&str; 2]], files: &[[&str; 2]]) {
         let parts = self.project.path().join("parts");
         fs::create_dir_all(parts.join("files")).unwrap();
         for (folder, entries) in [("scripts", edits), ("files", files)] {

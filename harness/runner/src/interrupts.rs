@@ -47,7 +47,7 @@ fn watch() -> Result<()> {
             match listener.zip(caught()) {
                 // On a thread of its own, as the run may be waiting for a reader of its output.
                 Some((events, abort)) if is_first => {
-                    drop(thread::spawn(move || events.send(Event::Finished(Err(abort)))))
+                    drop(thread::spawn(move || drop(events.send(Event::Finished(Err(abort))))))
                 }
                 _ => drop(emulate_default_handler(signal)),
             }

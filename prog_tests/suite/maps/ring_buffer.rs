@@ -22,9 +22,12 @@ fn ring_buffer() -> Result<()> {
     ASSERT_EQ!(globals.unread_bytes, 3 * 128, "each record takes its size and a header");
     ASSERT_EQ!(numbers(ring.drain()?), [7, 8], "without the one discarded");
 
-    // Of the room for 32, the kernel always leaves a little.
-    (1..=40).for_each(|number| _ = getpgid(number));
-    ASSERT_EQ!((numbers(ring.drain()?), globals.refused), ((1..=31).collect(), 9), "a full ring");
+    // A ring is at least one page, and the kernel always leaves a little of it free. 100 is discarded, so these start higher.
+    let room = skel.maps.ring.max_entries() as i32 / 128;
+    let (sent, fitting) = (1000..1000 + room + 8, 1000..1000 + room - 1);
+    sent.for_each(|number| _ = getpgid(number));
+    let fitting = fitting.map(|number| number as _).collect();
+    ASSERT_EQ!((numbers(ring.drain()?), globals.refused), (fitting, 9), "a full ring");
 
     let sender = std::thread::spawn(|| getpgid(55));
     ASSERT_EQ!(ring.next_within(PATIENCE)?.number, 55, "from another thread");

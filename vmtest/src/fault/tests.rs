@@ -59,6 +59,18 @@ fn the_reports_of_arm64_get_the_titles_of_x86_64() {
 }
 
 #[test]
+fn a_fault_in_an_interrupt_is_named_after_the_interrupts_own_code() {
+    let log = "WARNING: CPU: 1 PID: 9 at lib/refcount.c:28 refcount_warn_saturate+0x1/0x9\n\
+               Call Trace:\n <IRQ>\n toy_receive+0x1/0x2\n </IRQ>\n <TASK>\n toy_bystander+0x1/0x2";
+    assert_eq!(titles(log), ["WARNING in toy_receive"]);
+    assert_eq!(
+        scan(&["WARNING in toy_bystander"], 4, log),
+        [],
+        "by the title that the first release gave it"
+    );
+}
+
+#[test]
 fn a_system_call_has_one_name_and_its_former_one_is_still_allowed() {
     for (arch, function) in
         [("x86_64", "__x64_sys_toy"), ("x86_64", "__do_sys_toy"), ("arm64", "__arm64_sys_toy")]

@@ -2,7 +2,7 @@
 
 use kernbed_kernels::arch::ReportWording;
 
-use super::headline::{Headline, LEAKS, symbol_in};
+use super::headline::{Headline, LEAKS, Severity, symbol_in};
 use crate::kmsg::Line;
 
 /// Functions that lock, wait, copy or check on behalf of the one at fault, by how their names
@@ -93,7 +93,7 @@ impl Frame {
 
 /// `lines` starts with the headline.
 pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Titles {
-    let frames = if headline.has_place { frames(headline, lines, wording) } else { Vec::new() };
+    let mut frames = if headline.has_place { frames(headline, lines, wording) } else { Vec::new() };
     let is_impossible =
         wording.impossible_address.is_some_and(|words| lines.iter().any(|line| line.text.ends_with(words)));
     let label = if is_impossible { "general protection fault" } else { &headline.label };
@@ -105,11 +105,20 @@ pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> 
         let caller = frames.iter().find(|frame| !frame.is_one_of(ALLOCATORS));
         return Titles { current: title(caller), former: caller.map(|_| LEAKS.into()) };
     }
-    let former = title(frames.iter().find(|frame| frame.is_telling(wording)).or(frames.first()));
+    let mut tasks_first: Vec<_> = frames.iter().collect();
+    tasks_first.sort_by_key(|frame| frame.in_interrupt);
+    let former =
+        title(tasks_first.iter().find(|frame| frame.is_telling(wording)).or(tasks_first.first()).copied());
 
+    // A watchdog reports from an interrupt, and what it has interrupted is at fault.
+    if headline.severity == Severity::LockUp || headline.label == "RCU stall" {
+        frames.sort_by_key(|frame| frame.in_interrupt);
+    }
     let frames: Vec<_> =
         frames.into_iter().map(|frame| frame.demangled().with_plain_system_call(wording)).collect();
-    let is_at_fault = |frame: &&Frame| frame.is_telling(wording) && !frame.is_one_of(LATER_HELPERS);
+    let is_at_fault = |frame: &&Frame| {
+        frame.is_telling(wording) && !frame.is_one_of(LATER_HELPERS) && frame.name != "__delay"
+    };
     let current = match WHOLE_TITLES.iter().find(|whole| headline.label.starts_with(**whole)) {
         Some(whole) => (*whole).to_owned(),
         None => title(frames.iter().find(is_at_fault).or(frames.first())),
@@ -117,7 +126,7 @@ pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> 
     Titles { former: Some(former).filter(|former| *former != current && !headline.is_unmarked), current }
 }
 
-/// The functions that the report names, the likeliest to be at fault first.
+/// The functions that the report names, in its order.
 fn frames(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Vec<Frame> {
     let named = headline.function.clone().map(|name| Frame { name, pointed_at: true, in_interrupt: false });
     let (mut frames, mut in_interrupt) = (Vec::from_iter(named), false);
@@ -146,7 +155,5 @@ fn frames(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Vec<F
             in_interrupt,
         }));
     }
-    // What runs in an interrupt is usually the detector, not what it detected.
-    frames.sort_by_key(|frame| frame.in_interrupt);
     frames
 }

@@ -1,8 +1,8 @@
 //! The reports with which the kernel tells of its own bugs without a `WARNING:` or a `BUG:`.
 //!
-//! They were found in the core, `mm`, `lib`, `net` and x86 code of Linux 6.1, 6.12 and 7.3, among the messages
-//! that come before a stack or a taint, or that speak of a bug, a leak, corruption or an underflow. Those that
-//! firmware, a full memory or a busy host can cause are left out.
+//! They were found in the core, `mm`, `lib`, `net` and x86 code of Linux 6.1, 6.12 and 7.3, and in the traps and
+//! the JIT of arm64 in 6.12, among the messages that come before a stack or a taint, or that speak of a bug, a leak,
+//! corruption or an underflow. Those that firmware, a full memory or a busy host can cause are left out.
 
 /// Words of a report's first line, and the start of its title.
 const REPORTS: &[(&str, &str)] = &[
@@ -27,6 +27,9 @@ const REPORTS: &[(&str, &str)] = &[
     (" gen bug", "the BPF JIT made wrong code"),
     (" extable bug", "the BPF JIT made wrong code"),
     ("bpf_jit: fatal ", "the BPF JIT made wrong code"),
+    ("multi-func JIT bug ", "the BPF JIT made wrong code"),
+    ("PROLOGUE_OFFSET = ", "the BPF JIT made wrong code"),
+    ("Unexpected kernel single-step exception", "an unexpected single step"),
     ("psi: task underflow!", "psi lost count of its tasks"),
     ("psi: inconsistent task state!", "psi lost count of its tasks"),
     ("(): percpu_ref underflow", "percpu_ref underflow"),

@@ -114,7 +114,7 @@ impl Preparation<'_> {
     /// The program that `words` start with, and its arguments. A bare name is for `PATH` to find, and
     /// under another root only the guest can do that.
     pub fn find(&self, words: &[String]) -> Result<Program> {
-        let has_another_root = self.settings.has_another_root() || self.arch.is_foreign();
+        let has_another_root = self.settings.names_a_root() || self.arch.is_foreign();
         if let Some((name, args)) =
             words.split_first().filter(|(name, _)| has_another_root && !name.contains('/'))
         {

@@ -25,7 +25,7 @@ pub struct Settings {
     pub vm: Vm,
     /// That of the file and the environment alone.
     pub vm_before_flags: Vm,
-    /// The architecture that the flags ask for, which beats that of a kernel of the gate.
+    /// The architecture that the flags ask for.
     pub arch_of_flags: Option<&'static Arch>,
     /// The `kernbed.toml` that was read.
     pub file: Option<PathBuf>,
@@ -56,7 +56,7 @@ impl Settings {
     }
 
     /// Whether any guest is given a userland by name.
-    pub fn has_another_root(&self) -> bool {
+    pub fn names_a_root(&self) -> bool {
         let mut of_kernels = self.gate.kernels.iter().filter_map(|kernel| kernel.vm.as_ref());
         self.vm.root.is_some() || of_kernels.any(|keys| keys.root.is_some())
     }

@@ -55,7 +55,7 @@ pub fn run_foreign_test_binary(
         settings.vm.kernel.arch = args.vm.arch.or(vm.arch).or(agent.arch);
         let suite = suite_of(agent, dir);
         settings.vm.in_reach.push(suite.root.clone());
-        Ok(Standalone { settings: Some(settings), ..Standalone::new(suite, args) })
+        Ok(Standalone { settings: Some(settings), runner_flags: vm.words(), ..Standalone::new(suite, args) })
     };
     run_as_libtest(command_line, standalone)
 }
@@ -95,6 +95,8 @@ pub struct Standalone {
     pub settings: Option<Settings>,
     /// What starts the command that runs the test of a name again. `None` for a test binary.
     pub command: Option<Box<CommandFor>>,
+    /// Those of the `kernbed run` that has been given a test binary of another architecture.
+    runner_flags: Vec<String>,
 }
 
 /// How a run ended, all of which has been shown.
@@ -107,7 +109,7 @@ pub enum Ending {
 
 impl Standalone {
     pub fn new(suite: Suite, args: Args) -> Self {
-        Self { suite, args, settings: None, command: None }
+        Self { suite, args, settings: None, command: None, runner_flags: Vec::new() }
     }
 
     /// Lists or runs the suite.
@@ -137,7 +139,7 @@ impl Standalone {
             None => Settings::load(&self.args.vm, &self.suite.dir)?,
         };
         let mut options = self.args.options(&settings.tests, nextest::is_active())?;
-        let rerun = Rerun::new(&self.suite, &self.args, self.command.take());
+        let rerun = Rerun::new(&self.suite, &self.args, self.command.take(), &self.runner_flags);
         options.rerun = Some(Box::new(move |test| rerun.command(test)));
         let plan = Plan::new(self.suite.clone(), options, settings.vm).map_err(RunError::into_error)?;
         nextest::refuse_retry_after_fault(&plan.blank_run())?;

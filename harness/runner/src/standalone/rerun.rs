@@ -21,11 +21,16 @@ pub struct Rerun {
 
 impl Rerun {
     /// `command` is `None` for a test binary.
-    pub fn new(suite: &Suite, args: &Args, command: Option<Box<CommandFor>>) -> Self {
+    pub fn new(
+        suite: &Suite,
+        args: &Args,
+        command: Option<Box<CommandFor>>,
+        runner_flags: &[String],
+    ) -> Self {
         let is_test_binary = command.is_none();
         Self {
             command: command.unwrap_or_else(|| {
-                let words = test_binary_command(suite);
+                let words = test_binary_command(suite, runner_flags);
                 Box::new(move |_| words.clone())
             }),
             is_test_binary,
@@ -63,12 +68,16 @@ impl Rerun {
 }
 
 /// By way of Cargo, if that has started us.
-fn test_binary_command(suite: &Suite) -> Vec<String> {
+fn test_binary_command(suite: &Suite, runner_flags: &[String]) -> Vec<String> {
     let program = &suite.agent.path;
     let foreign = suite.agent.arch.filter(|arch| arch.is_foreign());
     if cargo_process().is_none() {
-        let runner = foreign.iter().flat_map(|_| ["kernbed", "run", "--"].map(String::from));
-        return runner.chain([program.display().to_string()]).collect();
+        let mut words = Vec::new();
+        if foreign.is_some() {
+            words = [&["kernbed".into(), "run".into()], runner_flags, &["--".into()]].concat();
+        }
+        words.push(program.display().to_string());
+        return words;
     }
     let mut words = vec!["cargo", "test"];
     words.extend(foreign.iter().flat_map(|arch| ["--target", arch.tools.rust_target]));

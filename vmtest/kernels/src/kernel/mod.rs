@@ -78,6 +78,12 @@ impl KernelSettings {
             }
     }
 
+    /// Where no architecture is asked for, and the kernel is a tree that holds a build, takes that of the build.
+    pub fn take_arch_of_build_in_tree(&mut self) {
+        let of_build = || image::arch(&layout::image_built_in(self.name.as_ref()?.as_ref())?).ok();
+        self.arch = self.arch.or_else(of_build);
+    }
+
     /// The same settings, for `arch`.
     pub fn for_arch(&self, arch: &'static Arch) -> Self {
         Self { arch: Some(arch), ..self.clone() }

@@ -60,13 +60,11 @@ fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
 /// For this machine, Go turns cgo on if it finds a C compiler. For another it never does, and the tests that need
 /// cgo would be left out without a word.
 fn cross_compiler(preparation: &Preparation) -> Result<Option<cross::Compiler>> {
-    let is_wanted = match preparation.variable("CGO_ENABLED").as_deref() {
-        _ if !preparation.arch.is_foreign() => false,
-        Some("0") => false,
-        Some("1") => true,
-        _ => cross::linker(preparation.arch).is_ok(),
-    };
-    is_wanted.then(|| preparation.cross_compiler()).transpose()
+    if !preparation.arch.is_foreign() || preparation.variable("CGO_ENABLED").as_deref() == Some("0") {
+        return Ok(None);
+    }
+    let compiler = preparation.cross_compiler();
+    compiler.map(Some).map_err(|error| error.detail("that is for cgo, which CGO_ENABLED=0 turns off"))
 }
 
 /// Runs `go` on the host, and gives what it has printed.

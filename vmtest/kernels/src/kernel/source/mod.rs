@@ -236,6 +236,7 @@ impl Source {
             self.name_refused(wanted.refused(&KernelConfig::parse(config)));
         }
         if let Some(kernel) = store.get(Shelf::Local, &key).filter(|_| !in_place) {
+            self.check_arch(&kernel)?;
             return Ok(Build { kernel, dir: None });
         }
         let workshop = self.workshop_for(&method, recipe)?;
@@ -265,7 +266,24 @@ impl Source {
                 ..layout::parts(image.clone(), image::release(&image)?, &dir)
             })
         })?;
+        self.check_arch(&kernel)?;
         Ok(Build { kernel, dir: Some(workshop.leave()?) })
+    }
+
+    /// The user's own command may build whatever it likes.
+    fn check_arch(&self, built: &Kernel) -> Result<()> {
+        if built.arch() == self.arch {
+            return Ok(());
+        }
+        Err(Error::usage(format_args!(
+            "the build has made a kernel for {}, and not for {}",
+            built.arch(),
+            self.arch
+        ))
+        .help(format_args!(
+            "have build.command heed $ARCH and $CROSS_COMPILE, or use --arch {}",
+            built.arch()
+        )))
     }
 
     fn name_refused(&self, options: Vec<String>) {
