@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::notice::say;
-use kernbed_kernels::{Context, cross, fingerprint};
+use kernbed_kernels::{Context, CrossCompiler, CrossLibraries, cross, fingerprint};
 use kernbed_runner::AgentFile;
 use kernbed_vm::{Error, Result, Vm};
 
@@ -33,7 +33,7 @@ pub fn for_guests_of(vm: &Vm) -> Result<AgentFile> {
     let entry = workshop.leave()?;
     let mut agent = AgentFile::open(&program)?
         .ok_or_else(|| Error::infrastructure(format_args!("{} is no agent", program.display())))?;
-    agent.libraries = vm.root.is_some().then(|| cross::Libraries::fetch(&vm.kernel, &cache)).transpose()?;
+    agent.libraries = vm.root.is_some().then(|| CrossLibraries::fetch(&vm.kernel, &cache)).transpose()?;
     agent.entry = Some(entry);
     Ok(agent)
 }
@@ -54,7 +54,7 @@ fn build(vm: &Vm, cache: &Cache, root: &Path) -> Result<()> {
     };
     let arch = vm.kernel.arch();
     cross::check_rust_target(arch, root)?;
-    let compiler = cross::Compiler::prepare(&vm.kernel, cache)?;
+    let compiler = CrossCompiler::prepare(&vm.kernel, cache)?;
     let objects = cache.workshop([PACKAGE, arch.name])?;
     cargo.args(["--target", arch.tools.rust_target, "--target-dir"]).arg(objects.path().join("target"));
     // The flags of the user's own crates are not for this one.

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::fs;
 use std::path::Path;
 
+use kernbed_kernels::CrossRustc;
 use kernbed_kernels::cache::{Cache, Shelf};
-use kernbed_kernels::cross::Rustc;
 use kernbed_kernels::{Context, KernelSettings, Result, child, fingerprint, notice};
 
 const OF_HOST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
@@ -35,7 +35,7 @@ pub fn get(settings: &KernelSettings, cache: &Cache) -> Result<Cow<'static, [u8]
 }
 
 fn build(settings: &KernelSettings, cache: &Cache, output: &Path) -> Result<()> {
-    let Rustc { mut command, unpacked: _unpacked } = Rustc::find_or_fetch(settings, cache)?;
+    let CrossRustc { mut command, unpacked: _unpacked } = CrossRustc::find_or_fetch(settings, cache)?;
     let _spinner =
         notice::progress(format_args!("building the guest's init for {}, once", settings.arch()), None);
     let source = cache.stage()?;

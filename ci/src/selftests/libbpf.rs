@@ -5,7 +5,7 @@ use std::process::Command;
 
 use kernbed_kernels::cache::{Cache, Entry};
 use kernbed_kernels::notice::progress;
-use kernbed_kernels::{Context, child, cross};
+use kernbed_kernels::{Context, CrossCompiler, child, cross};
 use kernbed_vm::{Result, Vm};
 
 use super::{Selftests, read};
@@ -19,7 +19,7 @@ impl Selftests {
             return Ok(None);
         }
         let arch = vm.kernel.arch();
-        let compiler = arch.is_foreign().then(|| cross::Compiler::prepare(&vm.kernel, cache)).transpose()?;
+        let compiler = arch.is_foreign().then(|| CrossCompiler::prepare(&vm.kernel, cache)).transpose()?;
         let workshop =
             cache.workshop([b"libbpf", self.tree.as_os_str().as_encoded_bytes(), arch.name.as_bytes()])?;
         let library = workshop.path().join("libbpf.so");

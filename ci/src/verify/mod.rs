@@ -16,7 +16,7 @@ use kernbed_results::gate::judge_plainly;
 use kernbed_results::overview::programs::ProgramTable;
 use kernbed_results::{AbortKind, Run, Selection, Status, Subtest, write_atomically};
 use kernbed_runner::adapters::Prepared;
-use kernbed_runner::adapters::annotated::Objects;
+use kernbed_runner::adapters::annotated::{Objects, equip_for_jited};
 use kernbed_runner::{AgentFile, Args, Ending, Format, Standalone, Suite, interrupts};
 use kernbed_vm::{Error, ErrorKind, Result, Vm};
 
@@ -264,6 +264,6 @@ impl Verify {
 
 /// Also gives `vm` what the cases need.
 fn suite_of(objects: Arc<Objects>, dir: &Path, agent: Arc<AgentFile>, vm: &mut Vm) -> Suite {
-    vm.needs_llvm = vm.kernel.arch().is_foreign() && objects::need_llvm(&objects);
+    equip_for_jited(vm, objects.by_name.values().flatten().map(|object| object.path.as_path()));
     Suite::new(SUITE, dir, agent, objects)
 }

@@ -83,14 +83,6 @@ fn compile(sources: &[Source], vm: &Vm, out_dir: &Path) -> Result<BTreeMap<Strin
     Ok(sources.iter().map(|source| (source.name.clone(), compiler.output(&source.name, "bpf.o"))).collect())
 }
 
-/// Whether a case of these objects may have a `__jited`, which takes LLVM's library to check.
-pub fn need_llvm(objects: &Objects) -> bool {
-    let has_the_tag = |object: &AnnotatedObject| {
-        std::fs::read(&object.path).is_ok_and(|bytes| memchr::memmem::find(&bytes, b"test_jited").is_some())
-    };
-    objects.by_name.values().flatten().any(has_the_tag)
-}
-
 /// The name of its test.
 pub fn stem(file: &Path) -> String {
     let name = file.file_name().unwrap_or_default().to_string_lossy();

@@ -7,7 +7,7 @@ use std::process::Command;
 use kernbed_fixtures::{KERNEL, Ran, arm64, debian, output, repository, scrubbed, sh};
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::{KernelSettings, cross};
+use kernbed_kernels::{CrossCompiler, KernelSettings};
 use kernbed_vm::Vm;
 
 use crate::project::Project;
@@ -30,7 +30,7 @@ fn cargo(args: &[&str]) -> Command {
     let settings = KernelSettings { arch: Arch::named("arm64"), ..KernelSettings::default() };
     let cache = Cache::open(&Vm::new().with_env().unwrap().cache).unwrap();
     let mut cargo = scrubbed("cargo");
-    cargo.envs(cross::Compiler::prepare(&settings, &cache).unwrap().variables_for_cargo());
+    cargo.envs(CrossCompiler::prepare(&settings, &cache).unwrap().variables_for_cargo());
     cargo.args(args).current_dir(repository());
     cargo
 }

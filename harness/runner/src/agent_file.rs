@@ -4,9 +4,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kernbed_kernels::CrossLibraries;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Entry;
-use kernbed_kernels::cross::Libraries;
 use kernbed_kernels::{Context, Recipe, fingerprint};
 use kernbed_protocol::VERSION;
 use kernbed_protocol::note::{self, AgentInfo, TestInfo};
@@ -21,7 +21,7 @@ pub struct AgentFile {
     pub tests: Vec<Arc<TestInfo>>,
     pub arch: Option<&'static Arch>,
     /// What it runs on in a root that may lack its libraries, if it is a plain agent of another architecture.
-    pub libraries: Option<Libraries>,
+    pub libraries: Option<CrossLibraries>,
     /// What keeps it in the cache, if it lies there.
     pub entry: Option<Entry>,
     /// The address at which its image starts, by its own headers.

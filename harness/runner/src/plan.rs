@@ -108,7 +108,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(suite: Suite, options: Options, mut vm: Vm) -> Result<Self, RunError> {
         suite.agent.add_requirements(&mut vm.kernel.recipe);
-        let vm = suite.adapter.equip(vm)?;
+        let vm = suite.adapter.equip(&suite, vm)?;
         let all = list(&suite, &vm)?;
         if let Some(error) = suite.adapter.why_empty().filter(|_| all.is_empty()) {
             return Err(error.into());

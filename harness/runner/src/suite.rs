@@ -20,7 +20,7 @@ pub type TestList = Vec<Arc<TestInfo>>;
 /// What is particular to one kind of suite.
 pub trait Adapter: Send + Sync {
     /// Gives the machine what these tests need of it.
-    fn equip(&self, vm: Vm) -> Result<Vm> {
+    fn equip(&self, _suite: &Suite, vm: Vm) -> Result<Vm> {
         Ok(vm)
     }
 

@@ -22,12 +22,11 @@ fn ring_buffer() -> Result<()> {
     ASSERT_EQ!(globals.unread_bytes, 3 * 128, "each record takes its size and a header");
     ASSERT_EQ!(numbers(ring.drain()?), [7, 8], "without the one discarded");
 
-    // A ring is at least one page, and the kernel always leaves a little of it free. 100 is discarded, so these start higher.
-    let room = skel.maps.ring.max_entries() as i32 / 128;
-    let (sent, fitting) = (1000..1000 + room + 8, 1000..1000 + room - 1);
-    sent.for_each(|number| _ = getpgid(number));
-    let fitting = fitting.map(|number| number as _).collect();
-    ASSERT_EQ!((numbers(ring.drain()?), globals.refused), (fitting, 9), "a full ring");
+    // A ring has at least one page, and the kernel always leaves a little of it free.
+    let room = skel.maps.ring.max_entries() as usize / 128;
+    (1..).step_by(2).take(room + 8).for_each(|odd| _ = getpgid(odd));
+    ASSERT_EQ!(numbers(ring.drain()?), Vec::from_iter((1..).step_by(2).take(room - 1)), "a full ring");
+    ASSERT_EQ!(globals.refused, 9, "records that did not fit");
 
     let sender = std::thread::spawn(|| getpgid(55));
     ASSERT_EQ!(ring.next_within(PATIENCE)?.number, 55, "from another thread");

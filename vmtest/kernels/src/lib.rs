@@ -10,6 +10,8 @@ pub mod cache;
 pub mod child;
 mod compression;
 pub mod cross;
+mod cross_libraries;
+mod cross_rustc;
 mod curl;
 mod error;
 pub mod fingerprint;
@@ -23,6 +25,8 @@ pub mod search;
 mod testing;
 mod tree;
 
+pub use cross_libraries::{CrossCompiler, CrossLibraries};
+pub use cross_rustc::CrossRustc;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use kernel::{
     Blob, Build, BuildError, Condition, Files, Git, Headers, Kernel, KernelConfig, KernelSettings, Listed,

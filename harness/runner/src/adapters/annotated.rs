@@ -86,6 +86,18 @@ fn matching(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// A `__jited` takes LLVM's library to check, which the small root of another architecture has only on request.
+/// `files` are objects, or test binaries that hold some.
+pub fn equip_for_jited<'a>(vm: &mut Vm, files: impl IntoIterator<Item = &'a Path>) {
+    // They are put together here, or every test binary would have them by way of this function.
+    let tags = ["test_jited", "test_jited_unpriv"].map(|key| [":", key, "="].concat());
+    let has_the_tag = |file| {
+        let bytes = fs::read(file).unwrap_or_default();
+        tags.iter().any(|tag| memchr::memmem::find(&bytes, tag.as_bytes()).is_some())
+    };
+    vm.needs_llvm |= vm.kernel.arch().is_foreign() && files.into_iter().any(has_the_tag);
+}
+
 #[derive(Default)]
 pub struct Objects {
     /// One that did not compile fails its test with that error.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::search::find_program;
-use kernbed_kernels::{Context, Recipe, cross};
+use kernbed_kernels::{Context, CrossCompiler, Recipe};
 use kernbed_protocol::Program;
 use kernbed_vm::internal::wrong_arch;
 use kernbed_vm::{Error, Result};
@@ -137,9 +137,9 @@ impl Preparation<'_> {
     }
 
     /// The C compiler for guests of another architecture.
-    pub fn cross_compiler(&self) -> Result<cross::Compiler> {
+    pub fn cross_compiler(&self) -> Result<CrossCompiler> {
         let vm = &self.settings.vm;
-        cross::Compiler::prepare(&vm.kernel.for_arch(self.arch), &Cache::open(&vm.cache)?)
+        CrossCompiler::prepare(&vm.kernel.for_arch(self.arch), &Cache::open(&vm.cache)?)
     }
 
     /// The value that a variable has for the suite's tests.

@@ -8,6 +8,7 @@ use kernbed_protocol::note::TestInfo;
 use kernbed_results::SubtestFilter;
 use kernbed_vm::{Error, Result, Vm};
 
+use super::annotated::equip_for_jited;
 use super::first_release::FirstReleaseBinary;
 use super::prepare::{Preparation, Prepared, Tests};
 use super::{Kind, cargo};
@@ -60,6 +61,11 @@ pub fn workspace_root(agent: &AgentFile) -> PathBuf {
 pub struct Selftests;
 
 impl Adapter for Selftests {
+    fn equip(&self, suite: &Suite, mut vm: Vm) -> Result<Vm> {
+        equip_for_jited(&mut vm, [suite.agent.path.as_path()]);
+        Ok(vm)
+    }
+
     fn list(&self, suite: &Suite, _vm: &Vm) -> Result<TestList> {
         Ok(suite.agent.tests.clone())
     }

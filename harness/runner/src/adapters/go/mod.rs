@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use kernbed_kernels::cache::{Cache, Entry};
-use kernbed_kernels::{Context, cross, fingerprint};
+use kernbed_kernels::{Context, CrossCompiler, fingerprint};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::SubtestFilter;
@@ -59,7 +59,7 @@ fn prepare(preparation: &Preparation) -> Result<Vec<Prepared>> {
 
 /// For this machine, Go turns cgo on if it finds a C compiler. For another it never does, and the tests that need
 /// cgo would be left out without a word.
-fn cross_compiler(preparation: &Preparation) -> Result<Option<cross::Compiler>> {
+fn cross_compiler(preparation: &Preparation) -> Result<Option<CrossCompiler>> {
     if !preparation.arch.is_foreign() || preparation.variable("CGO_ENABLED").as_deref() == Some("0") {
         return Ok(None);
     }
@@ -68,7 +68,7 @@ fn cross_compiler(preparation: &Preparation) -> Result<Option<cross::Compiler>> 
 }
 
 /// Runs `go` on the host, and gives what it has printed.
-fn go(preparation: &Preparation, compiler: Option<&cross::Compiler>, args: &[&str]) -> Result<String> {
+fn go(preparation: &Preparation, compiler: Option<&CrossCompiler>, args: &[&str]) -> Result<String> {
     let Preparation { suite, dir, arch, .. } = preparation;
     let mut go = Command::new("go");
     if arch.is_foreign() {

@@ -80,7 +80,7 @@ fn matches(target: &str, case: &str) -> bool {
 }
 
 impl Adapter for Kunit {
-    fn equip(&self, vm: Vm) -> Result<Vm> {
+    fn equip(&self, _suite: &Suite, vm: Vm) -> Result<Vm> {
         let kernel = vm.resolve_kernel()?;
         let config = kernel.config_file().and_then(|file| std::fs::read_to_string(file).ok());
         // Some distributions turn it off by default. No suite has this name, so none runs at the boot.

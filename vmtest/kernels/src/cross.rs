@@ -1,14 +1,9 @@
 //! What builds programs for another architecture than this machine's, and the errors for what is missing of it.
 
-mod libraries;
-mod rustc;
-
 use std::env;
 use std::path::Path;
 use std::process::Command;
 
-pub use self::libraries::{Compiler, Libraries};
-pub use self::rustc::Rustc;
 use crate::arch::Arch;
 use crate::search::find_program;
 use crate::{Error, Result, child};
@@ -53,7 +48,7 @@ pub fn linker(arch: &Arch) -> Result<String> {
 }
 
 /// The compiler that Cargo would run in `dir`.
-fn own_rustc(dir: &Path) -> Command {
+pub(crate) fn own_rustc(dir: &Path) -> Command {
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
     rustc.current_dir(dir);
     rustc

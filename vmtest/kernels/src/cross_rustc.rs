@@ -8,25 +8,25 @@ use crate::cache::{Cache, Staging};
 use crate::error::Context;
 use crate::kernel::{apt, toolchain};
 use crate::root::debian;
-use crate::{KernelSettings, Result, notice};
+use crate::{KernelSettings, Result, cross, notice};
 
 /// Debian 13, whose Rust is 1.85 for good.
 const SUITE: &str = "trixie";
 
-pub struct Rustc {
+pub struct CrossRustc {
     /// It has the arguments that choose the target and the linker.
     pub command: Command,
     /// The packages that it runs from, which go when this is dropped.
     pub unpacked: Option<Staging>,
 }
 
-impl Rustc {
+impl CrossRustc {
     /// This machine's, if it has all that the architecture of `settings` takes. Otherwise it is Debian's.
     pub fn find_or_fetch(settings: &KernelSettings, cache: &Cache) -> Result<Self> {
         let (arch, anywhere) = (settings.arch(), Path::new("/"));
-        let mut rustc = match super::check_rust_target(arch, anywhere).and_then(|()| super::linker(arch)) {
+        let mut rustc = match cross::check_rust_target(arch, anywhere).and_then(|()| cross::linker(arch)) {
             Ok(linker) => {
-                let mut command = super::own_rustc(anywhere);
+                let mut command = cross::own_rustc(anywhere);
                 command.arg(format!("-Clinker={linker}"));
                 Self { command, unpacked: None }
             }

@@ -10,24 +10,24 @@ use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
 use crate::error::Context;
 use crate::root::{FILES, debian};
-use crate::{KernelSettings, Result, fingerprint, tree};
+use crate::{KernelSettings, Result, cross, fingerprint, tree};
 
 const PACKAGES: &[&str] = &["install", "libelf-dev", "zlib1g-dev", "libcap-ng-dev", "libgcc-s1"];
 const LIBRARIES: [&str; 3] = ["libelf.so", "libz.so", "libcap-ng.so"];
 
 /// They stay in the cache while this is held.
-pub struct Libraries {
+pub struct CrossLibraries {
     arch: &'static Arch,
     packages: Entry,
 }
 
 /// A cross compiler that finds them. It stays in the cache while this is held.
-pub struct Compiler {
-    libraries: Libraries,
+pub struct CrossCompiler {
+    libraries: CrossLibraries,
     entry: Entry,
 }
 
-impl Libraries {
+impl CrossLibraries {
     pub fn fetch(settings: &KernelSettings, cache: &Cache) -> Result<Self> {
         let arch = settings.arch();
         let packages = debian::of_own_release(&[PACKAGES], settings, cache, false)
@@ -51,11 +51,11 @@ impl Libraries {
     }
 }
 
-impl Compiler {
+impl CrossCompiler {
     /// What is missing of the cross compiler is named before anything is fetched.
     pub fn prepare(settings: &KernelSettings, cache: &Cache) -> Result<Self> {
-        let gcc = super::linker(settings.arch())?;
-        let libraries = Libraries::fetch(settings, cache)?;
+        let gcc = cross::linker(settings.arch())?;
+        let libraries = CrossLibraries::fetch(settings, cache)?;
         // Only those three come from the packages. The C library must be the compiler's own.
         let script = format!(
             "#!/bin/sh\nhere=${{0%/*}}\nexec {} \"$@\" -idirafter \"$here/root/usr/include\" -L \"$here/lib\" \
@@ -90,7 +90,7 @@ impl Compiler {
     }
 }
 
-fn lay_out(dir: &Path, script: &str, libraries: &Libraries) -> std::io::Result<()> {
+fn lay_out(dir: &Path, script: &str, libraries: &CrossLibraries) -> std::io::Result<()> {
     let root = libraries.root();
     symlink(&root, dir.join("root"))?;
     fs::create_dir(dir.join("lib"))?;
