@@ -7,7 +7,7 @@ use kernbed_results::gate::{Standard, judge, merge};
 use kernbed_results::{Kernel, Run};
 use kernbed_vm::{Error, Result};
 
-use crate::kernels::NamedKernel;
+use crate::kernel_names::NamedKernel;
 use crate::report::{self, Reporter};
 use crate::suites::{Flags, Pass, Screen, Suites};
 

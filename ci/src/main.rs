@@ -7,6 +7,7 @@ mod compare;
 mod doctor;
 mod gate;
 mod kernel_command;
+mod kernel_names;
 mod kernels;
 mod needs;
 mod new;

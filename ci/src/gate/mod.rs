@@ -11,7 +11,8 @@ use kernbed_runner::settings::{Settings, parse_shard};
 use kernbed_vm::{Error, Result};
 
 use self::expectation_files::ExpectationFiles;
-use crate::kernels::{KernelUnderTest, NamedKernel};
+use crate::kernel_names::NamedKernel;
+use crate::kernels::KernelUnderTest;
 use crate::report::Reporter;
 use crate::settings;
 use crate::suites::{self, Flags, Pass, Screen, SelectedRun, Suites};

@@ -4,6 +4,7 @@
 //! `kernel.json`. They are copies, so a rebuild cannot change a kernel under a run.
 
 pub(crate) mod apt;
+mod apt_command;
 mod apt_index;
 mod config;
 pub(crate) mod download;

@@ -1,0 +1,181 @@
+//! Which kernels the flags and the settings ask for, and what each is called.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use kernbed_kernels::arch::Arch;
+use kernbed_kernels::relative_to;
+use kernbed_runner::settings::{KernelEntry, Settings, VmTable};
+use kernbed_vm::{Error, Result, Vm};
+
+/// A kernel as the user has asked for it.
+#[derive(Clone)]
+pub struct NamedKernel {
+    pub name: String,
+    /// As it was written, and with its path made absolute. `None` is the default kernel.
+    pub spec: Option<(String, OsString)>,
+    /// `None` is whatever the kernel is for.
+    arch: Option<&'static Arch>,
+    pub vm: Option<VmTable>,
+}
+
+/// What a kernel that has no name is called: `apt:6.1` gives `apt-6.1`.
+fn name_for(spec: &str) -> String {
+    let spec = spec.split(['#', '?']).next().unwrap_or(spec);
+    let spec = if spec.contains("://") { spec.rsplit('/').next().unwrap_or(spec) } else { spec };
+    let words: Vec<_> = spec
+        .split(|letter: char| !letter.is_ascii_alphanumeric() && !"._+".contains(letter))
+        .filter(|word| !word.trim_matches('.').is_empty())
+        .collect();
+    let name = words.join("-");
+    if name.is_empty() { "kernel".into() } else { name[name.len().saturating_sub(100)..].into() }
+}
+
+impl NamedKernel {
+    /// Those of `[gate]`, as the file has them.
+    pub fn configured(settings: &Settings) -> Vec<Self> {
+        let wanted = |entry: &KernelEntry| {
+            let kernel = &entry.kernel;
+            let own_arch = entry.vm.as_ref().and_then(|keys| keys.arch);
+            let name = match (&entry.name, own_arch) {
+                (Some(name), _) => name.0.clone(),
+                (None, Some(arch)) => name_for(&format!("{kernel} {arch}")),
+                (None, None) => name_for(kernel),
+            };
+            let arch = own_arch.or(settings.vm_before_flags.kernel.arch);
+            let spec = if kernel.starts_with("~/") {
+                settings.place(kernel).into()
+            } else {
+                relative_to(&settings.place(""), kernel.as_ref())
+            };
+            Self { name, spec: Some((kernel.clone(), spec)), arch, vm: entry.vm.clone() }
+        };
+        settings.gate.kernels.iter().map(wanted).collect()
+    }
+
+    /// It as `--arch` has it. On another architecture than the file's, it has another name, and so another baseline.
+    fn under_flags(mut self, settings: &Settings) -> Self {
+        let Some(wanted) = settings.arch_of_flags else { return self };
+        let of_file = self.in_machine(&settings.vm).kernel;
+        if !of_file.leaves_arch_open() && of_file.arch() != wanted {
+            self.name = format!("{}-{wanted}", self.name);
+        }
+        Self { arch: Some(wanted), ..self }
+    }
+
+    /// Whether its entry asks for another architecture than `--arch` does.
+    fn is_ruled_out(&self, settings: &Settings) -> bool {
+        let own_arch = self.vm.as_ref().and_then(|keys| keys.arch);
+        own_arch.zip(settings.arch_of_flags).is_some_and(|(own, wanted)| own != wanted)
+    }
+
+    /// Those of `[gate]` that `--arch` leaves. An entry that has the architecture by itself stands for any that gets its name.
+    fn configured_under_flags(settings: &Settings) -> Vec<Self> {
+        let configured = Self::configured(settings);
+        let mut kernels = Vec::new();
+        for kernel in configured.iter().filter(|kernel| !kernel.is_ruled_out(settings)) {
+            let changed = kernel.clone().under_flags(settings);
+            if changed.name == kernel.name || configured.iter().all(|other| other.name != changed.name) {
+                kernels.push(changed);
+            }
+        }
+        kernels
+    }
+
+    /// One that was typed, which may be the name of one in `[gate]`.
+    pub fn typed(text: &OsStr, settings: &Settings) -> Result<Self> {
+        let typed = Self {
+            name: name_for(&text.to_string_lossy()),
+            spec: Some((text.display().to_string(), relative_to(&crate::settings::current_dir()?, text))),
+            arch: settings.vm_before_flags.kernel.arch,
+            vm: None,
+        }
+        .under_flags(settings);
+        let (configured, usable) = (Self::configured(settings), Self::configured_under_flags(settings));
+        let mut name = text.to_string_lossy().into_owned();
+        if let Some(known) = configured.iter().find(|known| known.name == name) {
+            if known.is_ruled_out(settings) {
+                return Err(Error::usage(format_args!("the kernel {name} has its own architecture"))
+                    .help("leave out --arch, or name another kernel"));
+            }
+            name = known.clone().under_flags(settings).name;
+        }
+        // One kernel may stand there once for each architecture.
+        let place = |kernel: &Self| {
+            let settings = kernel.in_machine(&settings.vm).kernel;
+            (settings.name.clone().map(PathBuf::from), settings.arch())
+        };
+        let by_name = usable.iter().find(|known| known.name == name);
+        if let Some(known) = by_name.or_else(|| usable.iter().find(|known| place(known) == place(&typed))) {
+            return Ok(known.clone());
+        }
+        let is_only_a_name =
+            text != "host" && !text.to_string_lossy().contains([':', '/']) && !Path::new(text).exists();
+        if is_only_a_name && !configured.is_empty() {
+            let names: Vec<_> = configured.iter().map(|known| &known.name[..]).collect();
+            return Err(Error::infrastructure(format_args!("there is no kernel called {}", text.display()))
+                .help(format_args!(
+                    "kernbed.toml has: {}; -k also takes any kernel, as in apt:6.12",
+                    names.join(", ")
+                )));
+        }
+        Ok(typed)
+    }
+
+    /// Those of the flags, else of the environment, else of `[gate]`, else the one that tests would use.
+    pub fn all(flags: &[OsString], settings: &Settings) -> Result<Vec<Self>> {
+        let from_env: Vec<_> =
+            std::env::var_os("KERNBED_KERNEL").filter(|kernel| !kernel.is_empty()).into_iter().collect();
+        let mut all = if flags.is_empty() { &from_env } else { flags }
+            .iter()
+            .map(|text| Self::typed(text, settings))
+            .collect::<Result<Vec<_>>>()?;
+        if all.is_empty() && !settings.gate.kernels.is_empty() {
+            all = Self::configured_under_flags(settings);
+            if all.is_empty() {
+                return Err(Error::usage("every kernel of the gate has another architecture")
+                    .help("leave out --arch, or name a kernel with -k"));
+            }
+        } else if all.is_empty() {
+            let spec =
+                settings.vm.kernel.name.as_deref().map(|spec| (spec.display().to_string(), spec.into()));
+            let arch = settings.vm_before_flags.kernel.arch;
+            all.push(Self { name: "default".into(), spec, arch, vm: None }.under_flags(settings));
+        }
+        match all
+            .iter()
+            .enumerate()
+            .find(|(index, wanted)| all[..*index].iter().any(|earlier| earlier.name == wanted.name))
+        {
+            Some((_, twice)) => Err(Error::usage(format_args!("two kernels are called {}", twice.name))
+                .help("name each once, or give one another name in [gate]")),
+            None => Ok(all),
+        }
+    }
+
+    /// `vm`, with this kernel.
+    pub fn in_machine(&self, vm: &Vm) -> Vm {
+        let mut vm = vm.clone();
+        if let Some((_, spec)) = &self.spec {
+            vm = vm.kernel(spec);
+        }
+        vm.kernel.arch = self.arch;
+        vm
+    }
+
+    /// The architecture to prepare suites for at once: this machine's, if any of `kernels` may need that.
+    pub fn first_arch(kernels: &[Self], vm: &Vm) -> &'static Arch {
+        let all = kernels.iter().map(|kernel| kernel.in_machine(vm).kernel.arch());
+        all.min_by_key(|arch| arch.is_foreign()).unwrap_or(Arch::HOST)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_kernels_name_can_stand_in_a_files() {
+        let specs =
+            ["apt:trixie-backports/7.3", "../linux/", "https://user:word@host/k_1.deb#sha256=00", "."];
+        assert_eq!(specs.map(super::name_for), ["apt-trixie-backports-7.3", "linux", "k_1.deb", "kernel"]);
+    }
+}
