@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::arch::Arch;
-use kernbed_kernels::relative_to;
+use kernbed_kernels::{KernelSettings, relative_to};
 use kernbed_runner::settings::{KernelEntry, Settings, VmTable};
 use kernbed_vm::{Error, Result, Vm};
 
@@ -63,17 +63,18 @@ impl NamedKernel {
         Self { arch: Some(wanted), ..self }
     }
 
-    /// Whether its entry asks for another architecture than `--arch` does.
-    fn is_ruled_out(&self, settings: &Settings) -> bool {
-        let own_arch = self.vm.as_ref().and_then(|keys| keys.arch);
-        own_arch.zip(settings.arch_of_flags).is_some_and(|(own, wanted)| own != wanted)
+    /// The architecture that its entry asks for, if `--arch` asks for another.
+    fn arch_against_flags(&self, settings: &Settings) -> Option<&'static Arch> {
+        let of_name = || KernelSettings::arch_in_name(&self.spec.as_ref()?.1);
+        let own = self.vm.as_ref().and_then(|keys| keys.arch).or_else(of_name)?;
+        settings.arch_of_flags.is_some_and(|wanted| wanted != own).then_some(own)
     }
 
     /// Those of `[gate]` that `--arch` leaves. An entry that has the architecture by itself stands for any that gets its name.
     fn configured_under_flags(settings: &Settings) -> Vec<Self> {
         let configured = Self::configured(settings);
         let mut kernels = Vec::new();
-        for kernel in configured.iter().filter(|kernel| !kernel.is_ruled_out(settings)) {
+        for kernel in configured.iter().filter(|kernel| kernel.arch_against_flags(settings).is_none()) {
             let changed = kernel.clone().under_flags(settings);
             if changed.name == kernel.name || configured.iter().all(|other| other.name != changed.name) {
                 kernels.push(changed);
@@ -94,8 +95,8 @@ impl NamedKernel {
         let (configured, usable) = (Self::configured(settings), Self::configured_under_flags(settings));
         let mut name = text.to_string_lossy().into_owned();
         if let Some(known) = configured.iter().find(|known| known.name == name) {
-            if known.is_ruled_out(settings) {
-                return Err(Error::usage(format_args!("the kernel {name} has its own architecture"))
+            if let Some(own) = known.arch_against_flags(settings) {
+                return Err(Error::usage(format_args!("the kernel {name} is for {own}"))
                     .help("leave out --arch, or name another kernel"));
             }
             name = known.clone().under_flags(settings).name;

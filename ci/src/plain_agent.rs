@@ -41,7 +41,7 @@ pub fn for_guests_of(vm: &Vm) -> Result<AgentFile> {
 /// Installs it in `bin/` of `root`.
 fn build(vm: &Vm, cache: &Cache, root: &Path) -> Result<()> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["install", "--quiet", "--locked", "--force", "--no-track", "--root"]).arg(root);
+    cargo.args(["install", "--locked", "--force", "--no-track", "--root"]).arg(root);
     match Origin::of_this_command() {
         Origin::Path(top) => cargo.arg("--path").arg(top.join("harness/plain-agent")),
         Origin::Git { url, commit } => {
@@ -61,7 +61,7 @@ fn build(vm: &Vm, cache: &Cache, root: &Path) -> Result<()> {
     cargo.envs(compiler.variables_for_cargo()).env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
     cargo.current_dir(root).stdin(Stdio::null()).stdout(std::io::stderr());
 
-    say(format_args!("building kernbed's agent for {arch}, once"));
+    say(format_args!("building kernbed's agent for {arch} once, which can take some minutes"));
     let status = cargo.status().cannot("run cargo")?;
     objects.leave()?;
     if !status.success() {

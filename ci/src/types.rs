@@ -39,17 +39,19 @@ const CLOSING: &CStr = c"#endif
 
 #endif";
 
-/// C's `va_list`, as a function is given it.
-#[cfg(target_arch = "x86_64")]
-type Arguments = *mut libbpf_sys::__va_list_tag;
-#[cfg(not(target_arch = "x86_64"))]
-type Arguments = libbpf_sys::va_list;
-
 unsafe extern "C" {
-    fn vfprintf(stream: *mut c_void, format: *const c_char, arguments: Arguments) -> c_int;
+    fn vfprintf(
+        stream: *mut c_void,
+        format: *const c_char,
+        arguments: *mut libbpf_sys::__va_list_tag,
+    ) -> c_int;
 }
 
-unsafe extern "C" fn print(stream: *mut c_void, format: *const c_char, arguments: Arguments) {
+unsafe extern "C" fn print(
+    stream: *mut c_void,
+    format: *const c_char,
+    arguments: *mut libbpf_sys::__va_list_tag,
+) {
     // SAFETY: libbpf passes the stream that it was given, and a format with its arguments.
     unsafe { vfprintf(stream, format, arguments) };
 }

@@ -55,6 +55,7 @@ mod terminal;
 mod testing;
 mod vm;
 mod wire;
+mod wrong_arch;
 
 pub use accel::Accel;
 pub use command::{Child, Command, Stdio};
@@ -78,6 +79,7 @@ pub mod internal {
     pub use crate::own_kernel::OwnKernel;
     pub use crate::qemu_program::{Qemu, find as find_qemu};
     pub use crate::session::{Session, SessionEvent};
-    pub use crate::setup::{is_module_file, wrong_arch};
+    pub use crate::setup::is_module_file;
     pub use crate::wire::{HOST_FILES, Stream};
+    pub use crate::wrong_arch::check_program;
 }

@@ -131,8 +131,13 @@ impl Session {
                 let is_line = program.as_encoded_bytes().contains(&b' ');
                 if is_line {
                     error.help("give each word as an argument of its own, or use sh -c")
+                } else if vm.root.is_some() && error.kind() == ErrorKind::NotFound {
+                    error.help("the root must have the command, or else its interpreter or loader")
                 } else if vm.has_another_root() && error.kind() == ErrorKind::NotFound {
-                    error.help("the root must have the command, or else its interpreter or loader; --root names another")
+                    error.help(format_args!(
+                        "a guest for {} has only the essential programs; --root names a folder or an image with more",
+                        kernel.arch()
+                    ))
                 } else {
                     error
                 }

@@ -11,11 +11,10 @@ use crate::disk::{self, CheckedDisk, Drive};
 use crate::dump::DumpFile;
 use crate::vm::Vm;
 use crate::wire::{self, Bytes, Job, Link, Module, Setup};
-use crate::{etc_files, qemu};
+use crate::{etc_files, qemu, wrong_arch};
 use kernbed_kernels::Context;
-use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::{Cache, list};
-use kernbed_kernels::{Error, ErrorKind, Result};
+use kernbed_kernels::{Error, Result};
 use kernbed_kernels::{Headers, Kernel, OwnModules, Root};
 
 /// The parts of a [`Vm`] that name files, checked and made absolute.
@@ -114,6 +113,9 @@ impl Plan {
                 self.module_folders.extend([path.into(), built.source.clone()]);
                 self._built.push(built);
             } else {
+                if path.is_absolute() {
+                    wrong_arch::check_module(path, kernel.arch())?;
+                }
                 self.modules.push(module);
             }
         }
@@ -156,7 +158,18 @@ impl Plan {
             }
             None => self.needed_in_temporary_folders(kernel, job),
         };
-        self.check_arch_of_program(kernel, job, &needed)?;
+        let name = Path::new(&job.argv[0]);
+        if let Some(program) =
+            job.found.as_deref().or(Some(name).filter(|name| name.components().count() > 1))
+        {
+            let is_the_hosts =
+                |path: &Path| self.root.is_none() || needed.iter().any(|shown| path.starts_with(shown));
+            wrong_arch::check_program(
+                &job.cwd.join(program).components().collect::<PathBuf>(),
+                kernel.arch(),
+                is_the_hosts,
+            )?;
+        }
         let mut entropy = vec![0; 64];
         File::open("/dev/urandom")
             .and_then(|mut random| random.read_exact(&mut entropy))
@@ -178,20 +191,6 @@ impl Plan {
             is_debugged: self.is_debugged,
             is_dumped: self.dump.is_some(),
         })
-    }
-
-    /// The C library would hand a program of another architecture to the shell, as if it were a script.
-    fn check_arch_of_program(&self, kernel: &Kernel, job: &Job, needed: &[PathBuf]) -> Result<()> {
-        let name = Path::new(&job.argv[0]);
-        let named_by_path = || (name.components().count() > 1).then(|| name.to_owned());
-        let Some(path) = job.found.clone().or_else(named_by_path).map(|path| job.cwd.join(path)) else {
-            return Ok(());
-        };
-        let is_the_hosts = self.root.is_none() || needed.iter().any(|shown| path.starts_with(shown));
-        match Arch::of_program(&path).filter(|_| is_the_hosts) {
-            Some(its) if its != kernel.arch() => Err(wrong_arch(name, its, kernel.arch())),
-            _ => Ok(()),
-        }
     }
 
     fn links(&self, kernel: &Kernel) -> Vec<Link> {
@@ -258,12 +257,6 @@ impl Plan {
         needed.dedup_by(|inner, outer| inner.starts_with(&outer) && *outer != Path::new("/tmp"));
         needed
     }
-}
-
-/// The error for a `program` of the architecture `its`, which a guest cannot run.
-pub fn wrong_arch(program: &Path, its: &Arch, guest: &Arch) -> Error {
-    let what = format_args!("cannot run {}: it is for {its}, and the guest is {guest}", program.display());
-    Error::new(ErrorKind::NotExecutable, what).help(format_args!("build it for {guest}, or use --arch {its}"))
 }
 
 fn temporary_folder(job: &Job) -> Option<PathBuf> {

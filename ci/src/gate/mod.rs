@@ -6,6 +6,7 @@ use std::path::Path;
 
 use kernbed_kernels::notice::say;
 use kernbed_results::gate::Baseline;
+use kernbed_results::text::one_line;
 use kernbed_results::{Run, Scope, Selection};
 use kernbed_runner::settings::{Settings, parse_shard};
 use kernbed_vm::{Error, Result};
@@ -101,6 +102,16 @@ impl Gate {
             shard: self.shard,
             repeat: None,
         };
+        if let Some(blessed) =
+            files.baseline.as_ref().map(Baseline::arch).filter(|arch| *arch != kernel.arch.name)
+        {
+            say(format_args!(
+                "warning: the baseline of {} was written on {}, and the kernel is now for {}; give each architecture a name of its own",
+                kernel.name,
+                one_line(blessed),
+                kernel.arch.name
+            ));
+        }
         let mut runs = suites.run_all(kernel, pass)?;
         let all_finished = runs.iter().all(|it| it.run.error.is_none());
         let mut for_no_suite = Vec::new();

@@ -86,6 +86,10 @@ fn a_program_of_the_other_architecture_is_named() {
         .says("it is for arm64, and the guest is x86-64")
         .says("use --arch arm64");
     run("run --arch arm64 -- ./for-x86_64").exits(126).says("build it for arm64");
+    project.write("script", &format!("#!{}/for-x86_64\ntrue\n", text(project.path())));
+    run("run --arch arm64 -- ./script").exits(126).says("its interpreter").says("for-x86_64 is for x86-64");
+    run("run --module ./for-aarch64 -- true").exits(125).says("is for arm64, and the guest is x86-64");
+    run("run --arch arm64 -- python3").exits(127).says("has only the essential programs");
     run("gate --arch arm64").exits(3).says("it is for x86-64, and the guest is arm64").says("`{arch}`");
 }
 
@@ -147,9 +151,12 @@ fn each_fault_is_blamed_on_its_test_and_the_run_goes_on() {
          [suites.s]\ncargo = [\"--workspace\", \"--test\", \"as-test\"]\ndir = {:?}\n",
         repository()
     ));
+    project.write("expectations/apt-6.12-arm64.baseline", "pass s wrong_kernel_warn_next\n");
     let words =
         "gate -a 'wrong_kernel_oops*,wrong_kernel_panic*,wrong_kernel_warn*,wrong_segfault' --report-dir out";
-    cross(&mut project.command(words)).exits(1);
+    cross(&mut project.command(words))
+        .exits(1)
+        .says("was written on x86_64, and the kernel is now for aarch64");
     let run = project.runs("out").remove(0);
     assert_eq!([&run.kernel.name, &run.kernel.arch], ["apt-6.12-arm64", "aarch64"]);
     let verdict = |test: &kernbed_results::Test| {
@@ -172,11 +179,16 @@ fn the_gate_shows_both_architectures_in_one_report() {
         gate
     };
     let of_the_five_behaviours = "attach_probe,perf_skip,event_object,shorthand,notifier_kretprobe";
-    cross(&mut gate("arm", &["-k6.12-arm64", "-a", of_the_five_behaviours])).exits(0).says("5 pass");
+    cross(&mut gate("arm", &["-k6.12-arm64", "-a", of_the_five_behaviours]))
+        .exits(0)
+        .says("5 pass")
+        .omits("was written on");
     cross(&mut gate("flag", &["-k6.12", "--arch=arm64", "-a", "perf_id"]))
         .exits(0)
         .says("prog_tests on 6.12-arm64");
-    output(&mut gate("none", &["-k6.12-arm64", "--arch=x86-64"])).exits(2).says("has its own architecture");
+    output(&mut gate("none", &["-k6.12-arm64", "--arch=x86-64"]))
+        .exits(2)
+        .says("the kernel 6.12-arm64 is for arm64");
     output(&mut gate("x86", &["-k6.12", "-a", "perf_skip"])).exits(0);
     // As if that gate had run on an arm64 machine.
     sh(&out, "mkdir other; sed s/x86_64/aarch64/ x86/results.json > other/results.json", &[]);
@@ -222,15 +234,15 @@ fn arm64_larger_pages_give_the_suite_the_same_verdicts() {
 fn arm64_other_suites_are_cross_built_and_cases_see_its_machine_code() {
     let project = Project::new(
         r#"gate.kernels = ["apt:6.12", { kernel = "apt:6.12", arch = "arm64" }]
-           suites.go.kind = "go"
+           suites.go = { kind = "go", dir = "go" }
            suites.cases = { kind = "verify", objects = ["cases.bpf.c"] }
            suites.c = { kind = "command", build = ["{arch}-linux-gnu-gcc", "a.c", "-o", "{arch}"], command = ["./{arch}"] }"#,
     );
     project.write("a.c", "int main(void) { return (char)-1 > 0; }\n");
-    project.write("go.mod", "module example.org/m\ngo 1.19\n");
-    project.write("m.go", "package m\n// int signed_char(void) { return (char)-1 < 0; }\nimport \"C\"\nvar Signed = C.signed_char() == 1\n");
+    project.write("go/go.mod", "module example.org/m\ngo 1.19\n");
+    project.write("go/m.go", "package m\n// int signed_char(void) { return (char)-1 < 0; }\nimport \"C\"\nvar Signed = C.signed_char() == 1\n");
     project.write(
-        "m_test.go",
+        "go/m_test.go",
         "package m\nimport \"testing\"\nfunc TestSigned(t *testing.T) { if !Signed { t.Fail() } }\n",
     );
     let case = |name: &str, tags: &str| {

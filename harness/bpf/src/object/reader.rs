@@ -15,7 +15,7 @@ use crate::sys;
 use kernbed_agent::{During, Error, Result};
 
 /// For each CPU. libbpf-rs takes the same.
-const PERF_PAGES: usize = 64;
+const PERF_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 struct Arrived {
@@ -53,7 +53,7 @@ impl<T> AsFd for BufferReader<T> {
 }
 
 impl<T: Plain> BufferReader<T> {
-    /// A reader of `map`. A perf event array gets a buffer of 64 pages for each CPU, and takes
+    /// A reader of `map`. A perf event array gets a buffer of 256 KiB for each CPU, and takes
     /// records only while it has a reader.
     #[track_caller]
     pub fn new(map: &impl MapCore) -> Result<Self> {
@@ -70,7 +70,7 @@ impl<T: Plain> BufferReader<T> {
                 ring.build().map(Buffer::Ring)
             }
             MapType::PerfEventArray => PerfBufferBuilder::new(map)
-                .pages(PERF_PAGES)
+                .pages(PERF_BYTES / crate::sys::page_size())
                 .sample_cb(move |_cpu, bytes: &[u8]| keep(bytes))
                 .lost_cb(move |_cpu, count| losses.borrow_mut().lost += count)
                 .build()

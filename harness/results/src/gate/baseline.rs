@@ -11,10 +11,14 @@ use crate::{Finding, Run, Selection, Status, text};
 const HEADING: &str = "# Every test's status on this kernel. `kernbed gate --bless` writes this file.\n";
 /// The comment of a line whose test came after the place at which the blessed run stopped.
 const NOT_REACHED: &str = "not reached";
+/// Starts the comment that names the kernel's architecture. A file without one is of x86-64.
+const ARCH: &str = "architecture: ";
+const USUAL_ARCH: &str = "x86_64";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Baseline {
     suites: BTreeMap<String, BTreeMap<Key, Line>>,
+    arch: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +44,9 @@ impl Baseline {
         for (line, number) in text.lines().zip(1..) {
             let ([status, suite, entry], comment) = columns(line);
             match Status::ALL.into_iter().find(|known| known.word() == status) {
-                _ if status.is_empty() => {}
+                _ if status.is_empty() => {
+                    baseline.arch = comment.strip_prefix(ARCH).map(Into::into).or(baseline.arch);
+                }
                 Some(status) if !entry.is_empty() => {
                     let test = split(entry, '/')[0];
                     let key = (unescape(test), entry.get(test.len() + 1..).map(unescape));
@@ -59,6 +65,11 @@ impl Baseline {
 
     pub fn is_empty(&self) -> bool {
         self.suites.values().all(BTreeMap::is_empty)
+    }
+
+    /// Of the kernel that it was last blessed on, as `uname -m` prints it.
+    pub fn arch(&self) -> &str {
+        self.arch.as_deref().unwrap_or(USUAL_ARCH)
     }
 
     pub fn suite_names(&self) -> impl Iterator<Item = &str> {
@@ -88,6 +99,7 @@ impl Baseline {
     /// Replaces what it has for the run's suite. A test that the run did not reach keeps its line, and with
     /// `narrowed` so does one that `selection` leaves out. Returns how many were not reached.
     pub fn update(&mut self, run: &Run, selection: &Selection, narrowed: bool) -> usize {
+        self.arch = Some(run.kernel.arch.clone()).filter(|arch| !["", USUAL_ARCH].contains(&&arch[..]));
         let lines = self.suites.entry(run.suite.clone()).or_default();
         let left_out: HashSet<_> = run.left_out.iter().map(|test| text::one_line(&test.name)).collect();
         let items = items(run);
@@ -117,6 +129,7 @@ impl Baseline {
 
     pub fn render(&self) -> String {
         let mut text = HEADING.to_owned();
+        text.extend(self.arch.iter().map(|arch| format!("# {ARCH}{}\n", text::one_line(arch))));
         for (suite, lines) in &self.suites {
             for (key, line) in lines {
                 let comment = if line.was_reached { String::new() } else { format!("  # {NOT_REACHED}") };

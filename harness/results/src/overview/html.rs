@@ -131,10 +131,10 @@ pub fn render(overview: &Overview) -> String {
     let mut rows: Vec<_> = rows.into_values().collect();
     rows.sort_by_key(|row| row.rank);
 
-    let column = |name: &&str| {
+    let column = |(name, heading): (&&str, String)| {
         let runs: Vec<_> = overview.runs.iter().filter(|run| run.kernel.label() == *name).collect();
         let release = runs.iter().map(|run| &run.kernel.release[..]).max().filter(|release| release != name);
-        json!({ "name": name, "release": release, "tallies": runs.iter().map(|run| format!("{}: {}", run.suite, tally(run))).collect::<Vec<_>>() })
+        json!({ "name": heading, "release": release, "tallies": runs.iter().map(|run| format!("{}: {}", run.suite, tally(run))).collect::<Vec<_>>() })
     };
     let errors = overview
         .errors()
@@ -144,7 +144,7 @@ pub fn render(overview: &Overview) -> String {
         "headline": overview.headline(),
         "good": overview.conclusion() == Conclusion::Good,
         "remarks": errors.chain(overview.unmatched()).collect::<Vec<_>>(),
-        "kernels": overview.kernels.iter().map(column).collect::<Vec<_>>(),
+        "kernels": overview.kernels.iter().zip(overview.headings()).map(column).collect::<Vec<_>>(),
         "rows": rows,
         "logs": logs,
         "picks": overview.validation.map(|validation| &validation.picks),

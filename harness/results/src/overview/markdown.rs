@@ -86,7 +86,7 @@ fn programs(overview: &Overview) -> String {
 
 pub fn render(overview: &Overview) -> String {
     let mut text = format!("## kernbed {}\n\n", overview.headline());
-    text += &row(["suite"].iter().chain(&overview.kernels).map(|name| plain(name)).collect());
+    text += &row(["suite".into()].iter().chain(&overview.headings()).map(|name| plain(name)).collect());
     text += &row(vec!["---".into(); overview.kernels.len() + 1]);
     for suite in &overview.suites {
         let cells = overview

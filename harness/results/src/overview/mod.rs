@@ -69,6 +69,20 @@ impl<'a> Overview<'a> {
         }
     }
 
+    /// What stands above each column: the kernel's name, and its architecture unless that is x86-64 or the name has it.
+    fn headings(&self) -> Vec<String> {
+        let heading = |name: &&str| {
+            let run = self.runs.iter().find(|run| run.kernel.label() == *name);
+            match run.map_or("", |run| &run.kernel.arch) {
+                "" | "x86_64" => (*name).to_owned(),
+                "aarch64" if name.contains("arm64") => (*name).to_owned(),
+                arch if name.contains(arch) => (*name).to_owned(),
+                arch => format!("{name} ({arch})"),
+            }
+        };
+        self.kernels.iter().map(heading).collect()
+    }
+
     fn run(&self, suite: &str, kernel: &str) -> Option<&'a Run> {
         self.runs.iter().find(|run| run.suite == suite && run.kernel.label() == kernel)
     }

@@ -131,7 +131,7 @@ fn failures(overview: &Overview) -> String {
 
 /// Suites down, kernels across.
 fn matrix(overview: &Overview) -> String {
-    let heading = [""].iter().chain(&overview.kernels).map(|name| one_line(name)).collect();
+    let heading = [String::new()].iter().chain(&overview.headings()).map(|name| one_line(name)).collect();
     let row = |suite: &&str| {
         [one_line(suite)]
             .into_iter()

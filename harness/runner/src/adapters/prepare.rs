@@ -10,7 +10,7 @@ use kernbed_kernels::cache::Cache;
 use kernbed_kernels::search::find_program;
 use kernbed_kernels::{Context, CrossCompiler, Recipe};
 use kernbed_protocol::Program;
-use kernbed_vm::internal::wrong_arch;
+use kernbed_vm::internal::check_program;
 use kernbed_vm::{Error, Result};
 
 use super::first_release::FirstReleaseBinary;
@@ -121,13 +121,17 @@ impl Preparation<'_> {
             return Ok(Program::at(name).with_args(args));
         }
         let program = self.find_on_host(words)?;
-        match Arch::of_program(&program.path).filter(|its| *its != self.arch) {
-            Some(its) => Err(wrong_arch(&program.path, its, self.arch).help(format_args!(
-                "build it for {}; `{{arch}}` in `build` and `command` stands for {}",
-                self.arch, self.arch.name
-            ))),
-            None => Ok(program),
-        }
+        // Under another root, an interpreter such as /bin/sh is that root's.
+        let top = self.settings.place("");
+        let is_the_hosts = |path: &Path| !has_another_root || path == program.path || path.starts_with(&top);
+        check_program(&program.path, self.arch, is_the_hosts).map_err(|error| {
+            let arch = self.arch;
+            error.help(format_args!(
+                "build it for {arch}; `{{arch}}` in `build` and `command` stands for {}",
+                arch.name
+            ))
+        })?;
+        Ok(program)
     }
 
     fn find_on_host(&self, words: &[String]) -> Result<Program> {

@@ -83,7 +83,7 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
     require_apt("name a kernel that needs none, as with `export KERNBED_KERNEL=mainline:6.12`")?;
     if let Some(only) = spec.only_arch().filter(|only| *only != settings.arch()) {
         return Err(Error::usage(format_args!("only {only} has that flavour"))
-            .help(format_args!("add --arch {only}, or leave the flavour out")));
+            .help(format_args!("ask for {only} in --arch or the key `arch`, or leave the flavour out")));
     }
     let _spinner = notice::progress(
         format_args!(

@@ -28,7 +28,7 @@ mod store;
 mod symbols;
 pub(crate) mod toolchain;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -62,11 +62,15 @@ pub struct KernelSettings {
 impl KernelSettings {
     /// The architecture to fetch and to build for.
     pub fn arch(&self) -> &'static Arch {
-        let of_flavour = || match Spec::parse(self.name.as_ref()?) {
+        self.arch.or_else(|| Self::arch_in_name(self.name.as_ref()?)).unwrap_or(Arch::HOST)
+    }
+
+    /// That of a kernel whose flavour only one architecture has.
+    pub fn arch_in_name(name: &OsStr) -> Option<&'static Arch> {
+        match Spec::parse(name) {
             Ok(Spec::Apt(spec)) => spec.only_arch(),
             _ => None,
-        };
-        self.arch.or_else(of_flavour).unwrap_or(Arch::HOST)
+        }
     }
 
     /// Whether the kernel may turn out to be for another architecture than [`Self::arch`], once its file is read.
