@@ -7,6 +7,7 @@ use crate::kernels::KernelUnderTest;
 
 const KERNEL: &str = "{kernel}";
 const ARCH: &str = "{arch}";
+const SHELLS_ARCH: &str = "${arch}";
 const OF_A_TREE: [&str; 2] = ["{tree}", "{build}"];
 
 /// Whether what the suite builds or runs differs from kernel to kernel.
@@ -30,7 +31,9 @@ pub fn is_for_one_kernel(name: &str) -> bool {
 }
 
 pub fn fill_in(text: &str, kernel: &KernelUnderTest) -> Result<String> {
-    let mut text = text.replace(KERNEL, &kernel.name).replace(ARCH, kernel.arch.name);
+    // Settings that are older than this placeholder may have a shell's `${arch}`.
+    let parts: Vec<_> = text.split(SHELLS_ARCH).map(|part| part.replace(ARCH, kernel.arch.name)).collect();
+    let mut text = parts.join(SHELLS_ARCH).replace(KERNEL, &kernel.name);
     for (placeholder, folder) in OF_A_TREE.into_iter().zip([&kernel.tree, &kernel.build]) {
         match folder {
             Some(folder) => text = text.replace(placeholder, &folder.display().to_string()),

@@ -11,6 +11,7 @@ use kernbed_kernels::{CrossCompiler, KernelSettings};
 use kernbed_vm::Vm;
 
 use crate::project::Project;
+use crate::web_server::{file, serve};
 use crate::{BUILD_DIR, KERNBED, kernbed, scratch, script, text};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
@@ -72,6 +73,35 @@ fn an_image_says_its_own_architecture_and_another_is_refused() {
     refused(&["--arch=sparc"], "use x86-64 or arm64");
     sh(&dir, "head -c 20000000 \"$1/vmlinuz\" > Image", &[kernel.as_ref()]);
     refused(&["-k", "Image"], "it is truncated");
+}
+
+#[test]
+fn a_mirror_and_a_container_image_give_their_kernels_for_arm64() {
+    let project = Project::without_settings();
+    let fetched = cross(&mut kernbed(&["kernel", "fetch", "--arch=arm64", KERNEL]));
+    let kernel = fetched.exits(0).stdout.split(['\t', '\n']).nth(1).unwrap();
+    let publish = r#"mkdir -p tree/boot tree/DEBIAN v6.6.9/arm64; gzip -1 < "$1/vmlinuz" > tree/boot/vmlinuz-6
+        printf 'Package: k\nVersion: 1\nArchitecture: arm64\nMaintainer: m\nDescription: d\n' > tree/DEBIAN/control
+        dpkg-deb -Znone -b tree v6.6.9/arm64/linux-image-unsigned-6.6.9-generic_1_arm64.deb > /dev/null
+        (cd v6.6.9/arm64; sha256sum *.deb > CHECKSUMS)
+        umoci init --layout images; umoci new --image images:k; umoci insert --rootless --image images:k tree /"#;
+    sh(project.path(), publish, &[kernel.as_ref()]);
+    let top = project.path().to_owned();
+    let address = serve(move |request| file(&top, &request.path));
+    project.write("kernbed.toml", &format!("mainline.mirror = \"http://{address}\"\n"));
+
+    project.run("kernel fetch mainline:6.6.9").exits(2).says("no build of 6.6.9 for amd64");
+    cross(&mut project.command("kernel fetch --arch arm64 mainline:6.6.9")).exits(0).says("-cloud-arm64\t");
+    cross(&mut project.command("run -k oci:./images:k -- uname -m")).exits(0).prints("aarch64\n");
+}
+
+#[test]
+fn a_suite_is_told_its_architecture_and_a_shells_variable_is_left_alone() {
+    let project = Project::new(
+        r#"kernel = "apt:6.12"
+           suites.s = { kind = "command", command = ["sh", "-c", "arch=own; test {arch}-${arch} = x86_64-own"] }"#,
+    );
+    project.run("gate").exits(0).says("1 pass");
 }
 
 #[test]
