@@ -79,7 +79,7 @@ pub mod internal {
     pub use crate::own_kernel::OwnKernel;
     pub use crate::qemu_program::{Qemu, find as find_qemu};
     pub use crate::session::{Session, SessionEvent};
-    pub use crate::setup::is_module_file;
+    pub use crate::setup::{is_module_file, is_of_the_system};
     pub use crate::wire::{HOST_FILES, Stream};
     pub use crate::wrong_arch::check_program;
 }

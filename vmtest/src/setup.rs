@@ -235,7 +235,6 @@ impl Plan {
         let mut needed: Vec<_> = program.into_iter().chain(modules).map(|path| job.cwd.join(path)).collect();
         let in_real_folder = |file: &PathBuf| Some(real(file.parent()?).join(file.file_name()?));
         needed.extend(needed.clone().iter().filter_map(in_real_folder));
-        let is_of_the_system = |path: &Path| OF_THE_ROOT.iter().any(|own| path.starts_with(own));
         // A suite that names a file such as /etc/passwd asks about the root's.
         needed.extend(self.in_reach.iter().filter(|path| !is_of_the_system(path)).cloned());
         needed.extend(temporary_folder(job).filter(|dir| !root.has(dir)));
@@ -257,6 +256,11 @@ impl Plan {
         needed.dedup_by(|inner, outer| inner.starts_with(&outer) && *outer != Path::new("/tmp"));
         needed
     }
+}
+
+/// Whether `path` lies in one of a userland's own folders.
+pub fn is_of_the_system(path: &Path) -> bool {
+    OF_THE_ROOT.iter().any(|own| path.starts_with(own))
 }
 
 fn temporary_folder(job: &Job) -> Option<PathBuf> {

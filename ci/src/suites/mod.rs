@@ -329,6 +329,7 @@ impl Suites {
             Tests::Adapter { adapter, agent } => {
                 let args = on_kernel(Args::of_suite(&part.flags, &part.dir)?, kernel)?;
                 let vm = machine(Some(&args));
+                part.check_arch(&vm)?;
                 let agent = match agent {
                     Some(own) => own.clone(),
                     None => plain_agent::for_guests_of(&vm)?.into(),

@@ -120,6 +120,12 @@ fn a_program_of_the_other_architecture_is_named() {
     run("run --arch arm64 -- ./script").exits(126).says("its interpreter").says("for-x86_64 is for x86-64");
     run("run --module ./for-aarch64 -- true").exits(125).says("is for arm64, and the guest is x86-64");
     run("run --arch arm64 -- python3").exits(127).says("has only the essential programs");
+    project.write("other.toml", "[suites.s]\nkind = \"command\"\ncommand = [\"./for-aarch64\"]\n");
+    run("gate --config other.toml --report-dir out")
+        .exits(3)
+        .says("it is for arm64, and the guest is x86-64");
+    // Only that run has failed, so a kernel that turns out to be for arm64 would have its turn.
+    assert!(project.runs("out")[0].kernel.release.ends_with("-amd64"));
     run("gate --arch arm64").exits(3).says("it is for x86-64, and the guest is arm64").says("`{arch}`");
 }
 

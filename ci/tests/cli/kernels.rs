@@ -167,8 +167,8 @@ fn a_kernel_that_will_not_do_is_refused_before_it_boots() {
     for (spec, message) in [
         ("short", "it is truncated: 5000000 bytes of "),
         ("short.deb", "cannot unpack "),
-        ("/etc/passwd", "is no x86_64 kernel or kernel package"),
-        ("/bin/sh", "is no x86_64 kernel or kernel package"),
+        ("/etc/passwd", "is no x86-64 or arm64 kernel or kernel package"),
+        ("/bin/sh", "is no x86-64 or arm64 kernel or kernel package"),
         ("absent", "cannot find the kernel absent"),
         ("fifo", "neither a file nor a folder"),
         ("old", "bzImage is not from the tree's last build"),

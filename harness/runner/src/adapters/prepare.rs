@@ -10,8 +10,8 @@ use kernbed_kernels::cache::Cache;
 use kernbed_kernels::search::find_program;
 use kernbed_kernels::{Context, CrossCompiler, Recipe};
 use kernbed_protocol::Program;
-use kernbed_vm::internal::check_program;
-use kernbed_vm::{Error, Result};
+use kernbed_vm::internal::{check_program, is_of_the_system};
+use kernbed_vm::{Error, Result, Vm};
 
 use super::first_release::FirstReleaseBinary;
 use crate::agent_file::AgentFile;
@@ -41,6 +41,8 @@ pub struct Prepared {
     pub flags: Vec<String>,
     /// The files that it is known to consist of.
     pub inputs: Vec<PathBuf>,
+    /// The one of those that is run, if it has one.
+    pub program: Option<PathBuf>,
     pub tests: Tests,
 }
 
@@ -65,6 +67,20 @@ impl Prepared {
             Tests::Adapter { agent: None, .. } | Tests::Annotated => {}
         }
         Ok(())
+    }
+
+    /// Refuses a program that the guests of `vm` cannot run, as it is of another architecture.
+    pub fn check_arch(&self, vm: &Vm) -> Result<()> {
+        let Some(program) = self.program.as_ref().filter(|path| path.is_absolute()) else { return Ok(()) };
+        // Under another root, a program such as /bin/sh is that root's.
+        let is_the_hosts = |path: &Path| !vm.has_another_root() || !is_of_the_system(path);
+        let arch = vm.kernel.arch();
+        check_program(program, arch, is_the_hosts).map_err(|error| {
+            error.help(format_args!(
+                "build it for {arch}; `{{arch}}` in `build` and `command` stands for {}",
+                arch.name
+            ))
+        })
     }
 
     /// The suite for the runner.
@@ -120,18 +136,7 @@ impl Preparation<'_> {
         {
             return Ok(Program::at(name).with_args(args));
         }
-        let program = self.find_on_host(words)?;
-        // Under another root, an interpreter such as /bin/sh is that root's.
-        let top = self.settings.place("");
-        let is_the_hosts = |path: &Path| !has_another_root || path == program.path || path.starts_with(&top);
-        check_program(&program.path, self.arch, is_the_hosts).map_err(|error| {
-            let arch = self.arch;
-            error.help(format_args!(
-                "build it for {arch}; `{{arch}}` in `build` and `command` stands for {}",
-                arch.name
-            ))
-        })?;
-        Ok(program)
+        self.find_on_host(words)
     }
 
     fn find_on_host(&self, words: &[String]) -> Result<Program> {
@@ -165,6 +170,7 @@ impl Preparation<'_> {
             env: OVERRIDES.iter().map(|name| (name.into(), None)).chain(own).collect(),
             flags: self.suite.flags.clone(),
             inputs: Vec::new(),
+            program: None,
             tests,
         }
     }
@@ -173,7 +179,7 @@ impl Preparation<'_> {
     pub fn of_program<A: Adapter + 'static>(&self, program: Program, adapter: fn(Program) -> A) -> Prepared {
         let mut inputs: Vec<_> = program.args.iter().map(|word| self.dir.join(word)).collect();
         inputs.push(program.path.clone());
-        Prepared { inputs, ..self.of_adapter(adapter(program)) }
+        Prepared { inputs, program: Some(program.path.clone()), ..self.of_adapter(adapter(program)) }
     }
 }
 
