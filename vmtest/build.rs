@@ -30,6 +30,8 @@ fn list_sources() -> Result<(), Box<dyn std::error::Error>> {
     for entry in fs::read_dir("init")? {
         paths.push(entry?.path());
     }
+    // An editor may have left a file of its own there.
+    paths.retain(|path| path.is_file() && path.extension().is_some_and(|end| end == "rs" || end == "args"));
     paths.sort();
     let package = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
     let entries: String =

@@ -21,16 +21,10 @@ pub fn get(settings: &KernelSettings, cache: &Cache) -> Result<Cow<'static, [u8]
         return Ok(OF_HOST.into());
     }
     let key = fingerprint::key(SOURCES.iter().map(|(_, text)| *text).chain([arch.name]));
-    let _only_us = cache.exclusive(&key)?;
-    let entry = match cache.get(Shelf::Headers, &key) {
-        Some(entry) => entry,
-        None => {
-            let staging = cache.stage()?;
-            build(settings, cache, &staging.path().join("init"))
-                .map_err(|error| error.within(format_args!("cannot build the guest's init for {arch}")))?;
-            cache.commit(staging, Shelf::Headers, &key)?
-        }
-    };
+    let entry = cache.get_or_make(Shelf::Headers, &key, |dir| {
+        build(settings, cache, &dir.join("init"))
+            .map_err(|error| error.within(format_args!("cannot build the guest's init for {arch}")))
+    })?;
     fs::read(entry.path().join("init")).map(Into::into).cannot("read the guest's init")
 }
 

@@ -168,6 +168,22 @@ impl Cache {
         Some(Entry { path, _lock: lock })
     }
 
+    /// The entry `key`. If it is missing, `fill` is given a folder to make it in, and whoever else wants it waits.
+    pub fn get_or_make(
+        &self,
+        shelf: Shelf,
+        key: &str,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Entry> {
+        let _only_us = self.exclusive(key)?;
+        if let Some(entry) = self.get(shelf, key) {
+            return Ok(entry);
+        }
+        let staging = self.stage()?;
+        fill(staging.path())?;
+        self.commit(staging, shelf, key)
+    }
+
     /// Waits until nobody else is making `key`, and keeps them out while the file is held.
     pub fn exclusive(&self, key: &str) -> Result<File> {
         let lock = self.folder("locks").and_then(|dir| File::create(dir.join(key)));

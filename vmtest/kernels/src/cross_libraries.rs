@@ -64,15 +64,9 @@ impl CrossCompiler {
             libraries.arch.tools.triple
         );
         let key = fingerprint::key([script.as_bytes(), libraries.root().as_os_str().as_encoded_bytes()]);
-        let _only_us = cache.exclusive(&key)?;
-        let entry = match cache.get(Shelf::Workshops, &key) {
-            Some(entry) => entry,
-            None => {
-                let staging = cache.stage()?;
-                lay_out(staging.path(), &script, &libraries).cannot("write to the cache")?;
-                cache.commit(staging, Shelf::Workshops, &key)?
-            }
-        };
+        let entry = cache.get_or_make(Shelf::Workshops, &key, |dir| {
+            lay_out(dir, &script, &libraries).cannot("write to the cache")
+        })?;
         Ok(Self { libraries, entry })
     }
 

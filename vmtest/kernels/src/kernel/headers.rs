@@ -100,30 +100,31 @@ impl Kernel {
         };
         let compiler = self.missing_compiler();
         let key = keys_of(&pin.headers)[usize::from(compiler.is_some())].clone();
-        let _only_us = cache.exclusive(&key)?;
-        if let Some(entry) = cache.get(Shelf::Headers, &key) {
-            return Ok(entry);
-        }
-        let staging = cache.stage()?;
-        let mut needs = Vec::new();
-        for remote in &pin.headers {
-            let its_needs = unpack(remote, staging.path())?;
-            needs.extend(remote.name().starts_with("linux-kbuild-").then_some(its_needs));
-        }
-        if let Some(compiler) = compiler {
-            notice::say(format_args!("fetching {compiler}, which the headers of {} ask for", self.release()));
-            needs.extend([compiler, "pahole | dwarves".into()]);
-            for remote in pin.packages_for(&needs.join(", "), cache)? {
-                unpack(&remote, staging.path())?;
+        cache.get_or_make(Shelf::Headers, &key, |dir| {
+            let mut needs = Vec::new();
+            for remote in &pin.headers {
+                let its_needs = unpack(remote, dir)?;
+                needs.extend(remote.name().starts_with("linux-kbuild-").then_some(its_needs));
             }
-            toolchain::run_on_its_own_libraries(staging.path()).cannot("prepare the compiler")?;
-        }
-        if let Some(common) = common_half(staging.path()) {
-            let text = MAKEFILE.replace("COMMON", &common.file_name().unwrap_or_default().to_string_lossy());
-            let file = common.with_file_name(format!("linux-headers-{}/Makefile", self.release()));
-            fs::write(file, text).cannot("write to the cache")?;
-        }
-        cache.commit(staging, Shelf::Headers, &key)
+            if let Some(compiler) = compiler {
+                notice::say(format_args!(
+                    "fetching {compiler}, which the headers of {} ask for",
+                    self.release()
+                ));
+                needs.extend([compiler, "pahole | dwarves".into()]);
+                for remote in pin.packages_for(&needs.join(", "), cache)? {
+                    unpack(&remote, dir)?;
+                }
+                toolchain::run_on_its_own_libraries(dir).cannot("prepare the compiler")?;
+            }
+            if let Some(common) = common_half(dir) {
+                let text =
+                    MAKEFILE.replace("COMMON", &common.file_name().unwrap_or_default().to_string_lossy());
+                let file = common.with_file_name(format!("linux-headers-{}/Makefile", self.release()));
+                fs::write(file, text).cannot("write to the cache")?;
+            }
+            Ok(())
+        })
     }
 }
 

@@ -73,18 +73,16 @@ impl Kernel {
             return Err(Error::usage(format_args!("no debug package of {} is known", self.spec)).help(help));
         };
         let key = key_of(packages);
-        let _only_us = cache.exclusive(&key)?;
-        if let Some(entry) = cache.get(Shelf::Headers, &key) {
-            return Ok(entry);
-        }
-        let (staging, scratch) = (cache.stage()?, cache.stage()?);
-        let file = remote.fetch(Client::Apt, scratch.path())?;
-        let _spinner = notice::progress(format_args!("unpacking {}", remote.name()), None);
-        let mut tree = Tree::new(staging.path(), |_, _| true).cannot("write to the cache")?;
-        File::open(file)
-            .and_then(|deb| package::with_data_of_deb(deb, |data| tree.add(data, Archive::Package)))
-            .cannot(format_args!("unpack {}", remote.name()))?;
-        cache.commit(staging, Shelf::Headers, &key)
+        cache.get_or_make(Shelf::Headers, &key, |dir| {
+            let scratch = cache.stage()?;
+            let file = remote.fetch(Client::Apt, scratch.path())?;
+            let _spinner = notice::progress(format_args!("unpacking {}", remote.name()), None);
+            let mut tree = Tree::new(dir, |_, _| true).cannot("write to the cache")?;
+            File::open(file)
+                .and_then(|deb| package::with_data_of_deb(deb, |data| tree.add(data, Archive::Package)))
+                .cannot(format_args!("unpack {}", remote.name()))?;
+            Ok(())
+        })
     }
 }
 
