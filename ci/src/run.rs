@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kernbed_kernels::Context;
 use kernbed_kernels::arch::Arch;
+use kernbed_kernels::cache::Cache;
 use kernbed_kernels::notice::say;
 use kernbed_results::text::one_line;
 use kernbed_runner::adapters::kunit_failures_in;
@@ -86,16 +87,17 @@ pub struct Shell {
 
 impl Shell {
     pub fn run(self) -> Result<u8> {
-        let shell =
+        let folder = Settings::enter_callers_folder()?;
+        let vm = self.guest.into_vm(&folder)?.with_known_arch()?;
+        let own =
             std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
-        let vm = Settings::load(&self.guest.vm, &crate::settings::current_dir()?)?.vm.with_known_arch()?;
-        let mut command = vec![shell];
-        if vm.has_another_root() {
-            let first_that_is_there =
-                r#"for shell in "$0" bash sh; do command -v "$shell" > /dev/null && exec "$shell"; done"#;
-            command.splice(..0, ["/bin/sh", "-c", first_that_is_there].map(Into::into));
-        }
-        Run { timeout: None, tty: true, command, guest: self.guest }.run()
+        let of_root = vm.resolve_root(&Cache::open(&vm.cache)?, false)?.and_then(|root| {
+            let shells = [own.as_os_str(), "/bin/bash".as_ref(), "/bin/sh".as_ref()];
+            shells.into_iter().find(|shell| root.has(shell.as_ref())).map(OsStr::to_owned)
+        });
+        let mut command = Command::new(of_root.unwrap_or(own));
+        command.current_dir(&folder).interactive(true).vm(vm);
+        run_to_its_end(command, None)
     }
 }
 
@@ -109,39 +111,7 @@ impl Run {
         vm.writable.extend(self.command.iter().filter_map(|word| folder_for_go_coverage(word)));
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).current_dir(&folder).interactive(self.tty).vm(vm);
-        let timeout = self.timeout.filter(|limit| !limit.is_zero());
-        if let Some(limit) = timeout {
-            command.timeout(limit);
-        }
-        // Until the command runs, a signal simply ends us, and QEMU with us.
-        let mut child = command.spawn()?;
-        let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH]
-            .into_iter()
-            .filter(|signal| !is_ignored(*signal));
-        let (mut signals, guest) =
-            (signal_hook::iterator::Signals::new(forwarded).cannot("catch signals")?, child.control());
-        std::thread::spawn(move || {
-            for signal in &mut signals {
-                if signal == SIGWINCH { guest.resize() } else { guest.signal(signal) }
-            }
-        });
-
-        let outcome = child.wait()?;
-        if let Some((activity, limit)) = outcome.activity().zip(timeout) {
-            let activity: String = activity.lines().map(|line| format!("\n  {line}")).collect();
-            say(format_args!("the time limit of {} s has passed{activity}", limit.as_secs_f64()));
-        }
-        for failure in kunit_failures_in(outcome.kernel_log()) {
-            say(format_args!("a KUnit case has failed: {}", one_line(&failure)));
-        }
-        for fault in outcome.faults() {
-            if outcome.has_shown(fault) {
-                say(format_args!("kernel fault: {} (its report is above)", fault.title()));
-            } else {
-                say(fault);
-            }
-        }
-        Ok(outcome.code())
+        run_to_its_end(command, self.timeout.filter(|limit| !limit.is_zero()))
     }
 
     fn run_tests_of(self, agent: AgentFile, folder: &Path) -> Result<u8> {
@@ -151,6 +121,42 @@ impl Run {
         }
         Ok(run_foreign_test_binary(agent, self.command, &self.guest.vm, folder))
     }
+}
+
+/// Passes signals on meanwhile, reports what went wrong, and gives the exit status.
+fn run_to_its_end(mut command: Command, timeout: Option<Duration>) -> Result<u8> {
+    if let Some(limit) = timeout {
+        command.timeout(limit);
+    }
+    // Until the command runs, a signal simply ends us, and QEMU with us.
+    let mut child = command.spawn()?;
+    let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH]
+        .into_iter()
+        .filter(|signal| !is_ignored(*signal));
+    let (mut signals, guest) =
+        (signal_hook::iterator::Signals::new(forwarded).cannot("catch signals")?, child.control());
+    std::thread::spawn(move || {
+        for signal in &mut signals {
+            if signal == SIGWINCH { guest.resize() } else { guest.signal(signal) }
+        }
+    });
+
+    let outcome = child.wait()?;
+    if let Some((activity, limit)) = outcome.activity().zip(timeout) {
+        let activity: String = activity.lines().map(|line| format!("\n  {line}")).collect();
+        say(format_args!("the time limit of {} s has passed{activity}", limit.as_secs_f64()));
+    }
+    for failure in kunit_failures_in(outcome.kernel_log()) {
+        say(format_args!("a KUnit case has failed: {}", one_line(&failure)));
+    }
+    for fault in outcome.faults() {
+        if outcome.has_shown(fault) {
+            say(format_args!("kernel fault: {} (its report is above)", fault.title()));
+        } else {
+            say(fault);
+        }
+    }
+    Ok(outcome.code())
 }
 
 /// A kernbed test binary that cannot run on this machine. As Cargo's runner, this command does what the binary would.

@@ -107,3 +107,14 @@ fn suites_run_in_a_root_that_has_no_c_library() {
     gate(text(&elsewhere.path().join("small"))).exits(3);
     gate("apt:trixie").exits(0).says("perf_skip");
 }
+
+#[test]
+fn the_users_shell_starts_in_a_root_that_has_no_other() {
+    let dir = scratch();
+    make_small_root(dir.path());
+    let shell =
+        |named: &str| output(kernbed(&["shell", "--root", "small"]).current_dir(&dir).env("SHELL", named));
+    shell("/bin/finds").exits(0).says("-1");
+    fs::rename(dir.path().join("small/usr/bin/finds"), dir.path().join("small/usr/bin/sh")).unwrap();
+    shell("/bin/zsh").exits(0).says("-1");
+}
