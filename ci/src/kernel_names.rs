@@ -2,9 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use kernbed_kernels::arch::Arch;
-use kernbed_kernels::{KernelSettings, relative_to};
+use kernbed_kernels::{Kernel, KernelSettings, relative_to};
 use kernbed_runner::settings::{KernelEntry, Settings, VmTable};
 use kernbed_vm::{Error, Result, Vm};
 
@@ -17,6 +18,8 @@ pub struct NamedKernel {
     /// `None` is whatever the kernel is for.
     arch: Option<&'static Arch>,
     pub vm: Option<VmTable>,
+    /// What it has come to, if it has been fetched ahead of its turn.
+    pub resolved: Option<Result<Arc<Kernel>>>,
 }
 
 /// What a kernel that has no name is called: `apt:6.1` gives `apt-6.1`.
@@ -48,7 +51,7 @@ impl NamedKernel {
             } else {
                 relative_to(&settings.place(""), kernel.as_ref())
             };
-            Self { name, spec: Some((kernel.clone(), spec)), arch, vm: entry.vm.clone() }
+            Self { name, spec: Some((kernel.clone(), spec)), arch, vm: entry.vm.clone(), resolved: None }
         };
         settings.gate.kernels.iter().map(wanted).collect()
     }
@@ -90,6 +93,7 @@ impl NamedKernel {
             spec: Some((text.display().to_string(), relative_to(&crate::settings::current_dir()?, text))),
             arch: settings.vm_before_flags.kernel.arch,
             vm: None,
+            resolved: None,
         }
         .under_flags(settings);
         let (configured, usable) = (Self::configured(settings), Self::configured_under_flags(settings));
@@ -141,7 +145,9 @@ impl NamedKernel {
             let spec =
                 settings.vm.kernel.name.as_deref().map(|spec| (spec.display().to_string(), spec.into()));
             let arch = settings.vm_before_flags.kernel.arch;
-            all.push(Self { name: "default".into(), spec, arch, vm: None }.under_flags(settings));
+            all.push(
+                Self { name: "default".into(), spec, arch, vm: None, resolved: None }.under_flags(settings),
+            );
         }
         match all
             .iter()

@@ -41,6 +41,13 @@ pub struct KernelUnderTest {
 }
 
 impl NamedKernel {
+    /// Fetches it now, unless it is a source tree, which is read only when its turn has come.
+    pub fn fetch_ahead(&mut self, vm: &Vm) {
+        if !self.spec.as_ref().is_some_and(|(_, spec)| Source::is_one(spec.as_ref())) {
+            self.resolved = Some(self.in_machine(vm).resolve_kernel());
+        }
+    }
+
     /// Fetches or builds it, and hands it to `work`. `needs` are for one that has to be built.
     pub fn with_kernel<T>(
         &self,
@@ -80,7 +87,8 @@ impl NamedKernel {
             }
             None => {
                 let (tree, build) = (tree.map(Into::into), tree.map(Into::into));
-                KernelUnderTest { tree, build, ..KernelUnderTest::new(name, &shown, vm.resolve_kernel()) }
+                let resolved = self.resolved.clone().unwrap_or_else(|| vm.resolve_kernel());
+                KernelUnderTest { tree, build, ..KernelUnderTest::new(name, &shown, resolved) }
             }
         };
         let result = work(KernelUnderTest { kselftests_from: content.clone(), ..kernel });

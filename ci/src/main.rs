@@ -80,6 +80,9 @@ fn main() -> ExitCode {
     if let Some(status) = kernbed_agent::serve_if_agent(&kernbed_bpf::BpfToolkit) {
         return status;
     }
+    if let Some(status) = kernbed_runner::run_if_handed_a_test_binary() {
+        return status;
+    }
     // Every other status of these two may be the command's own.
     let passes_status_on = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "shell");
     let cli = match Cli::try_parse() {

@@ -60,18 +60,22 @@ impl Origin {
         Some(Self::Git { url: url.split('?').next()?.into(), commit: Some(commit.into()) })
     }
 
-    /// What a manifest says of the package that is in `folder` of a checkout.
-    pub fn dependency(&self, folder: &str) -> String {
-        // JSON's strings are TOML's too.
-        let quoted = |text: &str| serde_json::json!(text).to_string();
+    /// What a manifest says of the package that is in `folder` of a checkout. `package` is its name, if the
+    /// manifest gives it another.
+    pub fn dependency(&self, folder: &str, package: Option<&str>) -> String {
+        let mut keys: Vec<_> = package.map(|name| ("package", name.to_owned())).into_iter().collect();
         match self {
-            Self::Registry => quoted(VERSION),
-            Self::Git { url, commit: None } => format!("{{ git = {} }}", quoted(url)),
-            Self::Git { url, commit: Some(commit) } => {
-                format!("{{ git = {}, rev = {} }}", quoted(url), quoted(commit))
+            Self::Registry => keys.push(("version", VERSION.into())),
+            Self::Git { url, commit } => {
+                keys.push(("git", url.clone()));
+                keys.extend(commit.clone().map(|commit| ("rev", commit)));
             }
-            Self::Path(top) => format!("{{ path = {} }}", quoted(&top.join(folder).to_string_lossy())),
+            Self::Path(top) => keys.push(("path", top.join(folder).display().to_string())),
         }
+        // JSON's strings are TOML's too.
+        let pairs: Vec<_> =
+            keys.iter().map(|(key, text)| format!("{key} = {}", serde_json::json!(text))).collect();
+        format!("{{ {} }}", pairs.join(", "))
     }
 
     /// The arguments of `cargo install` for the command, as a shell reads them.
@@ -102,7 +106,7 @@ mod tests {
         let ours = format!("{PACKAGE} {VERSION} (git+file:///a%20b?branch=x#12ab)");
         let notes = serde_json::json!({ "installs": { "other 1.0.0 (git+file:///c#34)": {}, ours: {} } });
         let origin = Origin::noted(notes.to_string().as_bytes()).unwrap();
-        assert_eq!(origin.dependency("harness"), r#"{ git = "file:///a%20b", rev = "12ab" }"#);
+        assert_eq!(origin.dependency("harness", None), r#"{ git = "file:///a%20b", rev = "12ab" }"#);
         assert_eq!(Origin::noted(b"{"), None);
     }
 }

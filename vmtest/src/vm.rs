@@ -334,6 +334,12 @@ impl Vm {
             .any(|disk| matches!(disk, Disk::Image(file) if file.canonicalize().is_ok_and(is_writable)))
     }
 
+    /// Whether its guests can change nothing outside themselves, so that one cannot get in another's way.
+    #[doc(hidden)]
+    pub fn is_sealed(&self) -> bool {
+        self.writable.is_empty() && !self.network && self.dump.is_none() && self.qemu_args.is_empty()
+    }
+
     /// The memory of each NUMA node, in MiB.
     pub(crate) fn node_sizes(&self) -> Vec<u64> {
         let nodes = u64::from(self.numa_nodes);

@@ -1,10 +1,12 @@
 //! `kernbed gate`: the suites on each kernel, judged against its expectations and its baseline.
 
 mod expectation_files;
+mod lanes;
 
 use std::path::Path;
+use std::thread;
 
-use kernbed_kernels::notice::say;
+use kernbed_kernels::notice::{self, say};
 use kernbed_results::gate::Baseline;
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, Scope, Selection};
@@ -75,23 +77,51 @@ impl Gate {
         };
 
         let arch = NamedKernel::first_arch(&kernels, &settings.vm);
-        let mut suites = Suites::prepare_for_arch(arch, settings, self.flags.clone(), Screen::Stdout)?;
-        let (vm, needs) = (suites.settings.vm.clone(), suites.needs());
-        let mut judged = Vec::new();
-        for (named, files) in kernels.iter().zip(all_files) {
-            let on_kernel = |kernel: &KernelUnderTest| self.on_kernel(&mut suites, kernel, &dir, files);
-            judged.extend(named.with_kernel(&vm, needs.clone(), on_kernel)?);
-        }
+        let suites = Suites::prepare_for_arch(arch, settings, self.flags.clone(), Screen::Stdout)?;
+        let mut judged = self.on_all_kernels(&suites, kernels, &dir, all_files)?;
         for run in &mut judged {
             run.gate = Some(scope.clone());
         }
         reporter.finish(&judged)
     }
 
-    /// Runs the suites on one kernel, and judges them by its `files` in `dir`.
+    /// The judged runs, in the order of `kernels`. Those that can share the host run side by side, and then the
+    /// others one after another.
+    fn on_all_kernels(
+        &self,
+        suites: &Suites,
+        mut kernels: Vec<NamedKernel>,
+        dir: &Path,
+        all_files: Vec<ExpectationFiles>,
+    ) -> Result<Vec<Run>> {
+        let (vm, needs) = (&suites.settings.vm, suites.needs());
+        let lanes = self.flags.jobs.or(thread::available_parallelism().ok()).map_or(1, usize::from);
+        if lanes > 1 && kernels.len() > 1 {
+            kernels.iter_mut().for_each(|kernel| kernel.fetch_ahead(vm));
+        }
+        let (together, alone): (Vec<_>, Vec<_>) = all_files
+            .into_iter()
+            .enumerate()
+            .partition(|(place, _)| suites.can_share_the_host(&kernels[*place]));
+        if together.len() > 1 {
+            notice::draw_no_more_bars();
+            suites.seats.want_a_spare();
+        }
+        let run = |(place, files): (usize, ExpectationFiles)| {
+            let on_kernel = |kernel: &KernelUnderTest| self.on_kernel(suites, place, kernel, dir, files);
+            Ok((place, kernels[place].with_kernel(vm, needs.clone(), on_kernel)?))
+        };
+        let mut judged = lanes::work_through(together, lanes, run)?;
+        judged.extend(lanes::work_through(alone, 1, run)?);
+        judged.sort_by_key(|(place, _)| *place);
+        Ok(judged.into_iter().flat_map(|(_, runs)| runs).collect())
+    }
+
+    /// Runs the suites on the kernel at this `place` of the gate, and judges them by its `files` in `dir`.
     fn on_kernel(
         &self,
-        suites: &mut Suites,
+        suites: &Suites,
+        place: usize,
         kernel: &KernelUnderTest,
         dir: &Path,
         mut files: ExpectationFiles,
@@ -101,6 +131,7 @@ impl Gate {
             baseline: files.baseline.as_ref(),
             shard: self.shard,
             repeat: None,
+            turn: (place * suites.all.len()) as u32,
         };
         if let Some(blessed) =
             files.baseline.as_ref().map(Baseline::arch).filter(|arch| *arch != kernel.arch.name)

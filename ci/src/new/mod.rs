@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::Context;
+use kernbed_kernels::search::find_program;
 use kernbed_vm::{Error, Result};
 
 use crate::origin::Origin;
@@ -14,6 +15,16 @@ The crate depends on kernbed from where this command was installed, unless --git
 
 Example:
   kernbed new my-tests && cd my-tests && cargo test";
+
+const LITE_NOTE: &str = "\
+# With kernbed-lite, the `kernbed` command in PATH runs the tests. The crate kernbed needs no command, and its
+# first build takes twice as long.";
+
+const RUNNER_PROFILE: &str = "\
+# These unpack and hash the kernel.
+liblzma-sys.opt-level = 2
+sha2.opt-level = 2
+";
 
 macro_rules! template {
     ($name:literal) => {
@@ -69,10 +80,17 @@ impl New {
             return Err(Error::usage(format_args!("{} already exists", self.dir.join(name).display()))
                 .help("name a new folder, or an empty one"));
         }
+        let (harness, runner_profile) = if is_in_path() {
+            let dependency = origin.dependency("harness/lite", Some("kernbed-lite"));
+            (format!("{LITE_NOTE}\nkernbed = {dependency}"), "")
+        } else {
+            (format!("kernbed = {}", origin.dependency("harness", None)), RUNNER_PROFILE)
+        };
         let values = [
             ("@NAME@", package_name(&dir)),
-            ("@KERNBED@", origin.dependency("harness")),
-            ("@KERNBED_BUILD@", origin.dependency("harness/build")),
+            ("@KERNBED@", harness),
+            ("@RUNNER_PROFILE@", runner_profile.into()),
+            ("@KERNBED_BUILD@", origin.dependency("harness/build", None)),
             ("@INSTALL@", origin.install_words()),
         ];
         let write = |(name, text): &(&str, &str)| {
@@ -101,6 +119,12 @@ impl New {
         }
         Ok(0)
     }
+}
+
+/// Whether a test binary would find this command.
+fn is_in_path() -> bool {
+    let found = find_program("kernbed").and_then(|program| program.canonicalize().ok());
+    found.is_some() && found == std::env::current_exe().ok()
 }
 
 /// The folder's name, as far as Cargo takes that.

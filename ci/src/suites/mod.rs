@@ -1,4 +1,4 @@
-//! Hands the suites of the settings to the runner, on one kernel after another.
+//! Hands the suites of the settings to the runner, for one kernel.
 
 mod flags;
 mod placeholders;
@@ -6,6 +6,7 @@ mod progress;
 pub mod targets;
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Instant;
 
 use kernbed_change::kselftests::Installed;
@@ -17,13 +18,14 @@ use kernbed_results::overview::tally;
 use kernbed_results::{Abort, AbortKind, Run, Selection, Shard, escape_entry};
 use kernbed_runner::adapters::{self, Prepared, Tests};
 use kernbed_runner::settings::{Settings, SuiteSettings};
-use kernbed_runner::{Args, Events, GateOptions, Plan, RunError, interrupts};
+use kernbed_runner::{Args, Events, GateOptions, Plan, RunError, Seats, interrupts};
 use kernbed_vm::{Error, Result, Vm};
 
 pub use self::flags::Flags;
 pub use self::placeholders::uses_the_tree;
 use self::progress::Progress;
 pub use self::progress::Screen;
+use crate::kernel_names::NamedKernel;
 use crate::kernels::KernelUnderTest;
 use crate::needs::Needs;
 use crate::plain_agent;
@@ -37,6 +39,14 @@ pub struct Pass<'a> {
     pub shard: Option<(u32, u32)>,
     /// Run each test this often, and retry none.
     pub repeat: Option<NonZeroU32>,
+    /// Each suite starts with another shard, which evens the shards out. This counts the suites before.
+    pub turn: u32,
+}
+
+impl Pass<'_> {
+    fn turns_later(self, turns: usize) -> Self {
+        Self { turn: self.turn + turns as u32, ..self }
+    }
 }
 
 /// A suite of the settings.
@@ -62,8 +72,7 @@ pub struct Suites {
     /// What the suites have been prepared for. For a kernel of another architecture, each is prepared again.
     arch: &'static Arch,
     progress: Progress,
-    /// How many suites have been run. Each starts with another shard, which evens the shards out.
-    turn: u32,
+    pub seats: Arc<Seats>,
 }
 
 impl Suites {
@@ -104,7 +113,7 @@ impl Suites {
         flags.selection()?;
 
         let progress = Progress::new(flags.report_dir.as_deref(), screen);
-        let mut this = Self { settings, flags, all: Vec::new(), arch, progress, turn: 0 };
+        let mut this = Self { settings, flags, all: Vec::new(), arch, progress, seats: Arc::default() };
         for settings in configured {
             let is_fixed =
                 !placeholders::depends_on_the_kernel(&settings) && !targets::are_kselftests(&settings);
@@ -152,11 +161,33 @@ impl Suites {
         Ok(needs)
     }
 
+    /// Whether they can run on `kernel` while they run on another. Nothing may have to be built for it, which would
+    /// starve the other's tests, and no guest may be able to touch what another uses.
+    pub fn can_share_the_host(&self, kernel: &NamedKernel) -> bool {
+        let is_ready = matches!(&kernel.resolved, Some(Ok(resolved)) if resolved.arch() == self.arch);
+        let mut vm = self.settings.vm.clone();
+        if let Some(keys) = &kernel.vm {
+            vm = keys.apply(vm, &self.settings.place(""));
+        }
+        let is_sealed = |part: &Prepared| match &part.tests {
+            Tests::Adapter { .. } => {
+                Args::of_suite(&part.flags, &part.dir).is_ok_and(|args| args.vm.apply(vm.clone()).is_sealed())
+            }
+            Tests::Annotated => {
+                Verify::of_suite(part).is_ok_and(|verify| verify.args.vm.apply(vm.clone()).is_sealed())
+            }
+            // It is its own runner, and knows of no other's guests.
+            Tests::FirstRelease(_) => false,
+        };
+        let is_built = |suite: &ConfiguredSuite| suite.prepared.is_some() && suite.settings.tree.is_none();
+        is_ready && self.all.iter().all(is_built) && self.prepared().all(is_sealed)
+    }
+
     /// A run for each part of each suite.
-    pub fn run_all(&mut self, kernel: &KernelUnderTest, pass: Pass) -> Result<Vec<SelectedRun>> {
+    pub fn run_all(&self, kernel: &KernelUnderTest, pass: Pass) -> Result<Vec<SelectedRun>> {
         let mut runs = Vec::new();
-        for suite in self.all.clone() {
-            runs.extend(self.run(&suite, kernel, pass)?);
+        for (index, suite) in self.all.iter().enumerate() {
+            runs.extend(self.run(suite, kernel, pass.turns_later(index))?);
         }
         // The flags' entries go to every suite, and need match in only one.
         for entry in self.flags.selection()?.stale(std::iter::empty()) {
@@ -171,7 +202,7 @@ impl Suites {
 
     /// An error here is the user's. Any other ends only a run, and is in that.
     pub fn run(
-        &mut self,
+        &self,
         suite: &ConfiguredSuite,
         kernel: &KernelUnderTest,
         pass: Pass,
@@ -198,8 +229,8 @@ impl Suites {
             }
         };
         let mut runs = Vec::new();
-        for part in &parts {
-            runs.extend(self.run_part(&suite.settings, part, kernel, pass)?);
+        for (index, part) in parts.iter().enumerate() {
+            runs.extend(self.run_part(&suite.settings, part, kernel, pass.turns_later(index))?);
         }
         Ok(runs)
     }
@@ -218,7 +249,7 @@ impl Suites {
 
     /// `None` if the flags are meant for other suites, and nothing of this one has run.
     fn run_part(
-        &mut self,
+        &self,
         suite: &SuiteSettings,
         part: &Prepared,
         kernel: &KernelUnderTest,
@@ -230,7 +261,6 @@ impl Suites {
             Ok(_) => self.gate_options(suite, part, kernel, pass)?,
             Err(_) => GateOptions::default(),
         };
-        self.turn += 1;
         let selection = options.select(Selection::default())?;
         let started = match interrupts::caught() {
             Some(interruption) => Err(interruption),
@@ -284,8 +314,9 @@ impl Suites {
         let reports_tests = matches!(&part.tests, Tests::Adapter { adapter, .. } if adapter.reports_tests());
         options.fail_fast = pass.repeat.is_some() && !reports_tests;
         options.timeout = suite.timeout;
+        options.seats = self.seats.clone();
         options.shard =
-            pass.shard.map(|(index, count)| ((index - 1 + count - self.turn % count) % count + 1, count));
+            pass.shard.map(|(index, count)| ((index - 1 + count - pass.turn % count) % count + 1, count));
         Ok(options)
     }
 

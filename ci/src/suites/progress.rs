@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use kernbed_change::Tally;
 use kernbed_kernels::notice::say;
@@ -26,19 +27,19 @@ pub struct Progress {
     screen: Screen,
     /// `results.json`, if there is to be one.
     file: Option<PathBuf>,
-    /// The runs that have finished, if there is.
-    earlier: Vec<Run>,
+    /// If there is, each run that has begun, as it was last written.
+    runs: Mutex<Vec<Run>>,
 }
 
 impl Progress {
     pub fn new(report_dir: Option<&Path>, screen: Screen) -> Self {
-        Self { screen, file: report_dir.map(|dir| dir.join("results.json")), earlier: Vec::new() }
+        Self { screen, file: report_dir.map(|dir| dir.join("results.json")), runs: Mutex::default() }
     }
 
     /// Reads a run's events to their end. `place` names the suite and the kernel, and `label` makes the
     /// run name them. `tally` gets what the kernel has counted.
     pub fn follow(
-        &mut self,
+        &self,
         events: Events,
         place: &str,
         tally: Option<&RefCell<Tally>>,
@@ -47,6 +48,7 @@ impl Progress {
         let mut recorder = Recorder::default();
         let mut lines = Lines { place, pending: String::new(), shown: HashMap::new() };
         let mut pace = WritePace::default();
+        let mut row = None;
         let labelled = |recorder: &Recorder| {
             let mut run = recorder.to_run();
             label(&mut run);
@@ -63,28 +65,33 @@ impl Progress {
                 }
             }
             // The file first, so that it has every test that has been shown.
-            if pace.write_if_due(|| self.write(|| labelled(&recorder))).is_some() {
+            if pace.write_if_due(|| self.write(&mut row, || labelled(&recorder))).is_some() {
                 self.show(&mut lines);
             }
         }
         let run = labelled(&recorder);
-        if self.file.is_some() {
-            self.earlier.push(run.clone());
-        }
-        self.write(unfinished_run);
+        self.write(&mut row, || run.clone());
         self.show(&mut lines);
         (run, recorder.ending().cloned().and_then(Result::err))
     }
 
-    /// The last run always has an error, so the file is never that of a command that has passed.
-    fn write(&mut self, last: impl FnOnce() -> Run) {
+    /// `row` is the run's place among the others, once it has one.
+    fn write(&self, row: &mut Option<usize>, run: impl FnOnce() -> Run) {
         let Some(file) = &self.file else { return };
-        let mut last = last();
-        last.error = last.error.or(unfinished_run().error);
-        self.earlier.push(last);
+        let run = run();
+        let mut runs = self.runs.lock().unwrap_or_else(PoisonError::into_inner);
+        match *row {
+            Some(row) => runs[row] = run,
+            None => {
+                *row = Some(runs.len());
+                runs.push(run);
+            }
+        }
+        // With this, the file is never that of a command that has passed.
+        runs.push(unfinished_run());
         // If this fails, so will the reports at the end, which say why.
-        let _ = write_results(file, &self.earlier);
-        self.earlier.pop();
+        let _ = write_results(file, &runs);
+        runs.pop();
     }
 
     fn show(&self, lines: &mut Lines) {

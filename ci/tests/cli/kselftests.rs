@@ -19,7 +19,7 @@ const DECEIVERS: [(&str, &str, &str); 9] = [
 ];
 
 /// Writes `programs` to `installed/ours`, and lists them.
-fn install<'a>(project: &Project, programs: impl IntoIterator<Item = (&'a str, &'a str)>) {
+pub fn install<'a>(project: &Project, programs: impl IntoIterator<Item = (&'a str, &'a str)>) {
     let mut list = String::new();
     for (name, script) in programs {
         project.write(&format!("installed/ours/{name}"), &format!("#!/bin/sh\n{script}\n"));

@@ -8,11 +8,12 @@ use kernbed_fixtures::{output, repository, scrubbed};
 use proc_macro2::{TokenStream, TokenTree};
 
 /// Each package, the file that its modules start from, and those of ours that it may depend on.
-const CRATES: [(&str, &str, &str); 13] = [
+const CRATES: [(&str, &str, &str); 15] = [
     ("kernbed-kernels", "vmtest/kernels/src/lib.rs", ""),
     ("kernbed-vm", "vmtest/src/lib.rs", "kernels"),
-    ("kernbed-results", "harness/results/src/lib.rs", ""),
-    ("kernbed-protocol", "harness/protocol/src/lib.rs", "results"),
+    ("kernbed-pattern", "harness/pattern/src/lib.rs", ""),
+    ("kernbed-results", "harness/results/src/lib.rs", "pattern"),
+    ("kernbed-protocol", "harness/protocol/src/lib.rs", "pattern"),
     ("kernbed-runner", "harness/runner/src/lib.rs", "kernels protocol results vm"),
     ("kernbed-agent", "harness/agent/src/lib.rs", "protocol"),
     ("kernbed-bpf", "harness/bpf/src/lib.rs", "agent"),
@@ -20,6 +21,7 @@ const CRATES: [(&str, &str, &str); 13] = [
     ("kernbed-change", "harness/change/src/lib.rs", "kernels results"),
     ("kernbed-macros", "harness/macros/src/lib.rs", ""),
     ("kernbed-build", "harness/build/src/lib.rs", ""),
+    ("kernbed-lite", "harness/lite/src/lib.rs", "agent bpf macros protocol"),
     ("kernbed", "harness/src/lib.rs", "agent bpf macros protocol runner"),
     ("kernbed-cli", "ci/src/main.rs", "agent bpf build change kernels protocol results runner vm"),
 ];

@@ -61,10 +61,10 @@ extern "C" fn on_fatal(number: c_int) {
 fn send_backtrace() {
     let own = sys::own_base();
     let (mut record, mut frames) = (Record::new(Kind::Backtrace), 0);
-    let add = |frame: &backtrace::Frame| {
-        match sys::object_at(frame.ip()) {
+    sys::walk_stack(&mut |address| {
+        match sys::object_at(address) {
             Some(object) if object.dli_fbase as usize == own => {
-                record.field(format_args!("+{:x}", frame.ip() as usize - own))
+                record.field(format_args!("+{:x}", address as usize - own))
             }
             Some(object) if !object.dli_sname.is_null() => {
                 // SAFETY: the loader's name for a symbol is a C string, and lasts as long as its library.
@@ -74,8 +74,6 @@ fn send_backtrace() {
         };
         frames += 1;
         frames < MAX_FRAMES
-    };
-    // SAFETY: on Linux the unwinder needs no lock of ours.
-    unsafe { backtrace::trace_unsynchronized(add) };
+    });
     record.send();
 }

@@ -58,6 +58,26 @@ pub(crate) fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
     unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
 }
 
+/// Gives `visit` the address in each frame of this thread, from the innermost, for as long as it returns `true`. It
+/// allocates nothing, so a signal's handler may call it.
+pub(crate) fn walk_stack(mut visit: &mut dyn FnMut(*const c_void) -> bool) {
+    type Callback = extern "C" fn(frame: *mut c_void, data: *mut c_void) -> i32;
+    // The unwinder that every Rust program links.
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(callback: Callback, data: *mut c_void) -> i32;
+        fn _Unwind_GetIP(frame: *mut c_void) -> *const c_void;
+    }
+    extern "C" fn on_frame(frame: *mut c_void, data: *mut c_void) -> i32 {
+        // SAFETY: `frame` is the unwinder's own, and `data` is `visit`, which outlives the walk.
+        let goes_on =
+            unsafe { (*data.cast::<&mut dyn FnMut(*const c_void) -> bool>())(_Unwind_GetIP(frame)) };
+        // Any answer but 0 ends the walk.
+        i32::from(!goes_on)
+    }
+    // SAFETY: the callback is given the data that it expects.
+    unsafe { _Unwind_Backtrace(on_frame, (&raw mut visit).cast()) };
+}
+
 /// Where this binary is loaded.
 pub(crate) fn own_base() -> usize {
     object_at(own_base as *const c_void).map_or(0, |object| object.dli_fbase as usize)

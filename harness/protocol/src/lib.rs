@@ -12,7 +12,7 @@ mod record;
 mod request;
 mod stream;
 
-pub use kernbed_results::SubtestFilter;
+pub use kernbed_pattern::SubtestFilter;
 pub use note::VERSION;
 pub use record::{Ending, Kind, NO_SUBTEST, Record, TestEnd};
 pub use request::{AnnotatedObject, Order, Program, Request, Work};
@@ -20,6 +20,9 @@ pub use stream::{HEADER_LEN, MARKER_LEN, MAX_RECORD, Piece, Splitter, marker};
 
 /// Followed by the key to the [`marker`], this first argument starts an executable as an agent.
 pub const AGENT_FLAG: &str = "--kernbed-agent=";
+/// This first argument has the `kernbed` command be the runner of a test binary. The binary's path follows, and
+/// then its whole command line.
+pub const RUNNER_FLAG: &str = "--run-test-binary";
 /// A folder that exists in kernbed's guests and nowhere else.
 pub const GUEST_MARKER: &str = "/dev/.kernbed";
 /// Where a guest has its kernel's configuration, if the host knows that.

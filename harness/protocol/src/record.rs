@@ -4,8 +4,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use kernbed_results::Effort;
-
 /// Subtests have ids from 1 up, and this stands for none.
 pub const NO_SUBTEST: u32 = 0;
 
@@ -85,7 +83,8 @@ pub enum Record {
     /// What the verifier went through for a subtest: its instructions, and its states.
     Verified {
         subtest: u32,
-        effort: Effort,
+        instructions: u64,
+        states: u64,
     },
     Skip {
         reason: String,
@@ -165,7 +164,8 @@ impl Record {
             }
             Kind::Verified => Self::Verified {
                 subtest: fields.next()?,
-                effort: Effort { instructions: fields.next()?, states: fields.next()? },
+                instructions: fields.next()?,
+                states: fields.next()?,
             },
             Kind::Skip => Self::Skip { reason: fields.next()? },
             Kind::Backtrace => Self::Backtrace { frames: fields.0.map(String::from).collect() },

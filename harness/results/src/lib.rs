@@ -32,9 +32,10 @@ pub use explain::{explain, remarks};
 pub use files::{
     Merge, read, write_all_reports, write_atomically, write_reports, write_results, write_results_so_far,
 };
+pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};
 pub use model::{
     EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Scope, Shard,
     Status, Subtest, Test, UNFINISHED, validation,
 };
 pub use recorder::Recorder;
-pub use select::{Mode, Pattern, Selection, SubtestFilter, escape_entry};
+pub use select::Selection;

@@ -79,8 +79,12 @@ impl AgentFile {
 
     /// The executable of this process, which must be an agent.
     pub fn of_this_process() -> Result<Self> {
-        let path = std::env::current_exe().cannot("find this program's own file")?;
-        Self::open(&path)?.ok_or_else(|| {
+        Self::of(&std::env::current_exe().cannot("find this program's own file")?)
+    }
+
+    /// A file that must be an agent.
+    pub fn of(path: &Path) -> Result<Self> {
+        Self::open(path)?.ok_or_else(|| {
             Error::infrastructure(format_args!("{} has lost its notes", path.display()))
                 .help("do not remove the section .note.kernbed from it")
         })

@@ -305,6 +305,7 @@ impl Args {
                 (None, None) => Jobs::Default,
             },
             timeout: self.timeout.or(settings.timeout).unwrap_or(Duration::from_secs(120)),
+            seats: Default::default(),
             settle: self.settle.or(settings.settle).unwrap_or(Duration::from_millis(100)),
             retries: self.retries.or(settings.retries).unwrap_or(0),
             fail_fast: self.fail_fast,

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::mpsc::SyncSender;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
 use kernbed_kernels::Context;
@@ -15,24 +15,31 @@ use signal_hook::low_level::emulate_default_handler;
 
 /// The first signal, or 0.
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
-/// The events of the run that is going on.
-static LISTENER: Mutex<Option<SyncSender<Event>>> = Mutex::new(None);
+/// The events of each run that is going on.
+static LISTENERS: Mutex<Vec<Listener>> = Mutex::new(Vec::new());
+
+type Listener = Arc<SyncSender<Event>>;
+
+fn listeners() -> MutexGuard<'static, Vec<Listener>> {
+    LISTENERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// While this is held, a signal ends a run, and not the process.
-pub(crate) struct Forwarding(());
+pub(crate) struct Forwarding(Listener);
 
 impl Forwarding {
     pub fn to(events: SyncSender<Event>) -> Result<Self> {
         static WATCHING: OnceLock<Result<()>> = OnceLock::new();
         WATCHING.get_or_init(watch).clone()?;
-        *LISTENER.lock().unwrap_or_else(PoisonError::into_inner) = Some(events);
-        Ok(Self(()))
+        let listener = Arc::new(events);
+        listeners().push(listener.clone());
+        Ok(Self(listener))
     }
 }
 
 impl Drop for Forwarding {
     fn drop(&mut self) {
-        *LISTENER.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        listeners().retain(|listener| !Arc::ptr_eq(listener, &self.0));
     }
 }
 
@@ -42,14 +49,16 @@ fn watch() -> Result<()> {
     let mut signals = Signals::new(wanted).cannot("catch Ctrl-C")?;
     thread::spawn(move || {
         for signal in &mut signals {
-            let listener = LISTENER.lock().unwrap_or_else(PoisonError::into_inner).clone();
             let is_first = CAUGHT.swap(signal, Ordering::SeqCst) == 0;
-            match listener.zip(caught()) {
+            let listeners = listeners().clone();
+            let Some(abort) = caught().filter(|_| is_first && !listeners.is_empty()) else {
+                let _ = emulate_default_handler(signal);
+                continue;
+            };
+            for events in listeners {
+                let ending = Event::Finished(Err(abort.clone()));
                 // On a thread of its own, as the run may be waiting for a reader of its output.
-                Some((events, abort)) if is_first => {
-                    drop(thread::spawn(move || drop(events.send(Event::Finished(Err(abort))))))
-                }
-                _ => drop(emulate_default_handler(signal)),
+                thread::spawn(move || drop(events.send(ending)));
             }
         }
     });

@@ -19,6 +19,7 @@ mod options;
 mod pace;
 mod plan;
 mod schedule;
+mod seats;
 mod session;
 pub mod settings;
 mod standalone;
@@ -32,5 +33,8 @@ pub use options::{GateOptions, Options};
 pub use pace::WritePace;
 pub use plan::Plan;
 pub use schedule::start;
-pub use standalone::{Ending, Standalone, run_foreign_test_binary, test_binary_main};
+pub use seats::Seats;
+pub use standalone::{
+    Ending, Standalone, run_foreign_test_binary, run_if_handed_a_test_binary, test_binary_main,
+};
 pub use suite::{Adapter, Parser, Suite};

@@ -1,10 +1,13 @@
 //! The rules of one run: which tests, how often, and under what limits.
 
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::sync::Arc;
 use std::time::Duration;
 
 use kernbed_results::{Mode, Selection, SubtestFilter};
 use kernbed_vm::{Error, Result};
+
+use crate::seats::Seats;
 
 pub struct Options {
     /// What the lists select, as `test_progs` has them.
@@ -18,6 +21,8 @@ pub struct Options {
 
     pub place: Place,
     pub jobs: Jobs,
+    /// It may share them with other runs.
+    pub seats: Arc<Seats>,
     /// For a test that sets none. Zero lifts every limit.
     pub timeout: Duration,
     /// How long a VM is watched for late faults before it is given up.
@@ -108,6 +113,7 @@ pub struct GateOptions {
     pub repeat: Option<NonZeroU32>,
     pub fail_fast: bool,
     pub jobs: Option<NonZeroUsize>,
+    pub seats: Arc<Seats>,
     pub timeout: Option<Duration>,
     pub shard: Option<(u32, u32)>,
 }
@@ -127,6 +133,7 @@ impl GateOptions {
         options.repeat = self.repeat.or(options.repeat);
         options.fail_fast |= self.fail_fast;
         options.jobs = self.jobs.map_or(options.jobs, Jobs::Exactly);
+        options.seats = self.seats.clone();
         options.timeout = self.timeout.unwrap_or(options.timeout);
         options.shard = self.shard.or(options.shard);
         options.sets_aside_unselected = true;

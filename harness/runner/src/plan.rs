@@ -175,8 +175,8 @@ impl Plan {
         }
     }
 
-    /// How many tests run side by side, where each guest keeps `cores_each` of the host's cores busy.
-    pub(crate) fn side_by_side(&self, cores_each: usize) -> usize {
+    /// How many tests may run side by side, where each guest keeps `cores_each` of the host's cores busy.
+    pub(crate) fn seats(&self, cores_each: usize) -> usize {
         let wanted = match self.options.jobs {
             _ if self.in_vm() && self.vm.writes_to_an_image() => 1,
             Jobs::Exactly(count) => count.get(),
@@ -184,11 +184,19 @@ impl Plan {
             Jobs::Default if !self.options.captures || !self.in_vm() => 1,
             Jobs::Default | Jobs::AsManyAsSuit => {
                 let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                let fit_in_memory = (available_mib() / self.vm.memory_mib.max(1)) as usize;
-                if self.in_vm() { fit_in_memory.min(cores / cores_each) } else { cores }
+                if self.in_vm() { self.guests_that_fit_in_memory().min(cores / cores_each) } else { cores }
             }
         };
-        wanted.clamp(1, self.runnable().count().max(1))
+        wanted.max(1)
+    }
+
+    /// Whether one more guest may start while `seats` others run tests.
+    pub(crate) fn has_room_for_a_spare(&self, seats: usize) -> bool {
+        self.options.place == Place::Vm && self.vm.is_sealed() && self.guests_that_fit_in_memory() > seats
+    }
+
+    fn guests_that_fit_in_memory(&self) -> usize {
+        (available_mib() / self.vm.memory_mib.max(1)) as usize
     }
 
     pub(crate) fn time_limit(&self, job: &Job) -> Option<Duration> {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -11,9 +12,16 @@ pub fn say(text: impl Display) {
     let _ = std::io::stderr().write_all(format!("kernbed: {text}\n").as_bytes());
 }
 
+static HAS_SEVERAL_WRITERS: AtomicBool = AtomicBool::new(false);
+
+/// For when other threads may write lines meanwhile, which would tear a bar.
+pub fn draw_no_more_bars() {
+    HAS_SEVERAL_WRITERS.store(true, Ordering::Relaxed);
+}
+
 /// A bar over `total` bytes, or a spinner without one. Off a terminal it is one line.
 pub fn progress(what: impl Display, total: Option<u64>) -> ProgressBar {
-    if !std::io::stderr().is_terminal() {
+    if !std::io::stderr().is_terminal() || HAS_SEVERAL_WRITERS.load(Ordering::Relaxed) {
         say(what);
         return ProgressBar::hidden();
     }

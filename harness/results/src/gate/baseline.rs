@@ -5,8 +5,8 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::{Cuts, Key, columns, entry_for, items};
-use crate::select::{split, unescape};
 use crate::{Finding, Run, Selection, Status, text};
+use kernbed_pattern::{split, unescape};
 
 const HEADING: &str = "# Every test's status on this kernel. `kernbed gate --bless` writes this file.\n";
 /// The comment of a line whose test came after the place at which the blessed run stopped.
@@ -99,7 +99,7 @@ impl Baseline {
     /// Replaces what it has for the run's suite. A test that the run did not reach keeps its line, and with
     /// `narrowed` so does one that `selection` leaves out. Returns how many were not reached.
     pub fn update(&mut self, run: &Run, selection: &Selection, narrowed: bool) -> usize {
-        self.arch = Some(run.kernel.arch.clone()).filter(|arch| !["", USUAL_ARCH].contains(&&arch[..]));
+        self.arch = run.kernel.unusual_arch().map(Into::into);
         let lines = self.suites.entry(run.suite.clone()).or_default();
         let left_out: HashSet<_> = run.left_out.iter().map(|test| text::one_line(&test.name)).collect();
         let items = items(run);

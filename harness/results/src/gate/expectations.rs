@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::{Key, columns, entry_for};
 use crate::index::{Index, with_outer_names};
-use crate::select::split;
 use crate::{Pattern, text};
+use kernbed_pattern::split;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

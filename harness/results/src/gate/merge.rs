@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Kernel, Run};
+use crate::Run;
 
 /// Joins the shards of each suite on each kernel. Each run comes with the name of its file.
 pub fn merge(mut runs: Vec<(String, Run)>) -> Result<Vec<Run>, String> {
@@ -23,12 +23,13 @@ pub fn merge(mut runs: Vec<(String, Run)>) -> Result<Vec<Run>, String> {
 
 /// One gate that has run on machines of two architectures has the same names for their kernels.
 fn tell_architectures_apart(runs: &mut [(String, Run)]) {
-    let is_of_x86 = |kernel: &Kernel| ["", "x86_64"].contains(&&kernel.arch[..]);
     let kernels = runs.iter().map(|(_, run)| &run.kernel);
-    let taken: HashSet<String> =
-        kernels.filter(|kernel| is_of_x86(kernel)).map(|kernel| kernel.label().into()).collect();
+    let taken: HashSet<String> = kernels
+        .filter(|kernel| kernel.unusual_arch().is_none())
+        .map(|kernel| kernel.label().into())
+        .collect();
     for (_, Run { kernel, .. }) in runs {
-        if !is_of_x86(kernel) && taken.contains(kernel.label()) {
+        if kernel.unusual_arch().is_some() && taken.contains(kernel.label()) {
             kernel.name = format!("{} ({})", kernel.label(), kernel.arch);
         }
     }

@@ -121,9 +121,9 @@ pub(crate) fn entry_for((test, subtest): &Key) -> String {
 
 /// The three columns of a line of expectations or of a baseline, and its comment.
 fn columns(line: &str) -> ([&str; 3], &str) {
-    let content = crate::select::split(line, '#')[0];
+    let content = kernbed_pattern::split(line, '#')[0];
     let word = |text| str::split_once(text, char::is_whitespace).unwrap_or((text, ""));
     let (first, rest) = word(content.trim_start());
     let (second, rest) = word(rest.trim_start());
-    ([first, second, crate::select::trim(rest)], line[content.len()..].trim_start_matches('#').trim())
+    ([first, second, kernbed_pattern::trim(rest)], line[content.len()..].trim_start_matches('#').trim())
 }

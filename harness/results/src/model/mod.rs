@@ -155,6 +155,11 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// Its architecture, unless that is x86-64, which reports and files do not name.
+    pub fn unusual_arch(&self) -> Option<&str> {
+        Some(&self.arch[..]).filter(|arch| !["", "x86_64"].contains(arch))
+    }
+
     /// What reports call it.
     pub fn label(&self) -> &str {
         [&self.name, &self.release, &self.spec]

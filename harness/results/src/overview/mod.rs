@@ -73,11 +73,10 @@ impl<'a> Overview<'a> {
     fn headings(&self) -> Vec<String> {
         let heading = |name: &&str| {
             let run = self.runs.iter().find(|run| run.kernel.label() == *name);
-            match run.map_or("", |run| &run.kernel.arch) {
-                "" | "x86_64" => (*name).to_owned(),
-                "aarch64" if name.contains("arm64") => (*name).to_owned(),
-                arch if name.contains(arch) => (*name).to_owned(),
-                arch => format!("{name} ({arch})"),
+            match run.and_then(|run| run.kernel.unusual_arch()) {
+                Some("aarch64") if name.contains("arm64") => (*name).to_owned(),
+                Some(arch) if !name.contains(arch) => format!("{name} ({arch})"),
+                _ => (*name).to_owned(),
             }
         };
         self.kernels.iter().map(heading).collect()

@@ -5,13 +5,14 @@
 
 mod blame;
 mod locks;
+mod long_tests;
 mod outcome;
+mod queue;
 mod unmatched;
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -20,12 +21,15 @@ use kernbed_vm::{Error, Fault, Result};
 
 use self::blame::{Reruns, Suspect};
 use self::locks::Locks;
+use self::long_tests::LongTests;
+use self::queue::Queue;
 use self::unmatched::SeenNames;
 use crate::causes::to_reported_fault;
 use crate::error::RunError;
 use crate::events::Events;
 use crate::options::{FailedTest, Place};
 use crate::plan::{Job, Plan};
+use crate::seats::Purpose;
 use crate::session::{AgentSession, Attempt, Target};
 
 const SESSION_LIFE: Duration = Duration::from_secs(10);
@@ -47,41 +51,54 @@ pub fn start(plan: Arc<Plan>) -> Events {
 struct Scheduler<'a> {
     plan: &'a Plan,
     target: Target,
-    side_by_side: usize,
+    /// How many guests may run tests at once, with those of any other run.
+    seats: usize,
+    may_have_a_spare: bool,
     events: &'a SyncSender<Event>,
-    /// The index of the next job to hand out.
-    next: AtomicUsize,
-    /// No more jobs are handed out.
-    stop: AtomicBool,
+    queue: Queue<'a>,
     booted: Once,
     seen_names: Mutex<SeenNames>,
+    long_tests: Mutex<LongTests>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> Scheduler<'a> {
     fn new(plan: &'a Plan, events: &'a SyncSender<Event>) -> Result<Self> {
         let target = Target::prepare(plan)?;
+        let seats = plan.seats(target.cores());
+        let (mut queue, long_tests) = (Queue::new(plan), LongTests::recall(plan));
+        // With one at a time the order makes no run shorter, and the user may count on it.
+        if seats > 1 && plan.options.shuffle_seed.is_none() && plan.options.repeat.is_none() {
+            queue.put_first(&long_tests);
+        }
         Ok(Self {
             plan,
-            side_by_side: plan.side_by_side(target.cores()),
             target,
+            seats,
+            may_have_a_spare: plan.has_room_for_a_spare(seats),
             events,
-            next: AtomicUsize::new(0),
-            stop: AtomicBool::new(false),
+            queue,
             booted: Once::new(),
             seen_names: Mutex::default(),
+            long_tests: long_tests.into(),
         })
     }
 
     fn run(&self) -> Result<(), RunError> {
         self.emit(Event::Resolved(self.target.kernel()));
-        let work = || self.work().inspect_err(|_| self.stop.store(true, Ordering::SeqCst));
+        let count = (self.seats + usize::from(self.may_have_a_spare)).min(self.plan.runnable().count());
+        let work = || self.work().inspect_err(|_| self.queue.close());
         thread::scope(|scope| {
-            let workers: Vec<_> = (0..self.side_by_side).map(|_| scope.spawn(work)).collect();
+            let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
             workers
                 .into_iter()
                 .try_for_each(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
         })?;
-        let seen_names = std::mem::take(&mut *self.seen_names.lock().unwrap_or_else(PoisonError::into_inner));
+        lock(&self.long_tests).remember();
+        let seen_names = std::mem::take(&mut *lock(&self.seen_names));
         for entry in seen_names.unmatched(self.plan)? {
             self.emit(Event::Unmatched(entry));
         }
@@ -91,51 +108,57 @@ impl<'a> Scheduler<'a> {
     fn emit(&self, event: Event) {
         // Nobody listens once the run has been interrupted.
         if self.events.send(event).is_err() {
-            self.stop.store(true, Ordering::SeqCst);
+            self.queue.close();
         }
     }
 
     fn new_session(&self) -> Result<AgentSession<'a>> {
         let mut session = AgentSession::start(self.plan, &self.target)?;
+        self.open(&mut session)?;
+        Ok(session)
+    }
+
+    /// Reports all that has happened in a session before its first test.
+    fn open(&self, session: &mut AgentSession) -> Result<()> {
         let boot_faults = session.take_faults();
         if self.plan.options.place == Place::DebuggedVm {
             session.await_debugger()?;
         }
         self.booted.call_once(|| {
-            self.emit(Event::Booted {
-                accelerator: self.target.accelerator(),
-                side_by_side: self.side_by_side,
-            });
+            let side_by_side = self.seats.min(self.plan.runnable().count());
+            self.emit(Event::Booted { accelerator: self.target.accelerator(), side_by_side });
         });
         for fault in &boot_faults {
             self.emit(Event::UnownedFault(to_reported_fault(fault)));
         }
         session.report_counts(CountedDuring::Boot, &|event| self.emit(event));
-        Ok(session)
-    }
-
-    fn take_job(&self) -> Option<&'a Job> {
-        while !self.stop.load(Ordering::SeqCst) {
-            let job = self.plan.jobs.get(self.next.fetch_add(1, Ordering::SeqCst))?;
-            if job.ignored.is_none() {
-                return Some(job);
-            }
-        }
-        None
+        Ok(())
     }
 
     /// One worker's share: session after session, until there is no job left.
     fn work(&self) -> Result<()> {
-        let mut waiting = self.take_job();
-        while let Some(first) = waiting {
-            waiting = self.fill_session(first)?.or_else(|| self.take_job());
+        let (seats, may_be_spare) = (&self.plan.options.seats, self.may_have_a_spare);
+        let mut waiting = None;
+        loop {
+            let has_work = || waiting.is_some() || self.queue.has_more();
+            let Some(_guest) = seats.take(Purpose::Start { may_be_spare }, self.seats, has_work) else {
+                return Ok(());
+            };
+            let mut session = AgentSession::start(self.plan, &self.target)?;
+            let at_work = seats.take(Purpose::Work, self.seats, has_work);
+            self.open(&mut session)?;
+            let Some(first) = at_work.as_ref().and_then(|_| waiting.or_else(|| self.queue.take())) else {
+                return Ok(());
+            };
+            waiting = self.fill_session(session, first)?;
+            if self.queue.has_more() {
+                seats.want_a_spare();
+            }
         }
-        Ok(())
     }
 
-    /// Runs `first`, and as many more jobs as one session can take. Returns a job that needs the next session.
-    fn fill_session(&self, first: &'a Job) -> Result<Option<&'a Job>> {
-        let mut session = self.new_session()?;
+    /// Runs `first`, and as many more jobs as `session` can take. Returns a job that needs the next session.
+    fn fill_session(&self, mut session: AgentSession, first: &'a Job) -> Result<Option<&'a Job>> {
         let (born, life) = (Instant::now(), SESSION_LIFE.max(session.warm_up_time() * LIFE_PER_WARM_UP));
         let (mut job, mut suspects) = (first, Vec::new());
         let waiting = loop {
@@ -152,7 +175,7 @@ impl<'a> Scheduler<'a> {
             if is_spoilt || !session.is_answering() || born.elapsed() > life {
                 break None;
             }
-            match self.take_job() {
+            match self.queue.take() {
                 Some(next) if !next.test.pristine => job = next,
                 waiting => break waiting,
             }
@@ -177,7 +200,10 @@ impl<'a> Scheduler<'a> {
                 emit(Event::FaultSeen(to_reported_fault(fault)));
             }
         }
-        session.run(job, emit)
+        let start = Instant::now();
+        let attempt = session.run(job, emit);
+        lock(&self.long_tests).note(&job.test.name, start.elapsed());
+        attempt
     }
 
     /// Reports the verdict that stands if the run is interrupted now. Returns whether anything has failed.
@@ -186,7 +212,7 @@ impl<'a> Scheduler<'a> {
         let has_fault = !attempt.faults.is_empty();
         let failed = outcome.failed();
         if self.plan.options.fail_fast && (has_fault || failed && self.plan.options.retries == 0) {
-            self.stop.store(true, Ordering::SeqCst);
+            self.queue.close();
         }
         let provisional = match attempt.faults.first() {
             Some(fault) => {
@@ -226,16 +252,13 @@ impl<'a> Scheduler<'a> {
         let options = &self.plan.options;
         let mut outcome = outcome::of(self.plan, &attempt);
         let skipped = attempt.test.verdict().status == Status::Skip;
-        self.seen_names
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .note(self.plan, job, attempt, &outcome);
+        lock(&self.seen_names).note(self.plan, job, attempt, &outcome);
         for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
             test.ran_after = ran_before.to_vec();
         }
         outcome = self.retry(job, outcome)?;
         if options.fail_fast && outcome.failed() {
-            self.stop.store(true, Ordering::SeqCst);
+            self.queue.close();
         }
         if let Some(rerun) = &options.rerun {
             let (is_ignored, subtests) = (job.test.ignored.is_some(), &job.subtests);

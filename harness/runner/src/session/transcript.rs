@@ -6,7 +6,9 @@ use std::path::Path;
 use std::time::Instant;
 
 use kernbed_protocol::{Ending, Piece, Record, TestEnd};
-use kernbed_results::{Cause, Event, Evidence, Failure, MAX_FAILURES, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
+use kernbed_results::{
+    Cause, Effort, Event, Evidence, Failure, MAX_FAILURES, MAX_SUBTESTS, TOO_MANY_SUBTESTS,
+};
 use kernbed_vm::internal::{Excerpt, Findings, ReportId};
 
 use super::attempt::{Attempt, ReportedTest};
@@ -188,7 +190,9 @@ impl<'a> Transcript<'a> {
             }
             Record::SubtestLeftOut { number, name } => self.subtests_seen.push((name, number)),
             Record::SubtestEnd { id, failures, skip } => self.subtests.end(id, failures, skip),
-            Record::Verified { subtest, effort } => self.subtests.set_effort(subtest, effort),
+            Record::Verified { subtest, instructions, states } => {
+                self.subtests.set_effort(subtest, Effort { instructions, states })
+            }
             Record::Skip { reason } => self.skip = Some(reason),
             Record::Backtrace { frames } => self.note(&backtrace::render(&frames, &self.plan.suite)),
             Record::Stray { name } if self.strays.len() < MAX_LISTED => self.strays.push(name),

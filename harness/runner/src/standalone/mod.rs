@@ -11,6 +11,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use kernbed_protocol::RUNNER_FLAG;
 use kernbed_results::{Abort, AbortKind, Run};
 use kernbed_vm::{Error, Result};
 use nix::sys::signal::{self, SigHandler, Signal};
@@ -32,11 +33,23 @@ const FAILED: u8 = 101;
 
 /// The `main` of a test binary on the host.
 pub fn test_binary_main() -> ExitCode {
-    let standalone = |args| {
-        let agent = AgentFile::of_this_process()?;
-        Ok(Standalone::new(suite_of(agent, &Settings::enter_callers_folder()?), args))
-    };
-    run_as_libtest(std::env::args_os(), standalone).into()
+    run_own_tests(AgentFile::of_this_process, std::env::args_os())
+}
+
+/// If a test binary that has no runner has handed itself over to this process, does what its `main` would.
+pub fn run_if_handed_a_test_binary() -> Option<ExitCode> {
+    let mut words = std::env::args_os().skip(1);
+    words.next().filter(|first| first == RUNNER_FLAG)?;
+    let binary = words.next()?;
+    Some(run_own_tests(|| AgentFile::of(binary.as_ref()), words))
+}
+
+fn run_own_tests(
+    open: impl FnOnce() -> Result<AgentFile>,
+    command_line: impl IntoIterator<Item = OsString>,
+) -> ExitCode {
+    let standalone = |args| Ok(Standalone::new(suite_of(open()?, &Settings::enter_callers_folder()?), args));
+    run_as_libtest(command_line, standalone).into()
 }
 
 /// Does the same for a test binary of another architecture, which cannot be its own runner here. Its tests run in

@@ -1,0 +1,41 @@
+//! The jobs that have not been handed out, in the order in which they will be.
+
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use super::long_tests::LongTests;
+use crate::plan::{Job, Plan};
+
+pub struct Queue<'a> {
+    jobs: Vec<&'a Job>,
+    next: AtomicUsize,
+    is_closed: AtomicBool,
+}
+
+impl<'a> Queue<'a> {
+    /// In the plan's order.
+    pub fn new(plan: &'a Plan) -> Self {
+        Self { jobs: plan.runnable().collect(), next: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
+    }
+
+    /// Moves the long tests to the front, so that none of them is left running by itself at the end.
+    pub fn put_first(&mut self, long_tests: &LongTests) {
+        self.jobs.sort_by_cached_key(|job| Reverse(long_tests.millis(&job.test.name)));
+    }
+
+    pub fn take(&self) -> Option<&'a Job> {
+        if self.is_closed.load(Ordering::SeqCst) {
+            return None;
+        }
+        self.jobs.get(self.next.fetch_add(1, Ordering::SeqCst)).copied()
+    }
+
+    pub fn has_more(&self) -> bool {
+        !self.is_closed.load(Ordering::SeqCst) && self.next.load(Ordering::SeqCst) < self.jobs.len()
+    }
+
+    /// No more jobs are handed out.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+    }
+}
