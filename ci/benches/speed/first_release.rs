@@ -6,8 +6,8 @@ use kernbed_fixtures::first_release::check_out;
 use kernbed_fixtures::{KERNEL, repository, sh};
 
 use crate::BUILD_DIR;
-use crate::peers::{lean_kernel, quoted, verifier_cases};
-use crate::race::{Contender, race};
+use crate::peers::{lean_kernel, verifier_cases};
+use crate::race::{Contender, quoted, race};
 use crate::scale::{Crate, PANICS, TEN_THOUSAND, edit_and_test, panics};
 
 struct Release {
@@ -50,13 +50,28 @@ impl Row<'_> {
     }
 }
 
-pub fn beside() {
+fn both_releases() -> [Release; 2] {
     let old = check_out(BUILD_DIR, "first-release", "");
     sh(&old, "CARGO_TARGET_DIR=target cargo build -q --locked --release -p kernbed-cli", &[]);
-    let releases = &[
+    [
         Release::new("the first release", &old, &old.join("target/release/kernbed"), "scale-first"),
         Release::new("this one", repository(), "kernbed".as_ref(), "scale"),
-    ];
+    ]
+}
+
+/// With every crate downloaded, and the kernel and its snapshot in the cache.
+pub fn first_test() {
+    let releases = &both_releases();
+    releases.iter().for_each(|it| it.made.build("with-few", ""));
+    releases.iter().for_each(|it| drop(sh(&it.made.0, "cargo test", &[])));
+    let row = Row { releases, rounds: 3, warms_up: false, status: 0 };
+    row.time("the first `cargo test` of a new crate", "ok. 2 passed", |_| {
+        "rm -rf empty; CARGO_TARGET_DIR=empty cargo test".into()
+    });
+}
+
+pub fn beside() {
+    let releases = &both_releases();
     let row = |rounds| Row { releases, rounds, warms_up: true, status: 0 };
     let run_true =
         |flags: String| move |it: &Release| format!("{} run {flags} -- true && echo done", it.kernbed);

@@ -1,6 +1,7 @@
 //! kernbed's speed, beside that of its peers, on the same kernel, CPUs and memory, all emulated.
 
 mod first_release;
+mod floors;
 mod peers;
 mod race;
 mod scale;
@@ -10,16 +11,21 @@ use kernbed_fixtures::sh;
 
 const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 15] = [
     ("start", peers::start),
+    ("python", peers::python),
+    ("newest_qemu", peers::newest_qemu),
     ("arm64", peers::arm64),
     ("shares", peers::shares),
     ("lean", peers::lean),
     ("one_test", peers::one_test),
     ("verifier", peers::verifier),
+    ("verifier_floor", floors::verifier),
+    ("gate", floors::gate),
     ("scale", scale::scale),
     ("panic", scale::panic),
     ("suites", suites::suites),
+    ("first_test", first_release::first_test),
     ("first_release", first_release::beside),
 ];
 

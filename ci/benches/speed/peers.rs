@@ -3,17 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_fixtures::{KERNEL, fetch, linux, repository, sh};
+use kernbed_fixtures::{KERNEL, debian, fetch, linux, repository, sh};
 
 use crate::BUILD_DIR;
-use crate::race::{Contender, race};
-
-/// A bare restore that runs `true` from the guest's own memory, as a prototype took it on this kind of machine.
-const FLOOR_SECONDS: f64 = 0.15;
-
-pub fn quoted(text: impl AsRef<Path>) -> String {
-    shlex::try_quote(&text.as_ref().to_string_lossy()).unwrap().into()
-}
+use crate::race::{Contender, quoted, race};
 
 /// The image of a kernel in the cache, laid out with its modules as virtme-ng looks for them.
 fn installed(spec: &str) -> PathBuf {
@@ -47,17 +40,39 @@ fn race_true<const N: usize>(
 }
 
 pub fn start() {
+    start_under(None);
+}
+
+/// `qemu_dir` has the QEMU that both are to use, if that is not this machine's.
+fn start_under(qemu_dir: Option<&Path>) {
     let (image, flags) = (installed(KERNEL), format!("-k {KERNEL}"));
     let [warm, cold, peer] = race_true(fetch(KERNEL).0.release(), 7, |command, proof| {
         let cold = ours("kernbed, cold", &format!("{flags} --cold"), command, proof);
-        [ours("kernbed, warm", &flags, command, proof), cold, virtme_ng(&image, command, proof)]
+        let all = [ours("kernbed, warm", &flags, command, proof), cold, virtme_ng(&image, command, proof)];
+        all.map(|contender| contender.preferring(qemu_dir))
     });
-    println!(
-        "  warm is {:.1} times as fast, and {:.1} times the floor; cold is {:.1} times as fast",
-        peer / warm,
-        warm / FLOOR_SECONDS,
-        peer / cold
-    );
+    println!("  warm is {:.1} times as fast, and cold {:.1} times", peer / warm, peer / cold);
+}
+
+pub fn python() {
+    let command = "/usr/bin/python3 -c 'import json' && echo imported";
+    let contenders = [
+        ours("kernbed, warm", &format!("-k {KERNEL}"), command, "imported"),
+        virtme_ng(&installed(KERNEL), command, "imported"),
+    ];
+    contenders[0].run(BUILD_DIR.as_ref());
+    let [warm, peer] = race(BUILD_DIR.as_ref(), 5, contenders);
+    println!("  {:.1} times as fast", peer / warm);
+}
+
+pub fn newest_qemu() {
+    let dir = Path::new(BUILD_DIR).join("newest-qemu");
+    if !dir.join("qemu-system-x86_64").exists() {
+        debian::qemu("trixie-backports", &dir);
+    }
+    print!("  {}", sh(&dir, "./qemu-system-x86_64 --version | head -1", &[]));
+    start_under(Some(&dir));
+    one_test_under(Some(&dir));
 }
 
 pub fn arm64() {
@@ -122,12 +137,19 @@ pub fn lean() {
 }
 
 pub fn one_test() {
+    one_test_under(None);
+}
+
+fn one_test_under(qemu_dir: Option<&Path>) {
     let built = linux::test_progs(BUILD_DIR);
     let line = format!("cd {} && cargo test -p prog_tests perf_skip -- -k {KERNEL}", quoted(repository()));
-    let cargo = Contender::new("cargo test", line, "ok. 1 passed");
-    cargo.run(&built);
-    let [ours, peer] =
-        race(&built, 5, [cargo, virtme_ng(&installed(KERNEL), "./test_progs -t perf_skip", "perf_skip:OK")]);
+    let contenders = [
+        Contender::new("cargo test", line, "ok. 1 passed"),
+        virtme_ng(&installed(KERNEL), "./test_progs -t perf_skip", "perf_skip:OK"),
+    ];
+    let contenders = contenders.map(|contender| contender.preferring(qemu_dir));
+    contenders[0].run(&built);
+    let [ours, peer] = race(&built, 5, contenders);
     println!("  {:.1} times as fast", peer / ours);
 }
 

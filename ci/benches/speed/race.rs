@@ -5,6 +5,10 @@ use std::time::Instant;
 
 use kernbed_fixtures::{Ran, output, scrubbed};
 
+pub fn quoted(text: impl AsRef<Path>) -> String {
+    shlex::try_quote(&text.as_ref().to_string_lossy()).unwrap().into()
+}
+
 /// A line for `sh`, and how it shows that it has done its work.
 pub struct Contender {
     name: String,
@@ -20,6 +24,12 @@ impl Contender {
 
     pub fn exits(self, status: i32) -> Self {
         Self { status, ..self }
+    }
+
+    /// With `dir` at the front of its `PATH`.
+    pub fn preferring(self, dir: Option<&Path>) -> Self {
+        let Some(dir) = dir else { return self };
+        Self { line: format!("PATH={}:$PATH; {}", quoted(dir), self.line), ..self }
     }
 
     /// How it ran, and in how many seconds. A peer's guest that dies is not held against it.

@@ -115,7 +115,7 @@ pub fn scale() {
 
     it.build("with-few", "");
     let edit = |name, file| Contender::new(name, edit_and_test(file), "ok. 1 passed");
-    race(
+    let [_, among_few] = race(
         &it.0,
         5,
         [
@@ -125,11 +125,13 @@ pub fn scale() {
     );
 
     it.build_many_programs();
+    let among_many = || edit("the same among 300 programs", "progs/count_calls.bpf.c");
+    among_many().run(&it.0);
     sh(&it.0, "touch mark", &[]);
-    race(&it.0, 1, [edit("the same among 300 programs", "progs/count_calls.bpf.c")]);
+    let [among_many] = race(&it.0, 5, [among_many()]);
     let recompiled =
         sh(&it.0, r#"find "${CARGO_TARGET_DIR:-target}" -name '*.bpf.o' -newer mark | wc -l"#, &[]);
-    println!("  that has recompiled {}", recompiled.trim());
+    println!("  {:.1} times as long, and clang has recompiled {}", among_many / among_few, recompiled.trim());
 }
 
 /// Each round but the last ends in a panic, and the next test starts in a new VM.

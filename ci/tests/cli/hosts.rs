@@ -101,12 +101,7 @@ fn matrix_of_kernels_and_qemus_as_a_plain_user() {
     let dir = scratch();
     let backported =
         [("bookworm-backports", "10."), ("trixie-backports", "11.1.")].map(|(suite, version)| {
-            let top = dir.path().join(suite);
-            debian::unpack_with_needs(suite, "qemu-system-x86", &top);
-            sh(&top, "test ! -d lib || cp -al lib usr", &[]);
-            let firmware = r#"-L "$top/usr/share/qemu" -L "$top/usr/share/seabios""#;
-            let qemu =
-                debian::launcher(&top, "qemu-system-x86_64", "QEMU_MODULE_DIR=$libraries/qemu", firmware);
+            let qemu = debian::qemu(suite, &dir.path().join(suite));
             assert!(sh(&dir, "\"$1\" --version", &[&qemu]).contains(&format!("version {version}")));
             qemu
         });
