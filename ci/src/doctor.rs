@@ -14,6 +14,7 @@ use kernbed_vm::internal::{self, Machine};
 use kernbed_vm::{Error, Result, Vm};
 
 use crate::output::print;
+use crate::packaged::PACKAGED;
 
 const ANNOTATED: &str = r#"__attribute__((btf_decl_tag("tag"))) int program(void) { return 0; }"#;
 
@@ -30,6 +31,8 @@ pub struct Doctor {
 #[derive(Default)]
 struct Report {
     failed: bool,
+    /// While this is set, what is missing gets a note.
+    is_optional: bool,
 }
 
 impl Report {
@@ -38,10 +41,11 @@ impl Report {
         match &result {
             Ok(found) => print(format_args!("ok    {what}: {found}")),
             Err(error) => {
-                print(format_args!("FAIL  {what}: {}", error.to_string().replace('\n', "\n      ")))
+                let word = if self.is_optional { "note" } else { "FAIL" };
+                print(format_args!("{word}  {what}: {}", error.to_string().replace('\n', "\n      ")))
             }
         }
-        self.failed |= result.is_err();
+        self.failed |= result.is_err() && !self.is_optional;
         result.is_ok()
     }
 }
@@ -71,6 +75,10 @@ impl Doctor {
         if cache.is_ok_and(|cache| report.check("kernel", kernel(vm, &cache))) && has_qemu {
             report.check("guest", guest(vm));
         }
+        // Whoever has taken a ready-made command needs no compiler, unless there is a crate to build.
+        let has_a_crate =
+            crate::settings::current_dir()?.ancestors().any(|dir| dir.join("Cargo.toml").exists());
+        report.is_optional = PACKAGED.is_some() && !has_a_crate;
         report.check("Rust", rust());
         if arch.is_foreign() {
             let target = cross::check_rust_target(arch, &crate::settings::current_dir()?);
@@ -120,14 +128,14 @@ const OPTIONAL: [(&str, &[&str]); 2] = [
 ];
 
 fn missing(package: &str) -> Error {
-    Error::infrastructure("not found, and building tests needs it")
+    Error::infrastructure("not found, and building Rust tests needs it")
         .help(format_args!("sudo apt-get install {package}"))
 }
 
 fn rust() -> Result<String> {
     let least = env!("CARGO_PKG_RUST_VERSION");
     let found = first_line("rustc", &["--version"]).map_err(|_| {
-        Error::infrastructure("not found, and building tests needs it")
+        Error::infrastructure("not found, and building Rust tests needs it")
             .help("install it from https://rustup.rs")
     })?;
     let minor = |text: &str| text.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
@@ -190,7 +198,7 @@ fn clang() -> Result<String> {
     let version = clang.version.lines().next().unwrap_or_default().to_owned();
     let source = tempfile::NamedTempFile::new()
         .and_then(|file| std::fs::write(&file, ANNOTATED).map(|()| file))
-        .cannot("write a temporary file")?;
+        .cannot_write("a temporary file")?;
     let args =
         ["--target=bpf", "-g", "-Werror", "-c", "-xc", &source.path().to_string_lossy(), "-o/dev/null"];
     output(&clang.program, &args).map(|_| version.clone()).map_err(|_| {

@@ -6,13 +6,17 @@ mod build_flags;
 mod compare;
 mod doctor;
 mod gate;
+mod init;
 mod kernel_command;
 mod kernel_names;
 mod kernels;
+mod manual;
 mod needs;
 mod new;
+mod new_files;
 mod origin;
 mod output;
+mod packaged;
 mod plain_agent;
 mod report;
 mod run;
@@ -24,22 +28,23 @@ mod types;
 mod validate;
 mod verify;
 mod workbench;
+mod workflow;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use kernbed_vm::{Error, ErrorKind, Result};
-
-use crate::output::print;
+use kernbed_vm::{Error, ErrorKind};
 
 const EXAMPLES: &str = "\
 Examples:
+  kernbed init && kernbed gate             run this project's tests on two kernels
+  kernbed verify *.bpf.o                   do these objects load?
   kernbed new my-tests                     a crate whose `cargo test` runs in a kernel
   kernbed run -- uname -r                  in the newest kernel from apt
   kernbed run -k ~/linux -- ./my-test      in a kernel that you have built
   kernbed shell -k apt:6.1                 a shell in another
-  kernbed gate                             has anything got worse?
   kernbed validate --tree ~/linux          what do my commits break?
   kernbed doctor                           see what this machine lacks";
 
@@ -53,6 +58,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Init),
     New(new::New),
     Run(run::Run),
     Shell(run::Shell),
@@ -70,6 +76,11 @@ enum Command {
     Completions {
         /// The shell
         shell: clap_complete::Shell,
+    },
+    /// For ci/package
+    #[command(hide = true)]
+    ManualPages {
+        dir: PathBuf,
     },
 }
 
@@ -98,7 +109,9 @@ fn main() -> ExitCode {
     };
     let status = match cli.command {
         Command::New(new) => new.run(),
-        Command::Completions { shell } => completions(shell),
+        Command::Init(init) => init.run(),
+        Command::Completions { shell } => manual::print_completions(shell, Cli::command()),
+        Command::ManualPages { dir } => manual::write_pages(&dir, Cli::command()),
         Command::Run(run) => run.run(),
         Command::Shell(shell) => shell.run(),
         Command::Verify(verify) => verify.run(),
@@ -114,13 +127,6 @@ fn main() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "error: {error}");
         failure(error.kind(), passes_status_on)
     }))
-}
-
-fn completions(shell: clap_complete::Shell) -> Result<u8> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "kernbed", &mut script);
-    print(String::from_utf8_lossy(&script).trim_end());
-    Ok(0)
 }
 
 fn failure(kind: ErrorKind, passes_status_on: bool) -> u8 {

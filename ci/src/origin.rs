@@ -1,4 +1,6 @@
-//! Where kernbed's source is to be had: for a new crate, and for what the command has to build.
+//! Where kernbed's source is to be had: for a new crate, for a workflow, and for what the command has to build.
+//!
+//! It is never a registry, where the names of our packages are not ours.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,18 +8,29 @@ use std::path::{Path, PathBuf};
 use kernbed_vm::{Error, Result};
 use percent_encoding::percent_decode_str;
 
+use crate::packaged::PACKAGED;
+
 const PACKAGE: &str = env!("CARGO_PKG_NAME");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, PartialEq)]
 pub enum Origin {
-    Registry,
     Git {
         url: String,
         commit: Option<String>,
     },
     /// The top of a checkout.
     Path(PathBuf),
+}
+
+/// For the flag `--git`.
+pub fn parse_url(text: &str) -> Result<String, &'static str> {
+    // A workflow would take braces for an expression.
+    if text.contains("://") && !text.contains(|letter: char| letter.is_control() || letter == '{') {
+        Ok(text.into())
+    } else {
+        Err("that is no URL; start it with https://, ssh:// or file://")
+    }
 }
 
 impl Origin {
@@ -29,16 +42,21 @@ impl Origin {
         })
     }
 
-    /// Where this command came from: what `cargo install` has noted beside it, else where it was built.
-    pub fn of_this_command() -> Self {
+    /// Where this command came from: what was built into it, what `cargo install` has noted beside it, or else the
+    /// checkout that it was built in.
+    pub fn of_this_command() -> Option<Self> {
+        if let Some(packaged) = PACKAGED {
+            let (url, commit) = (parse_url(packaged.repository).ok()?, Some(packaged.commit.into()));
+            return Some(Self::Git { url, commit });
+        }
         let notes = std::env::current_exe()
             .ok()
             .and_then(|exe| fs::read(exe.parent()?.with_file_name(".crates2.json")).ok());
         let built_in = || Self::checkout(Path::new(env!("CARGO_MANIFEST_DIR")).parent()?).ok();
         match notes.and_then(|notes| Self::noted(&notes)) {
             // Cargo would try to fetch from there, though it has kept the copy that it built.
-            Some(noted) if noted.is_gone() => built_in().unwrap_or(noted),
-            noted => noted.or_else(built_in).unwrap_or(Self::Registry),
+            Some(noted) if noted.is_gone() => built_in().or(Some(noted)),
+            noted => noted.or_else(built_in),
         }
     }
 
@@ -65,7 +83,6 @@ impl Origin {
     pub fn dependency(&self, folder: &str, package: Option<&str>) -> String {
         let mut keys: Vec<_> = package.map(|name| ("package", name.to_owned())).into_iter().collect();
         match self {
-            Self::Registry => keys.push(("version", VERSION.into())),
             Self::Git { url, commit } => {
                 keys.push(("git", url.clone()));
                 keys.extend(commit.clone().map(|commit| ("rev", commit)));
@@ -76,19 +93,6 @@ impl Origin {
         let pairs: Vec<_> =
             keys.iter().map(|(key, text)| format!("{key} = {}", serde_json::json!(text))).collect();
         format!("{{ {} }}", pairs.join(", "))
-    }
-
-    /// The arguments of `cargo install` for the command, as a shell reads them.
-    pub fn install_words(&self) -> String {
-        let words = match self {
-            Self::Registry => vec![format!("{PACKAGE}@{VERSION}")],
-            Self::Git { url, commit } => {
-                let commit = commit.iter().flat_map(|commit| ["--rev".into(), commit.clone()]);
-                ["--git".into(), url.clone()].into_iter().chain(commit).chain([PACKAGE.into()]).collect()
-            }
-            Self::Path(top) => vec!["--path".into(), top.join("ci").display().to_string()],
-        };
-        shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default().replace('\n', " ")
     }
 
     /// Whether no other machine can get it from there.

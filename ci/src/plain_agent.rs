@@ -1,41 +1,74 @@
-//! The agent for suites that have none of their own. That is this command, unless the guest is of another
-//! architecture. Then a small one is built from the source that this command came from.
+//! The agent for suites that have none of their own. That is this command, wherever it can be.
+//!
+//! For a guest of another architecture, a small one is built from the source that this command came from. A packaged
+//! command has such agents built in.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use kernbed_kernels::cache::Cache;
+use kernbed_kernels::cache::{Cache, Entry};
 use kernbed_kernels::notice::say;
 use kernbed_kernels::{Context, CrossCompiler, CrossLibraries, cross, fingerprint};
 use kernbed_runner::AgentFile;
+use kernbed_runner::adapters::annotated::Objects;
 use kernbed_vm::{Error, Result, Vm};
 
 use crate::origin::Origin;
+use crate::packaged::PACKAGED;
 
 const PACKAGE: &str = "kernbed-plain-agent";
 
 /// The one for the guests of `vm`, whose architecture must be known.
 pub fn for_guests_of(vm: &Vm) -> Result<AgentFile> {
+    choose(vm, PACKAGED.is_some())
+}
+
+/// The same for one that is to load `objects`.
+pub fn for_objects(objects: &Objects, vm: &Vm) -> Result<AgentFile> {
+    choose(vm, PACKAGED.is_some() && !objects.need_a_shared_library())
+}
+
+fn choose(vm: &Vm, is_static: bool) -> Result<AgentFile> {
     let (this_command, arch) = (AgentFile::of_this_process()?, vm.kernel.arch());
-    if !arch.is_foreign() {
+    let mut packaged = PACKAGED.iter().flat_map(|packaged| &packaged.agents);
+    let packaged = packaged.find(|agent| agent.arch == arch.name && agent.is_static == is_static);
+    if packaged.is_none() && !arch.is_foreign() {
         return Ok(this_command);
     }
     let cache = Cache::open(&vm.cache)?;
     // Each build of the command has its own, so that none is replaced while a guest runs it.
-    let workshop = cache.workshop([PACKAGE, arch.name, &fingerprint::of_path(&this_command.path)])?;
-    let (program, done) = (workshop.path().join("bin").join(PACKAGE), workshop.path().join("done"));
-    if !done.exists() {
-        build(vm, &cache, workshop.path())
-            .map_err(|error| error.within(format_args!("cannot build kernbed's agent for {arch}")))?;
-        fs::write(done, "").cannot("write to the cache")?;
+    let purpose = [PACKAGE, arch.name, &is_static.to_string(), &fingerprint::of_path(&this_command.path)];
+    let entry = make_once(&cache, &purpose, |root| match packaged {
+        Some(agent) => unpack(agent.program, root).cannot("write to the cache"),
+        None => build(vm, &cache, root)
+            .map_err(|error| error.within(format_args!("cannot build kernbed's agent for {arch}"))),
+    })?;
+    let mut agent = AgentFile::of(&entry.path().join("bin").join(PACKAGE))?;
+    if arch.is_foreign() && vm.root.is_some() && !is_static {
+        agent.libraries = Some(CrossLibraries::fetch(&vm.kernel, &cache)?);
     }
-    let entry = workshop.leave()?;
-    let mut agent = AgentFile::open(&program)?
-        .ok_or_else(|| Error::infrastructure(format_args!("{} is no agent", program.display())))?;
-    agent.libraries = vm.root.is_some().then(|| CrossLibraries::fetch(&vm.kernel, &cache)).transpose()?;
     agent.entry = Some(entry);
     Ok(agent)
+}
+
+fn make_once(cache: &Cache, purpose: &[&str], make: impl FnOnce(&Path) -> Result<()>) -> Result<Entry> {
+    let workshop = cache.workshop(purpose)?;
+    let done = workshop.path().join("done");
+    if !done.exists() {
+        make(workshop.path())?;
+        fs::write(done, "").cannot("write to the cache")?;
+    }
+    workshop.leave()
+}
+
+/// Writes `program` to `bin/` of `root`.
+fn unpack(program: &[u8], root: &Path) -> std::io::Result<()> {
+    let file = root.join("bin").join(PACKAGE);
+    fs::create_dir_all(root.join("bin"))?;
+    fs::write(&file, program)?;
+    fs::set_permissions(file, fs::Permissions::from_mode(0o755))
 }
 
 /// Installs it in `bin/` of `root`.
@@ -43,13 +76,13 @@ fn build(vm: &Vm, cache: &Cache, root: &Path) -> Result<()> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["install", "--locked", "--force", "--no-track", "--root"]).arg(root);
     match Origin::of_this_command() {
-        Origin::Path(top) => cargo.arg("--path").arg(top.join("harness/plain-agent")),
-        Origin::Git { url, commit } => {
+        Some(Origin::Path(top)) => cargo.arg("--path").arg(top.join("harness/plain-agent")),
+        Some(Origin::Git { url, commit }) => {
             cargo.args(["--git", &url, PACKAGE]).args(commit.iter().flat_map(|commit| ["--rev", commit]))
         }
-        Origin::Registry => {
+        None => {
             return Err(Error::infrastructure("the source that this command was built from is gone")
-                .help("install kernbed again, from its git repository or from a checkout that stays"));
+                .help("take the tarball of a release, or install kernbed from its git repository or from a checkout that stays"));
         }
     };
     let arch = vm.kernel.arch();

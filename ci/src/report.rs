@@ -134,7 +134,7 @@ impl Reporter {
     pub fn write(&self, runs: &[Run]) -> Result<()> {
         self.dir.iter().try_for_each(|dir| {
             write_all_reports(dir, &Overview::new(runs, self.validation.as_ref()))
-                .cannot(format_args!("write reports to {}", dir.display()))
+                .cannot_write(format_args!("reports to {}", dir.display()))
         })
     }
 
@@ -168,7 +168,7 @@ impl Reporter {
             let summary = fs::File::options().create(true).append(true).open(file);
             summary
                 .and_then(|mut file| writeln!(file, "{}", markdown::render(&overview)))
-                .cannot("write GitHub's step summary")?;
+                .cannot_write("GitHub's step summary")?;
         }
         written?;
         kernbed_runner::interrupts::die_if_caught();

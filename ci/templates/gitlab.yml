@@ -1,41 +1,40 @@
-# For .gitlab-ci.yml. The kernels are those that kernbed.toml names.
+# For .gitlab-ci.yml. It splits the gate among two jobs, and merges their reports in a third.
+# The kernels and suites are those of kernbed.toml.
 stages: [gate, report]
 
 variables:
-  # How Cargo gets the kernbed command: the name of its package, after any --git URL.
-  KERNBED_SOURCE: kernbed-cli
+  # Set this to the address of kernbed's git repository.
+  KERNBED_REPOSITORY: ""
+  KERNBED_REVISION: v0.2.0
   # GitLab keeps only what lies in the project's folder.
   KERNBED_CACHE: $CI_PROJECT_DIR/.cache/kernbed
   CARGO_INSTALL_ROOT: $CI_PROJECT_DIR/.cache/tools
 
 default:
-  # Debian's archive is where the apt: kernels are.
   image: rust:bookworm
   before_script:
+    - ': "${KERNBED_REPOSITORY:?set this to the address of the git repository of kernbed}"'
     - apt-get update
     - apt-get install -y --no-install-recommends qemu-kvm clang-19 libelf-dev libcap-ng-dev
     - export PATH="$CARGO_INSTALL_ROOT/bin:$PATH"
-    - command -v kernbed || cargo install --locked $KERNBED_SOURCE
+    # Cargo builds the command only if the cached one is of another commit.
+    - cargo install --locked --git "$KERNBED_REPOSITORY" --rev "$KERNBED_REVISION" kernbed-cli
 
 gate:
   stage: gate
-  parallel:
-    matrix:
-      - KERNEL: ["6.1", "6.12"]
-        SHARD: ["1", "2"]
-  # An apt: name stays the kernel that it first was for as long as this cache lasts. The shards
-  # share the key, so that they keep to the same one.
+  parallel: 2
   cache:
-    key:
-      prefix: kernbed-$KERNEL
-      files: [kernbed.toml, Cargo.lock]
-    paths: [.cache/tools, .cache/kernbed, target]
+    key: kernbed-gate
+    paths: [.cache, target]
     when: always
   script:
-    - kernbed gate -k "$KERNEL" --shard "$SHARD/2" --report-dir "parts/$KERNEL-$SHARD"
+    # A name such as apt:6.12 stays the kernel that it first was for as long as its cache lasts, which is a week.
+    - week="$KERNBED_CACHE/week-$(date --utc +%G-W%V)"
+    - test -e "$week" || { rm -rf "$KERNBED_CACHE" && mkdir -p "$week"; }
+    - kernbed gate --shard "$CI_NODE_INDEX/$CI_NODE_TOTAL" --report-dir "parts/$CI_NODE_INDEX"
   # Only the downloads are worth keeping.
   after_script:
-    - $CARGO_INSTALL_ROOT/bin/kernbed kernel gc
+    - '"$CARGO_INSTALL_ROOT/bin/kernbed" kernel gc'
   artifacts:
     when: always
     paths: [parts/*/results.json]
@@ -44,10 +43,9 @@ report:
   stage: report
   when: always
   cache:
-    key:
-      prefix: kernbed-command
-      files: [Cargo.lock]
+    key: kernbed-report
     paths: [.cache/tools]
+    when: always
   script:
     - kernbed report --complete parts/* --report-dir reports
   artifacts:

@@ -51,7 +51,7 @@ impl DumpFile {
             temporary.persist(folder.join(&self.name)).map_err(io::Error::from)
         };
         let path = &self.path;
-        write().cannot(format_args!("write the dump {}", path.display()))?;
+        write().cannot_write(format_args!("the dump {}", path.display()))?;
         notice::say(match &symbols.vmlinux {
             Some(vmlinux) => {
                 format!("open the dump with: drgn -c {} -s {}", for_shell(path), for_shell(vmlinux))

@@ -39,9 +39,13 @@ impl Excerpt {
             bytes.extend(format!("\n[... {cut} bytes cut ...]\n").as_bytes());
         }
         bytes.extend(tail);
-        let escape = |invalid: &[u8]| invalid.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
-        bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), escape(chunk.invalid()))).collect()
+        text_of(&bytes)
     }
+}
+
+/// `bytes` as text, in which those that are not UTF-8 have become `\xNN`.
+pub fn text_of(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 
 #[cfg(test)]

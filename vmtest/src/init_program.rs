@@ -1,4 +1,5 @@
-//! The init's executable. That for this machine's architecture is embedded, and any other is built at its first use.
+//! The init's executable. That for this machine's architecture is embedded. Any other is built at its first use,
+//! unless this is a packaged kernbed.
 
 use std::borrow::Cow;
 use std::fs;
@@ -9,6 +10,12 @@ use kernbed_kernels::cache::{Cache, Shelf};
 use kernbed_kernels::{Context, KernelSettings, Result, child, fingerprint, notice};
 
 const OF_HOST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+/// The name of the other architecture, and the init that `ci/package` has built for it.
+#[cfg(kernbed_packaged)]
+const PACKAGED: Option<(&str, &[u8])> =
+    Some((env!("KERNBED_OTHER_ARCH"), include_bytes!(concat!(env!("KERNBED_OTHER_PARTS"), "/init"))));
+#[cfg(not(kernbed_packaged))]
+const PACKAGED: Option<(&str, &[u8])> = None;
 /// Changes whenever the init does.
 pub const ID: &str = env!("KERNBED_INIT_ID");
 /// The path of each file in this package, and its text.
@@ -19,6 +26,9 @@ pub fn get(settings: &KernelSettings, cache: &Cache) -> Result<Cow<'static, [u8]
     let arch = settings.arch();
     if !arch.is_foreign() {
         return Ok(OF_HOST.into());
+    }
+    if let Some((_, program)) = PACKAGED.filter(|(name, _)| *name == arch.name) {
+        return Ok(program.into());
     }
     let key = fingerprint::key(SOURCES.iter().map(|(_, text)| *text).chain([arch.name]));
     let entry = cache.get_or_make(Shelf::Headers, &key, |dir| {

@@ -71,7 +71,7 @@ pub mod internal {
     pub use crate::boot_watch::{BootEnd, WatchedBoot};
     pub use crate::counts::CounterFiles;
     pub use crate::disk::Disk;
-    pub use crate::excerpt::Excerpt;
+    pub use crate::excerpt::{Excerpt, text_of};
     pub use crate::fault::{Findings, ReportId, Severity};
     pub use crate::guest::Control;
     pub use crate::init_program::get as init_program;

@@ -16,9 +16,7 @@ use kernbed_kernels::notice::say;
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, write_atomically};
-use kernbed_runner::adapters::command;
 use kernbed_runner::interrupts;
-use kernbed_runner::settings::SuiteSettings;
 use kernbed_vm::{Error, Result};
 
 use self::symptom::{Behaviour, CommitResult, Symptom};
@@ -154,8 +152,8 @@ impl Bisect {
     }
 
     fn suites(&self) -> Result<Suites> {
-        let (mut settings, here) = (crate::settings::load(&self.flags.vm)?, crate::settings::current_dir()?);
-        let Some((program, args)) = self.command.split_first() else {
+        let mut settings = crate::settings::load(&self.flags.vm)?;
+        let Some(suite) = crate::suites::typed::suite_of(&self.command)? else {
             let flags = self.flags.clone();
             return match &self.targets.tests()[..] {
                 [] if tree_suites::are_configured(&settings) => {
@@ -165,13 +163,7 @@ impl Bisect {
                 tests => tree_suites::prepare(tests, settings, flags, Screen::Stderr),
             };
         };
-        let program =
-            if program.contains('/') { here.join(program).display().to_string() } else { program.clone() };
-        settings.suites = vec![SuiteSettings {
-            command: [&[program], args].concat(),
-            dir: Some(here.display().to_string()),
-            ..SuiteSettings::new("command", command::KIND.name)
-        }];
+        settings.suites = vec![suite];
         Suites::prepare(settings, self.flags.clone(), Screen::Stderr)
     }
 }

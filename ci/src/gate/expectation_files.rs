@@ -111,7 +111,7 @@ fn write_if_changed(file: &Path, content: &str) -> Result<()> {
     let real = file.canonicalize().unwrap_or(file.into());
     fs::create_dir_all(file.parent().unwrap_or(file))
         .and_then(|()| write_atomically(&real, content))
-        .cannot(format_args!("write {}", file.display()))?;
+        .cannot_write(file.display())?;
     say(format_args!("wrote {}", file.display()));
     Ok(())
 }

@@ -5,12 +5,13 @@ mod lanes;
 
 use std::path::Path;
 use std::thread;
+use std::time::Duration;
 
 use kernbed_kernels::notice::{self, say};
 use kernbed_results::gate::Baseline;
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, Scope, Selection};
-use kernbed_runner::settings::{Settings, parse_shard};
+use kernbed_runner::settings::{Settings, SuiteSettings, parse_shard};
 use kernbed_vm::{Error, Result};
 
 use self::expectation_files::ExpectationFiles;
@@ -19,6 +20,9 @@ use crate::kernels::KernelUnderTest;
 use crate::report::Reporter;
 use crate::settings;
 use crate::suites::{self, Flags, Pass, Screen, SelectedRun, Suites};
+
+/// It often runs all the tests of a project, so the limit of one test would be too short.
+const LIMIT_OF_A_COMMAND: Duration = Duration::from_secs(3600);
 
 const NOTES: &str = "\
 kernbed.toml names the kernels and the suites. For each kernel, the folder of expectations may have
@@ -29,6 +33,7 @@ Exit status: 0 nothing got worse; 1 something did; 2 usage or configuration; 3 n
 Examples:
   kernbed gate
   kernbed gate -k apt:6.1 --suite prog_tests -a perf_skip
+  kernbed gate -k apt:6.1 -k apt:6.12 -- ./test.sh
   kernbed gate --bless                         accept what happens now
   kernbed gate --shard 2/3 --report-dir out/2  then `kernbed report out/*`";
 
@@ -44,14 +49,23 @@ pub struct Gate {
     /// Write each kernel's baseline, and add its failures to its expectations
     #[arg(long, conflicts_with = "shard")]
     bless: bool,
+    /// A command to run on each kernel in the place of the suites, which passes if it exits with 0
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "suite")]
+    command: Vec<String>,
     #[command(flatten)]
     flags: Flags,
 }
 
 impl Gate {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(mut self) -> Result<u8> {
         let reporter = Reporter::begin(self.flags.report_dir.clone())?;
-        let settings = settings::load_for_several_kernels(&self.flags.vm)?;
+        let mut settings = settings::load_for_several_kernels(&self.flags.vm)?;
+        if let Some(suite) = suites::typed::suite_of(&self.command)? {
+            // As with --suite, the tests of the other suites have then not vanished.
+            (self.flags.suite, self.flags.command) = (vec![suite.name.clone()], self.command.clone());
+            let timeout = settings.tests.timeout.or(Some(LIMIT_OF_A_COMMAND));
+            settings.suites = vec![SuiteSettings { timeout, is_literal: true, ..suite }];
+        }
         let kernels = NamedKernel::all(&self.flags.vm.kernel, &settings)?;
         let dir = settings.place(settings.gate.expectations.as_deref().unwrap_or("expectations"));
         // A folder that is misspelt would let every test vanish unseen.

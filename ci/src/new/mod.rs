@@ -1,14 +1,15 @@
 //! `kernbed new`: a small crate whose tests run in a kernel.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::Context;
 use kernbed_kernels::search::find_program;
 use kernbed_vm::{Error, Result};
 
-use crate::origin::Origin;
+use crate::new_files;
+use crate::origin::{Origin, parse_url};
 use crate::output::print;
+use crate::workflow::{self, PACKAGES_FOR_SELFTESTS, Repository, Workflow};
 
 const NOTES: &str = "\
 The crate depends on kernbed from where this command was installed, unless --git or --path says otherwise.
@@ -35,9 +36,8 @@ macro_rules! template {
     };
 }
 
-const FILES: [(&str, &str); 10] = [
+const FILES: [(&str, &str); 9] = [
     template!("Cargo.toml", "Cargo.toml.in"),
-    template!(".github/workflows/kernbed.yml", "workflow.yml"),
     template!("build.rs"),
     template!("kernbed.toml"),
     template!("prog_tests/main.rs"),
@@ -56,7 +56,7 @@ pub struct New {
     #[arg(value_name = "DIR")]
     dir: PathBuf,
     /// Depend on kernbed from this git repository
-    #[arg(long, value_name = "URL", conflicts_with = "path")]
+    #[arg(long, value_name = "URL", value_parser = parse_url, conflicts_with = "path")]
     git: Option<String>,
     /// Depend on kernbed from this checkout
     #[arg(long, value_name = "DIR")]
@@ -65,20 +65,13 @@ pub struct New {
 
 impl New {
     pub fn run(self) -> Result<u8> {
-        let origin = match (self.git, &self.path) {
-            (Some(url), _) if !url.contains("://") => {
-                return Err(Error::usage(format_args!("{url} is no URL"))
-                    .help("start it with https://, ssh:// or file://, or use --path"));
-            }
-            (Some(url), _) => Origin::Git { url, commit: None },
-            (_, Some(dir)) => Origin::checkout(dir)?,
-            _ => Origin::of_this_command(),
-        };
+        let origin = self.origin()?;
         let dir =
             self.dir.canonicalize().or_else(|_| std::path::absolute(&self.dir)).cannot("find the folder")?;
-        if let Some((name, _)) = FILES.iter().find(|(name, _)| dir.join(name).symlink_metadata().is_ok()) {
+        let mut names = FILES.iter().map(|(name, _)| *name).chain([workflow::FILE]);
+        if let Some(name) = names.find(|name| new_files::is_taken(&dir.join(name))) {
             return Err(Error::usage(format_args!("{} already exists", self.dir.join(name).display()))
-                .help("name a new folder, or an empty one"));
+                .help("name a new folder, or an empty one; `kernbed init` is for a project that has tests"));
         }
         let (harness, runner_profile) = if is_in_path() {
             let dependency = origin.dependency("harness/lite", Some("kernbed-lite"));
@@ -91,21 +84,17 @@ impl New {
             ("@KERNBED@", harness),
             ("@RUNNER_PROFILE@", runner_profile.into()),
             ("@KERNBED_BUILD@", origin.dependency("harness/build", None)),
-            ("@INSTALL@", origin.install_words()),
         ];
-        let write = |(name, text): &(&str, &str)| {
-            let (file, text) = (
-                dir.join(name),
-                values.iter().fold(text.to_string(), |text, (mark, value)| text.replace(mark, value)),
-            );
-            fs::create_dir_all(file.parent().unwrap_or(&dir))
-                .and_then(|()| fs::write(&file, text))
-                .cannot(format_args!("write {}", file.display()))
+        let fill_in =
+            |text: &str| values.iter().fold(text.to_owned(), |text, (mark, value)| text.replace(mark, value));
+        let mut files = Vec::from(FILES.map(|(name, text)| (dir.join(name), fill_in(text))));
+        let repository = match &self.git {
+            Some(url) => Repository::of(Origin::of_this_command().as_ref(), Some(url)),
+            None => Repository::of(Some(&origin), None),
         };
-        FILES
-            .iter()
-            .try_for_each(write)
-            .inspect_err(|_| FILES.iter().for_each(|(name, _)| _ = fs::remove_file(dir.join(name))))?;
+        let workflow = Workflow { packages: PACKAGES_FOR_SELFTESTS.into(), ..Workflow::default() };
+        files.push((dir.join(workflow::FILE), workflow.render(&repository)));
+        new_files::write_all(&files)?;
 
         let shown = self.dir.to_string_lossy();
         print(format_args!(
@@ -113,11 +102,23 @@ impl New {
             shlex::try_quote(&shown).unwrap_or_default()
         ));
         if origin.is_local() {
-            print(
-                "It takes kernbed from this machine. For CI, put a git URL in Cargo.toml and in the workflow.",
-            );
+            print("It takes kernbed from this machine. For CI, put kernbed's git URL in Cargo.toml.");
         }
+        workflow::warning(&repository).into_iter().for_each(print);
         Ok(0)
+    }
+
+    fn origin(&self) -> Result<Origin> {
+        match (&self.git, &self.path) {
+            (Some(url), _) => Ok(Origin::Git { url: url.clone(), commit: None }),
+            (_, Some(dir)) => Origin::checkout(dir),
+            _ => Origin::of_this_command().ok_or_else(|| {
+                Error::usage(
+                    "this command does not know where kernbed's source is, and the crate depends on that",
+                )
+                .help("name its git repository with --git URL, or a checkout with --path DIR")
+            }),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use kernbed_results::Selection;
 use kernbed_runner::GateOptions;
-use kernbed_runner::settings::VmFlags;
+use kernbed_runner::settings::{VmFlags, parse_jobs};
 use kernbed_vm::Result;
 
 #[derive(Clone, Default, clap::Args)]
@@ -20,13 +20,16 @@ pub struct Flags {
     #[arg(short, long, value_name = "LIST")]
     pub deny: Vec<String>,
     /// VMs side by side [default: as many as suit this machine]
-    #[arg(short, long, value_name = "N")]
+    #[arg(short, long, value_name = "N", value_parser = parse_jobs)]
     pub jobs: Option<NonZeroUsize>,
     /// Write results.json, junit.xml, results.ktap, report.html and summary.md here
     #[arg(long, value_name = "DIR")]
     pub report_dir: Option<PathBuf>,
     #[command(flatten)]
     pub vm: VmFlags,
+    /// The command that is run in the place of the suites, if there is one.
+    #[arg(skip)]
+    pub command: Vec<String>,
 }
 
 impl Flags {

@@ -4,6 +4,7 @@ mod flags;
 mod placeholders;
 mod progress;
 pub mod targets;
+pub mod typed;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -372,12 +373,7 @@ impl Suites {
                 verify.args = on_kernel(verify.args, kernel)?;
                 let mut vm = machine(Some(&verify.args));
                 let selection = gate.select(verify.args.selection()?)?;
-                let suite = verify.compile(
-                    &part.dir,
-                    plain_agent::for_guests_of(&vm)?.into(),
-                    &selection,
-                    &mut vm,
-                )?;
+                let suite = verify.compile(&part.dir, &selection, &mut vm)?;
                 (kernbed_runner::Suite { env: part.env.clone(), ..suite }, verify.args, vm)
             }
         };
@@ -424,7 +420,15 @@ pub fn label(run: &mut Run, kernel: &KernelUnderTest, pass: Pass, flags: &Flags)
     let machine = vm.words();
     for test in run.tests.iter_mut().filter(|test| test.status.is_failure()) {
         let entry = escape_entry(&test.name);
-        let words = ["kernbed", "gate", "--suite", &run.suite, "-a", &entry];
-        test.rerun = shlex::try_join(words.into_iter().chain(machine.iter().map(String::as_str))).ok();
+        let mut words = vec!["kernbed", "gate"];
+        if flags.command.is_empty() {
+            words.extend(["--suite", &run.suite, "-a", &entry]);
+        }
+        words.extend(machine.iter().map(String::as_str));
+        if !flags.command.is_empty() {
+            words.push("--");
+            words.extend(flags.command.iter().map(String::as_str));
+        }
+        test.rerun = shlex::try_join(words).ok();
     }
 }

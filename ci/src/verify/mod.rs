@@ -17,7 +17,7 @@ use kernbed_results::overview::programs::ProgramTable;
 use kernbed_results::{AbortKind, Run, Selection, Status, Subtest, write_atomically};
 use kernbed_runner::adapters::Prepared;
 use kernbed_runner::adapters::annotated::{Objects, equip_for_jited};
-use kernbed_runner::{AgentFile, Args, Ending, Format, Standalone, Suite, interrupts};
+use kernbed_runner::{Args, Ending, Format, Standalone, Suite, interrupts};
 use kernbed_vm::{Error, ErrorKind, Result, Vm};
 
 use crate::output::print;
@@ -146,15 +146,12 @@ impl Verify {
         (args.vm.kernel, args.report_dir) = (kernel.into_iter().cloned().collect(), None);
         let mut settings = settings::load(&args.vm)?;
         let selection = if args.only_lists() { Selection::nothing() } else { args.selection()? };
-        let agent = if args.in_vm() && !args.only_lists() {
+        if args.in_vm() && !args.only_lists() {
             settings.vm = settings.vm.with_known_arch()?;
-            plain_agent::for_guests_of(&settings.vm)?
-        } else {
-            AgentFile::of_this_process()?
-        };
+        }
         let suite = match files.filter(|files| files.arch == settings.vm.kernel.arch()) {
-            Some(files) => suite_of(files.objects.clone(), dir, agent.into(), &mut settings.vm),
-            None => self.compile(dir, agent.into(), &selection, &mut settings.vm)?,
+            Some(files) => self.suite_of(files.objects.clone(), dir, &mut settings.vm)?,
+            None => self.compile(dir, &selection, &mut settings.vm)?,
         };
 
         settings.vm.in_reach.extend(self.objects.iter().map(|file| dir.join(file)));
@@ -215,8 +212,7 @@ impl Verify {
         if runs.is_empty() && file.metadata().is_ok_and(|meta| !meta.is_file() && !meta.is_dir()) {
             return Ok(());
         }
-        write_atomically(file, &ProgramTable::new(runs).to_csv())
-            .cannot(format_args!("write {}", file.display()))
+        write_atomically(file, &ProgramTable::new(runs).to_csv()).cannot_write(file.display())
     }
 
     /// What all objects are loaded with.
@@ -241,29 +237,28 @@ impl Verify {
 
     /// The suite, whose paths start at `dir`. Of a tree, only what is selected is compiled, and that for
     /// the kernel of `vm`, which also gets the tree's test module.
-    pub fn compile(
-        &self,
-        dir: &Path,
-        agent: Arc<AgentFile>,
-        selection: &Selection,
-        vm: &mut Vm,
-    ) -> Result<Suite> {
+    pub fn compile(&self, dir: &Path, selection: &Selection, vm: &mut Vm) -> Result<Suite> {
         let Some(tree) = &self.tree else {
             vm.in_reach.extend(self.objects.iter().map(|file| dir.join(file)));
             let files = objects::of_files(&self.objects, dir, &self.common(), vm)?;
-            return Ok(suite_of(files.into(), dir, agent, vm));
+            return self.suite_of(files.into(), dir, vm);
         };
         let selftests = Selftests::find(&dir.join(tree))?;
         let mut objects = selftests.build(selection, vm, self.args.in_vm())?;
         for object in objects.by_name.values_mut().flatten() {
             object.dropped_capabilities |= Capability::mask(&self.drop_cap);
         }
-        Ok(Suite { root: selftests.tree, ..suite_of(objects.into(), dir, agent, vm) })
+        Ok(Suite { root: selftests.tree, ..self.suite_of(objects.into(), dir, vm)? })
     }
-}
 
-/// Also gives `vm` what the cases need.
-fn suite_of(objects: Arc<Objects>, dir: &Path, agent: Arc<AgentFile>, vm: &mut Vm) -> Suite {
-    equip_for_jited(vm, objects.by_name.values().flatten().map(|object| object.path.as_path()));
-    Suite::new(SUITE, dir, agent, objects)
+    /// Also gives `vm` what the cases need.
+    fn suite_of(&self, objects: Arc<Objects>, dir: &Path, vm: &mut Vm) -> Result<Suite> {
+        equip_for_jited(vm, objects.by_name.values().flatten().map(|object| object.path.as_path()));
+        let mut where_they_run = vm.clone();
+        if !self.args.in_vm() || self.args.only_lists() {
+            where_they_run.kernel.arch = Some(Arch::HOST);
+        }
+        let agent = plain_agent::for_objects(&objects, &where_they_run)?;
+        Ok(Suite::new(SUITE, dir, agent.into(), objects))
+    }
 }

@@ -13,7 +13,7 @@ use kernbed_results::{Mode, Selection};
 use kernbed_vm::{Error, Result};
 
 use crate::options::{Filters, Ignored, Jobs, Options, Place, Skips, add_lists};
-use crate::settings::{TestSettings, VmFlags, parse_seconds, parse_shard};
+use crate::settings::{TestSettings, VmFlags, parse_jobs, parse_seconds, parse_shard};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -108,7 +108,7 @@ pub struct Args {
     pub count: bool,
 
     /// VMs side by side [default: as many as suit this machine]
-    #[arg(short, long, visible_aliases = ["test-threads", "workers"], value_name = "N", help_heading = "Running")]
+    #[arg(short, long, visible_aliases = ["test-threads", "workers"], value_name = "N", value_parser = parse_jobs, help_heading = "Running")]
     pub jobs: Option<Option<NonZeroUsize>>,
     /// The time limit of a test that sets none; 0 for no limit [default: 120]
     #[arg(short = 'w', long, alias = "watchdog-timeout", value_name = "SECS", value_parser = parse_seconds, help_heading = "Running")]

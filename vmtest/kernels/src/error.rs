@@ -52,10 +52,7 @@ impl Error {
 
     pub(crate) fn of_io(action: impl Display, cause: io::Error) -> Self {
         let error = Self::infrastructure(format_args!("cannot {action}")).detail(&cause);
-        match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error.help(DISK_FULL),
-            _ => error,
-        }
+        if is_full(&cause) { error.help(CACHE_IS_FULL) } else { error }
     }
 
     #[doc(hidden)]
@@ -128,15 +125,33 @@ impl std::error::Error for Error {}
 /// Turns a failed system call into an [`Error`].
 #[doc(hidden)]
 pub trait Context<T> {
-    /// Says what was being tried.
+    /// Says what was being tried. A disk that is full is taken to be that of the cache.
     fn cannot(self, action: impl Display) -> Result<T>;
+
+    /// The same for writing what lies outside the cache, such as a report.
+    fn cannot_write(self, what: impl Display) -> Result<T>;
 }
 
 impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn cannot(self, action: impl Display) -> Result<T> {
         self.map_err(|cause| Error::of_io(action, cause.into()))
     }
+
+    fn cannot_write(self, what: impl Display) -> Result<T> {
+        self.map_err(Into::into).map_err(|cause: io::Error| {
+            let error = Error::infrastructure(format_args!("cannot write {what}")).detail(&cause);
+            if is_full(&cause) {
+                error.help("free some space on that disk, or name another place")
+            } else {
+                error
+            }
+        })
+    }
 }
 
-const DISK_FULL: &str =
+fn is_full(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+const CACHE_IS_FULL: &str =
     "free some space (`kernbed kernel gc` empties the cache), or move the cache with KERNBED_CACHE";

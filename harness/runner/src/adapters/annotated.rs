@@ -89,13 +89,14 @@ fn matching(path: &Path) -> Result<Vec<PathBuf>> {
 /// A `__jited` takes LLVM's library to check, which the small root of another architecture has only on request.
 /// `files` are objects, or test binaries that hold some.
 pub fn equip_for_jited<'a>(vm: &mut Vm, files: impl IntoIterator<Item = &'a Path>) {
+    vm.needs_llvm |= vm.kernel.arch().is_foreign() && files.into_iter().any(has_jited);
+}
+
+fn has_jited(file: &Path) -> bool {
     // They are put together here, or every test binary would have them by way of this function.
     let tags = ["test_jited", "test_jited_unpriv"].map(|key| [":", key, "="].concat());
-    let has_the_tag = |file| {
-        let bytes = fs::read(file).unwrap_or_default();
-        tags.iter().any(|tag| memchr::memmem::find(&bytes, tag.as_bytes()).is_some())
-    };
-    vm.needs_llvm |= vm.kernel.arch().is_foreign() && files.into_iter().any(has_the_tag);
+    let bytes = fs::read(file).unwrap_or_default();
+    tags.iter().any(|tag| memchr::memmem::find(&bytes, tag.as_bytes()).is_some())
 }
 
 #[derive(Default)]
@@ -104,6 +105,13 @@ pub struct Objects {
     pub by_name: BTreeMap<String, Result<AnnotatedObject>>,
     /// Whatever keeps their files in the cache.
     pub held: Vec<Box<dyn Send + Sync>>,
+}
+
+impl Objects {
+    /// Whether the agent will have to load a tree's libbpf, or LLVM's disassembler.
+    pub fn need_a_shared_library(&self) -> bool {
+        self.by_name.values().flatten().any(|object| object.libbpf.is_some() || has_jited(&object.path))
+    }
 }
 
 impl Adapter for Objects {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use kernbed_protocol::Program;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::Cause;
+use kernbed_vm::internal::text_of;
 use kernbed_vm::{Command, Error, Result, Vm};
 
 use crate::causes::killed_by;
@@ -46,16 +47,16 @@ pub fn listing(program: &Program, suite: &Suite, vm: &Vm) -> Result<String> {
         command.current_dir(dir);
     }
     let output = command.output()?;
-    let listing = String::from_utf8_lossy(&output.stdout);
+    let listing = text_of(&output.stdout);
     // A fault that does not stop it will come again, with a test to blame.
     if !output.outcome.exit_status().is_some_and(|status| status.success()) {
         let (path, code) = (program.path.display(), output.outcome.code());
         return Err(Error::infrastructure(format_args!("{path} did not list its tests (status {code})"))
             .details(listing.lines().rev().take(10).collect::<Vec<_>>().iter().rev())
-            .detail(String::from_utf8_lossy(&output.stderr))
+            .detail(text_of(&output.stderr))
             .details(output.outcome.faults()));
     }
-    Ok(listing.into())
+    Ok(listing)
 }
 
 /// For a listing of one name a line, among remarks such as on a module that cannot be loaded.

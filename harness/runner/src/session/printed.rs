@@ -4,7 +4,7 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use kernbed_results::Evidence;
-use kernbed_vm::internal::ReportId;
+use kernbed_vm::internal::{ReportId, text_of};
 
 use crate::suite::{Parsed, Parser};
 
@@ -72,12 +72,11 @@ impl Printed {
     /// Ends the line that has been begun, as at the end of the output.
     pub fn end_line(&mut self) -> PrintedLine {
         let line = std::mem::take(&mut self.line);
-        let mut evidence =
-            match self.parser.line(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n'])) {
-                Parsed::Nothing => return PrintedLine::Nothing,
-                Parsed::Addition { reason } => return PrintedLine::Addition { reason },
-                Parsed::Result(evidence) => *evidence,
-            };
+        let mut evidence = match self.parser.line(text_of(&line).trim_end_matches(['\r', '\n'])) {
+            Parsed::Nothing => return PrintedLine::Nothing,
+            Parsed::Addition { reason } => return PrintedLine::Addition { reason },
+            Parsed::Result(evidence) => *evidence,
+        };
         self.count += 1;
         evidence.number = self.count;
         evidence.duration = std::mem::replace(&mut self.since, Instant::now()).elapsed();

@@ -16,7 +16,7 @@ pub use self::file::TestSettings;
 pub use self::flags::VmFlags;
 use self::tables::GateSettings;
 pub use self::tables::{DEFAULT_KIND, KernelEntry, SuiteSettings};
-pub use self::units::{parse_seconds, parse_shard};
+pub use self::units::{parse_jobs, parse_seconds, parse_shard};
 pub use self::vm_table::VmTable;
 
 /// What the three sources come to.

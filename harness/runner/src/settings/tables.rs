@@ -76,12 +76,17 @@ pub struct SuiteSettings {
     /// Where the file has it, counting from 1.
     #[serde(skip)]
     pub line: usize,
+    /// Whether its texts stand as they are, with no placeholder in them.
+    #[serde(skip)]
+    pub is_literal: bool,
     pub kind: String,
     pub cargo: Option<Vec<String>>,
+    #[serde(deserialize_with = "words")]
     pub command: Vec<String>,
     pub objects: Vec<String>,
     pub tree: Option<String>,
     pub dir: Option<String>,
+    #[serde(deserialize_with = "words")]
     pub build: Vec<String>,
     pub allow: Vec<String>,
     pub deny: Vec<String>,
@@ -115,6 +120,12 @@ impl<'de> Deserialize<'de> for Scalar {
     }
 }
 
+fn words<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    Vec::deserialize(from).map_err(|_| {
+        de::Error::custom(r#"a command is a list of words, as in ["make", "all"] or ["sh", "-c", "a && b"]"#)
+    })
+}
+
 fn variables<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
     let variables = BTreeMap::<String, Scalar>::deserialize(from)?;
     if variables
@@ -137,6 +148,7 @@ impl SuiteSettings {
         Self {
             name: name.into(),
             line: 0,
+            is_literal: false,
             kind: kind.into(),
             cargo: None,
             command: Vec::new(),
@@ -182,12 +194,14 @@ impl SuiteSettings {
         keys.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| key).collect()
     }
 
-    /// Every text that says what is built and run. Its lists are not among them.
+    /// Every text that says what is built and run, and may have a placeholder. Its lists are not among them.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let is_literal = self.is_literal;
         let words =
             [&mut self.command, &mut self.objects, &mut self.build, &mut self.flags, &mut self.modules];
         let words = words.into_iter().chain(&mut self.cargo).flatten();
-        words.chain(&mut self.tree).chain(&mut self.dir).chain(self.env.values_mut())
+        let texts = words.chain(&mut self.tree).chain(&mut self.dir).chain(self.env.values_mut());
+        texts.filter(move |_| !is_literal)
     }
 }
 
@@ -198,5 +212,6 @@ pub struct BuildSettings {
     pub config: Option<String>,
     pub fragments: Vec<String>,
     pub debug: bool,
+    #[serde(deserialize_with = "words")]
     pub command: Vec<String>,
 }

@@ -102,6 +102,11 @@ pub fn split_module(text: &str) -> (&str, &str) {
     text[start..].find(' ').map_or((text, ""), |space| (&text[..start + space], text[start + space..].trim()))
 }
 
+/// How many VMs run side by side.
+pub fn parse_jobs(text: &str) -> Result<std::num::NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "write 1 or more, or leave it out to get as many as suit this machine")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -69,7 +69,7 @@ impl Reports {
     pub fn write_so_far(&self, recorder: &Recorder) -> Result<()> {
         let Some(dir) = self.dir.as_ref().filter(|_| self.merge == Merge::Replace) else { return Ok(()) };
         let run = Run { invocation: self.invocation.clone(), ..recorder.to_run() };
-        write_results_so_far(dir, &run).cannot(format_args!("write reports to {}", dir.display()))
+        write_results_so_far(dir, &run).cannot_write(format_args!("reports to {}", dir.display()))
     }
 
     pub fn write(&self, run: &mut Run) -> Result<()> {
@@ -80,11 +80,11 @@ impl Reports {
     fn write_dir(&self, run: &mut Run) -> Result<()> {
         let Some(dir) = &self.dir else { return Ok(()) };
         run.invocation.clone_from(&self.invocation);
-        write_reports(dir, run, self.merge).cannot(format_args!("write reports to {}", dir.display()))
+        write_reports(dir, run, self.merge).cannot_write(format_args!("reports to {}", dir.display()))
     }
 
     fn write_summary(&self, run: &Run) -> Result<()> {
         let Some(file) = &self.summary else { return Ok(()) };
-        write_atomically(file, &test_progs::json(run)).cannot(format_args!("write {}", file.display()))
+        write_atomically(file, &test_progs::json(run)).cannot_write(file.display())
     }
 }

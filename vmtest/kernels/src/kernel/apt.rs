@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::KernelSettings;
 use super::apt_command::Apt;
 pub use super::apt_command::own_release;
 use super::apt_index::{self, Package};
 use super::download::Remote;
 use super::spec::AptSpec;
+use super::{KernelSettings, debian_suites};
 use crate::arch::Arch;
 use crate::cache::Cache;
-use crate::{Error, Result, notice};
+use crate::{Error, ErrorKind, Result, notice};
 
 /// What an `apt:` name was resolved to. It stands until it is updated on purpose.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -23,6 +23,9 @@ pub struct Pin {
     /// The package with its debugging information, if there is one.
     #[serde(default)]
     pub debug: Vec<Remote>,
+    /// The suite that it was found in, unless that is one of this machine's.
+    #[serde(default)]
+    suite: Option<String>,
     /// The settings that it was resolved with.
     #[serde(default)]
     archive: Option<String>,
@@ -34,11 +37,9 @@ impl Pin {
     /// The packages that meet `needs` on a machine like this one that has nothing, from the suite that its kernel was built in.
     /// `needs` is written as a package's `Depends` is.
     pub fn packages_for(&self, needs: &str, cache: &Cache) -> Result<Vec<Remote>> {
-        let suite = self
-            .spec
-            .trim_start_matches("apt:")
-            .split_once('/')
-            .map(|(suite, _)| suite.trim_end_matches("-backports"));
+        // A pin of an earlier release has its suite only in its name.
+        let in_name = self.spec.trim_start_matches("apt:").split_once('/').map(|(suite, _)| suite);
+        let suite = self.suite.as_deref().or(in_name).map(|suite| suite.trim_end_matches("-backports"));
         let settings = KernelSettings {
             apt_archive: self.archive.clone(),
             apt_keyring: self.keyring.clone(),
@@ -92,6 +93,25 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
         ),
         None,
     );
+    let home = debian_suites::home_of(&spec.version).filter(|_| spec.suite.is_none());
+    match (look_up(spec, settings, cache), home) {
+        (Err(absent), Some(suite)) if absent.kind() == ErrorKind::Usage => {
+            notice::say(format_args!(
+                "this machine's sources have no {spec}, so it is sought in Debian's {suite}"
+            ));
+            let at_home = AptSpec { suite: Some(suite.into()), ..spec.clone() };
+            match look_up(&at_home, settings, cache) {
+                Ok(pin) => Ok(Pin { spec: spec.to_string(), ..pin }),
+                Err(error) if error.kind() == ErrorKind::Usage => Err(absent),
+                Err(error) => Err(error),
+            }
+        }
+        (result, _) => result,
+    }
+}
+
+/// If the archive answers and has no such kernel, the error is one of usage.
+fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<Pin> {
     // One archive of several may fail and leave the others usable, so judge by what is found.
     let (apt, updated) = Apt::updated(spec.suite.as_deref(), settings, cache)?;
     let listing = apt.run(
@@ -119,6 +139,7 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
         packages: apt.locate(&choice.kernel)?,
         headers: locate_headers(&apt, choice.headers, spec, settings, cache)?,
         debug: apt.locate(choice.debug.as_slice())?,
+        suite: spec.suite.clone(),
         archive: settings.apt_archive.clone(),
         keyring: settings.apt_keyring.clone(),
     })

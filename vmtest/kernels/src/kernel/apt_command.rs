@@ -6,9 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::KernelSettings;
 use super::apt_index::{self, Package};
 use super::download::Remote;
+use super::{KernelSettings, debian_suites};
 use crate::arch::Arch;
 use crate::cache::{Cache, Staging, list};
 use crate::error::Context;
@@ -73,9 +73,7 @@ impl Apt {
             .and_then(|()| fs::write(state.path().join("apt.conf"), unwanted.concat() + &extras.concat()))
             .cannot("write to the cache")?;
         let mut apt = Self { state, sources: None, arch: settings.arch() };
-        let needs_other_sources = apt.arch.is_foreign() && os_release("UBUNTU_CODENAME").is_some();
-        let archive =
-            settings.apt_archive.as_deref().or(needs_other_sources.then_some(apt.arch.tools.ubuntu_archive));
+        let archive = settings.apt_archive.as_deref().or_else(|| archive_for_ubuntu(suite, apt.arch));
         if suite.is_some() || archive.is_some() {
             let sources = apt.state.path().join("sources.list");
             fs::write(&sources, apt.source_line(archive, suite, settings)?).cannot("write to the cache")?;
@@ -173,6 +171,15 @@ impl Apt {
         };
         packages.iter().map(remote).collect()
     }
+}
+
+/// On Ubuntu, the archive for what its own sources lack: Debian's suites, and another architecture.
+fn archive_for_ubuntu(suite: Option<&str>, arch: &Arch) -> Option<&'static str> {
+    os_release("UBUNTU_CODENAME")?;
+    if suite.is_some_and(debian_suites::has) {
+        return Some(debian_suites::ARCHIVE);
+    }
+    arch.is_foreign().then_some(arch.tools.ubuntu_archive)
 }
 
 /// The keys of Debian's and of Ubuntu's archive, and those that this machine's apt trusts for any source.

@@ -7,6 +7,7 @@ pub(crate) mod apt;
 mod apt_command;
 mod apt_index;
 mod config;
+mod debian_suites;
 pub(crate) mod download;
 mod headers;
 mod image;
