@@ -31,24 +31,19 @@ fn new_makes_the_manuals_samples_and_overwrites_nothing() {
     project.run("new a --git nowhere").exits(2).says("is no URL");
     assert!(!project.path().join("Cargo.toml").exists() && !project.path().join("a").exists());
     project.run("new a --git https://example.org/k.git").exits(0);
-    assert!(
-        project
-            .read("a/.github/workflows/kernbed.yml")
-            .contains("--locked --git https://example.org/k.git kernbed-cli\n")
-    );
+    let workflow = project.read("a/.github/workflows/kernbed.yml");
+    assert!(workflow.contains("KERNBED_REPOSITORY: \"https://example.org/k.git\"\n"), "{workflow}");
 }
 
-/// Runs `prepare` as ourselves, in the repository. Then a plain user, whose home is new, runs `install` and
-/// takes a new crate to a verdict. `$1` is that home.
+/// Runs `prepare` as ourselves, in the repository. Then a plain user, whose home is new, runs `install`, which ends
+/// by making the crate `fresh`, and takes that to a verdict. `$1` is that home.
 fn adopt(prepare: &str, install: &str) {
     let home = scratch();
     // That user may not be let into ours, where Rust and Cargo's settings are.
     let lend = r#"cp -al "$(rustc --print sysroot)" "$1/rust" 2> /dev/null || cp -aT "$(rustc --print sysroot)" "$1/rust"
         mkdir -m777 "$1/.cargo"; cat "${CARGO_HOME:-$HOME/.cargo}"/config.toml > "$1/.cargo/config.toml" 2> /dev/null || true"#;
     sh(repository(), &format!("{lend}\n{prepare}"), &[home.path()]);
-    let steps = format!(
-        "{install}\nmkdir empty; cd empty; kernbed new fresh; cd fresh; cargo test; kernbed gate; cat Cargo.toml"
-    );
+    let steps = format!("{install}\ncd fresh; cargo test; kernbed gate; cat Cargo.toml");
     let mut shell = scrubbed("sh");
     for (name, _) in std::env::vars().filter(|(name, _)| {
         ["CARGO", "RUSTUP", "KERNBED", "XDG", "LD_"].iter().any(|start| name.starts_with(start))
@@ -78,7 +73,8 @@ fn adopt_from_git_with_the_checkout_moved_away() {
     adopt(
         r#"git ls-files -z | tar -c --null -T - > "$1/files.tar""#,
         r#"mkdir checkout; cd checkout; tar -xf ../files.tar; git init -q; git add -A; git -c user.name=tests -c user.email=tests@localhost commit -qm all; cd ..
-        cargo install --quiet --debug --locked --git "file://$1/checkout" kernbed-cli; mv checkout elsewhere"#,
+        cargo install --quiet --debug --locked --git "file://$1/checkout" kernbed-cli; mv checkout elsewhere
+        kernbed new fresh"#,
     );
 }
 
@@ -93,6 +89,8 @@ fn adopt_from_packages_as_a_registry_would_serve_them() {
             [ "${folder%-*}" = kernbed-cli ] || echo "${folder%-*}.path = '$1/$folder'" >> patches.toml
         done
         cat .cargo/config.toml patches.toml > both.toml; mv -f both.toml .cargo/config.toml
-        cargo install --quiet --debug --path kernbed-cli-*/"#,
+        cargo install --quiet --debug --path kernbed-cli-*/
+        # The command never names a registry, so the crate is pointed at the packages here.
+        kernbed new fresh --git https://example.org/kernbed; sed -i 's|git = "[^"]*"|version = "*"|' fresh/Cargo.toml"#,
     );
 }

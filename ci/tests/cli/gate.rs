@@ -3,6 +3,7 @@
 use kernbed_fixtures::{Running, output, repository};
 use nix::sys::signal::Signal;
 
+use crate::on_host;
 use crate::project::{Project, own_suite};
 
 /// A suite that prints the file `tap`, on one kernel.
@@ -224,4 +225,33 @@ fn a_kernel_has_its_own_settings_and_an_unknown_name_is_answered_with_the_names(
     project.run("gate").exits(2).says("kernbed.toml:2: unknown field `cpu`");
     project.write("kernbed.toml", "[suites.s]\nkind = \"pytest\"\npackages = [\".\"]");
     project.run("gate").exits(2).says("that key is for kind = \"go\"");
+}
+
+#[test]
+fn a_command_takes_the_place_of_the_suites_and_its_words_stay_as_they_are() {
+    let project = scripted();
+    project.run("gate --report-dir out -- sh -c 'test \"$0\" = {\"kernel\"}' {kernel}").exits(0);
+    assert_eq!(project.statuses("out"), ["pass command"]);
+    project.run("gate -- false").exits(1).says("command (command on k");
+    project.run("gate --suite s -- true").exits(2);
+}
+
+#[test]
+fn a_name_that_is_not_utf_8_is_spelt_out() {
+    let project = scripted();
+    std::fs::write(project.path().join("tap"), b"1..1\nnot ok 1 caf\xe9 \xff\n").unwrap();
+    project.run("gate --report-dir out").exits(1).omits("\u{fffd}");
+    assert!(project.statuses("out").contains(&r"fail caf\xe9 \xff".into()), "{:?}", project.statuses("out"));
+}
+
+#[test]
+fn a_full_disk_for_the_reports_is_not_blamed_on_the_cache() {
+    let project = scripted();
+    project.write("tap", "1..1\nok 1 fine\n");
+    let steps = "mkdir out; mount -t tmpfs -o size=4k none out; head -c 4096 /dev/zero > out/filler; kernbed gate --report-dir out";
+    on_host(project.path(), &format!("unshare --map-root-user --mount sh -c '{steps}'"))
+        .exits(3)
+        .says("No space left on device")
+        .says("help: free some space on that disk, or name another place")
+        .omits("kernel gc");
 }

@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use kernbed_fixtures::{Ran, debian, output, sh};
+use kernbed_fixtures::{Ran, debian, output, scrubbed, sh};
 
 use crate::kernels::as_plain_user;
+use crate::web_server::{serve, with_status};
 use crate::{KERNBED, SmallKernel, kernbed, on_host, scratch, text};
 
 /// Runs `steps` with an empty cache, where the CPU claims to run guests and `/dev/kvm` is a plain file.
@@ -96,6 +97,32 @@ fn a_tree_that_git_refuses_for_its_owner_is_explained() {
 }
 
 #[test]
+#[ignore = "full: kernels_on_ubuntu"]
+fn kernels_on_ubuntu_come_from_debians_archive_if_its_own_has_none() {
+    let dir = scratch();
+    let of_this_machine = r#"apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' | awk '$1 == "bookworm" { print $2; exit }'"#;
+    let mirror = sh(&dir, of_this_machine, &[]).trim().to_owned();
+    // As apt's proxy, this answers for Debian's archive from the mirror that this machine uses.
+    let proxy = serve(move |request| {
+        let Some(path) = request.path.strip_prefix("http://ftp.debian.org/debian/") else {
+            return with_status(404, "");
+        };
+        let fetched =
+            output(scrubbed("curl").args(["--fail", "--silent", "--location", &format!("{mirror}{path}")]));
+        with_status(if fetched.status == 0 { 200 } else { 404 }, fetched.bytes)
+    });
+    let steps = format!(
+        "echo UBUNTU_CODENAME=noble > os-release; mount --bind os-release /etc/os-release
+        mkdir -p apt/apt.conf.d; mount --bind apt /etc/apt; : > apt/sources.list
+        echo 'APT::Sandbox::User root;' > apt/apt.conf
+        http_proxy=http://{proxy} KERNBED_CACHE=cache kernbed run -k apt:6.12 -- uname -r"
+    );
+    fs::write(dir.path().join("steps"), steps).unwrap();
+    let ran = on_host(dir.path(), "unshare --map-root-user --mount sh -e steps");
+    assert!(ran.exits(0).says("so it is sought in Debian's trixie").stdout.starts_with("6.12."), "{ran:?}");
+}
+
+#[test]
 #[ignore = "full: matrix"]
 fn matrix_of_kernels_and_qemus_as_a_plain_user() {
     let dir = scratch();
@@ -106,7 +133,7 @@ fn matrix_of_kernels_and_qemus_as_a_plain_user() {
             qemu
         });
     let kernels = [
-        ("apt:bullseye/5.10", "5.10.", true),
+        ("apt:5.10", "5.10.", true),
         ("apt:6.1", "6.1.0-", true),
         ("apt:6.12", "6.12.", true),
         ("apt:6.12:generic", "6.12.", false),

@@ -1,5 +1,6 @@
 //! The `kernbed` command, on real kernels in real VMs.
 
+mod action;
 mod adoption;
 mod agents;
 mod arm64;
@@ -19,6 +20,7 @@ mod guest;
 mod host_edits;
 mod hosts;
 mod images;
+mod init;
 mod interface;
 mod kernels;
 mod kselftests;
@@ -37,6 +39,7 @@ mod project;
 mod pytest;
 mod reach;
 mod registry;
+mod release;
 mod reports;
 mod roots;
 mod side_by_side;
@@ -48,6 +51,7 @@ mod validate;
 mod validate_lines;
 mod verify;
 mod web_server;
+mod workflows;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

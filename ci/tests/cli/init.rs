@@ -1,0 +1,123 @@
+//! `kernbed init`, and the gate on the settings that it writes.
+
+use kernbed_fixtures::sh;
+
+use crate::own_modules::copy_toy;
+use crate::project::Project;
+use crate::workflows::lint;
+
+const WORKFLOW: &str = ".github/workflows/kernbed.yml";
+const PROGRAMS: &str = r#"#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+SEC("socket") int sound(void *ctx) { return 0; }
+SEC("socket") int wild(void *ctx) { return *(volatile int *)8; }
+"#;
+
+/// Compiles `NAME.bpf.o` in `folder` of `project`. It has the program `sound`, which loads, and `wild`, which does not.
+pub fn add_object(project: &Project, folder: &str, name: &str) {
+    project.write(&format!("{folder}/{name}.bpf.c"), PROGRAMS);
+    let compile = r#"clang=${KERNBED_CLANG:-$(ls /usr/bin/clang /usr/bin/clang-[0-9]* 2> /dev/null | tail -n1)}
+        "$clang" -g -O2 -target bpf -idirafter /usr/include/x86_64-linux-gnu -c "$1.bpf.c" -o "$1.bpf.o"; rm "$1.bpf.c""#;
+    sh(project.path().join(folder), compile, &[name.as_ref()]);
+}
+
+/// Runs `init` and the gate on one kernel, and gives each test's status.
+#[track_caller]
+fn init_and_gate(project: &Project, found: &str) -> Vec<String> {
+    project.run("init -k apt:6.12").exits(0).says(found).says("wrote kernbed.toml");
+    lint(project);
+    project.run("gate --report-dir out").exits(1);
+    project.statuses("out")
+}
+
+#[test]
+fn go_tests_get_a_verdict_each() {
+    let project = Project::without_settings();
+    project.write("go.mod", "module example.org/m\ngo 1.19\n");
+    let tests = "func TestPasses(*testing.T) {}\nfunc TestFails(t *testing.T) { t.Fail() }";
+    project.write("m_test.go", &format!("package m\nimport \"testing\"\n{tests}\n"));
+    project.write("vendor/other/go.mod", "module example.org/other\n");
+    project.write("vendor/other/o_test.go", "");
+    project.run("init --git https://example.org/k").exits(0).omits("vendor");
+    sh(project.path(), "rm -r kernbed.toml .github vendor", &[]);
+    let mut statuses = init_and_gate(&project, "found Go tests\n");
+    statuses.sort();
+    assert_eq!(statuses, ["fail TestFails", "pass TestPasses"]);
+    assert!(project.read(WORKFLOW).contains("go-version-file: \"go.mod\""));
+}
+
+#[test]
+fn pytests_tests_get_a_verdict_each() {
+    let project = Project::without_settings();
+    project.write("tests/test_it.py", "def test_a_passes(): pass\ndef test_b_fails(): assert False\n");
+    project.write("requirements.txt", "");
+    assert_eq!(
+        init_and_gate(&project, "found tests for pytest"),
+        ["pass tests.test_it::test_a_passes", "fail tests.test_it::test_b_fails"]
+    );
+    assert!(project.read(WORKFLOW).contains("pip install pytest -r requirements.txt\n"));
+}
+
+#[test]
+fn each_program_in_a_folder_of_objects_gets_a_verdict_on_both_default_kernels() {
+    let project = Project::without_settings();
+    add_object(&project, "my \"objects\"", "tool");
+    project.write("my \"objects\"/native.o", "no BPF");
+    project.run("init").exits(0).says("found BPF programs in my \"objects\"/").says("kernbed gate");
+    lint(&project);
+    project.run("gate --report-dir out").exits(1);
+    assert_eq!(project.statuses("out"), ["fail tool", "pass tool/sound", "fail tool/wild"].repeat(2));
+    let kernels: Vec<_> = project.runs("out").into_iter().map(|run| run.kernel.spec).collect();
+    assert_eq!(kernels, ["apt:6.1", "apt:6.12"]);
+}
+
+#[test]
+fn a_module_is_built_and_loaded_and_its_scripts_get_a_verdict_each() {
+    let project = Project::without_settings();
+    copy_toy(project.path());
+    project.write("Kbuild", "obj-m := toy.o\n");
+    project.write("tests/present.sh", "#!/bin/sh\ntest -e /proc/toy\n");
+    project.write("tests/library.sh", "exit 1\n");
+    project.write("test_warning.sh", "echo warn > /proc/toy\n");
+    let mut statuses = init_and_gate(&project, "found a module that must load: .");
+    statuses.sort();
+    assert_eq!(statuses, ["fail script-test-warning", "pass loads", "pass script-present"]);
+}
+
+#[test]
+fn cargos_tests_get_a_verdict_each() {
+    let project = Project::without_settings();
+    project.write("Cargo.toml", "[package]\nname = \"m\"\nedition = \"2021\"\n");
+    project.write("src/lib.rs", "#[test] fn a_passes() {}\n#[test] fn b_fails() { panic!() }\n");
+    assert_eq!(init_and_gate(&project, "found Cargo's tests"), ["pass a_passes", "fail b_fails"]);
+}
+
+#[test]
+fn init_overwrites_nothing_and_writes_nothing_where_it_finds_no_tests() {
+    let project = Project::without_settings();
+    project
+        .run("init")
+        .exits(2)
+        .says("there are no tests that kernbed knows in")
+        .says("kernbed gate -- COMMAND");
+    project.run("init nowhere").exits(2).says("there is no folder");
+    assert_eq!(sh(project.path(), "ls -A", &[]), "");
+
+    project.write("test_it.py", "");
+    project.write("kernbed.toml", "# mine\n");
+    project.run("init").exits(0).says("kept kernbed.toml").says(&format!("wrote {WORKFLOW}"));
+    project.write(WORKFLOW, "# mine too\n");
+    project.run("init").exits(0).omits("wrote");
+    assert_eq!([project.read("kernbed.toml"), project.read(WORKFLOW)], ["# mine\n", "# mine too\n"]);
+}
+
+#[test]
+fn the_workflow_of_a_subfolder_lies_at_the_top_of_its_repository() {
+    let project = Project::without_settings();
+    sh(project.path(), "git init -q", &[]);
+    project.write("tools/one/test_it.py", "");
+    project.run("init tools/one").exits(0);
+    assert!(project.read("tools/one/kernbed.toml").contains("kind = \"pytest\""));
+    assert!(project.read(WORKFLOW).contains("working-directory: \"tools/one\""));
+    lint(&project);
+}
