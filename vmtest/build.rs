@@ -8,10 +8,13 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
+/// The files that the init shares with the library.
+const SHARED: [&str; 3] = ["src/codec.rs", "src/health.rs", "src/wire.rs"];
+
 fn main() -> ExitCode {
-    println!("cargo::rerun-if-changed=init");
-    println!("cargo::rerun-if-changed=src/health.rs");
-    println!("cargo::rerun-if-changed=src/wire.rs");
+    for path in SHARED.into_iter().chain(["init"]) {
+        println!("cargo::rerun-if-changed={path}");
+    }
     match build_init().and_then(|()| list_sources()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -26,7 +29,7 @@ fn main() -> ExitCode {
 
 /// The library embeds the source too, to build the init for another architecture when that is first asked for.
 fn list_sources() -> Result<(), Box<dyn std::error::Error>> {
-    let mut paths = vec![PathBuf::from("src/health.rs"), PathBuf::from("src/wire.rs")];
+    let mut paths = Vec::from(SHARED.map(PathBuf::from));
     for entry in fs::read_dir("init")? {
         paths.push(entry?.path());
     }

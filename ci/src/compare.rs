@@ -8,7 +8,8 @@ use kernbed_results::{Kernel, Run};
 use kernbed_vm::{Error, Result};
 
 use crate::kernel_names::NamedKernel;
-use crate::report::{self, Reporter};
+use crate::report;
+use crate::reporter::Reporter;
 use crate::suites::{Flags, Pass, Screen, Suites};
 
 const NOTES: &str = "\

@@ -19,6 +19,7 @@ mod output;
 mod packaged;
 mod plain_agent;
 mod report;
+mod reporter;
 mod run;
 mod selftests;
 mod settings;

@@ -5,6 +5,8 @@
 //! It keeps to Rust 1.85, since Debian 13's compiler may have to build it for another architecture.
 
 mod boot;
+#[path = "../src/codec.rs"]
+mod codec;
 mod counters;
 mod cover;
 mod debugging;

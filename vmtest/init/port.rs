@@ -11,6 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::codec;
 use crate::error::{Context, Result};
 use crate::health::{self, Health};
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
@@ -60,7 +61,7 @@ impl Port {
 
     pub fn send(&mut self, message: &FromGuest) {
         let mut frame = Vec::new();
-        wire::encode(message, &mut frame);
+        codec::encode(message, &mut frame);
         self.outbox.extend(&frame);
     }
 
@@ -215,7 +216,7 @@ impl Port {
         }
         let inbox = std::mem::take(&mut self.inbox);
         let mut rest = &inbox[..];
-        while let Some(message) = wire::decode(&mut rest).map_err(|_| "the host sent a garbled message")? {
+        while let Some(message) = codec::decode(&mut rest).map_err(|_| "the host sent a garbled message")? {
             match message {
                 ToGuest::Ping => self.send_after_checkup(FromGuest::Pong),
                 ToGuest::CheckUp => self.send_after_scan(FromGuest::Pong),

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use kernbed_kernels::arch::Arch;
 use serde_json::json;
 
+use crate::codec;
 use crate::console::Console;
 use crate::qemu::Invocation;
 use crate::qmp::Qmp;
 use crate::vm::Vm;
-use crate::wire::{self, Bytes, FromGuest, Stream, ToGuest};
+use crate::wire::{Bytes, FromGuest, Stream, ToGuest};
 use kernbed_kernels::child::Tethered;
 
 pub enum Arrival {
@@ -195,7 +196,7 @@ fn read_port(mut port: UnixStream, arrivals: &SyncSender<Arrival>) {
     'open: while let Ok(len @ 1..) = port.read(&mut chunk) {
         inbox.extend_from_slice(&chunk[..len]);
         let mut rest = &inbox[..];
-        while let Some(frame) = wire::decode(&mut rest).transpose() {
+        while let Some(frame) = codec::decode(&mut rest).transpose() {
             if !frame.is_ok_and(|message| arrivals.send(Arrival::Message(message)).is_ok()) {
                 break 'open;
             }
@@ -211,7 +212,7 @@ fn write_port(mut port: UnixStream, messages: &Receiver<ToGuest>) {
         [first]
             .into_iter()
             .chain(messages.try_iter())
-            .for_each(|message| wire::encode(&message, &mut frames));
+            .for_each(|message| codec::encode(&message, &mut frames));
         if port.write_all(&frames).is_err() {
             return;
         }

@@ -21,6 +21,7 @@ mod accel;
 mod boot_failure;
 mod boot_watch;
 mod clock;
+mod codec;
 mod command;
 mod console;
 mod counts;

@@ -21,7 +21,8 @@ use crate::idle::Idle;
 use crate::kmsg::Line;
 use crate::wire::FromGuest;
 use kernbed_kernels::arch::Arch;
-use kernbed_kernels::cache::{Cache, Entry, Shelf, read_json, write_json};
+use kernbed_kernels::cache::{Cache, Entry, Shelf};
+use kernbed_kernels::files::{read_json, write_json};
 use kernbed_kernels::fingerprint;
 
 const PAGE: usize = 4096;

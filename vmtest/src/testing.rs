@@ -10,7 +10,8 @@ pub fn seeded() -> Config {
 mod wire {
     use proptest::prelude::*;
 
-    use crate::wire::{Bytes, FromGuest, Stream, decode, encode};
+    use crate::codec::{decode, encode};
+    use crate::wire::{Bytes, FromGuest, Stream};
 
     proptest! {
         #![proptest_config(super::seeded())]

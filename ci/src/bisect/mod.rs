@@ -99,7 +99,7 @@ impl Bisect {
             ))
             .help("swap them if they are the wrong way round"));
         }
-        let reporter = crate::report::Reporter::begin(self.flags.report_dir.clone())?;
+        let reporter = crate::reporter::Reporter::begin(self.flags.report_dir.clone())?;
         self.flags.allow = self.test.iter().cloned().collect();
         let suites = self.suites()?;
         // What was found with another reproducer, or other settings, says nothing now.

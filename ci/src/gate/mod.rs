@@ -17,7 +17,7 @@ use kernbed_vm::{Error, Result};
 use self::expectation_files::ExpectationFiles;
 use crate::kernel_names::NamedKernel;
 use crate::kernels::KernelUnderTest;
-use crate::report::Reporter;
+use crate::reporter::Reporter;
 use crate::settings;
 use crate::suites::{self, Flags, Pass, Screen, SelectedRun, Suites};
 

@@ -13,7 +13,7 @@ use kernbed_results::{Abort, Event, Recorder, Run, Status, Test, write_results};
 use kernbed_runner::{Events, WritePace};
 
 use crate::output::is_under_github_actions;
-use crate::report::unfinished_run;
+use crate::reporter::unfinished_run;
 
 /// Where the lines go.
 #[derive(Clone, Copy)]

@@ -21,7 +21,7 @@ use self::series::Series;
 use self::trial::{Rules, Trials};
 use crate::build_flags::BuildFlags;
 use crate::compare::{Growth, percent};
-use crate::report::Reporter;
+use crate::reporter::Reporter;
 use crate::suites::Flags;
 use crate::tree_suites::TargetFlags;
 use crate::workbench::Workbench;

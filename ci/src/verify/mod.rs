@@ -22,7 +22,7 @@ use kernbed_vm::{Error, ErrorKind, Result, Vm};
 
 use crate::output::print;
 use crate::plain_agent;
-use crate::report::{Reporter, unfinished_run};
+use crate::reporter::{Reporter, unfinished_run};
 use crate::selftests::Selftests;
 use crate::settings;
 

@@ -4,6 +4,7 @@
 //! What is stable is the files that it writes.
 #![allow(missing_docs, reason = "this is no public interface")]
 
+mod atomic_write;
 mod cause;
 mod event;
 mod evidence;
@@ -25,13 +26,12 @@ mod testing;
 mod tests;
 pub mod text;
 
+pub use atomic_write::write_atomically;
 pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
 pub use event::{Abort, AbortKind, CountedDuring, Counts, Event, Outcome};
 pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS};
 pub use explain::{explain, remarks};
-pub use files::{
-    Merge, read, write_all_reports, write_atomically, write_reports, write_results, write_results_so_far,
-};
+pub use files::{Merge, read, write_all_reports, write_reports, write_results, write_results_so_far};
 pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};
 pub use model::{
     EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Scope, Shard,

@@ -5,7 +5,7 @@
 //! The locks die with their process, so a killed run leaves only what the next one sweeps up.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Context;
+use crate::files::{entries_of, read_json, write_json};
 use crate::{Error, Result};
 
 /// The kinds of entry. Downloads are the last to be given up for space.
@@ -241,7 +242,7 @@ impl Cache {
     }
 
     fn sweep(&self) {
-        for path in list(&self.root.join("tmp")) {
+        for path in entries_of(&self.root.join("tmp")) {
             if let Some(_lock) = lock_unused(&path) {
                 let _ = fs::remove_dir_all(path);
             }
@@ -255,7 +256,8 @@ impl Cache {
             let used = path.metadata().and_then(|meta| meta.modified()).ok()?;
             Some(Stored { shelf, bytes: recorded.unwrap_or_else(|| disk_usage(&path)), used, path })
         };
-        let shelves = Shelf::ALL.into_iter().map(|shelf| (shelf, list(&self.root.join(shelf.folder()))));
+        let shelves =
+            Shelf::ALL.into_iter().map(|shelf| (shelf, entries_of(&self.root.join(shelf.folder()))));
         let mut all: Vec<_> = shelves
             .flat_map(|(shelf, paths)| paths.into_iter().filter_map(move |path| describe(shelf, path)))
             .collect();
@@ -294,7 +296,7 @@ impl Cache {
     }
 
     pub(crate) fn recall_all<T: DeserializeOwned>(&self, prefix: &str) -> Vec<T> {
-        let mut notes = list(&self.root.join("notes"));
+        let mut notes = entries_of(&self.root.join("notes"));
         notes.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix)));
         notes.iter().filter_map(|path| read_json(path)).collect()
     }
@@ -306,22 +308,6 @@ impl Cache {
             .and_then(|()| fs::rename(draft, self.folder("notes")?.join(name)))
             .cannot("write to the cache")
     }
-}
-
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
-}
-
-pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    File::create(path)?.write_all(&serde_json::to_vec_pretty(value)?)
-}
-
-/// What `dir` holds, sorted. A folder that cannot be read holds nothing.
-pub fn list(dir: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }
 
 fn make_private(root: &Path) -> io::Result<PathBuf> {
@@ -343,7 +329,7 @@ fn lock_unused(path: &Path) -> Option<File> {
 
 fn disk_usage(path: &Path) -> u64 {
     match path.symlink_metadata() {
-        Ok(meta) if meta.is_dir() => list(path).iter().map(|child| disk_usage(child)).sum(),
+        Ok(meta) if meta.is_dir() => entries_of(path).iter().map(|child| disk_usage(child)).sum(),
         Ok(meta) => meta.blocks() * 512,
         Err(_) => 0,
     }

@@ -14,6 +14,7 @@ mod cross_libraries;
 mod cross_rustc;
 mod curl;
 mod error;
+pub mod files;
 pub mod fingerprint;
 mod kernel;
 pub mod notice;

@@ -11,8 +11,8 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::arch::ImageHeader;
-use crate::cache::list;
 use crate::compression;
+use crate::files::entries_of;
 
 const MAX_KEPT_BYTES: u64 = 16 << 30;
 const MAX_READ_BYTES: u64 = 64 << 30;
@@ -135,7 +135,7 @@ impl Tree {
         let Some(place) = self.place(&name)? else { return Ok(()) };
         let folder = place.parent().unwrap_or(&self.root).to_owned();
         match name.file_name().and_then(|last| last.to_str()).filter(|_| archive == Archive::Layer) {
-            Some(OPAQUE) => return list(&folder).iter().try_for_each(|older| self.white_out(older)),
+            Some(OPAQUE) => return entries_of(&folder).iter().try_for_each(|older| self.white_out(older)),
             Some(".wh." | ".wh.." | ".wh...") => return Err(leads_out(&name)),
             Some(last) if last.starts_with(WHITEOUT) => {
                 return self.white_out(&folder.join(&last[WHITEOUT.len()..]));
@@ -176,7 +176,7 @@ impl Tree {
         } else if place.is_symlink() {
             Ok(())
         } else {
-            list(place).iter().try_for_each(|inner| self.white_out(inner))
+            entries_of(place).iter().try_for_each(|inner| self.white_out(inner))
         }
     }
 
@@ -248,7 +248,7 @@ mod tests {
         fn below(dir: &Path) -> Vec<PathBuf> {
             let inner =
                 |path: PathBuf| if path.is_dir() && !path.is_symlink() { below(&path) } else { vec![path] };
-            list(dir).into_iter().flat_map(inner).collect()
+            entries_of(dir).into_iter().flat_map(inner).collect()
         }
         let dir = tempfile::tempdir().unwrap();
         let (root, neighbour) = (dir.path().join("root"), dir.path().join("b"));
@@ -260,7 +260,7 @@ mod tests {
             let entries = layer.iter().zip(&links).map(|((kind, name, _), link)| (*kind, *name, &link[..]));
             tree.add(&archive(&entries.collect::<Vec<_>>())[..], Archive::Layer)
         });
-        assert_eq!(list(dir.path()), [neighbour.clone(), root.clone()]);
+        assert_eq!(entries_of(dir.path()), [neighbour.clone(), root.clone()]);
         assert_eq!(fs::read_to_string(&neighbour).unwrap(), "untouched");
         assert_eq!(std::os::unix::fs::MetadataExt::nlink(&neighbour.metadata().unwrap()), 1);
         let names =

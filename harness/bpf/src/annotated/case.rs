@@ -7,8 +7,9 @@ use kernbed_agent::{During, GUEST_MARKER, Result, order, record, skip};
 use libbpf_rs::libbpf_sys;
 use nix::errno::Errno;
 
+use super::chatter::Chatter;
 use super::complaint::Complaint;
-use super::load::{self, ANY_TRACE, Chatter, Load, Request, Subject};
+use super::load::{self, ANY_TRACE, Load, Request, Subject};
 use super::pattern::{Mismatch, excerpt};
 use super::spec::{Expected, Mode, Spec};
 use super::{execute, jited, target, xlated};

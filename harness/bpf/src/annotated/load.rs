@@ -1,43 +1,20 @@
 //! Loads one program of an object, and keeps the verifier's log whichever way that goes.
 
-use std::cell::RefCell;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use kernbed_agent::{AnnotatedObject, Error, Result};
 use libbpf_rs::libbpf_sys::{self, bpf_insn};
-use libbpf_rs::{MapType, PrintCallback, PrintLevel, ProgramType};
+use libbpf_rs::{MapType, ProgramType};
 use nix::errno::Errno;
 
+use super::chatter::Chatter;
 use super::libbpf::{Libbpf, Map, Object, Program, SourceLine};
 use super::spec::{Mode, Spec};
 use super::{stand_ins, target};
 
 /// A log of this level has the verifier's trace.
 pub const ANY_TRACE: u32 = 3;
-
-thread_local!(static SAID: RefCell<String> = const { RefCell::new(String::new()) });
-
-/// Keeps libbpf's warnings back, as most loads here are meant to fail.
-pub struct Chatter(Option<(PrintLevel, PrintCallback)>);
-
-impl Chatter {
-    pub fn collect() -> Self {
-        let level = libbpf_rs::get_print().map_or(PrintLevel::Info, |(level, _)| level);
-        SAID.take();
-        Self(libbpf_rs::set_print(Some((level, |_, message| SAID.with_borrow_mut(|said| *said += &message)))))
-    }
-
-    pub fn take(&self) -> String {
-        SAID.take()
-    }
-}
-
-impl Drop for Chatter {
-    fn drop(&mut self) {
-        libbpf_rs::set_print(self.0);
-    }
-}
 
 /// An object's file, and what is known of it.
 pub struct Subject<'a> {

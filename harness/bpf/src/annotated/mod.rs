@@ -1,6 +1,7 @@
 //! Annotated programs: BPF objects that carry their own expectations, each program a case.
 
 mod case;
+mod chatter;
 mod complaint;
 mod execute;
 mod jited;

@@ -9,8 +9,8 @@
 use kernbed_agent::{AnnotatedObject, Error, Result};
 use libbpf_rs::btf::BtfKind;
 
+use super::chatter::Chatter;
 use super::libbpf::{Libbpf, Object};
-use super::load::Chatter;
 
 const BPF_MACHINE: u16 = 247;
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use kernbed_kernels::cache::list;
+use kernbed_kernels::files::entries_of;
 use memchr::memmem::Finder;
 
 use crate::content::{is_kernel_code, name_of};
@@ -23,7 +23,7 @@ pub fn readers<'a>(dir: &Path, tree: &Path, paths: &[&'a str]) -> BTreeMap<&'a s
     let finders: Vec<_> = paths.iter().map(|path| (*path, Finder::new(name_of(path)))).collect();
     let (mut found, mut folders) = (BTreeMap::<_, Vec<_>>::new(), vec![dir.to_owned()]);
     while let Some(folder) = folders.pop() {
-        for record in list(&folder) {
+        for record in entries_of(&folder) {
             let name = record.file_name().unwrap_or_default().to_string_lossy();
             if let Some(made) = name.strip_prefix('.').and_then(|name| name.strip_suffix(".cmd")) {
                 let output = folder.strip_prefix(dir).unwrap_or(&folder).join(made).display().to_string();

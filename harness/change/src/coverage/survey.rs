@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use kernbed_kernels::cache::{Entry, read_json, write_json};
+use kernbed_kernels::cache::Entry;
+use kernbed_kernels::files::{read_json, write_json};
 use kernbed_kernels::{Build, BuildError, Context, KernelConfig, Recipe, Result};
 
 use super::surveyor::{Facts, Surveyor, notes_in};

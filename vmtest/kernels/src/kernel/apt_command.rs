@@ -10,8 +10,9 @@ use super::apt_index::{self, Package};
 use super::download::Remote;
 use super::{KernelSettings, debian_suites};
 use crate::arch::Arch;
-use crate::cache::{Cache, Staging, list};
+use crate::cache::{Cache, Staging};
 use crate::error::Context;
+use crate::files::entries_of;
 use crate::{Error, Result, child, notice};
 
 pub struct Apt {
@@ -186,7 +187,7 @@ fn archive_for_ubuntu(suite: Option<&str>, arch: &Arch) -> Option<&'static str> 
 fn usual_keyrings() -> Vec<PathBuf> {
     let of_archives =
         ["debian", "ubuntu"].map(|name| format!("/usr/share/keyrings/{name}-archive-keyring.gpg").into());
-    let mut files = list(Path::new("/etc/apt/trusted.gpg.d"));
+    let mut files = entries_of(Path::new("/etc/apt/trusted.gpg.d"));
     files.extend(of_archives.into_iter().chain(["/etc/apt/trusted.gpg".into()]));
     files.retain(|file| {
         file.extension().is_some_and(|ending| ending == "gpg" || ending == "asc")

@@ -20,6 +20,11 @@ pub struct Remote {
     pub size: Option<u64>,
 }
 
+/// The key of the cache entry that is made of these files.
+pub(super) fn key_of(remotes: &[Remote]) -> String {
+    fingerprint::key(remotes.iter().map(|remote| &remote.sha256))
+}
+
 /// Who fetches. Both are the machine's own tools, so its proxies, mirrors and certificates apply.
 #[derive(Clone, Copy)]
 pub enum Client {

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::Kernel;
+use super::download::key_of;
 use super::download::{Client, Remote};
-use super::resolve::key_of;
 use super::toolchain;
-use crate::cache::{Cache, Entry, Shelf, list};
+use crate::cache::{Cache, Entry, Shelf};
 use crate::error::Context;
+use crate::files::entries_of;
 use crate::{Error, Result, child, cross, fingerprint, notice};
 
 /// Debian splits the tree in two, and joins the halves by a path under /usr that we lack. This takes the place of
@@ -33,7 +34,7 @@ pub struct Headers {
 }
 
 fn common_half(dir: &Path) -> Option<PathBuf> {
-    list(&dir.join("usr/src")).into_iter().find(|tree| tree.to_string_lossy().ends_with("-common"))
+    entries_of(&dir.join("usr/src")).into_iter().find(|tree| tree.to_string_lossy().ends_with("-common"))
 }
 
 impl Kernel {

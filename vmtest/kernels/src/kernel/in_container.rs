@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::image;
 use super::layout::{self, Parts};
-use crate::cache::list;
 use crate::error::Context;
+use crate::files::entries_of;
 use crate::oci::Image;
 use crate::{Error, Result};
 
@@ -55,7 +55,7 @@ fn is_vmlinux(path: &Path, _head: &[u8]) -> bool {
 /// Removes the symbolic links below `dir`, which would lead to the host's files. Returns the files that are left.
 fn drop_links(dir: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for path in list(dir) {
+    for path in entries_of(dir) {
         if path.is_symlink() {
             fs::remove_file(path)?;
         } else if path.is_dir() {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{image, package};
 use crate::arch::Arch;
-use crate::cache::list;
+use crate::files::entries_of;
 use crate::{Error, Result};
 
 /// What a path holds.
@@ -58,7 +58,7 @@ pub fn find(path: &Path) -> Result<Found> {
             .detail(format_args!("there is no {}", built_images().collect::<Vec<_>>().join(" or ")))
             .help("run make there, or name its source tree, which kernbed then builds"));
     }
-    let mut packages = list(path);
+    let mut packages = entries_of(path);
     packages.retain(|file| file.is_file() && package::format(file).is_some());
     if packages.is_empty() {
         return Err(no_image(&path.display().to_string()));
@@ -115,8 +115,10 @@ pub fn image_in(dir: &Path) -> Result<Option<PathBuf>> {
         return Ok(Some(built));
     }
     let mut places = vec![dir.to_owned(), dir.join("boot")];
-    places.extend(["lib/modules", "usr/lib/modules"].iter().flat_map(|modules| list(&dir.join(modules))));
-    let files: Vec<_> = places.iter().flat_map(|place| list(place)).filter(|file| file.is_file()).collect();
+    places
+        .extend(["lib/modules", "usr/lib/modules"].iter().flat_map(|modules| entries_of(&dir.join(modules))));
+    let files: Vec<_> =
+        places.iter().flat_map(|place| entries_of(place)).filter(|file| file.is_file()).collect();
     let made = Arch::ALL.map(|arch| arch.images.make_target);
     for prefix in [&["vmlinuz"][..], &made, &["vmlinux"]].concat() {
         let named = |file: &&PathBuf| {
@@ -129,7 +131,7 @@ pub fn image_in(dir: &Path) -> Result<Option<PathBuf>> {
             return Ok(Some(image));
         }
     }
-    match &list(dir)[..] {
+    match &entries_of(dir)[..] {
         [only] if only.is_dir() && !only.is_symlink() => image_in(only),
         _ => Ok(None),
     }
@@ -233,7 +235,7 @@ fn built_modules(tree: &Path) -> ModuleFiles {
 }
 
 fn collect_modules(root: &Path, relative: &Path, files: &mut Vec<PathBuf>) {
-    for path in list(&root.join(relative)) {
+    for path in entries_of(&root.join(relative)) {
         let name = path.file_name().unwrap_or_default();
         if module_stem(&name.to_string_lossy()).is_some() {
             files.extend(path.is_file().then(|| relative.join(name)));

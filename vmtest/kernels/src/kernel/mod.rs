@@ -9,9 +9,11 @@ mod apt_index;
 mod config;
 mod debian_suites;
 pub(crate) mod download;
+mod guest_needs;
 mod headers;
 mod image;
 mod in_container;
+mod inventory;
 mod kmod_index;
 mod layout;
 mod mainline;
@@ -36,8 +38,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::config::KernelConfig;
 pub use self::headers::Headers;
+pub use self::inventory::{Listed, is_dispensable, list};
 pub use self::own_modules::OwnModules;
-pub use self::resolve::{Listed, is_dispensable, list};
 pub use self::share::Share;
 pub use self::source::{Blob, Build, BuildError, Condition, Files, Git, Recipe, Source};
 use self::spec::Spec;
@@ -198,7 +200,7 @@ impl Kernel {
     /// Names the options that keep this kernel from being a guest, and gives the way in which it can share files.
     /// That is the `wanted` one, if there is one. `None` if its config is not known.
     pub fn check(&self, wanted: Option<Share>) -> Result<Option<Share>> {
-        config::check_age(self.release())?;
+        guest_needs::check_age(self.release())?;
         let (arch, is_vmlinux) = (self.arch(), image::is_vmlinux(&self.image()));
         if is_vmlinux && arch.images.elf_boot_option.is_none() {
             return Err(Error::usage(format_args!("QEMU cannot start a vmlinux for {arch}")).help(
@@ -208,7 +210,7 @@ impl Kernel {
         let text = self.config_file().and_then(|file| std::fs::read_to_string(file).ok());
         let (Some(text), Some(source)) = (text, &self.record.config_source) else { return Ok(None) };
         let installed = modules::Installed::open(&self.modules_dir());
-        let facts = config::Facts {
+        let facts = guest_needs::Facts {
             config: &KernelConfig::parse(&text),
             release: self.release(),
             source,
@@ -223,7 +225,7 @@ impl Kernel {
 fn boot_modules(dir: &Path, share: Share) -> Vec<PathBuf> {
     let installed = modules::Installed::open(dir);
     let mut files = Vec::new();
-    for file in config::boot_modules(share).flat_map(|name| installed.files(name)) {
+    for file in guest_needs::boot_modules(share).flat_map(|name| installed.files(name)) {
         if !files.contains(&file) {
             files.push(file);
         }

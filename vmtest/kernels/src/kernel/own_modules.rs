@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Kernel, modules};
-use crate::cache::{Cache, Entry, list};
+use crate::cache::{Cache, Entry};
 use crate::error::Context;
+use crate::files::entries_of;
 use crate::{Error, Result, child, fingerprint, notice, search};
 
 const MAX_FILES: usize = 20_000;
@@ -23,7 +24,7 @@ pub struct OwnModules {
 
 /// Adds the files below `dir` to `found`, and stops soon after the limit. Hidden ones and Cargo's are no source.
 fn find_sources(dir: &Path, found: &mut Vec<PathBuf>) {
-    for path in list(dir) {
+    for path in entries_of(dir) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if found.len() > MAX_FILES || name.starts_with('.') || path.join("CACHEDIR.TAG").exists() {
             continue;
@@ -38,7 +39,7 @@ fn find_sources(dir: &Path, found: &mut Vec<PathBuf>) {
 
 /// For a folder that has no such file: one module of all its C files.
 fn kbuild_for(dir: &Path) -> Result<String> {
-    let c_files = list(dir).into_iter().filter_map(|file| {
+    let c_files = entries_of(dir).into_iter().filter_map(|file| {
         let stem = file.file_name()?.to_str()?.strip_suffix(".c")?;
         (!stem.ends_with(".mod")).then(|| stem.to_owned())
     });

@@ -130,7 +130,7 @@ mod tests {
         std::fs::write(dir.path().join("package"), bytes).unwrap();
         std::fs::create_dir(dir.path().join("out")).unwrap();
         let result = unpack(&dir.path().join("package"), &dir.path().join("out"));
-        assert_eq!(crate::cache::list(dir.path()).len(), 2);
+        assert_eq!(crate::files::entries_of(dir.path()).len(), 2);
         (dir, result)
     }
 

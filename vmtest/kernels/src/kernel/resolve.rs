@@ -1,17 +1,15 @@
 //! Decides which cache entry a kernel's name stands for, and fetches it if it is not there.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use super::apt::{self, Pin};
-use super::download::{Client, Remote};
+use super::download::{Client, Remote, key_of};
 use super::layout::{self, Found};
 use super::mainline::{self, Version};
 use super::spec::{AptSpec, Spec};
 use super::store::{self, Store};
-use super::{Kernel, KernelSettings, Record, image, in_container};
-use crate::arch::Arch;
-use crate::cache::{Cache, Shelf, Stored, read_json};
+use super::{Kernel, KernelSettings, image, in_container};
+use crate::cache::{Cache, Shelf};
 use crate::error::Context;
 use crate::oci::{self, ImageName};
 use crate::{Error, Result, fingerprint, notice, pins};
@@ -127,10 +125,6 @@ fn from_container(
     })
 }
 
-pub(super) fn key_of(remotes: &[Remote]) -> String {
-    fingerprint::key(remotes.iter().map(|remote| &remote.sha256))
-}
-
 fn downloaded(store: Store, remotes: &[Remote], client: Client) -> Result<Kernel> {
     store.get_or_make(Shelf::Downloads, &key_of(remotes), |scratch| {
         let files = remotes.iter().map(|remote| remote.fetch(client, scratch)).collect::<Result<Vec<_>>>()?;
@@ -208,69 +202,4 @@ fn remembered_release(cache: &Cache, image: &Path) -> Result<String> {
     let release = image::release(image)?;
     cache.remember(&note, &(stamp, &release))?;
     Ok(release)
-}
-
-/// A kernel in the cache, as `kernbed kernel list` shows it.
-pub struct Listed {
-    /// What `uname -r` prints in it.
-    pub release: String,
-    pub arch: &'static Arch,
-    /// The names that resolve to it, or else the name that it was fetched by.
-    pub names: Vec<String>,
-    /// The space that it takes.
-    pub bytes: u64,
-    /// When it was last asked for.
-    pub used: SystemTime,
-}
-
-fn pinned_names(cache: &Cache, stored: &Stored) -> Vec<String> {
-    pins::names_of(cache, &stored.path.file_name().unwrap_or_default().to_string_lossy())
-}
-
-/// The names that lead to a cached kernel. There are none if an update has replaced it.
-fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
-    let pins = cache
-        .recall_all::<Pin>("apt-")
-        .into_iter()
-        .filter(|pin| stored.path.ends_with(key_of(&pin.packages)));
-    let mut names: Vec<_> = pins.map(|pin| pin.spec).collect();
-    names.extend(pinned_names(cache, stored));
-    let can_move = |origin: &str| ["apt:", "mainline:", "oci:"].iter().any(|start| origin.starts_with(start));
-    if stored.shelf != Shelf::Downloads || !can_move(&record.origin) {
-        names.push(record.origin.clone());
-    }
-    names.sort();
-    names
-}
-
-/// Whether `stored` can be rebuilt offline, or no name resolves to it any more.
-pub fn is_dispensable(cache: &Cache, stored: &Stored) -> bool {
-    match stored.shelf {
-        Shelf::Snapshots | Shelf::Local | Shelf::Workshops => true,
-        Shelf::Roots => pinned_names(cache, stored).is_empty(),
-        Shelf::Headers => cache
-            .recall_all::<Pin>("apt-")
-            .iter()
-            .flat_map(|pin| super::headers::keys_of(&pin.headers).into_iter().chain([key_of(&pin.debug)]))
-            .all(|key| !stored.path.ends_with(key)),
-        Shelf::Downloads => read_json(&stored.path.join("kernel.json"))
-            .is_none_or(|record| names(cache, stored, &record).is_empty()),
-    }
-}
-
-/// The kernels in the cache, the last used first.
-pub fn list(cache: &Cache) -> Vec<Listed> {
-    let listed = cache.stored().into_iter().filter_map(|stored| {
-        let record: Record = read_json(&stored.path.join("kernel.json"))?;
-        Some(Listed {
-            names: names(cache, &stored, &record),
-            arch: Arch::named(&record.arch).unwrap_or(Arch::HOST),
-            release: record.release,
-            bytes: stored.bytes,
-            used: stored.used,
-        })
-    });
-    let mut listed: Vec<_> = listed.collect();
-    listed.sort_by_key(|kernel| std::cmp::Reverse(kernel.used));
-    listed
 }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::layout::{self, Parts};
 use super::{Kernel, Record, Share, config, image, modules, package};
-use crate::cache::{Cache, Shelf, read_json, write_json};
+use crate::cache::{Cache, Shelf};
 use crate::compression;
 use crate::error::Context;
+use crate::files::{read_json, write_json};
 use crate::{Error, Result, fingerprint, notice};
 
 pub struct Store<'a> {

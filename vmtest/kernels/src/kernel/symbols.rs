@@ -9,7 +9,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 
 use super::download::Client;
-use super::resolve::key_of;
+use super::download::key_of;
 use super::{Kernel, modules, package};
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
@@ -99,7 +99,7 @@ impl Symbols {
             Some(with_debugging.join(file.strip_prefix(loaded_from).ok()?)).filter(|file| file.is_file())
         };
         let folders = self.module_folders.iter().map(PathBuf::as_path).chain([working_dir]);
-        let nearby: Vec<_> = folders.flat_map(crate::cache::list).filter(is_it).collect();
+        let nearby: Vec<_> = folders.flat_map(crate::files::entries_of).filter(is_it).collect();
         // One that has been built while the guest runs is there to take the place of the first.
         let is_rebuilt = |file: &&PathBuf| {
             file.metadata().and_then(|it| it.modified()).is_ok_and(|when| when > self.began)

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection, ReadCache};
 
-use crate::cache::list;
+use crate::files::entries_of;
 
 /// Those of `usr` in which a compiler has programs.
 const FOLDERS: [&str; 5] = ["bin", "libexec/gcc", "libexec/gcc-cross", "lib/gcc", "lib/gcc-cross"];
@@ -21,9 +21,9 @@ pub fn run_on_its_own_libraries(root: &Path) -> io::Result<()> {
     let is_kbuild = |path: &PathBuf| {
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"linux-kbuild-"))
     };
-    folders.extend(list(&root.join("usr/lib")).into_iter().filter(is_kbuild));
+    folders.extend(entries_of(&root.join("usr/lib")).into_iter().filter(is_kbuild));
     while let Some(folder) = folders.pop() {
-        for path in list(&folder) {
+        for path in entries_of(&folder) {
             let kind = path.symlink_metadata()?.file_type();
             if kind.is_dir() {
                 folders.push(path);
@@ -46,7 +46,7 @@ fn loader_of(program: &Path, root: &Path) -> Option<PathBuf> {
     let elf = object::File::parse(&content).ok()?;
     let named = str::from_utf8(elf.section_by_name(".interp")?.data().ok()?).ok()?.trim_end_matches('\0');
     let name = Path::new(named).file_name()?;
-    let loader = list(&root.join("usr/lib"))
+    let loader = entries_of(&root.join("usr/lib"))
         .into_iter()
         .map(|folder| folder.join(name))
         .find(|file| file.is_file())?;

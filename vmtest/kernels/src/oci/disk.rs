@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::Store;
 use super::manifest::{Descriptor, Digest, Manifest, read_document};
-use crate::cache::write_json;
 use crate::error::Context;
+use crate::files::write_json;
 use crate::tree::{self, Archive, Tree};
 use crate::{Error, Result};
 

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
 
-use crate::cache::list;
 use crate::error::Context;
+use crate::files::entries_of;
 use crate::{Error, Result, child, fingerprint};
 
 /// With any of these, as in a hook, git would turn to the caller's repository.
@@ -95,8 +95,9 @@ impl Git {
         let format =
             if this.is_checkout { this.ask(&["rev-parse", "--show-object-format"])? } else { "sha1".into() };
         // What a killed run has left.
-        for file in
-            list(&this.dir).into_iter().filter(|file| file.extension().is_some_and(|ending| ending == "lock"))
+        for file in entries_of(&this.dir)
+            .into_iter()
+            .filter(|file| file.extension().is_some_and(|ending| ending == "lock"))
         {
             let _ = fs::remove_file(file);
         }

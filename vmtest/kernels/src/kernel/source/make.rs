@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::cache::list;
 use crate::child::Tethered;
 use crate::error::Context;
+use crate::files::entries_of;
 use crate::{Error, Result, notice};
 
 /// Where there is no terminal to redraw, a long build says this often that it is alive.
@@ -134,7 +134,7 @@ fn first_error(log: &str) -> String {
 /// `.NAME.cmd` once `NAME` is whole, so what is newer than that is not, and nor may the newest of those be.
 fn remove_half_written(dir: &Path, since: SystemTime) {
     fn collect(dir: &Path, since: SystemTime, files: &mut Vec<(PathBuf, SystemTime)>) {
-        for path in list(dir) {
+        for path in entries_of(dir) {
             match path.symlink_metadata().and_then(|meta| Ok((meta.is_dir(), meta.modified()?))) {
                 Ok((true, _)) => collect(&path, since, files),
                 Ok((false, time)) if time >= since => files.push((path, time)),
@@ -184,7 +184,8 @@ mod tests {
                 .unwrap();
         }
         remove_half_written(dir.path(), start);
-        let left: Vec<_> = list(dir.path()).iter().map(|file| file.file_name().unwrap().to_owned()).collect();
+        let left: Vec<_> =
+            entries_of(dir.path()).iter().map(|file| file.file_name().unwrap().to_owned()).collect();
         assert_eq!(left, [".cut.o.cmd", ".whole.o.cmd", "config.h", "whole.o"]);
     }
 }

@@ -1,5 +1,7 @@
 //! Works out what the init must add to an idle kernel for it to feel like the user's machine.
 
+mod visible_paths;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -7,13 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use self::visible_paths::is_of_the_system;
+use self::visible_paths::is_the_guests;
 use crate::disk::{self, CheckedDisk, Drive};
 use crate::dump::DumpFile;
 use crate::vm::Vm;
 use crate::wire::{self, Bytes, Job, Link, Module, Setup};
 use crate::{etc_files, qemu, wrong_arch};
 use kernbed_kernels::Context;
-use kernbed_kernels::cache::{Cache, list};
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::files::entries_of;
 use kernbed_kernels::{Error, Result};
 use kernbed_kernels::{Headers, Kernel, OwnModules, Root};
 
@@ -33,25 +38,6 @@ pub struct Plan {
     pub module_folders: Vec<PathBuf>,
     _built: Vec<OwnModules>,
 }
-
-/// The folders of a userland that the host's must not cover.
-const OF_THE_ROOT: [&str; 15] = [
-    "/bin",
-    "/etc",
-    "/lib",
-    "/lib64",
-    "/sbin",
-    "/usr/bin",
-    "/usr/include",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/libexec",
-    "/usr/local/bin",
-    "/usr/local/lib",
-    "/usr/local/sbin",
-    "/usr/sbin",
-    "/usr/share",
-];
 
 impl Plan {
     pub fn new(vm: &Vm, cache: &Cache) -> Result<Self> {
@@ -203,7 +189,7 @@ impl Plan {
             // The kernel's entry in the cache is shared, so the guest gets a folder of its own.
             let folder = links.remove(0).path;
             let own = [("build", build), ("source", source)].map(|(name, dir)| (name.into(), dir.clone()));
-            let of_kernel = list(&kernel.modules_dir())
+            let of_kernel = entries_of(&kernel.modules_dir())
                 .into_iter()
                 .filter_map(|path| Some((path.file_name()?.to_owned(), path)));
             links.extend(of_kernel.chain(own).map(|(name, target)| Link { path: folder.join(name), target }));
@@ -218,53 +204,6 @@ impl Plan {
         }
         links
     }
-
-    /// The guest has a `/dev/shm` of its own, and without overlayfs a `/tmp`.
-    fn needed_in_temporary_folders(&self, kernel: &Kernel, job: &Job) -> Vec<PathBuf> {
-        let named = job.argv.iter().chain(self.modules.iter().map(|module| &module.name)).map(PathBuf::from);
-        let mut needed = vec![job.cwd.clone(), kernel.modules_dir()];
-        needed.extend(self.writable.iter().cloned().chain(temporary_folder(job)).chain(named));
-        needed.retain(|path| path.starts_with("/dev/shm") || path.starts_with("/tmp"));
-        needed
-    }
-
-    fn needed_under(&self, root: &Root, job: &Job) -> Vec<PathBuf> {
-        let program = Some(Path::new(&job.argv[0])).filter(|path| path.components().count() > 1);
-        let modules =
-            self.modules.iter().map(|module| Path::new(&module.name)).filter(|name| name.is_absolute());
-        let mut needed: Vec<_> = program.into_iter().chain(modules).map(|path| job.cwd.join(path)).collect();
-        let in_real_folder = |file: &PathBuf| Some(real(file.parent()?).join(file.file_name()?));
-        needed.extend(needed.clone().iter().filter_map(in_real_folder));
-        // A suite that names a file such as /etc/passwd asks about the root's.
-        needed.extend(self.in_reach.iter().filter(|path| !is_of_the_system(path)).cloned());
-        needed.extend(temporary_folder(job).filter(|dir| !root.has(dir)));
-        // So does a command such as /bin/sh. Any other file is the host's, even if the root has an older copy.
-        let is_the_hosts = |path: &PathBuf| path.exists() && !(is_of_the_system(path) && root.has(path));
-        needed.retain(is_the_hosts);
-        // A link is shown with what it leads to.
-        needed.extend(needed.clone().iter().map(|path| real(path)).filter(is_the_hosts));
-        needed.extend(self.writable.iter().chain([&job.cwd]).flat_map(|dir| [dir.clone(), real(dir)]));
-        let covers_the_root = |path: &Path| OF_THE_ROOT.iter().any(|own| Path::new(own).starts_with(path));
-        let is_the_guests = |path: &Path| {
-            ["/proc", "/sys", "/dev"].iter().any(|own| path.starts_with(own)) && !path.starts_with("/dev/shm")
-        };
-        needed.retain(|path| {
-            !covers_the_root(path) && !is_the_guests(path) && !path.iter().any(|part| part == "..")
-        });
-        needed = needed.iter().map(|path| path.components().collect()).collect();
-        needed.sort();
-        needed.dedup_by(|inner, outer| inner.starts_with(&outer) && *outer != Path::new("/tmp"));
-        needed
-    }
-}
-
-/// Whether `path` lies in one of a userland's own folders.
-pub fn is_of_the_system(path: &Path) -> bool {
-    OF_THE_ROOT.iter().any(|own| path.starts_with(own))
-}
-
-fn temporary_folder(job: &Job) -> Option<PathBuf> {
-    job.env.iter().find_map(|pair| Some(pair.to_str()?.strip_prefix("TMPDIR=")?.into()))
 }
 
 /// The host's `PATH` may have none of them, as on NixOS.
@@ -312,9 +251,7 @@ fn writable_dir(dir: &Path) -> Result<PathBuf> {
     if !real.is_dir() {
         return Err(refuse(&"it is not a folder").help("name the folder that holds it"));
     }
-    let guests_own =
-        ["/proc", "/sys", "/dev"].iter().any(|own| real.starts_with(own)) && !real.starts_with("/dev/shm");
-    if guests_own || real.parent().is_none() {
+    if is_the_guests(&real) || real.parent().is_none() {
         return Err(refuse(&"the guest has its own root, /proc, /sys and /dev")
             .help("name the folders that need writing to"));
     }
