@@ -11,6 +11,7 @@ use kernbed_kernels::notice::{self, say};
 use kernbed_results::gate::Baseline;
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, Scope, Selection};
+use kernbed_runner::guests_that_fit_in_memory;
 use kernbed_runner::settings::{Settings, SuiteSettings, parse_shard};
 use kernbed_vm::{Error, Result};
 
@@ -50,7 +51,7 @@ pub struct Gate {
     #[arg(long, conflicts_with = "shard")]
     bless: bool,
     /// A command to run on each kernel in the place of the suites, which passes if it exits with 0
-    #[arg(last = true, value_name = "COMMAND", conflicts_with = "suite")]
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["suite", "bless"])]
     command: Vec<String>,
     #[command(flatten)]
     flags: Flags,
@@ -109,7 +110,9 @@ impl Gate {
         all_files: Vec<ExpectationFiles>,
     ) -> Result<Vec<Run>> {
         let (vm, needs) = (&suites.settings.vm, suites.needs());
-        let lanes = self.flags.jobs.or(thread::available_parallelism().ok()).map_or(1, usize::from);
+        let jobs = self.flags.jobs.or(suites.settings.tests.jobs).or(thread::available_parallelism().ok());
+        // A suite may boot a guest to list its tests, and that takes no seat.
+        let lanes = jobs.map_or(1, usize::from).min(guests_that_fit_in_memory(vm)).max(1);
         if lanes > 1 && kernels.len() > 1 {
             kernels.iter_mut().for_each(|kernel| kernel.fetch_ahead(vm));
         }

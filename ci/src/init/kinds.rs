@@ -146,20 +146,27 @@ fn cargo(project: &Project, proposal: &mut Proposal) {
         }
         let of_workspace = manifests.iter().filter(|manifest| lies_in(manifest, folder));
         let text: String = of_workspace.map(|manifest| project.read(manifest)).collect();
-        let depends_on = |name: &str| {
-            text.lines().any(|line| {
-                line.trim_start().starts_with(name) || line.contains(&format!("dependencies.{name}"))
-            })
-        };
+        let names: Vec<_> = text.lines().map(name_of_dependency).collect();
+        let has_selftests = names.contains(&"kernbed");
         let (kind, what) =
-            if depends_on("kernbed") { ("kernbed", "kernbed tests") } else { ("libtest", "Cargo's tests") };
-        if depends_on("kernbed") || depends_on("libbpf") {
+            if has_selftests { ("kernbed", "kernbed tests") } else { ("libtest", "Cargo's tests") };
+        if has_selftests {
+            let place = place(folder);
+            proposal.notes.push(format!("a plain #[test]{place} needs a second suite, of the kind libtest"));
+        }
+        if has_selftests || names.iter().any(|name| name.starts_with("libbpf")) {
             proposal.workflow.packages.extend(PACKAGES_FOR_SELFTESTS);
         }
         let keys =
             [("kind", json!(kind)), ("cargo", json!(["--workspace"]))].into_iter().chain(dir_key(folder));
         proposal.add_suite(&["cargo", folder], format!("{what}{}", place(folder)), keys.collect());
     }
+}
+
+/// The key that a line of a manifest starts with, or the name in `[dependencies.NAME]`.
+fn name_of_dependency(line: &str) -> &str {
+    let rest = line.split_once("dependencies.").map_or(line.trim_start(), |(_, rest)| rest);
+    rest.split([' ', '=', '.', ']']).next().unwrap_or_default()
 }
 
 fn modules(project: &Project, proposal: &mut Proposal) {

@@ -131,25 +131,28 @@ impl Suites {
         Ok(needs)
     }
 
-    /// Whether they can run on `kernel` while they run on another. Nothing may have to be built for it, which would
-    /// starve the other's tests, and no guest may be able to touch what another uses.
+    /// Whether they can run on `kernel` while they run on another. Neither a kernel nor a suite may have to be built
+    /// for it, which would starve the other's tests, and no guest may be able to touch what another uses.
     pub fn can_share_the_host(&self, kernel: &NamedKernel) -> bool {
         let is_ready = matches!(&kernel.resolved, Some(Ok(resolved)) if resolved.arch() == self.arch);
         let mut vm = self.settings.vm.clone();
         if let Some(keys) = &kernel.vm {
             vm = keys.apply(vm, &self.settings.place(""));
         }
-        let is_sealed = |part: &Prepared| match &part.tests {
+        // A suite that sets its own share of the host counts on having no other beside it.
+        let flags_allow_it = |args: &Args| {
+            let own = args.vm.apply(vm.clone());
+            own.is_sealed() && args.jobs.is_none() && own.memory_mib == vm.memory_mib
+        };
+        let can_share = |part: &Prepared| match &part.tests {
             Tests::Adapter { .. } => {
-                Args::of_suite(&part.flags, &part.dir).is_ok_and(|args| args.vm.apply(vm.clone()).is_sealed())
+                Args::of_suite(&part.flags, &part.dir).is_ok_and(|args| flags_allow_it(&args))
             }
-            Tests::Annotated => {
-                Verify::of_suite(part).is_ok_and(|verify| verify.args.vm.apply(vm.clone()).is_sealed())
-            }
+            Tests::Annotated => Verify::of_suite(part).is_ok_and(|verify| flags_allow_it(&verify.args)),
             // It is its own runner, and knows of no other's guests.
             Tests::FirstRelease(_) => false,
         };
         let is_built = |suite: &ConfiguredSuite| suite.prepared.is_some() && suite.settings.tree.is_none();
-        is_ready && self.all.iter().all(is_built) && self.prepared().all(is_sealed)
+        is_ready && self.all.iter().all(is_built) && self.prepared().all(can_share)
     }
 }

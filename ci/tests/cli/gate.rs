@@ -234,6 +234,8 @@ fn a_command_takes_the_place_of_the_suites_and_its_words_stay_as_they_are() {
     assert_eq!(project.statuses("out"), ["pass command"]);
     project.run("gate -- false").exits(1).says("command (command on k");
     project.run("gate --suite s -- true").exits(2);
+    // Every command has the same name, so one blessed failure would excuse them all.
+    project.run("gate --bless -- false").exits(2);
 }
 
 #[test]

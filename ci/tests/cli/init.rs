@@ -88,8 +88,20 @@ fn a_module_is_built_and_loaded_and_its_scripts_get_a_verdict_each() {
 fn cargos_tests_get_a_verdict_each() {
     let project = Project::without_settings();
     project.write("Cargo.toml", "[package]\nname = \"m\"\nedition = \"2021\"\n");
+    project.write("other/Cargo.toml", "[dependencies]\nkernbed-vm.path = \"nowhere\"\n");
     project.write("src/lib.rs", "#[test] fn a_passes() {}\n#[test] fn b_fails() { panic!() }\n");
     assert_eq!(init_and_gate(&project, "found Cargo's tests"), ["pass a_passes", "fail b_fails"]);
+}
+
+#[test]
+fn a_crate_of_kernbed_tests_is_told_that_its_plain_tests_need_another_suite() {
+    let project = Project::without_settings();
+    project.write("Cargo.toml", "[dev-dependencies.kernbed]\npath = \"nowhere\"\n");
+    project
+        .run("init")
+        .exits(0)
+        .says("found kernbed tests")
+        .says("note: a plain #[test] needs a second suite");
 }
 
 #[test]

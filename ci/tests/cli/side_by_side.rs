@@ -1,7 +1,7 @@
 //! What runs at the same time as what: kernels, a spare guest, and long tests.
 
 use kernbed_fixtures::{Running, descendants, is_alive, wait_until};
-use nix::sys::signal::SIGINT;
+use nix::sys::signal::{SIGINT, SIGKILL};
 
 use crate::kselftests::install;
 use crate::project::Project;
@@ -54,6 +54,29 @@ fn kernels_whose_guests_can_write_to_the_host_take_turns() {
     let project = project(&format!("{TWO_KERNELS}vm.rw = [\".\"]\n"), &[("a", script)]);
     project.run("gate -j2").exits(0);
     assert_eq!(project.read("log"), "start 6.1.\nend 6.1.\nstart 6.12\nend 6.12\n");
+}
+
+#[test]
+fn kernels_take_turns_if_the_settings_or_a_suites_flags_ask_for_one_guest() {
+    for (settings, of_suite) in [("tests.jobs = 1\n", ""), ("", "flags = [\"-j1\"]\n")] {
+        let project = project("", &[("a", "uname -r | grep -q ^6.12 || sleep 5")]);
+        project.write("kernbed.toml", &format!("{TWO_KERNELS}{settings}{KSELFTESTS}{of_suite}"));
+        let shown = project.run("gate").exits(0).stdout.clone();
+        assert!(shown.find("(s on old").unwrap() < shown.find("(s on new").unwrap(), "{shown}");
+    }
+}
+
+#[test]
+fn the_results_of_shards_that_were_all_killed_can_be_merged() {
+    let project = project("", &[("a", "true"), ("b", "true"), ("c", WAIT), ("d", WAIT)]);
+    for shard in 1..=2 {
+        let words = format!("gate -k apt:6.12 -j1 --shard {shard}/2 --report-dir {shard}");
+        let mut gate = Running::start(&mut project.command(&words));
+        gate.await_line("pass    ours:").signal(SIGKILL);
+        gate.finish();
+    }
+    project.run("report 1 2 --report-dir out").exits(3).says("did not finish");
+    assert_eq!(project.statuses("out").iter().filter(|line| line.starts_with("pass ")).count(), 2);
 }
 
 #[test]

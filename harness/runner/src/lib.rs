@@ -33,7 +33,7 @@ pub use options::{GateOptions, Options};
 pub use pace::WritePace;
 pub use plan::Plan;
 pub use schedule::start;
-pub use seats::Seats;
+pub use seats::{Seats, guests_that_fit_in_memory};
 pub use standalone::{
     Ending, Standalone, run_foreign_test_binary, run_if_handed_a_test_binary, test_binary_main,
 };

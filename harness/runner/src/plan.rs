@@ -9,6 +9,7 @@ use kernbed_vm::{Error, Result, Vm};
 
 use crate::error::RunError;
 use crate::options::{Filters, Ignored, Jobs, Options, Place};
+use crate::seats::guests_that_fit_in_memory;
 use crate::suite::Suite;
 
 const MAX_RUNS: usize = 1_000_000;
@@ -184,7 +185,7 @@ impl Plan {
             Jobs::Default if !self.options.captures || !self.in_vm() => 1,
             Jobs::Default | Jobs::AsManyAsSuit => {
                 let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                if self.in_vm() { self.guests_that_fit_in_memory().min(cores / cores_each) } else { cores }
+                if self.in_vm() { guests_that_fit_in_memory(&self.vm).min(cores / cores_each) } else { cores }
             }
         };
         wanted.max(1)
@@ -192,11 +193,7 @@ impl Plan {
 
     /// Whether one more guest may start while `seats` others run tests.
     pub(crate) fn has_room_for_a_spare(&self, seats: usize) -> bool {
-        self.options.place == Place::Vm && self.vm.is_sealed() && self.guests_that_fit_in_memory() > seats
-    }
-
-    fn guests_that_fit_in_memory(&self) -> usize {
-        (available_mib() / self.vm.memory_mib.max(1)) as usize
+        self.options.place == Place::Vm && self.vm.is_sealed() && guests_that_fit_in_memory(&self.vm) > seats
     }
 
     pub(crate) fn time_limit(&self, job: &Job) -> Option<Duration> {
@@ -212,12 +209,6 @@ fn take_shard(jobs: &mut Vec<Job>, index: u32, count: u32) -> Shard {
     let mut places = (1..=count).cycle();
     let others = jobs.extract_if(.., |_| places.next() != Some(index));
     Shard { index, count, elsewhere: others.map(|job| job.test.name.clone()).collect() }
-}
-
-fn available_mib() -> u64 {
-    let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let kib = memory.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
-    kib.and_then(|kib| kib.trim().parse().ok()).unwrap_or(0) / 1024
 }
 
 /// Fisher and Yates's shuffle over SplitMix64, our own so that a seed gives one order in every release.

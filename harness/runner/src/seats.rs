@@ -2,6 +2,16 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use kernbed_vm::Vm;
+
+/// How many guests like `vm` the host's free memory can carry.
+pub fn guests_that_fit_in_memory(vm: &Vm) -> usize {
+    let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let kib = memory.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"));
+    let available_mib = kib.and_then(|kib| kib.trim().parse().ok()).unwrap_or(0) / 1024;
+    (available_mib / vm.memory_mib.max(1)) as usize
+}
+
 /// Counts the guests that exist, and those among them that run tests.
 ///
 /// Each run knows how many of its own guests would suit the host, and waits while that many seats are taken,

@@ -138,30 +138,29 @@ impl<'a> Scheduler<'a> {
     /// One worker's share: session after session, until there is no job left.
     fn work(&self) -> Result<()> {
         let (seats, may_be_spare) = (&self.plan.options.seats, self.may_have_a_spare);
-        let mut waiting = None;
+        let has_work = || self.queue.has_more();
         loop {
-            let has_work = || waiting.is_some() || self.queue.has_more();
             let Some(_guest) = seats.take(Purpose::Start { may_be_spare }, self.seats, has_work) else {
                 return Ok(());
             };
             let mut session = AgentSession::start(self.plan, &self.target)?;
             let at_work = seats.take(Purpose::Work, self.seats, has_work);
             self.open(&mut session)?;
-            let Some(first) = at_work.as_ref().and_then(|_| waiting.or_else(|| self.queue.take())) else {
+            let Some(first) = at_work.as_ref().and_then(|_| self.queue.take()) else {
                 return Ok(());
             };
-            waiting = self.fill_session(session, first)?;
+            self.fill_session(session, first)?;
             if self.queue.has_more() {
                 seats.want_a_spare();
             }
         }
     }
 
-    /// Runs `first`, and as many more jobs as `session` can take. Returns a job that needs the next session.
-    fn fill_session(&self, mut session: AgentSession, first: &'a Job) -> Result<Option<&'a Job>> {
+    /// Runs `first`, and as many more jobs as `session` can take.
+    fn fill_session(&self, mut session: AgentSession, first: &'a Job) -> Result<()> {
         let (born, life) = (Instant::now(), SESSION_LIFE.max(session.warm_up_time() * LIFE_PER_WARM_UP));
         let (mut job, mut suspects) = (first, Vec::new());
-        let waiting = loop {
+        loop {
             let attempt = self.attempt(&mut session, job, &|event| self.emit(event));
             if let Some(error) = failure_to_start(&attempt) {
                 if !suspects.is_empty() {
@@ -173,15 +172,14 @@ impl<'a> Scheduler<'a> {
             let is_spoilt = failed || !attempt.test.leaks.is_empty() || job.test.pristine;
             suspects.push(Suspect { job, attempt, late_by: None });
             if is_spoilt || !session.is_answering() || born.elapsed() > life {
-                break None;
+                break;
             }
-            match self.queue.take() {
-                Some(next) if !next.test.pristine => job = next,
-                waiting => break waiting,
+            match self.queue.take_if(|next| !next.test.pristine) {
+                Some(next) => job = next,
+                None => break,
             }
-        };
-        self.conclude(session, suspects)?;
-        Ok(waiting)
+        }
+        self.conclude(session, suspects)
     }
 
     /// Runs `job` under the locks that it asks for.

@@ -24,10 +24,16 @@ impl<'a> Queue<'a> {
     }
 
     pub fn take(&self) -> Option<&'a Job> {
+        self.take_if(|_| true)
+    }
+
+    /// The next job, if that `suits`. Otherwise it stays the next.
+    pub fn take_if(&self, suits: impl Fn(&Job) -> bool) -> Option<&'a Job> {
         if self.is_closed.load(Ordering::SeqCst) {
             return None;
         }
-        self.jobs.get(self.next.fetch_add(1, Ordering::SeqCst)).copied()
+        let step = |place: usize| suits(self.jobs.get(place)?).then_some(place + 1);
+        self.next.fetch_update(Ordering::SeqCst, Ordering::SeqCst, step).ok().map(|place| self.jobs[place])
     }
 
     pub fn has_more(&self) -> bool {
