@@ -17,7 +17,7 @@ pub fn unfinished_run() -> Run {
 
 pub fn is_unfinished_run(run: &Run) -> bool {
     let stand_in = unfinished_run();
-    (&run.suite, &run.error) == (&stand_in.suite, &stand_in.error) && run.kernel.label().is_empty()
+    (&run.suite, &run.error) == (&stand_in.suite, &stand_in.error) && run.kernel.name.is_empty()
 }
 
 pub struct Reporter {

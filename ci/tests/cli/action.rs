@@ -53,6 +53,9 @@ impl Forge {
 
     /// Runs the workflow of `project`. `owner/kernbed` at `reference` is the folder `action`.
     fn run_with(&self, project: &Project, reference: &str, action: &Path) -> Ran {
+        let commit = "git init -q; git config remote.origin.url https://example.org/owner/project
+            git -c user.name=tests -c user.email=tests@localhost commit -qm push --allow-empty";
+        sh(project.path(), commit, &[]);
         let stand_ins = repository().join("ci/tests/cli/stand_ins");
         let repositories = [
             (format!("owner/kernbed@{reference}"), action.to_owned()),
@@ -107,7 +110,7 @@ fn a_regression_makes_the_job_red_and_its_kernels_are_kept_for_the_green_one() {
     project.write("tap", "1..2\nnot ok 1 works\nnot ok 2 one two\n");
     let red = forge.run(&project);
     red.exits(1).says(&format!("installed the release {TAG}")).says("downloading").says("::error");
-    red.says("regressed  works").says("Summary").says("$(touch expanded)");
+    red.says("FAILED: 1 regressed").says("Summary").says("$(touch expanded)");
     assert!(fs::read_to_string(forge.store().join("artifact/summary.md")).unwrap().contains("works"));
     let saved = forge.caches();
     assert!(saved.len() == 1 && saved[0].starts_with("kernbed-kernels-x86_64-"), "{saved:?}");

@@ -7,17 +7,16 @@ use crate::project::Project;
 use crate::workflows::lint;
 
 const WORKFLOW: &str = ".github/workflows/kernbed.yml";
-const PROGRAMS: &str = r#"#include <linux/bpf.h>
-#include <bpf/bpf_helpers.h>
-SEC("socket") int sound(void *ctx) { return 0; }
-SEC("socket") int wild(void *ctx) { return *(volatile int *)8; }
+const PROGRAMS: &str = r#"
+__attribute__((section("socket"))) int sound(void *ctx) { return 0; }
+__attribute__((section("socket"))) int wild(void *ctx) { return *(volatile int *)8; }
 "#;
 
 /// Compiles `NAME.bpf.o` in `folder` of `project`. It has the program `sound`, which loads, and `wild`, which does not.
 pub fn add_object(project: &Project, folder: &str, name: &str) {
     project.write(&format!("{folder}/{name}.bpf.c"), PROGRAMS);
     let compile = r#"clang=${KERNBED_CLANG:-$(ls /usr/bin/clang /usr/bin/clang-[0-9]* 2> /dev/null | tail -n1)}
-        "$clang" -g -O2 -target bpf -idirafter /usr/include/x86_64-linux-gnu -c "$1.bpf.c" -o "$1.bpf.o"; rm "$1.bpf.c""#;
+        "$clang" -g -O2 -target bpf -c "$1.bpf.c" -o "$1.bpf.o"; rm "$1.bpf.c""#;
     sh(project.path().join(folder), compile, &[name.as_ref()]);
 }
 
@@ -51,11 +50,12 @@ fn pytests_tests_get_a_verdict_each() {
     let project = Project::without_settings();
     project.write("tests/test_it.py", "def test_a_passes(): pass\ndef test_b_fails(): assert False\n");
     project.write("requirements.txt", "");
+    sh(project.path(), "/usr/bin/python3 -m venv --system-site-packages --without-pip .venv", &[]);
     assert_eq!(
         init_and_gate(&project, "found tests for pytest"),
         ["pass tests.test_it::test_a_passes", "fail tests.test_it::test_b_fails"]
     );
-    assert!(project.read(WORKFLOW).contains("pip install pytest -r requirements.txt\n"));
+    assert!(project.read(WORKFLOW).contains(".venv/bin/python -m pip install pytest -r requirements.txt\n"));
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn a_template_that_lacks_the_repository_fails_at_once_and_says_so() {
             .find(|line| line.contains("$KERNBED_REPOSITORY") || line.contains("${KERNBED_REPOSITORY"));
         let step = first_use.unwrap().trim().trim_start_matches("- ").trim_matches('\'');
         output(scrubbed("bash").args(["-ec", step]).env("KERNBED_REPOSITORY", ""))
-            .exits(127)
+            .exits(1)
             .says("set this to the address of the git repository of kernbed");
     }
 }
