@@ -63,7 +63,7 @@ impl Report {
         for path in &self.results {
             parts.extend(read(path)?.into_iter().map(|run| (path.display().to_string(), run)));
         }
-        // Each shard that was killed has left one of these, and one says it all.
+        // Each shard that was killed, or could not start, has left one of these. One is enough to fail the gate.
         let unfinished: Vec<_> = parts.extract_if(.., |(_, run)| is_unfinished_run(run)).collect();
         parts.extend(unfinished.into_iter().next());
         // A gate that was killed has not said yet, and its error shows.

@@ -15,9 +15,9 @@ pub fn unfinished_run() -> Run {
     Run { suite: "kernbed".into(), error: Some(UNFINISHED.into()), ..Run::default() }
 }
 
+/// Whether `run` is such a stand-in, with whatever error.
 pub fn is_unfinished_run(run: &Run) -> bool {
-    let stand_in = unfinished_run();
-    (&run.suite, &run.error) == (&stand_in.suite, &stand_in.error) && run.kernel.name.is_empty()
+    run.suite == unfinished_run().suite && run.kernel.name.is_empty() && run.error.is_some()
 }
 
 pub struct Reporter {
@@ -58,6 +58,14 @@ impl Reporter {
         })
     }
 
+    /// Puts into the reports the `error` that keeps all runs from starting. The caller shows it, and any failure to
+    /// write it would only hide it.
+    pub fn record_failure_to_start(&self, error: &Error) {
+        let runs = [Run { error: Some(error.to_string()), ..unfinished_run() }];
+        let _ = self.write(&runs);
+        let _ = add_to_step_summary(&Overview::new(&runs, None));
+    }
+
     /// Shows and writes judged runs, and gives the exit status.
     pub fn finish(self, runs: &[Run]) -> Result<u8> {
         let is_void = |run: &Run| {
@@ -84,12 +92,7 @@ impl Reporter {
         } else {
             print(format_args!("\n{screen}"));
         }
-        if let Some(file) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|file| !file.is_empty()) {
-            let summary = fs::File::options().create(true).append(true).open(file);
-            summary
-                .and_then(|mut file| writeln!(file, "{}", markdown::render(&overview)))
-                .cannot_write("GitHub's step summary")?;
-        }
+        add_to_step_summary(&overview)?;
         written?;
         kernbed_runner::interrupts::die_if_caught();
         Ok(match overview.conclusion() {
@@ -98,4 +101,14 @@ impl Reporter {
             Conclusion::Incomplete => 3,
         })
     }
+}
+
+fn add_to_step_summary(overview: &Overview) -> Result<()> {
+    let Some(file) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|file| !file.is_empty()) else {
+        return Ok(());
+    };
+    let summary = fs::File::options().create(true).append(true).open(file);
+    summary
+        .and_then(|mut file| writeln!(file, "{}", markdown::render(overview)))
+        .cannot_write("GitHub's step summary")
 }

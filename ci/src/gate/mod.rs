@@ -3,7 +3,7 @@
 mod expectation_files;
 mod lanes;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
@@ -57,9 +57,31 @@ pub struct Gate {
     flags: Flags,
 }
 
+/// All that is settled before the first guest starts.
+struct Ready {
+    suites: Suites,
+    kernels: Vec<NamedKernel>,
+    /// The folder of expectations.
+    dir: PathBuf,
+    /// Those of each kernel, in their order.
+    all_files: Vec<ExpectationFiles>,
+    scope: Scope,
+}
+
 impl Gate {
     pub fn run(mut self) -> Result<u8> {
         let reporter = Reporter::begin(self.flags.report_dir.clone())?;
+        let Ready { suites, kernels, dir, all_files, scope } =
+            self.get_ready().inspect_err(|error| reporter.record_failure_to_start(error))?;
+        let mut judged = self.on_all_kernels(&suites, kernels, &dir, all_files)?;
+        for run in &mut judged {
+            run.gate = Some(scope.clone());
+        }
+        reporter.finish(&judged)
+    }
+
+    /// Reads the settings and the expectations, and builds the suites.
+    fn get_ready(&mut self) -> Result<Ready> {
         let mut settings = settings::load_for_several_kernels(&self.flags.vm)?;
         if let Some(suite) = suites::typed::suite_of(&self.command)? {
             // As with --suite, the tests of the other suites have then not vanished.
@@ -93,11 +115,7 @@ impl Gate {
 
         let arch = NamedKernel::first_arch(&kernels, &settings.vm);
         let suites = Suites::prepare_for_arch(arch, settings, self.flags.clone(), Screen::Stdout)?;
-        let mut judged = self.on_all_kernels(&suites, kernels, &dir, all_files)?;
-        for run in &mut judged {
-            run.gate = Some(scope.clone());
-        }
-        reporter.finish(&judged)
+        Ok(Ready { suites, kernels, dir, all_files, scope })
     }
 
     /// The judged runs, in the order of `kernels`. Those that can share the host run side by side, and then the
@@ -187,6 +205,15 @@ impl Gate {
             ));
         }
         let mut judged = files.judge(&runs);
+        let has_fault_that_blocks =
+            |run: &Run| !run.faults.is_empty() && run.findings.iter().flatten().any(|finding| finding.blocks);
+        if self.bless && judged.iter().any(has_fault_that_blocks) {
+            let file = dir.join(format!("{name}.expect"));
+            say(format_args!(
+                "a kernel fault is never blessed. To accept one, add `fault SUITE TITLE` to {}",
+                file.display()
+            ));
+        }
         if let Some(first) = judged.first_mut() {
             first.unmatched.extend(for_no_suite);
         }

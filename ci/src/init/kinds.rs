@@ -15,6 +15,10 @@ use super::project::{Project, folder_of, join, lies_in, name_of};
 use super::proposal::Proposal;
 use crate::workflow::PACKAGES_FOR_SELFTESTS;
 
+const NOT_BUILT: &str = "there is no BPF object yet, so kernbed compiles *.bpf.c with its own flags; to test what your \
+                         Makefile builds, run make, remove the new files, and run `kernbed init` again";
+const PACKAGES_FOR_MAKE: [&str; 4] = ["clang", "libbpf-dev", "libelf-dev", "llvm"];
+
 pub fn propose(project: &Project) -> Proposal {
     let mut proposal = Proposal::default();
     proposal.workflow.dir = project.in_repository("");
@@ -42,6 +46,9 @@ fn objects(project: &Project, proposal: &mut Proposal) {
     if files.is_empty() && project.files(|name| name == "Cargo.toml").is_empty() {
         files = project.files(|name| name.ends_with(".bpf.c"));
         proposal.workflow.packages.extend(files.first().map(|_| "clang"));
+        if !files.is_empty() && !project.files(|name| name == "Makefile").is_empty() {
+            proposal.notes.push(NOT_BUILT.into());
+        }
     }
     // Objects of two folders may have one name, so each folder is a suite.
     for folder in BTreeSet::from_iter(files.iter().copied().map(folder_of)) {
@@ -52,11 +59,16 @@ fn objects(project: &Project, proposal: &mut Proposal) {
             let mut above = Path::new(folder).ancestors().filter_map(Path::to_str);
             match above.find(|above| project.has(&join(above, "Makefile"))) {
                 Some(above) => {
-                    keys.push((
-                        "build",
-                        if above.is_empty() { json!(["make"]) } else { json!(["make", "-C", above]) },
-                    ));
-                    proposal.workflow.packages.extend(["clang", "libbpf-dev", "libelf-dev", "llvm"]);
+                    let build = if above.is_empty() { json!(["make"]) } else { json!(["make", "-C", above]) };
+                    keys.push(("build", build.clone()));
+                    if proposal.build.is_none() {
+                        let packages = PACKAGES_FOR_MAKE.join(", ");
+                        proposal.notes.push(format!(
+                            "for make, the workflow installs {packages}; add what else the Makefile needs to its `packages`"
+                        ));
+                        proposal.workflow.packages.extend(PACKAGES_FOR_MAKE);
+                        proposal.build = Some(build);
+                    }
                 }
                 None => proposal.notes.push(format!(
                     "git ignores {}, so give its suite a `build` command that makes it in CI",
@@ -96,7 +108,8 @@ fn go(project: &Project, proposal: &mut Proposal) {
         project.files(|name| name.ends_with("_test.go")).into_iter().filter_map(module_of),
     );
     for folder in &tested {
-        let keys = [("kind", json!("go"))].into_iter().chain(dir_key(folder)).collect();
+        let keys =
+            [("kind", json!("go"))].into_iter().chain(dir_key(folder)).chain(proposal.build_key()).collect();
         proposal.add_suite(&["go", folder], format!("Go tests{}", place(folder)), keys);
     }
     if let Some(folder) = tested.first() {
@@ -115,6 +128,7 @@ fn pytest(project: &Project, proposal: &mut Proposal) {
         return;
     }
     let mut keys = vec![("kind", json!("pytest"))];
+    keys.extend(proposal.build_key());
     let mut step = String::from("- uses: actions/setup-python@v7\n  with:\n    python-version: \"3.x\"\n");
     step += &format!("- working-directory: {}\n  run: |\n", json!(join(".", &project.in_repository(""))));
     let mut python = String::from("python3");

@@ -10,6 +10,8 @@ pub struct Proposal {
     pub suites: Vec<Suite>,
     /// The folders of modules' source.
     pub modules: Vec<String>,
+    /// The command that makes the BPF objects, which the other tests may load.
+    pub build: Option<Value>,
     pub workflow: Workflow,
     /// What the user should know, or may have to mend.
     pub notes: Vec<String>,
@@ -36,6 +38,10 @@ impl Proposal {
             name = format!("{stem}-{number}");
         }
         self.suites.push(Suite { name, what, keys });
+    }
+
+    pub fn build_key(&self) -> Option<(&'static str, Value)> {
+        self.build.clone().map(|command| ("build", command))
     }
 
     pub fn settings(&self, kernels: &[String]) -> String {

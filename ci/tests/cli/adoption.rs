@@ -43,7 +43,9 @@ fn adopt(prepare: &str, install: &str) {
     let lend = r#"cp -al "$(rustc --print sysroot)" "$1/rust" 2> /dev/null || cp -aT "$(rustc --print sysroot)" "$1/rust"
         mkdir -m777 "$1/.cargo"; cat "${CARGO_HOME:-$HOME/.cargo}"/config.toml > "$1/.cargo/config.toml" 2> /dev/null || true"#;
     sh(repository(), &format!("{lend}\n{prepare}"), &[home.path()]);
-    let steps = format!("{install}\ncd fresh; cargo test; kernbed gate; cat Cargo.toml");
+    let steps = format!(
+        "{install}\ncd fresh; cargo test; kernbed gate; cargo doc --no-deps -p kernbed-lite; cat Cargo.toml"
+    );
     let mut shell = scrubbed("sh");
     for (name, _) in std::env::vars().filter(|(name, _)| {
         ["CARGO", "RUSTUP", "KERNBED", "XDG", "LD_"].iter().any(|start| name.starts_with(start))

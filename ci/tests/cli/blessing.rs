@@ -86,3 +86,18 @@ fn what_is_blessed_is_read_again_however_much_it_is_and_whatever_its_names() {
     project.run("gate --bless").exits(0);
     project.run("gate").exits(0).says("passed: 1 still failing");
 }
+
+#[test]
+fn blessing_says_that_it_leaves_a_kernel_fault_and_how_to_accept_one() {
+    let project = crate::project::with_toy(
+        "[suites.s]\nkind = \"command\"\ncommand = [\"sh\", \"-c\", \"echo warn > /proc/toy\"]\n",
+    );
+    project
+        .run("gate --bless --report-dir out")
+        .exits(1)
+        .says("a kernel fault is never blessed")
+        .says("expectations/k.expect");
+    let title = &project.runs("out")[0].faults[0].title;
+    project.write("expectations/k.expect", &format!("fault s {title} # known\n"));
+    project.run("gate --bless").exits(0).omits("never blessed");
+}

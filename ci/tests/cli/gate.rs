@@ -257,3 +257,15 @@ fn a_full_disk_for_the_reports_is_not_blamed_on_the_cache() {
         .says("help: free some space on that disk, or name another place")
         .omits("kernel gc");
 }
+
+#[test]
+fn the_reports_name_a_suite_that_does_not_build() {
+    let project = Project::new("[suites.s]\nkind = \"command\"\nbuild = [\"false\"]\ncommand = [\"true\"]\n");
+    output(project.command("gate -k apt:6.12 --report-dir out").env("GITHUB_STEP_SUMMARY", "step.md"))
+        .exits(2);
+    for file in ["out/summary.md", "out/results.json", "step.md"] {
+        assert!(project.read(file).contains("cannot prepare the suite s"), "{file}: {}", project.read(file));
+    }
+    project.run("report out").exits(3);
+    project.run("gate -k apt:6.12 -- 'uname -r'").exits(2).says("as words of their own");
+}

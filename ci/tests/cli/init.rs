@@ -72,6 +72,21 @@ fn each_program_in_a_folder_of_objects_gets_a_verdict_on_both_default_kernels() 
 }
 
 #[test]
+fn objects_that_make_builds_are_built_for_each_suite_that_may_load_them() {
+    let project = Project::without_settings();
+    sh(
+        project.path(),
+        "git init -q; echo /build > .gitignore; touch Makefile a.bpf.c go.mod a_test.go test_a.py",
+        &[],
+    );
+    project.run("init").exits(0).says("note: there is no BPF object yet");
+    sh(project.path(), "rm -r kernbed.toml .github", &[]);
+    add_object(&project, "build", "tool");
+    project.run("init").exits(0).says("add what else the Makefile needs").omits("no BPF object yet");
+    assert_eq!(project.read("kernbed.toml").matches("build = [\"make\"]\n").count(), 3);
+}
+
+#[test]
 fn a_module_is_built_and_loaded_and_its_scripts_get_a_verdict_each() {
     let project = Project::without_settings();
     copy_toy(project.path());

@@ -126,3 +126,11 @@ fn the_manuals_settings_are_read() {
     }
     assert!(read >= 2);
 }
+
+#[test]
+fn a_manual_page_has_the_usage_of_its_command() {
+    let project = crate::project::Project::without_settings();
+    project.run("manual-pages .").exits(0);
+    assert!(project.read("kernbed-gate.1").contains("\nkernbed gate [OPTIONS] [\\-\\- <COMMAND>...]\n"));
+    assert!(project.read("kernbed-kernel-gc.1").contains("\\-\\-all"));
+}

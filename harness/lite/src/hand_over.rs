@@ -6,8 +6,8 @@ use std::process::{Command, ExitCode};
 
 use kernbed_protocol::RUNNER_FLAG;
 
-const HELP: &str = "put the command in PATH; or, to build the runner into the tests, depend on the crate kernbed in \
-                    place of kernbed-lite";
+const HELP: &str = "put the command in PATH, as docs/install.md in kernbed's repository explains; or, to build the \
+                    runner into the tests, depend on the crate kernbed in place of kernbed-lite";
 
 /// Replaces this process, so Cargo stays its parent and signals reach the runner. It returns only if that fails.
 pub fn to_the_command() -> ExitCode {

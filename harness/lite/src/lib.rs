@@ -4,7 +4,7 @@
 //! that the macros look for:
 //!
 //! ```toml
-//! [dev-dependencies]
+//! [dependencies]
 //! kernbed = { package = "kernbed-lite", path = "../kernbed/harness/lite" }
 //! ```
 

@@ -49,9 +49,8 @@ pub fn prepare(
 ) -> Result<Vec<Prepared>> {
     let name = &preparation.suite.name;
     if name.is_empty() && !preparation.dir.ancestors().any(|dir| dir.join("Cargo.toml").exists()) {
-        return Err(Error::usage("there is no suite to run").help(
-            "run this in a Cargo package that has kernbed tests, or add [suites.NAME] to kernbed.toml",
-        ));
+        return Err(Error::usage("there is no suite to run")
+            .help("`kernbed init` finds this project's tests; or add [suites.NAME] to kernbed.toml"));
     }
     let mut accepted = Vec::new();
     for artifact in test_binaries(args, preparation)? {

@@ -189,7 +189,11 @@ pub fn program_at(path: &Path) -> Result<PathBuf> {
             return Error::usage(format_args!("{} is not executable", path.display()))
                 .help("run chmod +x on it, or name its interpreter first");
         }
-        Error::usage(format_args!("there is no program {}", path.display()))
-            .help("a path starts at kernbed.toml; `build` can name a command that makes it")
+        let help = if path.to_string_lossy().contains(' ') {
+            "give the program and each argument as words of their own, or start with `sh -c`"
+        } else {
+            "correct its name, or make it first; in kernbed.toml, a path starts at that file, and `build` can make it"
+        };
+        Error::usage(format_args!("there is no program {}", path.display())).help(help)
     })
 }
