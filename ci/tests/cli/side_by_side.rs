@@ -59,10 +59,11 @@ fn kernels_whose_guests_can_write_to_the_host_take_turns() {
 #[test]
 fn kernels_take_turns_if_the_settings_or_a_suites_flags_ask_for_one_guest() {
     for (settings, of_suite) in [("tests.jobs = 1\n", ""), ("", "flags = [\"-j1\"]\n")] {
-        let project = project("", &[("a", "uname -r | grep -q ^6.12 || sleep 5")]);
-        project.write("kernbed.toml", &format!("{TWO_KERNELS}{settings}{KSELFTESTS}{of_suite}"));
+        let project = project("", &[("a", "true")]);
+        let second = KSELFTESTS.replace("suites.s", "suites.t");
+        project.write("kernbed.toml", &format!("{TWO_KERNELS}{settings}{KSELFTESTS}{of_suite}{second}"));
         let shown = project.run("gate").exits(0).stdout.clone();
-        assert!(shown.find("(s on old").unwrap() < shown.find("(s on new").unwrap(), "{shown}");
+        assert!(shown.find("(t on old").unwrap() < shown.find("(s on new").unwrap(), "{shown}");
     }
 }
 

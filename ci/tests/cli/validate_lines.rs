@@ -84,7 +84,12 @@ fn lines_that_are_not_known_to_have_run_count_against_the_minimum_in_every_repor
     toy.validate(edit, "--min-coverage 1").exits(1);
     let letter = toy.0.read("out/summary.txt");
     assert!(letter.lines().all(|line| line.chars().count() <= 72), "{letter}");
-    insta::with_settings!({ filters => vec![("[0-9a-f]{12} base", "COMMIT base")] }, { insta::assert_snapshot!(letter) });
+    let filters = vec![
+        ("[0-9a-f]{12} base", "COMMIT base"),
+        (r"release: 6\.12\..*", "release: RELEASE"),
+        ("kvm|tcg", "NAME"),
+    ];
+    insta::with_settings!({ filters => filters }, { insta::assert_snapshot!(letter) });
     assert!(toy.0.read("out/summary.md").contains("\n````\n+++ kernel/sys.c\n"));
     assert!(toy.0.read("out/junit.xml").contains("which is less than 1%"));
     toy.run("report out --report-dir again").exits(1);

@@ -74,7 +74,10 @@ pub fn render(overview: &Overview, validation: &Validation) -> String {
     letter
         .list("Patches", (1..).zip(&validation.patches).map(|(number, title)| format!("{number}. {title}")));
     letter.list("Base", [validation.base.clone()]);
+    let booted = overview.runs.iter().rfind(|run| run.accelerator.is_some());
     let facts = [
+        ("release", &booted.map(|run| run.kernel.release.clone()).unwrap_or_default()),
+        ("QEMU's accelerator", &booted.and_then(|run| run.accelerator.clone()).unwrap_or_default()),
         ("architecture", &validation.architecture),
         ("compiler", &validation.compiler),
         ("configuration", &validation.configuration),

@@ -85,7 +85,9 @@ pub fn run(mut command: Command, dir: &Path, subject: &str, what: &str) -> Resul
         }
         let new: Vec<_> = lines.by_ref().map_while(|line| line.ok()).collect();
         steps += new.len();
-        if let Some(last) = new.last().map(|line| String::from_utf8_lossy(line)) {
+        // make's own lines name a folder that it enters, and no step.
+        let last_step = new.iter().rfind(|line| !line.starts_with(b"make"));
+        if let Some(last) = last_step.map(|line| String::from_utf8_lossy(line)) {
             let progress = format!(
                 "{what}: step {steps}, {:.60}",
                 last.split_whitespace().last().unwrap_or_default().escape_debug().to_string()

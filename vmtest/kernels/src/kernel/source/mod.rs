@@ -242,6 +242,9 @@ impl Source {
         let workshop = self.workshop_for(&method, recipe)?;
         let (dir, copy) = (workshop.path().join("build"), self.check_out(content)?);
         if fs::read_to_string(dir.join(BUILT)).ok().as_ref() != Some(&key) {
+            if !dir.exists() {
+                notice::say("this first build is a full one; later ones compile only what has changed");
+            }
             let _ = fs::remove_file(dir.join(BUILT));
             fs::create_dir_all(&dir).cannot("write to the cache")?;
             let what = format!("building {name}");
