@@ -1,14 +1,16 @@
 //! Shows the runs that a command has judged, and writes their reports.
 
-use crate::output::{is_under_github_actions, print};
+use std::fs;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
 use kernbed_kernels::Context;
 use kernbed_results::overview::{Conclusion, Overview, github, markdown, terminal};
 use kernbed_results::validation::Validation;
 use kernbed_results::{Run, UNFINISHED, write_all_reports};
 use kernbed_vm::{Error, Result};
-use std::fs;
-use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
+
+use crate::output::{is_under_github_actions, print};
 
 /// What stands in the reports for the runs that a command has yet to finish.
 pub fn unfinished_run() -> Run {

@@ -1,9 +1,8 @@
 //! Hands the suites to the runner, for one kernel.
 
-use super::{ConfiguredSuite, Suites, label, placeholders, targets};
-use crate::kernels::KernelUnderTest;
-use crate::plain_agent;
-use crate::verify::Verify;
+use std::num::NonZeroU32;
+use std::time::Instant;
+
 use kernbed_change::kselftests::Installed;
 use kernbed_kernels::BuildError;
 use kernbed_kernels::notice::say;
@@ -14,8 +13,11 @@ use kernbed_runner::adapters::{Prepared, Tests};
 use kernbed_runner::settings::SuiteSettings;
 use kernbed_runner::{Args, Events, GateOptions, Plan, RunError, interrupts};
 use kernbed_vm::{Error, Result, Vm};
-use std::num::NonZeroU32;
-use std::time::Instant;
+
+use super::{ConfiguredSuite, Suites, label, placeholders, targets};
+use crate::kernels::KernelUnderTest;
+use crate::plain_agent;
+use crate::verify::Verify;
 
 /// What one pass over the suites is asked for, beyond the flags.
 #[derive(Clone, Copy, Default)]

@@ -5,7 +5,7 @@
 //! The locks die with their process, so a killed run leaves only what the next one sweeps up.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;

@@ -1,5 +1,13 @@
 //! The ways in which a test binary is run on the host: by itself, or by the `kernbed` command on its behalf.
 
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use kernbed_protocol::RUNNER_FLAG;
+use kernbed_vm::Result;
+
 use super::{Ending, Standalone};
 use crate::adapters::selftests::{Selftests, workspace_root};
 use crate::agent_file::AgentFile;
@@ -7,12 +15,6 @@ use crate::args::Args;
 use crate::interrupts;
 use crate::settings::{Settings, VmFlags};
 use crate::suite::Suite;
-use kernbed_protocol::RUNNER_FLAG;
-use kernbed_vm::Result;
-use std::ffi::OsString;
-use std::path::Path;
-use std::process::ExitCode;
-use std::sync::Arc;
 
 /// What libtest exits with for a failure of any kind.
 const FAILED: u8 = 101;
