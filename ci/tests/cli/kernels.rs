@@ -150,8 +150,9 @@ fn a_kernel_split_over_packages_and_the_hosts_own_are_found() {
     fetch(dir.path(), &["split/b.tgz"]).exits(2).says("holds no kernel").says("put them all in one folder");
     // The one machine whose own kernel is sure to have an image is a guest.
     let modules = "rm /lib/modules/$(uname -r); cp -r tree/usr/lib/modules/* /lib/modules; cp tree/boot/vmlinuz-* /boot";
-    let inside = format!("kernbed run -- sh -ec '{modules}; KERNBED_CACHE=/tmp/c kernbed kernel fetch host'");
-    on_host(dir.path(), &inside).exits(0).says(&format!("{}\t/tmp/c/", kernel.release));
+    let inside =
+        format!("kernbed run -- sh -ec '{modules}; KERNBED_CACHE=/dev/shm/c kernbed kernel fetch host'");
+    on_host(dir.path(), &inside).exits(0).says(&format!("{}\t/dev/shm/c/", kernel.release));
 }
 
 #[test]
