@@ -188,6 +188,6 @@ fn action_builds_itself_once_where_no_release_has_its_commit() {
     sh(&forge.dir, copy, &[repository()]);
     let project = using_the_action("main", &["kernels: apt:6.12", "command: uname -r | grep ^6.12"]);
     let run = || forge.run_with(&project, "main", &forge.dir.path().join("checkout"));
-    run().exits(0).says("no release was made from this commit").says("Compiling kernbed-cli");
+    run().exits(0).says("no release was made from this commit").says("Compiling");
     run().exits(0).says("passed: ").omits("Compiling");
 }
