@@ -63,20 +63,24 @@ impl Report {
         for path in &self.results {
             parts.extend(read(path)?.into_iter().map(|run| (path.display().to_string(), run)));
         }
-        // Each shard that was killed, or could not start, has left one of these. One is enough to fail the gate.
-        let unfinished: Vec<_> = parts.extract_if(.., |(_, run)| is_unfinished_run(run)).collect();
-        parts.extend(unfinished.into_iter().next());
         // A gate that was killed has not said yet, and its error shows.
         let says_something = |(_, run): &(String, Run)| run.gate.is_some() || run.error.is_some();
         if self.complete && !parts.iter().any(says_something) {
             return Err(Error::usage("these results do not say what their gate was to run")
                 .help("--complete needs the results of `kernbed gate`, of this release or a later one"));
         }
-        merge(parts).map_err(|problem| {
+        // Each shard that was killed, or could not start, has left one of these. They are not parts of one run.
+        let mut stand_ins: Vec<_> =
+            parts.extract_if(.., |(_, run)| is_unfinished_run(run)).map(|(_, run)| run).collect();
+        stand_ins.sort_by(|a, b| a.error.cmp(&b.error));
+        stand_ins.dedup_by(|a, b| a.error == b.error);
+        let mut runs = merge(parts).map_err(|problem| {
             Error::usage("cannot merge the results")
                 .detail(problem)
                 .help("give the results of each shard once")
-        })
+        })?;
+        runs.extend(stand_ins);
+        Ok(runs)
     }
 }
 

@@ -81,6 +81,19 @@ fn the_results_of_shards_that_were_all_killed_can_be_merged() {
 }
 
 #[test]
+fn merged_results_keep_the_error_of_each_shard_that_could_not_start() {
+    let project = project("", &[("a", "true")]);
+    for (shard, list) in [(1, "first.txt"), (2, "second.txt"), (3, "second.txt")] {
+        project.run(&format!("gate -k apt:6.12 --shard {shard}/3 -d @{list} --report-dir {shard}")).exits(2);
+    }
+    // What was merged can be read again.
+    for inputs in ["1 2 3", "out"] {
+        let merged = project.run(&format!("report {inputs} --report-dir out"));
+        merged.exits(3).says("first.txt").says("second.txt").says("2 of 2 runs did not finish");
+    }
+}
+
+#[test]
 fn once_a_guest_has_been_replaced_a_spare_starts_and_runs_nothing_before_its_turn() {
     let project = project("", &[("a", "exit 1"), ("b", WAIT), ("c", "grep -q yes ../../go")]);
     let mut gate = Running::start(&mut project.command("gate -k apt:6.12 -j1 --report-dir out"));
