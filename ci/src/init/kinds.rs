@@ -56,28 +56,31 @@ fn objects(project: &Project, proposal: &mut Proposal) {
         let mut keys =
             vec![("kind", json!("verify")), ("objects", json!(patterns_for(project, folder, &own)))];
         if project.ignores(own[0]) {
-            let mut above = Path::new(folder).ancestors().filter_map(Path::to_str);
-            match above.find(|above| project.has(&join(above, "Makefile"))) {
-                Some(above) => {
-                    let build = if above.is_empty() { json!(["make"]) } else { json!(["make", "-C", above]) };
-                    keys.push(("build", build.clone()));
-                    if proposal.build.is_none() {
-                        let packages = PACKAGES_FOR_MAKE.join(", ");
-                        proposal.notes.push(format!(
-                            "for make, the workflow installs {packages}; add what else the Makefile needs to its `packages`"
-                        ));
-                        proposal.workflow.packages.extend(PACKAGES_FOR_MAKE);
-                        proposal.build = Some(build);
-                    }
-                }
-                None => proposal.notes.push(format!(
-                    "git ignores {}, so give its suite a `build` command that makes it in CI",
-                    own[0]
-                )),
-            }
+            keys.extend(build_of(own[0], project, proposal).map(|build| ("build", build)));
         }
         proposal.add_suite(&["objects", folder], format!("BPF programs{}", place(folder)), keys);
     }
+}
+
+/// The command that makes `object`, which git ignores and so a clone in CI lacks.
+fn build_of(object: &str, project: &Project, proposal: &mut Proposal) -> Option<Value> {
+    let mut folders = Path::new(folder_of(object)).ancestors().filter_map(Path::to_str);
+    let Some(folder) = folders.find(|folder| project.has(&join(folder, "Makefile"))) else {
+        proposal
+            .notes
+            .push(format!("git ignores {object}, so give its suite a `build` command that makes it in CI"));
+        return None;
+    };
+    let build = if folder.is_empty() { json!(["make"]) } else { json!(["make", "-C", folder]) };
+    if proposal.build.is_none() {
+        let packages = PACKAGES_FOR_MAKE.join(", ");
+        proposal.notes.push(format!(
+            "for make, the workflow installs {packages}; add what else the Makefile needs to its `packages`"
+        ));
+        proposal.workflow.packages.extend(PACKAGES_FOR_MAKE);
+        proposal.build = Some(build.clone());
+    }
+    Some(build)
 }
 
 /// One that a little-endian kernel can load. Go's bpf2go makes each for both byte orders.
