@@ -100,8 +100,7 @@ fn a_tree_that_git_refuses_for_its_owner_is_explained() {
 #[ignore = "full: kernels_on_ubuntu"]
 fn kernels_on_ubuntu_come_from_debians_archive_if_its_own_has_none() {
     let dir = scratch();
-    let of_this_machine = r#"apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' | awk '$1 == "bookworm" { print $2; exit }'"#;
-    let mirror = sh(&dir, of_this_machine, &[]).trim().to_owned();
+    let mirror = debian::archive();
     // As apt's proxy, this answers for Debian's archive from the mirror that this machine uses.
     let proxy = serve(move |request| {
         let Some(path) = request.path.strip_prefix("http://ftp.debian.org/debian/") else {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use kernbed_fixtures::{Ran, output, repository, scrubbed, sh};
+use kernbed_fixtures::{Ran, debian, output, repository, scrubbed, sh};
 
 use crate::init::add_object;
 use crate::project::Project;
@@ -33,14 +33,15 @@ struct FreshDebian(tempfile::TempDir);
 impl FreshDebian {
     fn new(files: &[&Path]) -> Self {
         let system = Self(scratch());
-        let install = r#"archive=$(apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' | awk '$1 == "bookworm" { print $2; exit }')
+        let install = r#"archive=$1; shift
             debootstrap --variant=minbase --include=ca-certificates,curl bookworm root "$archive"
             cp -r /etc/apt/sources.list* /etc/apt/apt.conf.d root/etc/apt; cp /etc/hosts root/etc
             [ ! -e /etc/apt/sources.list.d/debian.sources ] || rm -f root/etc/apt/sources.list
             mount --rbind /dev root/dev; mount --rbind /proc root/proc
             chroot root sh -ec 'apt-get -qq update; apt-get -qq install -y --no-install-recommends qemu-system-x86 qemu-system-arm'
             cp -r "$@" root/home; chown -R nobody root/home"#;
-        as_root(system.0.path(), install, files).exits(0);
+        let archive = debian::archive();
+        as_root(system.0.path(), install, &[&[archive.as_ref()], files].concat()).exits(0);
         system
     }
 
