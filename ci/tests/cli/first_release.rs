@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use kernbed_fixtures::first_release::check_out;
 use kernbed_fixtures::{KERNEL, Terminal, output, repository, scrubbed, sh, toy_module};
+use kernbed_results::Kernel;
 
 use crate::project::{Project, own_suite};
 use crate::{BUILD_DIR, text};
@@ -72,7 +73,9 @@ fn first_release_binaries_get_the_same_verdicts_under_either_gate() {
         new.exits(old.status);
         assert_eq!(project.statuses("new"), project.statuses("old"));
         assert_eq!(project.findings("new"), project.findings("old"));
-        let kernels = |dir| project.runs(dir).into_iter().map(|run| run.kernel).collect::<Vec<_>>();
+        // The first release did not record a kernel's architecture.
+        let identity = |kernel: Kernel| Kernel { arch: String::new(), ..kernel };
+        let kernels = |dir| project.runs(dir).into_iter().map(|run| identity(run.kernel)).collect::<Vec<_>>();
         assert_eq!(kernels("new"), kernels("old"));
         let first = &project.runs("new")[0].tests[0];
         new.says(&format!("{:7} {} (", first.status.word(), first.name));
