@@ -3,7 +3,8 @@
 use kernbed_build::internal::Target;
 use kernbed_kernels::CrossLibraries;
 use kernbed_kernels::cache::Cache;
-use kernbed_vm::{Result, Vm};
+use kernbed_messages::Result;
+use kernbed_vm::Vm;
 
 /// That of the guests of `vm`. The headers of another architecture stay in the cache while the libraries are held.
 pub fn of(vm: &Vm) -> Result<(Target, Option<CrossLibraries>)> {

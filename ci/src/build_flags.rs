@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::{Kernel, KernelSettings, Recipe, Source};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_messages::{Error, Result};
+use kernbed_vm::Vm;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Building")]

@@ -3,9 +3,9 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use kernbed_messages::{Error, Result};
 use kernbed_results::gate::{Standard, judge, merge};
 use kernbed_results::{Kernel, Run};
-use kernbed_vm::{Error, Result};
 
 use crate::kernel_names::NamedKernel;
 use crate::report;

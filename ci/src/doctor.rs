@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use indicatif::HumanBytes;
 use kernbed_build::internal::Clang;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::{Context, Kernel, cross};
+use kernbed_kernels::{Kernel, cross};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_runner::settings::VmFlags;
+use kernbed_vm::Vm;
 use kernbed_vm::internal::{self, Machine};
-use kernbed_vm::{Error, Result, Vm};
 
 use crate::output::print;
 use crate::packaged::PACKAGED;

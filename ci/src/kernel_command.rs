@@ -7,8 +7,9 @@ use indicatif::{HumanBytes, HumanDuration};
 use kernbed_kernels::Kernel;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
+use kernbed_messages::Result;
 use kernbed_runner::settings::VmFlags;
-use kernbed_vm::{Result, Vm, internal};
+use kernbed_vm::{Vm, internal};
 
 use crate::build_flags::BuildFlags;
 use crate::kernels;

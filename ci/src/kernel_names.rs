@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::{Kernel, KernelSettings, relative_to};
+use kernbed_messages::{Error, Result};
 use kernbed_runner::settings::{KernelEntry, Settings, VmTable};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 /// A kernel as the user has asked for it.
 #[derive(Clone)]

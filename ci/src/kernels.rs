@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::Arc;
 
-use kernbed_change::{Content, Tally};
+use kernbed_change::Tally;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::{Cache, Entry};
-use kernbed_kernels::{Build, Kernel, Source};
+use kernbed_kernels::{Build, Content, Kernel, Source};
+use kernbed_messages::{Error, Result};
 use kernbed_runner::interrupts;
 use kernbed_runner::settings::VmTable;
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use crate::kernel_names::NamedKernel;
 use crate::needs::Needs;
@@ -109,13 +109,13 @@ impl NamedKernel {
 
 /// The files of `tree` as they are now, committed or not.
 pub fn as_it_is(cache: &Cache, tree: &Path, vm: &Vm) -> Result<Content> {
-    let source = Rc::new(Source::open(cache, tree, &vm.kernel)?);
+    let source = Arc::new(Source::open(cache, tree, &vm.kernel)?);
     Ok(Content::new(&source, source.git().snapshot()?))
 }
 
 /// Lets others build `source`, if this is its last user, and has the cache note its size.
-pub fn leave(source: Rc<Source>) -> Result<()> {
-    Rc::into_inner(source).map_or(Ok(()), |source| source.leave().map(drop))
+pub fn leave(source: Arc<Source>) -> Result<()> {
+    Arc::into_inner(source).map_or(Ok(()), |source| source.leave().map(drop))
 }
 
 impl KernelUnderTest {

@@ -36,7 +36,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use kernbed_vm::{Error, ErrorKind};
+use kernbed_messages::{Error, ErrorKind};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,8 +6,7 @@ use std::path::Path;
 
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
-use kernbed_kernels::Context;
-use kernbed_vm::Result;
+use kernbed_messages::{Context, Result};
 
 use crate::output::print;
 

@@ -1,8 +1,8 @@
 //! What a kernel that is built for some suites must have.
 
-use kernbed_change::{Content, kselftests, kunit};
-use kernbed_kernels::Recipe;
-use kernbed_vm::Result;
+use kernbed_change::{kselftests, kunit};
+use kernbed_kernels::{Content, Recipe};
+use kernbed_messages::Result;
 
 #[derive(Clone)]
 pub struct Needs {

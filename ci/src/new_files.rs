@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use kernbed_kernels::Context;
-use kernbed_vm::Result;
+use kernbed_messages::{Context, Result};
 
 /// A link that leads nowhere is in the way too.
 pub fn is_taken(file: &Path) -> bool {

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_vm::{Error, Result};
+use kernbed_messages::{Error, Result};
 use percent_encoding::percent_decode_str;
 
 use crate::packaged::PACKAGED;

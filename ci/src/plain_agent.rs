@@ -9,11 +9,12 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use kernbed_kernels::cache::{Cache, Entry};
-use kernbed_kernels::notice::say;
-use kernbed_kernels::{Context, CrossCompiler, CrossLibraries, cross, fingerprint};
+use kernbed_kernels::{CrossCompiler, CrossLibraries, cross, fingerprint};
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_runner::AgentFile;
 use kernbed_runner::adapters::annotated::Objects;
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use crate::origin::Origin;
 use crate::packaged::PACKAGED;

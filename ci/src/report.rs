@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Error, Result};
 use kernbed_results::Run;
 use kernbed_results::gate::{absent, judge_plainly, merge};
 use kernbed_results::text::one_line;
-use kernbed_vm::{Error, Result};
 
 use crate::reporter::{Reporter, is_unfinished_run};
 

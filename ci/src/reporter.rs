@@ -4,11 +4,10 @@ use std::fs;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use kernbed_kernels::Context;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_results::overview::{Conclusion, Overview, github, markdown, terminal};
 use kernbed_results::validation::Validation;
 use kernbed_results::{Run, UNFINISHED, write_all_reports};
-use kernbed_vm::{Error, Result};
 
 use crate::output::{is_under_github_actions, print};
 

@@ -4,16 +4,16 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kernbed_kernels::Context;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_results::text::one_line;
 use kernbed_runner::adapters::kunit_failures_in;
 use kernbed_runner::interrupts::is_ignored;
 use kernbed_runner::settings::{Settings, VmFlags, parse_seconds};
 use kernbed_runner::{AgentFile, run_foreign_test_binary};
-use kernbed_vm::{Command, Error, Result, Vm};
+use kernbed_vm::{Command, Vm};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 
 use crate::build_flags::BuildFlags;

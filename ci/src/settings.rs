@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use kernbed_kernels::Context;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_runner::adapters;
 use kernbed_runner::settings::{Settings, VmFlags};
-use kernbed_vm::{Error, Result};
 
 pub fn current_dir() -> Result<PathBuf> {
     std::env::current_dir().cannot("find the working directory")

@@ -1,9 +1,9 @@
 //! Which suites `validate` and `bisect` run: those of the flags, else of the settings, else of the tree.
 
 use kernbed_change::Tests;
+use kernbed_messages::Result;
 use kernbed_runner::adapters::{annotated, command, kselftest, kunit};
 use kernbed_runner::settings::{Settings, SuiteSettings};
-use kernbed_vm::Result;
 
 use crate::suites::{Flags, Screen, Suites};
 

@@ -5,9 +5,9 @@ use std::io::Write;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::time::Duration;
 
-use kernbed_kernels::Context;
 use kernbed_kernels::child::memory_file;
-use kernbed_vm::{Command, Error, Result, Vm};
+use kernbed_messages::{Context, Error, Result};
+use kernbed_vm::{Command, Vm};
 use libbpf_rs::btf::types::{DeclTag, Func};
 use libbpf_rs::btf::{Btf, ReferencesType};
 use libbpf_rs::{AsRawLibbpf, libbpf_sys};

@@ -1,24 +1,24 @@
 //! A source tree, the way to build it and the suites to run on it, which `validate` and `bisect` share.
 
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use kernbed_build::internal::Clang;
-use kernbed_change::{Content, kselftests};
+use kernbed_change::kselftests;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::fingerprint::{key, of_path};
-use kernbed_kernels::notice::say;
-use kernbed_kernels::{Build, BuildError, Recipe, Source};
+use kernbed_kernels::{Build, BuildError, Content, Recipe, Source};
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
 use kernbed_results::{Run, Selection};
 use kernbed_runner::adapters::{annotated, selftests};
 use kernbed_runner::settings::SuiteSettings;
-use kernbed_vm::Result;
 
 use crate::kernels::KernelUnderTest;
 use crate::suites::{self, ConfiguredSuite, Flags, Pass, SelectedRun, Suites, targets};
 
 pub struct Workbench {
-    pub source: Rc<Source>,
+    pub source: Arc<Source>,
     pub recipe: Recipe,
 }
 

@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::{Error, Result, fingerprint, notice};
+use kernbed_kernels::fingerprint;
+use kernbed_messages::{Error, Result, notice};
 
 /// How guest code is run.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

@@ -1,6 +1,7 @@
 //! Finds out why a kernel has not booted.
 
-use kernbed_kernels::{Error, Kernel, Share};
+use kernbed_kernels::{Kernel, Share};
+use kernbed_messages::Error;
 
 use crate::accel::Accel;
 use crate::fault::{Fault, Scanner};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use kernbed_kernels::Result;
+use kernbed_messages::Result;
 
 use crate::accel::Accel;
 use crate::boot_failure;

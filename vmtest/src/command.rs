@@ -8,16 +8,15 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use kernbed_messages::{Context, Error, Result};
+
 use crate::guest::{Control, Note};
 use crate::machine::Machine;
-use crate::outcome::Outcome;
-use crate::outcome::Output;
+use crate::outcome::{Outcome, Output};
 use crate::session::Session;
 use crate::supervisor::{Ends, supervise};
 use crate::vm::Vm;
 use crate::wire::{Channel, Job};
-use kernbed_kernels::Context;
-use kernbed_kernels::{Error, Result};
 
 /// Linux refuses a command line with its environment past this, whatever the stack's limit.
 const MAX_COMMAND_BYTES: usize = 6 << 20;

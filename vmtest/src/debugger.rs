@@ -5,7 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
-use kernbed_kernels::{Symbols, notice};
+use kernbed_kernels::Symbols;
+use kernbed_messages::notice;
 
 use crate::fault::Fault;
 use crate::guest::{Arrival, Guest, Note};

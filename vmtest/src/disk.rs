@@ -9,8 +9,9 @@ use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
 use kernbed_kernels::cache::Cache;
+use kernbed_kernels::child;
 use kernbed_kernels::search::find_program;
-use kernbed_kernels::{Context, Error, Result, child};
+use kernbed_messages::{Context, Error, Result};
 
 /// They take the slots of the bus that the network and the shares leave.
 const MAX_DISKS: usize = 14;

@@ -8,7 +8,8 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kernbed_kernels::{Context, Error, Result, Symbols, notice};
+use kernbed_kernels::Symbols;
+use kernbed_messages::{Context, Error, Result, notice};
 use serde_json::json;
 use tempfile::NamedTempFile;
 

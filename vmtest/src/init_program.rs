@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use std::fs;
 use std::path::Path;
 
-use kernbed_kernels::CrossRustc;
 use kernbed_kernels::cache::{Cache, Shelf};
-use kernbed_kernels::{Context, KernelSettings, Result, child, fingerprint, notice};
+use kernbed_kernels::{CrossRustc, KernelSettings, child, fingerprint};
+use kernbed_messages::{Context, Result, notice};
 
 const OF_HOST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 /// The name of the other architecture, and the init that `ci/package` has built for it.

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use kernbed_kernels::cache::{Cache, Staging};
 use kernbed_kernels::child::memory_file;
-use kernbed_kernels::{Context, Error, Kernel, Result, Share, Symbols, fingerprint};
+use kernbed_kernels::{Kernel, Share, Symbols, fingerprint};
+use kernbed_messages::{Context, Error, Result};
 
 use crate::accel::{self, Accel};
 use crate::boot_failure::{self, BootFailure, Stage};

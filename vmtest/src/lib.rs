@@ -61,7 +61,7 @@ mod wrong_arch;
 pub use accel::Accel;
 pub use command::{Child, Command, Stdio};
 pub use fault::Fault;
-pub use kernbed_kernels::{Error, ErrorKind, Result};
+pub use kernbed_messages::{Error, ErrorKind, Result};
 pub use outcome::{Outcome, Output};
 pub use vm::Vm;
 

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use kernbed_kernels::{Kernel, Result};
+use kernbed_kernels::Kernel;
+use kernbed_messages::Result;
 
 use crate::accel::{self, Accel};
 use crate::boot_failure::{BootFailure, Stage};
@@ -63,8 +64,7 @@ impl Machine {
                 // If this fails too, the kernel is at fault, and KVM is not blamed.
                 let idle = self.start_idle(Accel::Tcg).map_err(|failure| failure.error)?;
                 if self.kvm.swap(false, Ordering::Relaxed) {
-                    let said = failure.error.to_string();
-                    accel::kvm_failed(cache, said.lines().nth(1).unwrap_or_default().trim());
+                    accel::kvm_failed(cache, failure.error.cause());
                 }
                 idle
             }

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Once;
 
 use kernbed_kernels::arch::Arch;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
 
 use crate::fault::{Findings, Scanner};
 use crate::health::{Health, own_record};

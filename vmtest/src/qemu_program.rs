@@ -6,7 +6,8 @@ use std::process::Command;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::search::find_program;
-use kernbed_kernels::{Error, Result, child, fingerprint};
+use kernbed_kernels::{child, fingerprint};
+use kernbed_messages::{Error, Result};
 
 use crate::accel::Accel;
 use crate::vm::Vm;

@@ -8,6 +8,9 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kernbed_kernels::Symbols;
+use kernbed_kernels::cache::Staging;
+use kernbed_messages::{Context, Error, ErrorKind, Result, notice};
 use serde_json::json;
 
 use crate::counts::{CounterFiles, Gathering};
@@ -19,10 +22,6 @@ use crate::idle::Idle;
 use crate::kmsg::Line;
 use crate::launch::Launcher;
 use crate::wire::{FromGuest, Job, Setup, Stream, ToGuest};
-use kernbed_kernels::Context;
-use kernbed_kernels::Symbols;
-use kernbed_kernels::cache::Staging;
-use kernbed_kernels::{Error, ErrorKind, Result, notice};
 
 /// How long an init that is alive may take to answer, on a busy host.
 const ANSWER: Duration = Duration::from_secs(5);

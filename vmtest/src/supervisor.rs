@@ -7,14 +7,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use kernbed_messages::{Context, Error, Result};
+
 use crate::fault::{Findings, Severity};
 use crate::outcome::Outcome;
 use crate::session::{Session, SessionEvent};
 use crate::streams::{Sink, Source};
 use crate::terminal::{self, RawMode};
 use crate::wire::{Channel, Job, Stream};
-use kernbed_kernels::Context;
-use kernbed_kernels::{Error, Result};
 
 /// The host's ends of the three streams. `None` is `/dev/null`.
 pub struct Ends {
@@ -129,7 +129,7 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
     drop(raw_mode);
     let Findings { log, faults, notes, .. } = session.findings_by(deadline);
     for note in notes {
-        kernbed_kernels::notice::say(format_args!("note: {note}"));
+        kernbed_messages::notice::say(format_args!("note: {note}"));
     }
     match ended.and(copied) {
         Ok(()) => Ok(Outcome { status, stuck, faults, kernel_log: log, shown }),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kernbed_kernels::cache::{Cache, CacheSettings};
-use kernbed_kernels::{Error, Kernel, KernelSettings, Recipe, Result, Root, Share};
+use kernbed_kernels::{Kernel, KernelSettings, Recipe, Root, Share};
+use kernbed_messages::{Error, Result};
 
 use crate::accel::Accel;
 use crate::disk::Disk;

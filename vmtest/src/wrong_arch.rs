@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::arch::Arch;
-use kernbed_kernels::{Error, ErrorKind, Result};
+use kernbed_messages::{Error, ErrorKind, Result};
 
 /// Refuses `program`, or its interpreter if it is a script. The C library would hand either to the shell, which
 /// may well exit with 0. `is_the_hosts` says whether the guest finds the host's file at a path, and not a root's.

@@ -7,17 +7,16 @@ use std::fs;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use kernbed_change::{Content, Tests};
-use kernbed_kernels::BuildError;
-use kernbed_kernels::Context;
+use kernbed_change::Tests;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::fingerprint::{key, of_path};
-use kernbed_kernels::notice::say;
+use kernbed_kernels::{BuildError, Content};
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, write_atomically};
 use kernbed_runner::interrupts;
-use kernbed_vm::{Error, Result};
 
 use self::symptom::{Behaviour, CommitResult, Symptom};
 use crate::build_flags::BuildFlags;

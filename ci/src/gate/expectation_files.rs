@@ -3,12 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_kernels::Context;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_results::gate::{Baseline, Blessing, Expectations, Standard, judge};
 use kernbed_results::text::{self, MAX_BLESSED_MIB, one_line};
 use kernbed_results::{Finding, Run, write_atomically};
-use kernbed_vm::{Error, Result};
 
 use crate::suites::SelectedRun;
 

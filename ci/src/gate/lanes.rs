@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 use std::{panic, thread};
 
-use kernbed_vm::Result;
+use kernbed_messages::Result;
 
 /// Gives each of `items` to `work`, in order, and up to `lanes` at once. After an error no more are begun. The
 /// results are in no order.

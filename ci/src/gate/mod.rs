@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use kernbed_kernels::notice::{self, say};
+use kernbed_messages::notice::{self, say};
+use kernbed_messages::{Error, Result};
 use kernbed_results::gate::Baseline;
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, Scope, Selection};
 use kernbed_runner::guests_that_fit_in_memory;
 use kernbed_runner::settings::{Settings, SuiteSettings, parse_shard};
-use kernbed_vm::{Error, Result};
 
 use self::expectation_files::ExpectationFiles;
 use crate::kernel_names::NamedKernel;

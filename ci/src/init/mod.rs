@@ -7,8 +7,8 @@ mod proposal;
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::search::find_program;
+use kernbed_messages::{Error, Result};
 use kernbed_results::text::one_line;
-use kernbed_vm::{Error, Result};
 
 use self::project::Project;
 use crate::new_files;

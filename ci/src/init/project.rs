@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kernbed_kernels::{Source, child};
-use kernbed_vm::{Error, Result};
+use kernbed_messages::{Error, Result};
 use walkdir::{DirEntry, WalkDir};
 
 const MAX_FILES: usize = 100_000;

@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kernbed_kernels::Context;
 use kernbed_kernels::search::find_program;
-use kernbed_vm::{Error, Result};
+use kernbed_messages::{Context, Error, Result};
 
 use crate::new_files;
 use crate::origin::{Origin, parse_url};

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 
 use kernbed_bpf::Capability;
 use kernbed_build::internal::{Clang, Compiler, Source};
+use kernbed_kernels::Kernel;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::notice::{progress, say};
-use kernbed_kernels::{Context, Kernel};
+use kernbed_messages::notice::{progress, say};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::AnnotatedObject;
 use kernbed_results::{Selection, write_atomically};
 use kernbed_runner::adapters::annotated::Objects;
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use super::{Selftests, read};
 

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use kernbed_kernels::cache::{Cache, Entry};
-use kernbed_kernels::notice::progress;
-use kernbed_kernels::{Context, CrossCompiler, child, cross};
-use kernbed_vm::{Result, Vm};
+use kernbed_kernels::{CrossCompiler, child, cross};
+use kernbed_messages::notice::progress;
+use kernbed_messages::{Context, Result};
+use kernbed_vm::Vm;
 
 use super::{Selftests, read};
 

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_bpf::Capability;
-use kernbed_vm::{Error, Result};
+use kernbed_messages::{Error, Result};
 
 const FOLDER: &str = "tools/testing/selftests/bpf";
 

@@ -3,10 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use kernbed_messages::Result;
 use kernbed_results::Selection;
 use kernbed_runner::GateOptions;
 use kernbed_runner::settings::{VmFlags, parse_jobs};
-use kernbed_vm::Result;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Flags {

@@ -11,11 +11,11 @@ pub mod typed;
 use std::sync::Arc;
 
 use kernbed_kernels::arch::Arch;
+use kernbed_messages::{Error, Result};
 use kernbed_results::gate::is_part_of;
 use kernbed_runner::adapters::{self, Prepared, Tests};
 use kernbed_runner::settings::{Settings, SuiteSettings};
 use kernbed_runner::{Args, Seats};
-use kernbed_vm::{Error, Result};
 
 pub use self::flags::Flags;
 pub use self::label::label;

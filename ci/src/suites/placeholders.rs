@@ -1,7 +1,7 @@
 //! `{kernel}`, `{arch}`, `{tree}` and `{build}` in the settings of a suite.
 
+use kernbed_messages::{Error, Result};
 use kernbed_runner::settings::SuiteSettings;
-use kernbed_vm::{Error, Result};
 
 use crate::kernels::KernelUnderTest;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use kernbed_change::Tally;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
 use kernbed_results::text::one_line;
 use kernbed_results::{Abort, Event, Recorder, Run, Status, Test, write_results};
 use kernbed_runner::{Events, WritePace};

@@ -5,14 +5,15 @@ use std::time::Instant;
 
 use kernbed_change::kselftests::Installed;
 use kernbed_kernels::BuildError;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Error, Result};
 use kernbed_results::gate::{Baseline, Expectations, Kind};
 use kernbed_results::overview::tally;
 use kernbed_results::{Abort, AbortKind, Run, Selection};
 use kernbed_runner::adapters::{Prepared, Tests};
 use kernbed_runner::settings::SuiteSettings;
 use kernbed_runner::{Args, Events, GateOptions, Plan, RunError, interrupts};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use super::{ConfiguredSuite, Suites, label, placeholders, targets};
 use crate::kernels::KernelUnderTest;

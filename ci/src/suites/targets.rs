@@ -1,11 +1,11 @@
 //! The suites whose tests are in the kernel's own source.
 
 use kernbed_change::kselftests::{self, Installed};
-use kernbed_change::{Content, kunit};
-use kernbed_kernels::BuildError;
+use kernbed_change::kunit;
+use kernbed_kernels::{BuildError, Content};
+use kernbed_messages::{Error, Result};
 use kernbed_runner::adapters;
 use kernbed_runner::settings::SuiteSettings;
-use kernbed_vm::{Error, Result};
 
 use crate::kernels::KernelUnderTest;
 

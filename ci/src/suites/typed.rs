@@ -1,8 +1,8 @@
 //! The suite for a command that stands after `--`.
 
+use kernbed_messages::Result;
 use kernbed_runner::adapters::command;
 use kernbed_runner::settings::SuiteSettings;
-use kernbed_vm::Result;
 
 /// It runs in the working directory. `None` if there are no `words`.
 pub fn suite_of(words: &[String]) -> Result<Option<SuiteSettings>> {

@@ -10,12 +10,12 @@ mod verdicts;
 use std::path::PathBuf;
 
 use kernbed_change::{Diff, LIMITS};
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Error, Result};
 use kernbed_results::text::one_line;
 use kernbed_results::validation::Validation;
 use kernbed_results::{Run, escape_entry};
 use kernbed_runner::interrupts;
-use kernbed_vm::{Error, Result};
 
 use self::series::Series;
 use self::trial::{Rules, Trials};

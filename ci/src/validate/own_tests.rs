@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use kernbed_change::{Diff, kselftests, kunit};
 use kernbed_kernels::BuildError;
-use kernbed_kernels::notice::say;
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
 use kernbed_results::validation::OwnTest;
 use kernbed_results::{Run, Status, Test};
 use kernbed_runner::settings::SuiteSettings;
-use kernbed_vm::Result;
 
 use crate::suites::{ConfiguredSuite, Suites, targets};
 use crate::workbench::{Built, Order, Workbench};

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use kernbed_kernels::{Context, Git};
-use kernbed_vm::{Error, Result};
+use kernbed_kernels::Git;
+use kernbed_messages::{Context, Error, Result};
 
 const MAX_BYTES: u64 = 256 << 20;
 

@@ -1,11 +1,11 @@
 //! Chooses the suites and the configuration for a change.
 
 use kernbed_change::{Diff, LIMITS, Picked, Tests};
-use kernbed_kernels::notice::say;
 use kernbed_kernels::{BuildError, KernelConfig, Recipe};
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
 use kernbed_results::text::one_line;
 use kernbed_results::validation::{Pick, Validation};
-use kernbed_vm::Result;
 
 use crate::suites::{Flags, Screen, Suites};
 use crate::tree_suites::{self, BPF_SUITE, TargetFlags};

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kernbed_change::Content;
-use kernbed_vm::{Error, Result};
+use kernbed_kernels::Content;
+use kernbed_messages::{Error, Result};
 
 use super::patches;
 use crate::workbench::Workbench;

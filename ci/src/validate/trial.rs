@@ -2,14 +2,14 @@
 
 use std::cell::RefCell;
 
-use kernbed_change::{Content, Diff, Reached, Survey, Tally, builds_any_of, compile_with_unchanged_options};
-use kernbed_kernels::notice::say;
-use kernbed_kernels::{BuildError, Recipe};
+use kernbed_change::{Diff, Reached, Survey, Tally, builds_any_of, compile_with_unchanged_options};
+use kernbed_kernels::{BuildError, Content, Recipe};
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
 use kernbed_results::Run;
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::text::one_line;
 use kernbed_results::validation::Change;
-use kernbed_vm::Result;
 
 use super::own_tests::run_without_the_fix;
 use super::verdicts::{broken_build, error_run, has_a_pass, too_little_coverage};

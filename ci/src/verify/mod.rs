@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use clap::Parser;
 use kernbed_bpf::Capability;
-use kernbed_kernels::Context;
 use kernbed_kernels::arch::Arch;
+use kernbed_messages::{Context, Error, ErrorKind, Result};
 use kernbed_protocol::AnnotatedObject;
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::overview::programs::ProgramTable;
@@ -18,13 +18,12 @@ use kernbed_results::{AbortKind, Run, Selection, Status, Subtest, write_atomical
 use kernbed_runner::adapters::Prepared;
 use kernbed_runner::adapters::annotated::{Objects, equip_for_jited};
 use kernbed_runner::{Args, Ending, Format, Standalone, Suite, interrupts};
-use kernbed_vm::{Error, ErrorKind, Result, Vm};
+use kernbed_vm::Vm;
 
 use crate::output::print;
-use crate::plain_agent;
 use crate::reporter::{Reporter, unfinished_run};
 use crate::selftests::Selftests;
-use crate::settings;
+use crate::{plain_agent, settings};
 
 const SUITE: &str = "verify";
 const NOTES: &str = "\

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use kernbed_bpf::{Inspection, inspect};
 use kernbed_build::internal::{Clang, Source, compiler};
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::AnnotatedObject;
 use kernbed_results::text::one_line;
 use kernbed_runner::adapters::annotated::Objects;
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 /// `like` has what all of them are to be loaded with.
 pub fn of_files(files: &[PathBuf], dir: &Path, like: &AnnotatedObject, vm: &Vm) -> Result<Objects> {

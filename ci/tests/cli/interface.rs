@@ -83,7 +83,7 @@ fn the_public_api_is_as_it_was_and_its_docs_have_no_warning() {
     for (name, homes) in [
         ("kernbed", &["kernbed_agent", "kernbed_bpf"][..]),
         ("kernbed_build", &[]),
-        ("kernbed_vm", &["kernbed_kernels"]),
+        ("kernbed_vm", &["kernbed_messages"]),
     ] {
         let dir = docs.join(name);
         let all = fs::read_to_string(dir.join("all.html")).unwrap();

@@ -8,10 +8,10 @@ use std::fs;
 use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
-use kernbed_change::{Content, Diff, kselftests, kunit};
+use kernbed_change::{Diff, kselftests, kunit};
 use kernbed_fixtures::{Ran, output, repository, sh};
 use kernbed_kernels::cache::{Cache, CacheSettings};
-use kernbed_kernels::{Recipe, Source};
+use kernbed_kernels::{Content, Recipe, Source};
 use kernbed_results::validation::{Edit, Reach};
 use kernbed_runner::adapters;
 use kernbed_runner::settings::SuiteSettings;
@@ -65,7 +65,7 @@ impl Linux {
 fn linux_coverage_0_plans_pick_the_closest_tests_and_complete_a_users_own_configuration() {
     let linux = Linux::unconfigured();
     let cache = Cache::open(&CacheSettings::default()).unwrap();
-    let source = Rc::new(Source::open(&cache, &linux.tree, &Default::default()).unwrap());
+    let source = std::sync::Arc::new(Source::open(&cache, &linux.tree, &Default::default()).unwrap());
     let base = Content::new(&source, source.git().snapshot().unwrap());
     let picked = |path: &str| {
         // It gets the text of a file that has no code.

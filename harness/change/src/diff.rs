@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use kernbed_kernels::{Condition, KernelConfig, Result};
+use kernbed_kernels::content::{is_kernel_code, stem_of};
+use kernbed_kernels::makefiles::condition_of_file;
+use kernbed_kernels::outline::{Function, Outline};
+use kernbed_kernels::{Condition, Content, KernelConfig};
+use kernbed_messages::Result;
 use kernbed_results::validation::{DiffLine, Edit, Hunk};
 
-use crate::content::{Content, is_kernel_code, stem_of};
 use crate::kunit;
-use crate::makefiles::condition_of_file;
-use crate::outline::{Function, Outline};
 
 const MOST_FILES: usize = 300;
 const MOST_LINES: usize = 100_000;

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::cache::Entry;
-use kernbed_kernels::{Blob, BuildError, Context, Error, Recipe, Result, cross, fingerprint, search};
-
-use crate::content::{Content, folder_of, is_kernel_code, lies_in};
+use kernbed_kernels::content::{folder_of, is_kernel_code, lies_in};
+use kernbed_kernels::{Blob, BuildError, Content, Recipe, cross, fingerprint, search};
+use kernbed_messages::{Context, Error, Result};
 
 pub const FOLDER: &str = "tools/testing/selftests";
 /// Its Makefile builds a runner of its own, and no kselftests.

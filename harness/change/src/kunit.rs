@@ -1,10 +1,10 @@
 //! The KUnit suites that a tree's source defines, and the options that build them.
 
-use kernbed_kernels::{Condition, Error, Recipe, Result};
+use kernbed_kernels::content::{folder_of, name_of, stem_of};
+use kernbed_kernels::makefiles::{condition_of_file, other_architecture};
+use kernbed_kernels::{Condition, Content, Recipe};
+use kernbed_messages::{Error, Result};
 use kernbed_results::Pattern;
-
-use crate::content::{Content, folder_of, name_of, stem_of};
-use crate::makefiles::{condition_of_file, other_architecture};
 
 pub(crate) struct TestFile {
     pub path: String,

@@ -3,19 +3,15 @@
 //! This crate serves the `kernbed` command, and its Rust interface is promised to no one else.
 #![allow(missing_docs, reason = "this is no public interface")]
 
-mod content;
 mod coverage;
 mod diff;
 pub mod kselftests;
 pub mod kunit;
 mod maintainers;
-mod makefiles;
-mod outline;
 mod pick;
 #[cfg(test)]
 mod testing;
 
-pub use content::Content;
 pub use coverage::{Reached, Survey, Tally, builds_any_of, compile_with_unchanged_options};
 pub use diff::{Diff, LIMITS};
 pub use pick::{Picked, Tests, pick};

@@ -1,12 +1,13 @@
 //! Picks the tests for a change, from its paths, its system calls and `MAINTAINERS`.
 
-use kernbed_kernels::Result;
+use kernbed_kernels::Content;
+use kernbed_kernels::content::{folder_of, is_kernel_code, lies_in, stem_of};
+use kernbed_kernels::makefiles::other_architecture;
+use kernbed_messages::Result;
 
-use crate::content::{Content, folder_of, is_kernel_code, lies_in, stem_of};
 use crate::diff::Diff;
 use crate::kunit::TestFile;
 use crate::maintainers::{self, Section};
-use crate::makefiles::other_architecture;
 use crate::{kselftests, kunit};
 
 /// Many folders and files have these names, and few have anything to do with the kselftests that do.

@@ -4,13 +4,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kernbed_kernels::CrossLibraries;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Entry;
-use kernbed_kernels::{Context, Recipe, fingerprint};
+use kernbed_kernels::{CrossLibraries, Recipe, fingerprint};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::VERSION;
 use kernbed_protocol::note::{self, AgentInfo, TestInfo};
-use kernbed_vm::{Error, Result};
 use object::elf::{FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, FileKind, ReadCache};

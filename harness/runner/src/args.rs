@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{ArgAction, CommandFactory, Parser, ValueEnum};
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::GUEST_MARKER;
 use kernbed_results::{Mode, Selection};
-use kernbed_vm::{Error, Result};
 
 use crate::options::{Filters, Ignored, Jobs, Options, Place, Skips, add_lists};
 use crate::settings::{TestSettings, VmFlags, parse_jobs, parse_seconds, parse_shard};

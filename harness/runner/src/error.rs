@@ -1,7 +1,7 @@
 //! Why a run cannot begin or go on.
 
+use kernbed_messages::{Error, ErrorKind};
 use kernbed_results::{Abort, AbortKind};
-use kernbed_vm::{Error, ErrorKind};
 
 #[derive(Debug)]
 pub enum RunError {

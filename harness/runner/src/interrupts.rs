@@ -6,9 +6,8 @@ use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
-use kernbed_kernels::Context;
+use kernbed_messages::{Context, Result};
 use kernbed_results::{Abort, AbortKind, Event};
-use kernbed_vm::Result;
 use nix::sys::signal::Signal;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;

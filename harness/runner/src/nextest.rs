@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
+use kernbed_messages::{Error, Result};
 use kernbed_results::Run;
-use kernbed_vm::{Error, Result};
 
 /// The same in all the processes of one `cargo nextest run`, and absent outside it.
 pub fn run_id() -> Option<String> {

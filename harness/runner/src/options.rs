@@ -4,8 +4,8 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::Arc;
 use std::time::Duration;
 
+use kernbed_messages::{Error, Result};
 use kernbed_results::{Mode, Selection, SubtestFilter};
-use kernbed_vm::{Error, Result};
 
 use crate::seats::Seats;
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Evidence, Run, Selection, Shard, Status, SubtestFilter, Test};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use crate::error::RunError;
 use crate::options::{Filters, Ignored, Jobs, Options, Place};

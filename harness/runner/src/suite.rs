@@ -6,11 +6,12 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Evidence, Run, SubtestFilter};
 use kernbed_vm::internal::CounterFiles;
-use kernbed_vm::{Command, Error, Result, Vm};
+use kernbed_vm::{Command, Vm};
 
 use crate::agent_file::AgentFile;
 

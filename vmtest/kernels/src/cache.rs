@@ -10,12 +10,11 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use kernbed_messages::{Context, Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::Context;
 use crate::files::{entries_of, read_json, write_json};
-use crate::{Error, Result};
 
 /// The kinds of entry. Downloads are the last to be given up for space.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -223,7 +222,7 @@ impl Cache {
         let key = crate::fingerprint::key(purpose);
         let path = self.folder("locks").cannot("lock the cache")?.join(&key);
         if File::open(path).is_ok_and(|lock| lock.try_lock().is_err()) {
-            crate::notice::say("waiting for another run's build");
+            kernbed_messages::notice::say("waiting for another run's build");
         }
         let turn = self.exclusive(&key)?;
         let entry = match self.get(Shelf::Workshops, &key) {

@@ -4,9 +4,11 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
+use kernbed_messages::{Error, Result};
+
 use crate::arch::Arch;
+use crate::child;
 use crate::search::find_program;
-use crate::{Error, Result, child};
 
 /// What the names of the compiler and the linker start with.
 fn prefix(arch: &Arch) -> String {

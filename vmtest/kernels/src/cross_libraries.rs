@@ -6,11 +6,12 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Context, Result};
+
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
-use crate::error::Context;
 use crate::root::{FILES, debian};
-use crate::{KernelSettings, Result, cross, fingerprint, tree};
+use crate::{KernelSettings, cross, fingerprint, tree};
 
 const PACKAGES: &[&str] = &["install", "libelf-dev", "zlib1g-dev", "libcap-ng-dev", "libgcc-s1"];
 const LIBRARIES: [&str; 3] = ["libelf.so", "libz.so", "libcap-ng.so"];

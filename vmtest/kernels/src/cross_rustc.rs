@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::process::Command;
 
+use kernbed_messages::{Context, Result, notice};
+
 use crate::arch::Arch;
 use crate::cache::{Cache, Staging};
-use crate::error::Context;
 use crate::kernel::{apt, toolchain};
 use crate::root::debian;
-use crate::{KernelSettings, Result, cross, notice};
+use crate::{KernelSettings, cross};
 
 /// Debian 13, whose Rust is 1.85 for good.
 const SUITE: &str = "trixie";

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use indicatif::ProgressBar;
+use kernbed_messages::{Error, Result};
 use nix::sys::resource::{Resource, setrlimit};
 
-use crate::{Error, Result, child};
+use crate::child;
 
 const MOST_REDIRECTS: usize = 10;
 

@@ -2,8 +2,7 @@
 //! by way of a cache. It does the same for a guest's root. It starts no VM.
 //!
 //! This crate serves kernbed's other crates, and its Rust interface is promised to no one else.
-//! [`Error`] and [`ErrorKind`] are the exception, as `kernbed-vm` exports them.
-#![allow(missing_docs, reason = "only what another crate exports is a public interface")]
+#![allow(missing_docs, reason = "this is no public interface")]
 
 pub mod arch;
 pub mod cache;
@@ -13,11 +12,9 @@ pub mod cross;
 mod cross_libraries;
 mod cross_rustc;
 mod curl;
-mod error;
 pub mod files;
 pub mod fingerprint;
 mod kernel;
-pub mod notice;
 mod oci;
 mod pins;
 mod root;
@@ -28,9 +25,9 @@ mod tree;
 
 pub use cross_libraries::{CrossCompiler, CrossLibraries};
 pub use cross_rustc::CrossRustc;
-pub use error::{Context, Error, ErrorKind, Result};
 pub use kernel::{
-    Blob, Build, BuildError, Condition, Files, Git, Headers, Kernel, KernelConfig, KernelSettings, Listed,
-    OwnModules, Recipe, Share, Source, Symbols, is_dispensable, list, relative_to,
+    Blob, Build, BuildError, Condition, Content, Files, Git, Headers, Kernel, KernelConfig, KernelSettings,
+    Listed, OwnModules, Recipe, Share, Source, Symbols, content, is_dispensable, list, makefiles, outline,
+    relative_to,
 };
 pub use root::Root;

@@ -1,10 +1,11 @@
 //! Keeps a name that can move, such as a tag, on what it first led to.
 
+use kernbed_messages::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Cache;
-use crate::{Error, Result, fingerprint};
+use crate::fingerprint;
 
 const PREFIX: &str = "pin-";
 

@@ -10,17 +10,17 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use self::visible_paths::is_of_the_system;
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::files::entries_of;
+use kernbed_kernels::{Headers, Kernel, OwnModules, Root};
+use kernbed_messages::{Context, Error, Result};
+
 use self::visible_paths::is_the_guests;
 use crate::disk::{self, CheckedDisk, Drive};
 use crate::dump::DumpFile;
 use crate::vm::Vm;
 use crate::wire::{self, Bytes, Job, Link, Module, Setup};
 use crate::{etc_files, qemu, wrong_arch};
-use kernbed_kernels::Context;
-use kernbed_kernels::cache::Cache;
-use kernbed_kernels::files::entries_of;
-use kernbed_kernels::{Error, Result};
-use kernbed_kernels::{Headers, Kernel, OwnModules, Root};
 
 /// The parts of a [`Vm`] that name files, checked and made absolute.
 pub struct Plan {

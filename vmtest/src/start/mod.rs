@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kernbed_kernels::arch::Arch;
-use kernbed_kernels::{Error, Share, fingerprint, notice};
+use kernbed_kernels::{Share, fingerprint};
+use kernbed_messages::{Error, notice};
 
 use crate::accel::Accel;
 use crate::boot_failure::BootFailure;

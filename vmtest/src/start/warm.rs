@@ -1,7 +1,8 @@
 //! What every warm start does: it makes a snapshot if there is none, and restores it.
 
 use kernbed_kernels::cache::Shelf;
-use kernbed_kernels::{Context, Error, Result, fingerprint, notice};
+use kernbed_kernels::fingerprint;
+use kernbed_messages::{Context, Error, Result, notice};
 use serde_json::json;
 
 use super::{Strategy, WarmFailure};

@@ -5,10 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use kernbed_kernels::content::{is_kernel_code, name_of};
 use kernbed_kernels::files::entries_of;
 use memchr::memmem::Finder;
-
-use crate::content::{is_kernel_code, name_of};
 
 #[derive(Clone)]
 pub struct Compilation {

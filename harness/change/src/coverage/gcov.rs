@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 
-use kernbed_kernels::{Context, Error, Result, child, search};
+use kernbed_kernels::content::name_of;
+use kernbed_kernels::{child, search};
+use kernbed_messages::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::compilations::path_in_tree;
-use crate::content::name_of;
 
 /// For each source file, how often each line that has a counter has run.
 pub type LineCounts = BTreeMap<String, BTreeMap<u32, u64>>;

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-use kernbed_kernels::{Context, KernelConfig, Result, child};
+use kernbed_kernels::outline::Outline;
+use kernbed_kernels::{KernelConfig, child};
+use kernbed_messages::{Context, Result};
 
 use super::compilations::{Compilation, path_in_tree};
 use crate::diff::ChangedCode;
-use crate::outline::Outline;
 
 /// A branch that the configuration rules out is looked for in this many of the files that include its header.
 const FEW: usize = 4;

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernbed_kernels::{Condition, KernelConfig, Result};
+use kernbed_kernels::makefiles::other_architecture;
+use kernbed_kernels::outline::Role;
+use kernbed_kernels::{Condition, KernelConfig};
+use kernbed_messages::Result;
 use kernbed_results::validation::{ChangedFile, DiffLine, Edit, Reach};
 
 use super::preprocess::kept_regions;
 use super::surveyor::BuiltFile;
 use super::tally::{Hits, Tally};
 use crate::diff::{ChangedCode, Diff};
-use crate::makefiles::other_architecture;
-use crate::outline::Role;
 
 /// These keep counters out of a function.
 const EXEMPTIONS: [&str; 3] = ["noinstr", "__cpuidle", "__no_profile"];

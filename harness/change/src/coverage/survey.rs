@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use kernbed_kernels::cache::Entry;
 use kernbed_kernels::files::{read_json, write_json};
-use kernbed_kernels::{Build, BuildError, Context, KernelConfig, Recipe, Result};
+use kernbed_kernels::{Build, BuildError, KernelConfig, Recipe};
+use kernbed_messages::{Context, Result};
 
 use super::surveyor::{Facts, Surveyor, notes_in};
 use crate::diff::Diff;

@@ -5,8 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use kernbed_kernels::notice::say;
-use kernbed_kernels::{Build, BuildError, Context, KernelConfig, Recipe, Result};
+use kernbed_kernels::outline::Role;
+use kernbed_kernels::{Build, BuildError, KernelConfig, Recipe};
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::compilations::{self, Compilation, modified};
@@ -14,7 +16,6 @@ use super::gcov::Gcov;
 use super::instrument::Instrumented;
 use super::preprocess::Preprocessor;
 use crate::diff::{ChangedCode, Diff};
-use crate::outline::Role;
 
 /// The counters of each are read after every test.
 const MOST_WATCHED: usize = 256;
@@ -79,7 +80,7 @@ impl Surveyor<'_> {
         } else {
             match self.build_with_counters(recipe, &earlier) {
                 Err(BuildError::DoesNotBuild(error)) => {
-                    let cause = error.to_string().lines().nth(1).unwrap_or_default().trim().to_owned();
+                    let cause = error.cause().to_owned();
                     say(format_args!(
                         "{} does not build, so it is tried without counters: {cause}",
                         self.name

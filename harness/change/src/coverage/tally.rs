@@ -6,7 +6,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::cache::{Cache, Staging};
-use kernbed_kernels::{Context, Error, Result, fingerprint};
+use kernbed_kernels::fingerprint;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_results::{CountedDuring, Counts};
 
 use super::survey::Survey;

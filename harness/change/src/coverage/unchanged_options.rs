@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use kernbed_kernels::makefiles::is_compiled;
 use kernbed_kernels::{BuildError, Recipe};
 
 use super::survey::Survey;
 use crate::diff::Diff;
-use crate::makefiles::is_compiled;
 
 /// Of the objects that have read one changed file.
 const OBJECTS_EACH: usize = 2;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{AnnotatedObject, Work};
 use kernbed_results::{Pattern, SubtestFilter};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use super::Kind;
 use super::prepare::{Preparation, Prepared, Tests};

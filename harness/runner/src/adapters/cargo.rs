@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use kernbed_kernels::{Context, cross};
-use kernbed_vm::{Error, Result};
+use kernbed_kernels::cross;
+use kernbed_messages::{Context, Error, Result};
 use serde::Deserialize;
 
 use super::prepare::{Preparation, Prepared};

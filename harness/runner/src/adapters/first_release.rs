@@ -11,12 +11,12 @@ use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 use std::{fs, thread};
 
-use kernbed_kernels::Share;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::child::{self, Tethered};
-use kernbed_kernels::{Context, Recipe};
+use kernbed_kernels::{Recipe, Share};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_results::{Abort, AbortKind, Event, Outcome, Run, Status, Test, UNFINISHED};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 use serde::Deserialize;
 use serde_json::json;
 

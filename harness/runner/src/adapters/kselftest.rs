@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use kernbed_kernels::search::find_program;
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter, text};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use super::prepare::{Preparation, Prepared};
 use super::tap_stream::{Belong, Expect, TapStream, rest_of};

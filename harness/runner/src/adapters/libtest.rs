@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::process::ExitStatus;
 
+use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter};
-use kernbed_vm::{Result, Vm};
+use kernbed_vm::Vm;
 
 use super::prepare::{Preparation, Prepared};
 use super::{Kind, cargo, program, selftests};

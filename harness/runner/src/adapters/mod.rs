@@ -16,7 +16,7 @@ mod tap;
 mod tap_stream;
 mod test_progs;
 
-use kernbed_vm::{Error, Result};
+use kernbed_messages::{Error, Result};
 
 pub use self::kunit::failures_in as kunit_failures_in;
 use self::prepare::Preparation;

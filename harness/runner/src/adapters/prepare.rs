@@ -8,10 +8,11 @@ use std::sync::Arc;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::search::find_program;
-use kernbed_kernels::{Context, CrossCompiler, Recipe};
+use kernbed_kernels::{CrossCompiler, Recipe};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::Program;
+use kernbed_vm::Vm;
 use kernbed_vm::internal::{check_program, is_of_the_system};
-use kernbed_vm::{Error, Result, Vm};
 
 use super::first_release::FirstReleaseBinary;
 use crate::agent_file::AgentFile;

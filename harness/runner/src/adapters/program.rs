@@ -5,11 +5,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::Program;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::Cause;
 use kernbed_vm::internal::text_of;
-use kernbed_vm::{Command, Error, Result, Vm};
+use kernbed_vm::{Command, Vm};
 
 use crate::causes::killed_by;
 use crate::settings::SuiteSettings;

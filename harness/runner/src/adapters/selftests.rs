@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::SubtestFilter;
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use super::annotated::equip_for_jited;
 use super::first_release::FirstReleaseBinary;

@@ -2,10 +2,11 @@
 
 use std::process::ExitStatus;
 
+use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, Status, SubtestFilter, Verdict};
-use kernbed_vm::{Result, Vm};
+use kernbed_vm::Vm;
 
 use super::prepare::{Preparation, Prepared};
 use super::tap_stream::{Belong, Expect, TapStream};

@@ -2,10 +2,11 @@
 
 use std::process::ExitStatus;
 
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, Pattern, SubtestFilter};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use super::prepare::{Preparation, Prepared};
 use super::{Kind, program};

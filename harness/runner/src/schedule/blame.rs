@@ -7,10 +7,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::Cause;
+use kernbed_vm::Fault;
 use kernbed_vm::internal::Severity;
-use kernbed_vm::{Fault, Result};
 
 use crate::plan::Job;
 use crate::session::Attempt;

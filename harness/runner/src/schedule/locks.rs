@@ -8,10 +8,9 @@ use std::fs::File;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
-use kernbed_kernels::Context;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::note::TestInfo;
-use kernbed_vm::{Error, Result};
 
 /// The locks that one test asks for, which are held until this is dropped.
 pub struct Locks {

@@ -16,8 +16,9 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use kernbed_messages::{Error, Result};
 use kernbed_results::{Cause, CountedDuring, Event, Outcome, Status};
-use kernbed_vm::{Error, Fault, Result};
+use kernbed_vm::Fault;
 
 use self::blame::{Reruns, Suspect};
 use self::locks::Locks;

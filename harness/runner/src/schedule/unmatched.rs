@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 
+use kernbed_messages::Error;
 use kernbed_results::{Outcome, Status};
-use kernbed_vm::Error;
 
 use super::outcome::has_no_selected_subtest;
 use crate::error::RunError;

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
+use kernbed_messages::Error;
 use kernbed_results::{Cause, Evidence};
-use kernbed_vm::{Error, Fault};
+use kernbed_vm::Fault;
 
 use crate::causes::caused;
 use crate::plan::Job;

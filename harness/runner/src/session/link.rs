@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use kernbed_kernels::Context;
 use kernbed_kernels::arch::Arch;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::{AGENT_FLAG, PENDING_SNAPSHOTS};
 use kernbed_results::Kernel;
 use kernbed_vm::internal::{CounterFiles, Findings, Machine, ReportId, Session, SessionEvent, Severity};
-use kernbed_vm::{Error, Result};
 
 use super::local::Local;
 use super::{other_root, snapshots};

@@ -6,9 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use kernbed_kernels::Context;
 use kernbed_kernels::child::Tethered;
-use kernbed_vm::Result;
+use kernbed_messages::{Context, Result};
 use kernbed_vm::internal::{Findings, OwnKernel};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 

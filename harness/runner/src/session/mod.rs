@@ -14,13 +14,13 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use kernbed_kernels::Context;
-use kernbed_kernels::notice::say;
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::{Order, Piece, Record, Request, Splitter, SubtestFilter, Work};
 use kernbed_results::text::one_line;
 use kernbed_results::{Cause, CountedDuring, Counts, Event, Evidence, GUEST_HUNG};
+use kernbed_vm::Fault;
 use kernbed_vm::internal::{Excerpt, Findings, Severity};
-use kernbed_vm::{Error, Fault, Result};
 
 pub use self::attempt::Attempt;
 pub use self::link::Target;

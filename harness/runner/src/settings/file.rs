@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kernbed_kernels::{Recipe, relative_to};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_messages::{Error, Result};
+use kernbed_vm::Vm;
 use serde::Deserialize;
 use toml::Spanned;
 

@@ -8,9 +8,9 @@ mod vm_table;
 
 use std::path::{Path, PathBuf};
 
-use kernbed_kernels::Context;
 use kernbed_kernels::arch::Arch;
-use kernbed_vm::{Result, Vm};
+use kernbed_messages::{Context, Result};
+use kernbed_vm::Vm;
 
 pub use self::file::TestSettings;
 pub use self::flags::VmFlags;

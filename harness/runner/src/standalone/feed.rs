@@ -4,9 +4,9 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernbed_kernels::notice::say;
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
 use kernbed_results::{Abort, Event, Kernel, Recorder, Run, Test};
-use kernbed_vm::Result;
 
 use super::reports::Reports;
 use crate::args::{Args, Format};

@@ -1,9 +1,10 @@
 //! What the user sees: a list, or a run in one of the two dialects.
 
 use kernbed_kernels::Recipe;
+use kernbed_messages::Result;
 use kernbed_results::text::one_line;
 use kernbed_results::{Run, remarks, test_progs};
-use kernbed_vm::{Result, Vm};
+use kernbed_vm::Vm;
 
 use super::feed::{Boot, Feed};
 use super::{Ending, libtest, to_error};

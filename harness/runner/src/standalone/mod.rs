@@ -9,8 +9,8 @@ mod test_binary;
 
 use std::sync::Arc;
 
+use kernbed_messages::{Error, Result};
 use kernbed_results::{Abort, AbortKind, Run};
-use kernbed_vm::{Error, Result};
 use nix::sys::signal::{self, SigHandler, Signal};
 
 use self::feed::Feed;

@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use kernbed_kernels::Context;
+use kernbed_messages::{Context, Error, Result};
 use kernbed_results::{
     Merge, Recorder, Run, Status, Test, UNFINISHED, test_progs, write_atomically, write_reports,
     write_results_so_far,
 };
-use kernbed_vm::{Error, Result};
 
 use crate::args::Args;
 use crate::nextest;

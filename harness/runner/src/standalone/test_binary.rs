@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use kernbed_messages::Result;
 use kernbed_protocol::RUNNER_FLAG;
-use kernbed_vm::Result;
 
 use super::{Ending, Standalone};
 use crate::adapters::selftests::{Selftests, workspace_root};

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::apt_command::Apt;
 pub use super::apt_command::own_release;
+use kernbed_messages::{Error, ErrorKind, Result, notice};
+
 use super::apt_index::{self, Package};
 use super::download::Remote;
 use super::spec::AptSpec;
 use super::{KernelSettings, debian_suites};
 use crate::arch::Arch;
 use crate::cache::Cache;
-use crate::{Error, ErrorKind, Result, notice};
 
 /// What an `apt:` name was resolved to. It stands until it is updated on purpose.
 #[derive(Clone, Debug, Deserialize, Serialize)]

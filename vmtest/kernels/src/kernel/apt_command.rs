@@ -6,14 +6,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use kernbed_messages::{Context, Error, Result, notice};
+
 use super::apt_index::{self, Package};
 use super::download::Remote;
 use super::{KernelSettings, debian_suites};
 use crate::arch::Arch;
 use crate::cache::{Cache, Staging};
-use crate::error::Context;
+use crate::child;
 use crate::files::entries_of;
-use crate::{Error, Result, child, notice};
 
 pub struct Apt {
     state: Staging,

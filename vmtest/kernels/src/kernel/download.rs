@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use indicatif::ProgressBar;
+use kernbed_messages::{Context, Error, Result, notice};
 use serde::{Deserialize, Serialize};
 
 use crate::compression::MAX_UNPACKED;
 use crate::curl::Request;
-use crate::error::Context;
-use crate::{Error, Result, child, fingerprint, notice};
+use crate::{child, fingerprint};
 
 /// A file somewhere else, and the only content that we accept for it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

@@ -1,8 +1,9 @@
 //! What a kernel must have to be our guest.
 
+use kernbed_messages::{Error, Result};
+
 use super::{KernelConfig, Share};
 use crate::arch::Arch;
-use crate::{Error, Result};
 
 /// What a guest must do, and the options that it takes.
 const NEEDS: [(&str, &[&str]); 3] = [

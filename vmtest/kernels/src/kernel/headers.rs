@@ -4,14 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Kernel;
-use super::download::key_of;
-use super::download::{Client, Remote};
-use super::toolchain;
+use kernbed_messages::{Context, Error, Result, notice};
+
+use super::download::{Client, Remote, key_of};
+use super::{Kernel, toolchain};
 use crate::cache::{Cache, Entry, Shelf};
-use crate::error::Context;
 use crate::files::entries_of;
-use crate::{Error, Result, child, cross, fingerprint, notice};
+use crate::{child, cross, fingerprint};
 
 /// Debian splits the tree in two, and joins the halves by a path under /usr that we lack. This takes the place of
 /// the Makefile that does so. It also puts first any compiler that was fetched with the headers.

@@ -4,14 +4,13 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
+use kernbed_messages::{Context, Error, Result};
 use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, ProgramHeader};
 
 use crate::arch::{Arch, ImageHeader};
 use crate::compression;
-use crate::error::Context;
-use crate::{Error, Result};
 
 fn is_elf(head: &[u8]) -> bool {
     head.starts_with(b"\x7fELF")

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Context, Error, Result};
+
 use super::image;
 use super::layout::{self, Parts};
-use crate::error::Context;
 use crate::files::entries_of;
 use crate::oci::Image;
-use crate::{Error, Result};
 
 /// Unpacks what a run needs of `image` into `scratch`.
 pub fn unpack(image: &Image, scratch: &Path) -> Result<Parts> {

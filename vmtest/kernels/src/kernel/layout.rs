@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Error, Result};
+
 use super::{image, package};
 use crate::arch::Arch;
 use crate::files::entries_of;
-use crate::{Error, Result};
 
 /// What a path holds.
 pub enum Found {

@@ -1,13 +1,13 @@
 //! Finds the packages of a kernel among Ubuntu's mainline builds.
 
 use indicatif::ProgressBar;
+use kernbed_messages::{Error, Result, notice};
 
 use super::KernelSettings;
 use super::download::Remote;
 use crate::arch::Arch;
 use crate::cache::{Cache, Staging};
 use crate::curl::Request;
-use crate::{Error, Result, notice};
 
 pub const USUAL_MIRROR: &str = "https://kernel.ubuntu.com/mainline";
 /// Of the list of versions, and of a file of checksums.

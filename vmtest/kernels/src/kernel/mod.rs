@@ -41,13 +41,16 @@ pub use self::headers::Headers;
 pub use self::inventory::{Listed, is_dispensable, list};
 pub use self::own_modules::OwnModules;
 pub use self::share::Share;
-pub use self::source::{Blob, Build, BuildError, Condition, Files, Git, Recipe, Source};
+pub use self::source::{
+    Blob, Build, BuildError, Condition, Content, Files, Git, Recipe, Source, content, makefiles, outline,
+};
 use self::spec::Spec;
 pub use self::spec::relative_to;
 pub use self::symbols::Symbols;
+use kernbed_messages::{Error, Result};
+
 use crate::arch::Arch;
 use crate::cache::Entry;
-use crate::{Error, Result};
 
 /// Which kernel is wanted, and how to get it.
 #[derive(Clone, Debug, Default)]

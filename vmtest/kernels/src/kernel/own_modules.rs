@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Context, Error, Result, notice};
+
 use super::{Kernel, modules};
 use crate::cache::{Cache, Entry};
-use crate::error::Context;
 use crate::files::entries_of;
-use crate::{Error, Result, child, fingerprint, notice, search};
+use crate::{child, fingerprint, search};
 
 const MAX_FILES: usize = 20_000;
 const MAX_BYTES: u64 = 512 << 20;

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Context, Error, Result, notice};
+
 use super::apt::{self, Pin};
 use super::download::{Client, Remote, key_of};
 use super::layout::{self, Found};
@@ -10,9 +12,8 @@ use super::spec::{AptSpec, Spec};
 use super::store::{self, Store};
 use super::{Kernel, KernelSettings, image, in_container};
 use crate::cache::{Cache, Shelf};
-use crate::error::Context;
 use crate::oci::{self, ImageName};
-use crate::{Error, Result, fingerprint, notice, pins};
+use crate::{fingerprint, pins};
 
 impl Kernel {
     /// The kernel that `settings` name. With `update`, a name that can move is looked up afresh.

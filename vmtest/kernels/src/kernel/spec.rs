@@ -4,10 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Error, Result};
+
 use super::mainline::Version;
 use crate::arch::Arch;
 use crate::oci::ImageName;
-use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Spec {

@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::process::Command;
 
+use kernbed_messages::notice;
+
 use super::layout;
-use crate::{child, notice};
+use crate::child;
 
 /// Those that go into a kernel. The files that `make` itself writes after the image are left out below.
 const SOURCES: [&str; 7] = ["*.[chS]", "*.rs", "*.lds", "Makefile", "Kbuild", "Kconfig*", ".config"];

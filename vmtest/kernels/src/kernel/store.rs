@@ -4,13 +4,13 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Context, Error, Result, notice};
+
 use super::layout::{self, Parts};
 use super::{Kernel, Record, Share, config, image, modules, package};
 use crate::cache::{Cache, Shelf};
-use crate::compression;
-use crate::error::Context;
 use crate::files::{read_json, write_json};
-use crate::{Error, Result, fingerprint, notice};
+use crate::{compression, fingerprint};
 
 pub struct Store<'a> {
     pub cache: &'a Cache,

@@ -5,17 +5,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use kernbed_messages::{Context, Error, Result, notice};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 
-use super::download::Client;
-use super::download::key_of;
+use super::download::{Client, key_of};
 use super::{Kernel, modules, package};
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
-use crate::error::Context;
 use crate::tree::{Archive, Tree};
-use crate::{Error, Result, notice};
 
 /// Nothing of it is read until there is a report, or a debugger.
 pub struct Symbols {

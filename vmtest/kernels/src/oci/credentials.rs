@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
+use kernbed_messages::{Error, Result};
 use serde::Deserialize;
 
 use super::reference::DOCKER_HUB;
+use crate::child;
 use crate::curl::Request;
-use crate::{Error, Result, child};
 
 /// What Docker calls its own registry in its settings.
 const DOCKER_HUB_SERVER: &str = "https://index.docker.io/v1/";

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Context, Error, Result};
 use serde::Deserialize;
 
 use super::Store;
 use super::manifest::{Descriptor, Digest, Manifest, read_document};
-use crate::error::Context;
 use crate::files::write_json;
 use crate::tree::{self, Archive, Tree};
-use crate::{Error, Result};
 
 /// The annotations in which the tools keep an image's tag, or its whole name.
 const NAMES: [&str; 2] = ["org.opencontainers.image.ref.name", "io.containerd.image.name"];

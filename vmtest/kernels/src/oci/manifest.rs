@@ -6,12 +6,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use kernbed_messages::{Context, Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::arch::Arch;
-use crate::error::Context;
-use crate::{Error, Result, fingerprint};
+use crate::fingerprint;
 
 /// What registries themselves allow for a manifest.
 pub const MAX_DOCUMENT: u64 = 4 << 20;

@@ -12,13 +12,14 @@ use std::path::{Path, PathBuf};
 use self::disk::Layout;
 use self::manifest::{Descriptor, Digest, Manifest, Platform};
 pub use self::reference::{ImageName, hint_for};
+use kernbed_messages::{Context, Error, Result, notice};
+
 use self::registry::Registry;
 use crate::arch::Arch;
 use crate::cache::Cache;
-use crate::error::Context;
+use crate::fingerprint;
 use crate::pins::{self, Pin};
 use crate::tree::{Archive, Filter, Tree};
-use crate::{Error, Result, fingerprint, notice};
 
 /// An index may list further indexes, but none in use goes deeper than this.
 const MOST_INDEXES: usize = 4;

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Error, Result};
+
 use super::manifest::Digest;
-use crate::{Error, Result};
 
 pub const DOCKER_HUB: &str = "docker.io";
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
+use kernbed_messages::{Error, Result, notice};
 use serde::Deserialize;
 
 use super::Store;
@@ -10,7 +11,6 @@ use super::credentials::Credentials;
 use super::manifest::{Descriptor, Digest, MAX_DOCUMENT};
 use super::reference::{DOCKER_HUB, Reference};
 use crate::curl::{self, Answer, Request};
-use crate::{Error, Result, notice};
 
 const MAX_LAYER: u64 = 16 << 30;
 const ACCEPT: &str = "Accept: application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \

@@ -9,14 +9,14 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use indicatif::ProgressBar;
+use kernbed_messages::{Context, Error, Result, notice};
 
 use crate::cache::{Cache, Entry};
-use crate::error::Context;
 use crate::kernel::download::{Client, Remote};
 use crate::kernel::{apt, package};
 use crate::pins::{self, Pin};
 use crate::tree::{self, Archive, Tree};
-use crate::{Error, KernelSettings, Result, fingerprint, notice};
+use crate::{KernelSettings, fingerprint};
 
 /// The libraries are those of a test binary. The last spares a package that would bring Perl.
 pub const ESSENTIALS: &[&str] = &[

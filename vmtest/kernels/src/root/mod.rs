@@ -6,11 +6,12 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Context, Error, Result};
+
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
-use crate::error::Context;
 use crate::oci::{self, Image, ImageName};
-use crate::{Error, KernelSettings, Result, tree};
+use crate::{KernelSettings, tree};
 
 /// The folder of an entry in the cache that has the root's files.
 pub(crate) const FILES: &str = "files";

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use kernbed_kernels::cache::{Cache, Entry};
-use kernbed_kernels::{Context, CrossCompiler, fingerprint};
+use kernbed_kernels::{CrossCompiler, fingerprint};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::SubtestFilter;
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use self::output::{GoOutput, TEST_MAIN};
 use super::prepare::{Preparation, Prepared};

@@ -6,8 +6,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use kernbed_messages::Result;
 use kernbed_results::{Cause, Evidence, Pattern};
-use kernbed_vm::Result;
 use kernbed_vm::internal::{BootEnd, Machine, WatchedBoot};
 
 use super::log::{self, Results};

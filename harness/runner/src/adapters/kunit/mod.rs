@@ -13,10 +13,11 @@ use std::process::ExitStatus;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use kernbed_kernels::KernelConfig;
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, Pattern, SubtestFilter};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use self::at_boot::BuiltIn;
 pub use self::log::failures_in;

@@ -3,12 +3,12 @@
 
 use std::process::ExitStatus;
 
-use kernbed_kernels::Context;
 use kernbed_kernels::cache::{Cache, Entry};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter, write_atomically};
-use kernbed_vm::{Error, Result, Vm};
+use kernbed_vm::Vm;
 
 use super::prepare::{Preparation, Prepared};
 use super::{Kind, program};

@@ -1,16 +1,16 @@
 //! A repository of our own that can read the objects of the user's, and writes nothing to that.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::error::Context;
+use kernbed_messages::{Context, Error, Result};
+
 use crate::files::entries_of;
-use crate::{Error, Result, child, fingerprint};
+use crate::{child, fingerprint};
 
 /// With any of these, as in a hook, git would turn to the caller's repository.
 const REDIRECTIONS: [&str; 8] = [
@@ -42,7 +42,7 @@ pub struct Git {
     /// The tree is the top of a repository that has a commit.
     is_checkout: bool,
     /// Of the contents that were listed last.
-    listings: RefCell<Vec<(String, Rc<Files>)>>,
+    listings: Mutex<Vec<(String, Arc<Files>)>>,
 }
 
 fn git() -> Command {
@@ -85,7 +85,7 @@ impl Git {
             dir,
             tree: tree.into(),
             is_checkout: tree.join(".git").exists(),
-            listings: RefCell::default(),
+            listings: Mutex::default(),
         };
         if this.is_checkout {
             // A repository that git will not read is an error, and one with no commit is only a folder.
@@ -167,8 +167,9 @@ impl Git {
     }
 
     /// A submodule is not among them.
-    pub fn files(&self, content: &str) -> Result<Rc<Files>> {
-        if let Some((_, files)) = self.listings.borrow().iter().find(|(listed, _)| listed == content) {
+    pub fn files(&self, content: &str) -> Result<Arc<Files>> {
+        let mut listings = self.listings.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, files)) = listings.iter().find(|(listed, _)| listed == content) {
             return Ok(files.clone());
         }
         let listing = self.run(&["ls-tree", "-rz", content])?;
@@ -177,8 +178,7 @@ impl Git {
             let (mode, id) = facts.split_once(" blob ")?;
             Some((path.into(), Blob { mode: mode.into(), id: id.into() }))
         };
-        let files: Rc<Files> = Rc::new(listing.split('\0').filter_map(file).collect());
-        let mut listings = self.listings.borrow_mut();
+        let files: Arc<Files> = Arc::new(listing.split('\0').filter_map(file).collect());
         listings.truncate(LISTINGS_KEPT - 1);
         listings.insert(0, (content.into(), files.clone()));
         Ok(files)

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use kernbed_messages::Context;
+
 use super::kconfig::Kconfig;
 use super::make::{self, BuildError};
 use super::recipe::WantedOptions;
 use super::toolchain::Toolchain;
 use crate::arch::Arch;
-use crate::error::Context;
 use crate::kernel::KernelConfig;
 
 /// In a build folder: the options that are asked for.

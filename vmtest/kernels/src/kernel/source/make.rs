@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
+use kernbed_messages::{Context, Error, Result, notice};
+
 use crate::child::Tethered;
-use crate::error::Context;
 use crate::files::entries_of;
-use crate::{Error, Result, notice};
 
 /// Where there is no terminal to redraw, a long build says this often that it is alive.
 const REMINDER: Duration = Duration::from_secs(60);

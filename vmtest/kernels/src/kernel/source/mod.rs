@@ -4,30 +4,35 @@
 //! folder for each configuration that `make` builds in. So a build does only what a change needs.
 
 mod condition;
+pub mod content;
 mod git;
 mod kbuild;
 mod kconfig;
 mod make;
+pub mod makefiles;
+pub mod outline;
 mod recipe;
 mod toolchain;
 
-use std::cell::RefCell;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 pub use self::condition::Condition;
+pub use self::content::Content;
 pub use self::git::{Blob, Files, Git};
 use self::kbuild::{ASKED, Kbuild};
 pub use self::make::BuildError;
 pub use self::recipe::Recipe;
+use kernbed_messages::{Context, Error, Result, notice};
+
 use self::recipe::WantedOptions;
 use self::toolchain::Toolchain;
 use super::store::Store;
 use super::{Kernel, KernelConfig, KernelSettings, image, layout};
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf, Workshop};
-use crate::error::Context;
-use crate::{Error, Result, cross, fingerprint, notice};
+use crate::{cross, fingerprint};
 
 /// In a build folder: the kernel that it holds.
 const BUILT: &str = "kernbed.built";
@@ -40,7 +45,7 @@ pub struct Source {
     git: Git,
     workshop: Workshop,
     /// The options that were last said not to have taken.
-    last_refused: RefCell<Vec<String>>,
+    last_refused: Mutex<Vec<String>>,
 }
 
 /// A kernel that was built here.
@@ -107,7 +112,7 @@ impl Source {
         }
         let workshop = cache.workshop([b"source", tree.as_os_str().as_encoded_bytes()])?;
         let git = Git::open(workshop.path().join("git"), &tree)?;
-        Ok(Self { cache: cache.clone(), git, tree, arch, workshop, last_refused: RefCell::default() })
+        Ok(Self { cache: cache.clone(), git, tree, arch, workshop, last_refused: Mutex::default() })
     }
 
     /// The repository in which contents have their ids.
@@ -290,7 +295,8 @@ impl Source {
     }
 
     fn name_refused(&self, options: Vec<String>) {
-        if !options.is_empty() && self.last_refused.replace(options.clone()) != options {
+        let mut last = self.last_refused.lock().unwrap_or_else(PoisonError::into_inner);
+        if !options.is_empty() && std::mem::replace(&mut *last, options.clone()) != options {
             notice::say(format_args!(
                 "these options did not take, as this tree lacks them or what they depend on: {}",
                 options.join(", ")

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Error, Result};
+
 use super::condition::Condition;
 use crate::arch::Arch;
 use crate::kernel::{KernelConfig, config};
-use crate::{Error, Result};
 
 const BOOT: &str = include_str!("boot.config");
 const LEAN: &str = include_str!("lean.config");

@@ -4,8 +4,10 @@ use std::env;
 use std::ffi::OsString;
 use std::process::Command;
 
+use kernbed_messages::{Error, Result};
+
 use crate::arch::Arch;
-use crate::{Error, Result, child, cross};
+use crate::{child, cross};
 
 /// The compiler that the environment asks for.
 pub(super) struct Toolchain {

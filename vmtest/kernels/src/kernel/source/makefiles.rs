@@ -1,9 +1,11 @@
 //! Finds the options that have Kbuild compile a file.
 
-use kernbed_kernels::{Condition, KernelConfig, Result};
+use kernbed_messages::Result;
 
-use crate::content::{Content, folder_of, name_of};
-use crate::outline::Outline;
+use super::Condition;
+use super::content::{Content, folder_of, name_of};
+use super::outline::Outline;
+use crate::kernel::KernelConfig;
 
 /// A header that more files include is taken to be in every kernel.
 const MOST_INCLUDERS: usize = 20;

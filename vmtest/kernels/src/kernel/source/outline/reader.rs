@@ -1,8 +1,7 @@
 //! Makes the outline of a file, line by line.
 
-use kernbed_kernels::Condition;
-
 use super::{Function, Line, Outline, Region, Role, comments, words};
+use crate::kernel::source::Condition;
 
 /// Where in the code a line starts.
 #[derive(Clone, Default)]

@@ -1,22 +1,24 @@
 //! One state of a source tree, which is read from git with no checkout.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
-use kernbed_kernels::{Files, Result, Source};
+use kernbed_messages::Result;
+
+use super::{Files, Source};
 
 #[derive(Clone)]
 pub struct Content {
-    pub source: Rc<Source>,
+    pub source: Arc<Source>,
     /// That of its tree in git.
     pub id: String,
 }
 
 impl Content {
-    pub fn new(source: &Rc<Source>, id: String) -> Self {
+    pub fn new(source: &Arc<Source>, id: String) -> Self {
         Self { source: source.clone(), id }
     }
 
-    pub(crate) fn files(&self) -> Result<Rc<Files>> {
+    pub fn files(&self) -> Result<Arc<Files>> {
         self.source.git().files(&self.id)
     }
 
@@ -30,7 +32,7 @@ impl Content {
     }
 
     /// A file that is not there reads as empty.
-    pub(crate) fn read(&self, path: &str) -> Result<String> {
+    pub fn read(&self, path: &str) -> Result<String> {
         if !self.has(path)? {
             return Ok(String::new());
         }
@@ -38,7 +40,7 @@ impl Content {
     }
 
     /// The file and the text of each line that `git grep` shows with `args`, among the files that `globs` match.
-    pub(crate) fn grep(&self, args: &[&str], globs: &[&str]) -> Vec<(String, String)> {
+    pub fn grep(&self, args: &[&str], globs: &[&str]) -> Vec<(String, String)> {
         let words = [&["grep", "-zIE"], args, &[&self.id, "--"], globs].concat();
         // It fails if nothing matches.
         let found = self.source.git().run(&words).unwrap_or_default();
@@ -60,25 +62,25 @@ impl Content {
 }
 
 /// The folder that `path` lies in. That of the top of the tree is empty.
-pub(crate) fn folder_of(path: &str) -> &str {
+pub fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
-pub(crate) fn name_of(path: &str) -> &str {
+pub fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The name of a file, up to its first dot.
-pub(crate) fn stem_of(path: &str) -> &str {
+pub fn stem_of(path: &str) -> &str {
     name_of(path).split('.').next().unwrap_or_default()
 }
 
-pub(crate) fn lies_in(path: &str, folder: &str) -> bool {
+pub fn lies_in(path: &str, folder: &str) -> bool {
     path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
 }
 
 /// Whether `path` is compiled into a kernel, in some configuration.
-pub(crate) fn is_kernel_code(path: &str) -> bool {
+pub fn is_kernel_code(path: &str) -> bool {
     let is_code = [".c", ".h", ".S", ".rs"].iter().any(|ending| path.ends_with(ending));
     is_code && !["tools", "scripts", "Documentation"].iter().any(|folder| lies_in(path, folder))
 }

@@ -50,7 +50,8 @@ impl Error {
         Self::new(ErrorKind::Infrastructure, summary)
     }
 
-    pub(crate) fn of_io(action: impl Display, cause: io::Error) -> Self {
+    #[doc(hidden)]
+    pub fn of_io(action: impl Display, cause: io::Error) -> Self {
         let error = Self::infrastructure(format_args!("cannot {action}")).detail(&cause);
         if is_full(&cause) { error.help(CACHE_IS_FULL) } else { error }
     }
@@ -75,7 +76,8 @@ impl Error {
     }
 
     /// Gives `text` as the help, unless there is some.
-    pub(crate) fn or_help(self, text: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn or_help(self, text: impl Display) -> Self {
         if self.help.is_some() { self } else { self.help(text) }
     }
 
@@ -93,7 +95,8 @@ impl Error {
         self
     }
 
-    pub(crate) fn map_details(mut self, change: impl Fn(&str) -> String) -> Self {
+    #[doc(hidden)]
+    pub fn map_details(mut self, change: impl Fn(&str) -> String) -> Self {
         self.details.iter_mut().for_each(|line| *line = change(line));
         self
     }
@@ -102,6 +105,18 @@ impl Error {
     #[doc(hidden)]
     pub fn summary(&self) -> &str {
         &self.summary
+    }
+
+    /// The lines between the summary and the help. The first is the cause.
+    #[doc(hidden)]
+    pub fn causes(&self) -> &[String] {
+        &self.details
+    }
+
+    /// The first of those, or else the summary.
+    #[doc(hidden)]
+    pub fn cause(&self) -> &str {
+        self.details.first().unwrap_or(&self.summary).trim()
     }
 }
 

@@ -9,7 +9,7 @@ mod tests;
 
 use std::ops::RangeInclusive;
 
-use kernbed_kernels::Condition;
+use crate::kernel::source::Condition;
 
 pub struct Outline {
     lines: Vec<Line>,
