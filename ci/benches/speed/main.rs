@@ -1,6 +1,5 @@
 //! kernbed's speed, beside that of its peers, on the same kernel, CPUs and memory, all emulated.
 
-mod first_release;
 mod floors;
 mod peers;
 mod race;
@@ -11,7 +10,7 @@ use kernbed_fixtures::sh;
 
 const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
 
-const PARTS: [(&str, fn()); 15] = [
+const PARTS: [(&str, fn()); 14] = [
     ("start", peers::start),
     ("python", peers::python),
     ("newest_qemu", peers::newest_qemu),
@@ -25,8 +24,7 @@ const PARTS: [(&str, fn()); 15] = [
     ("scale", scale::scale),
     ("panic", scale::panic),
     ("suites", suites::suites),
-    ("first_test", first_release::first_test),
-    ("first_release", first_release::beside),
+    ("first_test", scale::first_test),
 ];
 
 fn main() {

@@ -13,37 +13,32 @@ const FORKS: &str = r#"#include <stdlib.h>
 #include <unistd.h>
 int main(int count, char **words) { for (int left = atoi(words[1]); left--;) fork() ? wait(0) : (_exit(0), 0); }
 "#;
-pub const PANICS: &str = r#"#[kernbed::selftest]
+const PANICS: &str = r#"#[kernbed::selftest]
 fn panics() { std::fs::write("/proc/sysrq-trigger", "c").unwrap() }
 "#;
 
 /// Runs 10,000 empty tests, and leaves the runner's peak memory in the file `peak`, in KiB.
-pub const TEN_THOUSAND: &str = "./with-10000 -j1 -q empty_ --report-dir reports &
+const TEN_THOUSAND: &str = "./with-10000 -j1 -q empty_ --report-dir reports &
     while peak=$(grep VmHWM /proc/$!/status); do echo $peak | cut -d' ' -f2 > peak; sleep 0.05; done; wait $!";
 
-pub fn edit_and_test(file: &str) -> String {
+fn edit_and_test(file: &str) -> String {
     format!("echo \"// $(date +%N)\" >> {file}; cargo test count_calls")
 }
 
 /// Makes the kernel panic `count` times, and prints how often that was reported.
-pub fn panics(count: u32) -> String {
+fn panics(count: u32) -> String {
     format!(
         "./with-panic -j1 panics --repeat {count} --report-dir reports > /dev/null; grep -c '\"crash\"' reports/results.json"
     )
 }
 
-pub struct Crate(pub PathBuf);
+struct Crate(PathBuf);
 
 impl Crate {
     fn open() -> Self {
-        Self::of("scale", "kernbed".as_ref(), repository())
-    }
-
-    /// The crate `name`, as the command `kernbed` makes it from its `checkout`.
-    pub fn of(name: &str, kernbed: &Path, checkout: &Path) -> Self {
-        let script = r#"[ -d "$1" ] || { "$2" new "$1" --path "$3"; cp "$3/Cargo.lock" "$1"; }"#;
-        sh(BUILD_DIR, script, &[name.as_ref(), kernbed, checkout]);
-        let this = Self(Path::new(BUILD_DIR).join(name));
+        let script = r#"[ -d scale ] || { kernbed new scale --path "$1"; cp "$1/Cargo.lock" scale; }"#;
+        sh(BUILD_DIR, script, &[repository()]);
+        let this = Self(Path::new(BUILD_DIR).join("scale"));
         sh(&this.0, "rm -rf progs/many", &[]);
         this.write("kernbed.toml", &format!("kernel = \"{KERNEL}\"\n"));
         this
@@ -55,21 +50,21 @@ impl Crate {
     }
 
     /// Builds it with `tests` added, and keeps the binary as `name`.
-    pub fn build(&self, name: &str, tests: &str) {
+    fn build(&self, name: &str, tests: &str) {
         self.write("prog_tests/suite/added.rs", tests);
         let script = r#"cp "$(cargo test --no-run 2>&1 | tee /dev/stderr | sed -n 's/.*Executable.*(\(.*\))/\1/p')" "$1""#;
         sh(&self.0, script, &[name.as_ref()]);
     }
 
     /// Builds `with-1000` and `with-10000`.
-    pub fn build_empty_tests(&self) {
+    fn build_empty_tests(&self) {
         for count in [1000, 10_000] {
             let test = |number| format!("#[kernbed::selftest]\nfn empty_{number}() {{}}\n");
             self.build(&format!("with-{count}"), &(0..count).map(test).collect::<String>());
         }
     }
 
-    pub fn build_many_programs(&self) {
+    fn build_many_programs(&self) {
         let program = fs::read_to_string(self.0.join("progs/count_calls.bpf.c")).unwrap();
         for number in 1..=298 {
             self.write(&format!("progs/many/copy_{number}.bpf.c"), &program);
@@ -78,7 +73,7 @@ impl Crate {
     }
 
     /// The peak memory that [`TEN_THOUSAND`] has noted.
-    pub fn peak_megabytes(&self) -> f64 {
+    fn peak_megabytes(&self) -> f64 {
         fs::read_to_string(self.0.join("peak")).unwrap().trim().parse::<f64>().unwrap() * 1024e-6
     }
 }
@@ -147,4 +142,13 @@ pub fn panic() {
         "  from one panic to the next takes {each:.2} s, which is {:.1} times a warm start",
         each / warm
     );
+}
+
+/// With every crate downloaded, and the kernel and its snapshot in the cache.
+pub fn first_test() {
+    let it = Crate::open();
+    it.build("with-few", "");
+    sh(&it.0, "cargo test", &[]);
+    let first = "rm -rf empty; CARGO_TARGET_DIR=empty cargo test";
+    race(&it.0, 3, [Contender::new("the first `cargo test` of a new crate", first, "ok. 2 passed")]);
 }

@@ -84,7 +84,7 @@ fn adopt_from_git_with_the_checkout_moved_away() {
 #[ignore = "full: adopt_from_packages"]
 fn adopt_from_packages_as_a_registry_would_serve_them() {
     adopt(
-        r#"cargo package --quiet --allow-dirty --no-verify --target-dir "$1/made" $(printf -- '-p kernbed%s ' '' -agent -bpf -build -change -cli -kernels -lite -macros -messages -pattern -plain-agent -protocol -results -runner -vm)"#,
+        r#"cargo package --quiet --allow-dirty --no-verify --target-dir "$1/made" $(printf -- '-p kernbed%s ' '' -agent -bpf -build -change -cli -kernels -lite -macros -messages -origin -pattern -protocol -results -runner -scaffold -verify -vm)"#,
         r#"echo '[patch.crates-io]' > patches.toml
         for archive in made/package/*.crate; do
             tar -xzf "$archive"; folder=$(basename "$archive" .crate)

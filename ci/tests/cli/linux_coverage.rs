@@ -5,16 +5,16 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
-use kernbed_change::{Diff, kselftests, kunit};
+use kernbed_change::Diff;
 use kernbed_fixtures::{Ran, output, repository, sh};
 use kernbed_kernels::cache::{Cache, CacheSettings};
 use kernbed_kernels::{Content, Recipe, Source};
 use kernbed_results::validation::{Edit, Reach};
-use kernbed_runner::adapters;
-use kernbed_runner::settings::SuiteSettings;
+use kernbed_runner::kind::Keys;
+use kernbed_runner::tree::{kselftests, kunit};
+use kernbed_verify::{Cases, Loading, VerifyKeys};
 use serde_json::Value;
 
 use crate::linux_patches::Linux;
@@ -103,11 +103,8 @@ fn linux_coverage_0_plans_pick_the_closest_tests_and_complete_a_users_own_config
     linux
         .project
         .write("own.config", "CONFIG_EXPERT=y\n# CONFIG_MODULES is not set\nCONFIG_DEBUG_INFO_NONE=y\n");
-    let bpf = adapters::kernel_options(&SuiteSettings {
-        tree: Some(String::new()),
-        ..SuiteSettings::new("", "verify")
-    })
-    .collect::<Vec<_>>();
+    let keys = VerifyKeys { cases: Cases::KernelsTree, loading: Loading::default() };
+    let bpf: Vec<_> = keys.kernel_options().iter().map(ToString::to_string).collect();
     let mut recipe = Recipe {
         config: Some(linux.project.path().join("own.config")),
         options: bpf.clone(),

@@ -65,7 +65,7 @@ fn objects_in_all_three_encodings_get_the_same_verdicts() {
 fn a_c_file_is_compiled_first() {
     let dir = scratch();
     let source = |name: &str| repository().join(name);
-    verify(dir.path(), &[text(&source("ci/templates/new/progs/bounds.bpf.c"))]).exits(0);
+    verify(dir.path(), &[text(&source("ci/scaffold/templates/new/progs/bounds.bpf.c"))]).exits(0);
     assert!(cases(&results(dir.path())).contains(&("bounds", "answers @unpriv", Status::Pass)));
     verify(dir.path(), &[text(&source("harness/fixtures/progs/mistaken_twice.bpf.c"))])
         .exits(2)

@@ -8,8 +8,7 @@ use kernbed_kernels::outline::{Function, Outline};
 use kernbed_kernels::{Condition, Content, KernelConfig};
 use kernbed_messages::Result;
 use kernbed_results::validation::{DiffLine, Edit, Hunk};
-
-use crate::kunit;
+use kernbed_runner::tree::kunit;
 
 const MOST_FILES: usize = 300;
 const MOST_LINES: usize = 100_000;

@@ -1,17 +1,21 @@
-//! Reads a change to Linux: which options build it, which tests are for it, and which of its lines they reach.
+//! All that `kernbed validate` and `kernbed bisect` know of a kernel tree and a change to it.
 //!
 //! This crate serves the `kernbed` command, and its Rust interface is promised to no one else.
 #![allow(missing_docs, reason = "this is no public interface")]
 
+mod bisect;
 mod coverage;
 mod diff;
-pub mod kselftests;
-pub mod kunit;
 mod maintainers;
 mod pick;
 #[cfg(test)]
 mod testing;
+mod tree_suites;
+mod validate;
+mod workbench;
 
-pub use coverage::{Reached, Survey, Tally, builds_any_of, compile_with_unchanged_options};
-pub use diff::{Diff, LIMITS};
-pub use pick::{Picked, Tests, pick};
+pub use bisect::{Bisection, Culprit};
+pub use diff::Diff;
+pub use pick::pick;
+pub use validate::ChangeFlags;
+pub use workbench::{Workbench, WorkbenchFlags};

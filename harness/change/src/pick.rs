@@ -4,11 +4,11 @@ use kernbed_kernels::Content;
 use kernbed_kernels::content::{folder_of, is_kernel_code, lies_in, stem_of};
 use kernbed_kernels::makefiles::other_architecture;
 use kernbed_messages::Result;
+use kernbed_runner::tree::kselftests;
+use kernbed_runner::tree::kunit::{self, TestFile};
 
 use crate::diff::Diff;
-use crate::kunit::TestFile;
 use crate::maintainers::{self, Section};
-use crate::{kselftests, kunit};
 
 /// Many folders and files have these names, and few have anything to do with the kselftests that do.
 const COMMON_NAMES: [&str; 3] = ["core", "lib", "sync"];

@@ -2,21 +2,19 @@
 
 use std::time::Duration;
 
-use crate::model::{Fault, Kernel, Run, Test};
+use kernbed_messages::Error;
+
+use crate::model::{Fault, Kernel, Test};
 
 /// Something that happened in a run. `index` is a test's place in the plan.
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// The first event: the run before anything has happened, with every test that is planned. Where
-    /// those are found out later, it comes again, and replaces all that went before.
-    Planned(Box<Run>),
-    /// The kernel's name has led to this one, on which all of the run takes place.
-    Resolved(Kernel),
+    /// Its tests have been listed and selected.
+    Planned(Box<Planned>),
+    /// It takes place in the machine's own kernel, which is this one.
+    InOwnKernel(Kernel),
     /// The first guest is up.
-    Booted {
-        accelerator: String,
-        side_by_side: usize,
-    },
+    Booted(Boot),
     Started {
         index: usize,
     },
@@ -57,6 +55,33 @@ pub enum Event {
     Finished(Result<(), Abort>),
 }
 
+/// A run before any of its tests has begun.
+#[derive(Clone, Debug, Default)]
+pub struct Planned {
+    pub tests: Vec<PlannedTest>,
+    /// How many of the suite's tests are not among them.
+    pub filtered_out: usize,
+    /// The names of those that are left to other shards.
+    pub elsewhere: Vec<String>,
+    pub shuffle_seed: Option<u64>,
+    /// The user has asked for the output of the tests that pass.
+    pub shows_output: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PlannedTest {
+    pub name: String,
+    pub number: u32,
+    /// Why it is listed and not run. The reason may be empty.
+    pub ignored: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Boot {
+    pub accelerator: String,
+    pub side_by_side: usize,
+}
+
 /// What gcov has counted in a guest since it was last asked.
 #[derive(Clone, Debug)]
 pub struct Counts {
@@ -90,20 +115,25 @@ impl Outcome {
 }
 
 /// Why a run was cut short.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Abort {
-    pub kind: AbortKind,
-    pub message: String,
+#[derive(Clone, Debug)]
+pub enum Abort {
+    /// The lists leave nothing of this suite. That is no mistake if they are meant for another.
+    NothingSelected(Error),
+    /// Its tests are in the kernel's source, and that is at fault.
+    DoesNotBuild(Error),
+    /// Anything else, such as a wrong setting, a kernel that does not boot, or Ctrl-C.
+    Other(Error),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum AbortKind {
-    /// A flag or a setting is wrong.
-    Usage,
-    /// The lists leave nothing of this suite. That is no mistake if they are meant for another.
-    NothingSelected,
-    /// The machine, or the kernel, could not do what was asked.
-    Infrastructure,
-    /// By the signal of this number.
-    Interrupted(i32),
+impl Abort {
+    pub fn error(&self) -> &Error {
+        let (Self::NothingSelected(error) | Self::DoesNotBuild(error) | Self::Other(error)) = self;
+        error
+    }
+}
+
+impl From<Error> for Abort {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
 }

@@ -6,13 +6,14 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+use kernbed_messages::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::atomic_write::{replace_with, write_atomically};
+use crate::model::FORMAT;
 use crate::model::validation::Validation;
-use crate::model::{FORMAT, UNFINISHED};
 use crate::overview::{Overview, as_judged, html, letter, markdown};
-use crate::{Results, Run, Status, Test, junit, ktap, lcov};
+use crate::{Results, Run, Status, junit, ktap, lcov};
 
 const MAX_BYTES: u64 = 1 << 30;
 
@@ -25,8 +26,16 @@ pub enum Merge {
     Part,
 }
 
-/// Reads a `results.json`.
-pub fn read(path: &Path) -> Result<Results, String> {
+/// Reads a `results.json`, or that of a folder.
+pub fn read(path: &Path) -> Result<Results> {
+    let file = if path.is_dir() { path.join("results.json") } else { path.into() };
+    let mut results = parse(&file)
+        .map_err(|cause| Error::usage(format_args!("cannot read {}", file.display())).detail(cause))?;
+    results.runs.iter_mut().for_each(Run::migrate);
+    Ok(results)
+}
+
+fn parse(path: &Path) -> Result<Results, String> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
@@ -44,7 +53,10 @@ pub fn read(path: &Path) -> Result<Results, String> {
         false => format!("it is not a kernbed results file: {error}"),
     };
     match serde_json::from_str::<Header>(&text).map_err(not_ours)?.format {
-        FORMAT => serde_json::from_str(&text).map_err(not_ours),
+        FORMAT => match serde_json::from_str::<Results>(&text).map_err(not_ours)? {
+            results if results.runs.is_empty() => Err("it holds no run".into()),
+            results => Ok(results),
+        },
         other => {
             Err(format!("it has format {other}, and this kernbed reads format {FORMAT}; upgrade kernbed"))
         }
@@ -73,7 +85,7 @@ fn lock(dir: &Path) -> io::Result<File> {
 fn with_other_runs<'a>(dir: &Path, run: &'a Run, merge: Merge) -> Cow<'a, [Run]> {
     let mut runs = Vec::new();
     if run.invocation.is_some() {
-        runs = read(&dir.join("results.json")).map(|results| results.runs).unwrap_or_default();
+        runs = read(dir).map(|results| results.runs).unwrap_or_default();
         runs.retain(|other| other.invocation == run.invocation);
     }
     let same_suite =
@@ -146,14 +158,14 @@ fn add_part(whole: &mut Run, part: Run) {
             whole.faults.push(fault);
         }
     }
-    let is_begun = |test: &Test| test.reason.as_deref() == Some(UNFINISHED);
+
     // A part that begins lists the whole suite. One that has ended lists only its own tests.
-    let begins = part.tests.iter().any(is_begun);
+    let begins = part.tests.iter().any(|test| test.running);
     let mut placed = HashSet::new();
-    for mut test in part.tests.into_iter().filter(|test| !begins || is_begun(test)) {
+    for mut test in part.tests.into_iter().filter(|test| !begins || test.running) {
         let is_first = placed.insert(test.name.clone());
         match whole.tests.iter_mut().rfind(|known| is_first && known.name == test.name) {
-            Some(known) if known.status == Status::NotRun || is_begun(known) => *known = test,
+            Some(known) if known.status == Status::NotRun || known.running => *known = test,
             Some(_) if begins || test.status == Status::NotRun => {}
             // nextest has retried it.
             Some(known) if known.status.is_failure() && test.status != Status::Skip => {

@@ -6,6 +6,7 @@
 
 mod atomic_write;
 mod cause;
+mod conclude;
 mod event;
 mod evidence;
 mod explain;
@@ -17,8 +18,12 @@ mod ktap;
 mod lcov;
 mod model;
 pub mod overview;
+mod pace;
 mod recorder;
+mod reports;
+mod screen;
 mod select;
+mod sink;
 pub mod test_progs;
 #[cfg(test)]
 mod testing;
@@ -28,14 +33,19 @@ pub mod text;
 
 pub use atomic_write::write_atomically;
 pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
-pub use event::{Abort, AbortKind, CountedDuring, Counts, Event, Outcome};
+pub use conclude::conclude;
+pub use event::{Abort, Boot, CountedDuring, Counts, Event, Outcome, Planned, PlannedTest};
 pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS};
 pub use explain::{explain, remarks};
-pub use files::{Merge, read, write_all_reports, write_reports, write_results, write_results_so_far};
+pub use files::{Merge, read, write_results};
 pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};
 pub use model::{
     EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Scope, Shard,
-    Status, Subtest, Test, UNFINISHED, validation,
+    Status, Subject, Subtest, Test, UNFINISHED, validation,
 };
-pub use recorder::Recorder;
-pub use select::Selection;
+pub use pace::WritePace;
+pub use recorder::{Recorded, Recorder};
+pub use reports::{Reports, Sharing};
+pub use screen::Screen;
+pub use select::{List, Selection};
+pub use sink::{Recorders, RunId, Sink};

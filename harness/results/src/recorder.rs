@@ -1,7 +1,10 @@
 //! Builds a [`Run`] from events.
 
-use crate::event::{Abort, AbortKind, Event, Outcome};
-use crate::model::{Fault, Run, Status, Test, UNFINISHED};
+use kernbed_messages::Error;
+
+use crate::event::{Abort, Boot, Event, Outcome, Planned, PlannedTest};
+use crate::model::{Fault, Kernel, Run, Status, Test, UNFINISHED};
+use crate::select::Selection;
 
 /// How much is kept of what tests that did not fail have printed and logged, in all.
 const ROOM_FOR_PASSES: usize = 24 << 20;
@@ -11,13 +14,43 @@ struct Entry {
     is_decided: bool,
 }
 
+impl Entry {
+    fn of(planned: &PlannedTest) -> Self {
+        let mut test = Test { name: planned.name.clone(), number: planned.number, ..Test::default() };
+        if let Some(why) = &planned.ignored {
+            test.status = Status::Skip;
+            test.reason = Some(if why.is_empty() { "ignored".into() } else { format!("ignored: {why}") });
+        }
+        Self {
+            is_decided: planned.ignored.is_some(),
+            outcome: Outcome { tests: vec![test], left_out: Vec::new() },
+        }
+    }
+}
+
+/// A run that has ended.
+pub struct Recorded {
+    pub run: Run,
+    /// The tests that it leaves out have not vanished.
+    pub selection: Selection,
+    pub abort: Option<Abort>,
+}
+
+impl From<Run> for Recorded {
+    fn from(run: Run) -> Self {
+        Self { run, selection: Selection::default(), abort: None }
+    }
+}
+
 /// What it has is whole at every moment: a test is `not_run` until it has ended, and the run has an
 /// error until it has finished.
 #[derive(Default)]
 pub struct Recorder {
-    /// Without its tests, and without the faults that have owners.
-    run: Run,
-    is_planned: bool,
+    /// Until it has finished, without its tests, and without the faults that have owners.
+    pub run: Run,
+    selection: Selection,
+    pub planned: Option<Planned>,
+    pub boot: Option<Boot>,
     entries: Vec<Entry>,
     /// Faults whose owners have been looked for, or still are.
     seen: Vec<Fault>,
@@ -26,21 +59,29 @@ pub struct Recorder {
 }
 
 impl Recorder {
+    /// `run` names the suite and the kernel.
+    pub fn new(run: Run, selection: Selection) -> Self {
+        Self { run, selection, ..Self::default() }
+    }
+
     pub fn record(&mut self, event: Event) {
         match event {
             _ if self.is_finished() => {}
-            Event::Planned(mut run) => {
-                // A test that has a status already is one that will not be run.
-                let entry = |test: Test| Entry {
-                    is_decided: test.status != Status::NotRun,
-                    outcome: Outcome { tests: vec![test], left_out: Vec::new() },
-                };
-                self.entries = std::mem::take(&mut run.tests).into_iter().map(entry).collect();
-                self.run = *run;
-                self.is_planned = true;
+            Event::Planned(planned) => {
+                self.entries = planned.tests.iter().map(Entry::of).collect();
+                self.run.shuffle_seed = planned.shuffle_seed;
+                if let Some(shard) = &mut self.run.shard {
+                    shard.elsewhere.clone_from(&planned.elsewhere);
+                }
+                self.planned = Some(*planned);
             }
-            Event::Resolved(kernel) => self.run.kernel = kernel,
-            Event::Booted { accelerator, .. } => self.run.accelerator = Some(accelerator),
+            Event::InOwnKernel(kernel) => {
+                self.run.kernel = Kernel { name: self.run.kernel.name.clone(), ..kernel }
+            }
+            Event::Booted(boot) => {
+                self.run.accelerator = Some(boot.accelerator.clone());
+                self.boot = Some(boot);
+            }
             Event::Reported { index, .. } | Event::Ended { index, .. } if self.is_decided(index) => {}
             Event::Reported { index, .. } | Event::Ended { index, .. } | Event::Decided { index, .. }
                 if index >= self.entries.len() => {}
@@ -68,20 +109,23 @@ impl Recorder {
             Event::FaultSeen(fault) => self.seen.push(fault),
             Event::UnownedFault(fault) => add_if_new(&mut self.run.faults, fault),
             Event::Unmatched(entry) => self.run.unmatched.push(entry),
-            Event::Finished(ending) => self.ending = Some(ending.and_then(|()| self.check_whole())),
+            Event::Finished(ending) => {
+                self.ending = Some(ending.and_then(|()| self.check_whole()));
+                let entries = std::mem::take(&mut self.entries);
+                self.run = self.assemble(entries.into_iter().map(|entry| entry.outcome));
+            }
             Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } | Event::Counted(_) => {}
         }
     }
 
     /// Only a failure may have ended a run before every test had its final verdict.
     fn check_whole(&self) -> Result<(), Abort> {
-        let is_whole = self.is_planned && self.entries.iter().all(|entry| entry.is_decided);
+        let is_whole = self.planned.is_some() && self.entries.iter().all(|entry| entry.is_decided);
         let has_fault = !self.seen.is_empty() || !self.run.faults.is_empty();
         if is_whole || has_fault || self.entries.iter().any(|entry| entry.outcome.failed()) {
             return Ok(());
         }
-        let message = "a test's verdict was lost, which is a bug in kernbed".into();
-        Err(Abort { kind: AbortKind::Infrastructure, message })
+        Err(Error::infrastructure("a test's verdict was lost, which is a bug in kernbed").into())
     }
 
     fn limit_output(&mut self, test: &mut Test) {
@@ -103,13 +147,15 @@ impl Recorder {
 
     /// The run as it stands.
     pub fn to_run(&self) -> Run {
+        if self.is_finished() {
+            return self.run.clone();
+        }
         self.assemble(self.entries.iter().map(|entry| entry.outcome.clone()))
     }
 
-    /// The same with no copy of the tests, which are then gone from here.
-    pub fn take_run(&mut self) -> Run {
-        let entries = std::mem::take(&mut self.entries);
-        self.assemble(entries.into_iter().map(|entry| entry.outcome))
+    pub fn into_recorded(self) -> Recorded {
+        let run = if self.is_finished() { self.run } else { self.to_run() };
+        Recorded { run, selection: self.selection, abort: self.ending.and_then(Result::err) }
     }
 
     fn assemble(&self, outcomes: impl ExactSizeIterator<Item = Outcome>) -> Run {
@@ -117,12 +163,12 @@ impl Recorder {
         run.error = match &self.ending {
             None => Some(UNFINISHED.into()),
             Some(Ok(())) => None,
-            Some(Err(abort)) => Some(abort.message.clone()),
+            Some(Err(abort)) => Some(abort.error().to_string()),
         };
-        let why_not_run = match (&self.ending, &run.error) {
-            (None, _) => "no verdict was written",
-            (_, Some(error)) => error.lines().next().unwrap_or_default(),
-            (_, None) => "an earlier test failed",
+        let why_not_run = match &self.ending {
+            None => "no verdict was written",
+            Some(Ok(())) => "an earlier test failed",
+            Some(Err(abort)) => abort.error().summary(),
         };
         run.tests.reserve(outcomes.len());
         for outcome in outcomes {
@@ -142,18 +188,23 @@ impl Recorder {
         run
     }
 
-    /// How the run has ended, once it has.
-    pub fn ending(&self) -> Option<&Result<(), Abort>> {
-        self.ending.as_ref()
+    /// Why the run was cut short, if it has been.
+    pub fn abort(&self) -> Option<&Abort> {
+        self.ending.as_ref()?.as_ref().err()
     }
 
     pub fn is_finished(&self) -> bool {
         self.ending.is_some()
     }
 
-    /// What is known of the entry `index` of the plan.
-    pub fn outcome(&self, index: usize) -> &Outcome {
-        &self.entries[index].outcome
+    /// The name of the test at `index` of the plan.
+    pub fn name(&self, index: usize) -> &str {
+        self.planned.as_ref().and_then(|planned| planned.tests.get(index)).map_or("", |test| &test.name)
+    }
+
+    /// What is known of that test, in a suite whose programs report no tests of their own.
+    pub fn test(&self, index: usize) -> &Test {
+        if self.is_finished() { &self.run.tests[index] } else { &self.entries[index].outcome.tests[0] }
     }
 
     /// Whether that will not change again.

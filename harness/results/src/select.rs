@@ -2,16 +2,23 @@
 
 use std::path::Path;
 
+use kernbed_messages::{Error, Result};
 use kernbed_pattern::{Mode, Pattern, SubtestFilter, split, trim};
 
 use crate::index::{Index, with_outer_names};
 use crate::text;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum List {
+    Allow,
+    Deny,
+}
+
 #[derive(Clone, Debug)]
 struct Entry {
     /// As the user wrote it, and where.
     source: String,
-    allows: bool,
+    list: List,
     test: Pattern,
     subtest: Option<Pattern>,
 }
@@ -26,35 +33,48 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// As an empty allow list gives it.
-    pub fn nothing() -> Self {
-        Self { restricted: true, ..Self::default() }
-    }
-
-    /// Adds `value`, which is a comma list or `@FILE`, to the allow or the deny list.
-    pub fn add(&mut self, allows: bool, mode: Mode, value: &str) -> Result<(), String> {
-        match value.strip_prefix('@') {
-            Some(file) => {
-                let text = text::read(Path::new(file))
-                    .map_err(|cause| format!("cannot read the list {file}: {cause}"))?;
-                self.add_lines(allows, mode, file, &text);
-            }
-            None => {
-                self.restricted |= allows;
-                split(value, ',').into_iter().for_each(|entry| self.add_entry(allows, mode, entry, ""));
-            }
+    /// Adds `value`, which is a comma list or `@FILE`. A file's path starts at `base`.
+    pub fn add(&mut self, list: List, mode: Mode, value: &str, base: &Path) -> Result<()> {
+        if let Some(file) = value.strip_prefix('@') {
+            return self.add_file(list, mode, &base.join(file));
         }
+        self.restricted |= list == List::Allow;
+        split(value, ',').into_iter().for_each(|entry| self.add_entry(list, mode, entry, ""));
         Ok(())
     }
 
-    pub(crate) fn add_lines(&mut self, allows: bool, mode: Mode, file: &str, text: &str) {
-        self.restricted |= allows;
+    pub fn add_file(&mut self, list: List, mode: Mode, file: &Path) -> Result<()> {
+        let name = file.display().to_string();
+        let text = text::read(file)
+            .map_err(|cause| Error::usage(format_args!("cannot read the list {name}: {cause}")))?;
+        self.add_lines(list, mode, &name, &text);
+        Ok(())
+    }
+
+    /// Adds the entries of `other`.
+    pub fn extend(&mut self, other: &Self) {
+        self.restricted |= other.restricted;
+        other.entries.iter().for_each(|entry| self.push(entry.clone()));
+    }
+
+    /// Each entry as the user wrote it, and where.
+    pub fn sources(&self) -> Vec<String> {
+        self.entries.iter().map(|entry| entry.source.clone()).collect()
+    }
+
+    /// The same for lists that have the same entries.
+    pub fn fingerprint(&self) -> String {
+        format!("{} {:?}", self.restricted, self.entries)
+    }
+
+    pub(crate) fn add_lines(&mut self, list: List, mode: Mode, file: &str, text: &str) {
+        self.restricted |= list == List::Allow;
         for (line, number) in text.lines().zip(1..) {
-            self.add_entry(allows, mode, split(line, '#')[0], &format!(" ({file}:{number})"));
+            self.add_entry(list, mode, split(line, '#')[0], &format!(" ({file}:{number})"));
         }
     }
 
-    fn add_entry(&mut self, allows: bool, mode: Mode, text: &str, place: &str) {
+    pub(crate) fn add_entry(&mut self, list: List, mode: Mode, text: &str, place: &str) {
         let text = trim(text);
         if !text.is_empty() {
             let test = split(text, '/')[0];
@@ -64,7 +84,7 @@ impl Selection {
                 .map(|rest| Pattern::name(rest, mode));
             self.push(Entry {
                 source: format!("`{text}`{place}"),
-                allows,
+                list,
                 test: Pattern::name(test, mode),
                 subtest,
             });
@@ -83,7 +103,7 @@ impl Selection {
             value.split_once('/').map_or((value, None), |(tests, rest)| (tests, Some(rest)));
         let (test, subtest) = (Pattern::numbers(tests)?, subtests.map(Pattern::numbers).transpose()?);
         self.restricted = true;
-        self.push(Entry { source: format!("`-n {value}`"), allows: true, test, subtest });
+        self.push(Entry { source: format!("`-n {value}`"), list: List::Allow, test, subtest });
         Ok(())
     }
 
@@ -102,16 +122,16 @@ impl Selection {
         let mut places: Vec<_> = self.index.within(name).collect();
         places.sort_unstable();
         // `None` if one of the entries is for the whole test.
-        let subtests = |allows| {
+        let subtests = |list| {
             let entries = places.iter().map(|place| &self.entries[*place]);
-            let entries = entries.filter(|entry| entry.allows == allows && entry.test.matches(name, number));
+            let entries = entries.filter(|entry| entry.list == list && entry.test.matches(name, number));
             entries.map(|entry| entry.subtest.clone()).collect::<Option<Vec<_>>>()
         };
-        let only = subtests(true).filter(|_| self.restricted);
+        let only = subtests(List::Allow).filter(|_| self.restricted);
         if only.as_ref().is_some_and(Vec::is_empty) {
             return None;
         }
-        Some(SubtestFilter { only, except: subtests(false)? })
+        Some(SubtestFilter { only, except: subtests(List::Deny)? })
     }
 
     /// Whether a test, or one of its subtests, is selected by its name.
@@ -124,11 +144,12 @@ impl Selection {
             entry.test.matches(test, 0) && entry.subtest.as_ref().is_none_or(is_around)
         };
         let candidates = self.index.around(test, subtest).into_iter().map(|place| &self.entries[place]);
-        let (allowing, denying): (Vec<_>, Vec<_>) = candidates.filter(covers).partition(|entry| entry.allows);
+        let (allowing, denying): (Vec<_>, Vec<_>) =
+            candidates.filter(covers).partition(|entry| entry.list == List::Allow);
         // A test runs for the sake of any subtest that is allowed.
         let is_allowed_in_part = || {
             let mut entries = self.index.within(test).map(|place| &self.entries[place]);
-            subtest.is_none() && entries.any(|entry| entry.allows && entry.test.matches(test, 0))
+            subtest.is_none() && entries.any(|entry| entry.list == List::Allow && entry.test.matches(test, 0))
         };
         denying.is_empty() && (!self.restricted || !allowing.is_empty() || is_allowed_in_part())
     }

@@ -19,7 +19,7 @@ pub struct AgentFile {
     pub info: AgentInfo,
     pub tests: Vec<Arc<TestInfo>>,
     pub arch: Option<&'static Arch>,
-    /// What it runs on in a root that may lack its libraries, if it is a plain agent of another architecture.
+    /// What it runs on in a root that may lack its libraries, if it is the command, built for another architecture.
     pub libraries: Option<CrossLibraries>,
     /// What keeps it in the cache, if it lies there.
     pub entry: Option<Entry>,
@@ -89,7 +89,7 @@ impl AgentFile {
         })
     }
 
-    /// Adds what any of its tests requires, so that every selection of them gets the same kernel.
+    /// Adds what any of its tests requires.
     pub fn add_requirements(&self, recipe: &mut Recipe) {
         for test in &self.tests {
             recipe.options.extend(test.options.iter().cloned());

@@ -2,43 +2,40 @@
 //! second ends the process. At any other time a signal does what it always would.
 
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
-use kernbed_messages::{Context, Result};
-use kernbed_results::{Abort, AbortKind, Event};
+use kernbed_messages::{Context, Error, Result};
 use nix::sys::signal::Signal;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 /// The first signal, or 0.
 static CAUGHT: AtomicI32 = AtomicI32::new(0);
-/// The events of each run that is going on.
-static LISTENERS: Mutex<Vec<Listener>> = Mutex::new(Vec::new());
+/// That of the request that is being carried out.
+static LISTENER: Mutex<Option<Listener>> = Mutex::new(None);
 
-type Listener = Arc<SyncSender<Event>>;
+type Listener = Box<dyn FnOnce(Error) + Send>;
 
-fn listeners() -> MutexGuard<'static, Vec<Listener>> {
-    LISTENERS.lock().unwrap_or_else(PoisonError::into_inner)
+fn listener() -> MutexGuard<'static, Option<Listener>> {
+    LISTENER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// While this is held, a signal ends a run, and not the process.
-pub(crate) struct Forwarding(Listener);
+/// While this is held, a signal ends a request, and not the process.
+pub(crate) struct Forwarding(());
 
 impl Forwarding {
-    pub fn to(events: SyncSender<Event>) -> Result<Self> {
+    pub fn to(hear: impl FnOnce(Error) + Send + 'static) -> Result<Self> {
         static WATCHING: OnceLock<Result<()>> = OnceLock::new();
         WATCHING.get_or_init(watch).clone()?;
-        let listener = Arc::new(events);
-        listeners().push(listener.clone());
-        Ok(Self(listener))
+        *listener() = Some(Box::new(hear));
+        Ok(Self(()))
     }
 }
 
 impl Drop for Forwarding {
     fn drop(&mut self) {
-        listeners().retain(|listener| !Arc::ptr_eq(listener, &self.0));
+        *listener() = None;
     }
 }
 
@@ -48,16 +45,11 @@ fn watch() -> Result<()> {
     let mut signals = Signals::new(wanted).cannot("catch Ctrl-C")?;
     thread::spawn(move || {
         for signal in &mut signals {
-            let is_first = CAUGHT.swap(signal, Ordering::SeqCst) == 0;
-            let listeners = listeners().clone();
-            let Some(abort) = caught().filter(|_| is_first && !listeners.is_empty()) else {
-                let _ = emulate_default_handler(signal);
-                continue;
-            };
-            for events in listeners {
-                let ending = Event::Finished(Err(abort.clone()));
+            CAUGHT.store(signal, Ordering::SeqCst);
+            match listener().take().zip(caught()) {
                 // On a thread of its own, as the run may be waiting for a reader of its output.
-                thread::spawn(move || drop(events.send(ending)));
+                Some((hear, interruption)) => drop(thread::spawn(|| hear(interruption))),
+                None => drop(emulate_default_handler(signal)),
             }
         }
     });
@@ -65,14 +57,14 @@ fn watch() -> Result<()> {
 }
 
 /// The interruption, once there has been one. Nothing more should be begun then.
-pub fn caught() -> Option<Abort> {
+pub fn caught() -> Option<Error> {
     let signal = Signal::try_from(CAUGHT.load(Ordering::SeqCst)).ok()?;
-    Some(Abort { kind: AbortKind::Interrupted(signal as i32), message: format!("interrupted by {signal}") })
+    Some(Error::infrastructure(format_args!("interrupted by {signal}")))
 }
 
 /// After an interruption, ends the process by its signal. That is for when the reports are written.
 pub fn die_if_caught() {
-    if let Some(Abort { kind: AbortKind::Interrupted(signal), .. }) = caught() {
+    if let signal @ 1.. = CAUGHT.load(Ordering::SeqCst) {
         let _ = emulate_default_handler(signal);
     }
 }

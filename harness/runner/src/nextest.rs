@@ -26,10 +26,8 @@ fn note(suite: &Run, test: &str) -> Option<(PathBuf, bool)> {
 }
 
 /// Keeps nextest's retries from excusing a kernel fault, as ours do not.
-pub fn refuse_retry_after_fault(run: &Run) -> Result<()> {
-    let Some((note, more_follow)) = run.tests.first().and_then(|test| note(run, &test.name)) else {
-        return Ok(());
-    };
+pub fn refuse_retry_after_fault(run: &Run, test: &str) -> Result<()> {
+    let Some((note, more_follow)) = note(run, test) else { return Ok(()) };
     let Ok(fault) = fs::read_to_string(&note) else { return Ok(()) };
     if !more_follow {
         let _ = fs::remove_file(note);

@@ -1,17 +1,19 @@
 //! What to run, and in which order.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
-use kernbed_results::{Evidence, Run, Selection, Shard, Status, SubtestFilter, Test};
+use kernbed_results::{Abort, Evidence, Planned, PlannedTest, Selection, SubtestFilter};
 use kernbed_vm::Vm;
 
-use crate::error::RunError;
-use crate::options::{Filters, Ignored, Jobs, Options, Place};
+use crate::agent_file::AgentFile;
+use crate::flags::Filters;
+use crate::options::{Options, Purpose};
 use crate::seats::guests_that_fit_in_memory;
-use crate::suite::Suite;
+use crate::suite::{Place, Suite};
 
 const MAX_RUNS: usize = 1_000_000;
 
@@ -28,8 +30,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn blank_test(&self) -> Test {
-        Test { name: self.test.name.clone(), number: self.number, ..Test::default() }
+    pub fn as_planned(&self) -> PlannedTest {
+        PlannedTest { name: self.test.name.clone(), number: self.number, ignored: self.ignored.clone() }
     }
 
     pub fn blank_evidence(&self) -> Evidence {
@@ -57,7 +59,7 @@ pub fn list(suite: &Suite, vm: &Vm) -> Result<Vec<Job>> {
 }
 
 /// Those of `all` that both the lists and libtest's filters leave.
-pub fn select(all: &[Job], selection: &Selection, filters: &Filters) -> Result<Vec<Job>, RunError> {
+pub fn select(all: &[Job], selection: &Selection, filters: &Filters) -> Result<Vec<Job>, Abort> {
     let by_lists =
         |job: &Job| Some(Job { subtests: selection.select(&job.test.name, job.number)?, ..job.clone() });
     let mut jobs: Vec<_> = all.iter().filter_map(by_lists).collect();
@@ -66,51 +68,35 @@ pub fn select(all: &[Job], selection: &Selection, filters: &Filters) -> Result<V
         let error = Error::usage("the selection leaves no test to run")
             .details(stale.iter().take(10).map(|entry| format!("{entry} matches no test")))
             .help("-l lists the names; -t matches part of one, and -a the whole");
-        return Err(RunError::NothingSelected(error));
+        return Err(Abort::NothingSelected(error));
     }
-    jobs.retain(|job| passes_filters(&job.test, filters));
+    jobs.retain(|job| filters.pass(&job.test));
     for job in &mut jobs {
-        if filters.only_benchmarks {
-            job.ignored = Some("not a benchmark".into());
-        } else if filters.ignored != Ignored::Listed {
-            job.ignored = None;
-        }
+        job.ignored = filters.why_ignored(&job.test);
     }
     Ok(jobs)
 }
 
-fn passes_filters(test: &TestInfo, filters: &Filters) -> bool {
-    let matches = |filter: &String| {
-        // An IDE names a test by its path, without the crate.
-        let path;
-        let name = if filter.contains("::") && !test.module.is_empty() {
-            path = format!("{}::{}", test.module, test.name);
-            path.split_once("::").map_or("", |(_crate, rest)| rest)
-        } else {
-            &test.name
-        };
-        if filters.exact { name == filter } else { name.contains(filter) }
-    };
-    let is_named = filters.names.is_empty() || filters.names.iter().any(matches);
-    let suits_ignored = test.ignored.is_some() || filters.ignored != Ignored::OnlyThose;
-    is_named && suits_ignored && !filters.skip.iter().any(matches)
-}
-
 pub struct Plan {
-    pub(crate) suite: Suite,
-    pub(crate) options: Options,
-    pub(crate) vm: Vm,
+    pub suite: Suite,
+    /// What runs each test in a guest.
+    pub agent: Arc<AgentFile>,
+    pub options: Options,
+    pub vm: Vm,
     /// Every test of the suite, whether or not it is selected.
-    pub(crate) all: Vec<Job>,
-    pub(crate) jobs: Vec<Job>,
-    pub(crate) filtered_out: usize,
-    shard: Option<Shard>,
+    pub all: Vec<Job>,
+    pub jobs: Vec<Job>,
 }
 
 impl Plan {
-    pub fn new(suite: Suite, options: Options, mut vm: Vm) -> Result<Self, RunError> {
-        suite.agent.add_requirements(&mut vm.kernel.recipe);
-        let vm = suite.adapter.equip(&suite, vm)?;
+    /// The plan, and what the sinks are told of it.
+    pub fn new(
+        suite: Suite,
+        agent: Arc<AgentFile>,
+        options: Options,
+        vm: Vm,
+    ) -> Result<(Self, Planned), Abort> {
+        let Options { filters, policy, .. } = &options;
         let all = list(&suite, &vm)?;
         if let Some(error) = suite.adapter.why_empty().filter(|_| all.is_empty()) {
             return Err(error.into());
@@ -118,16 +104,25 @@ impl Plan {
         // Which tests such a program has is known only once it has run, so the lists apply afterwards.
         let no_lists = Selection::default();
         let selection = if suite.adapter.reports_tests() { &no_lists } else { &options.selection };
-        let mut selected = select(&all, selection, &options.filters)?;
-        let Filters { names, skip, only_benchmarks, .. } = &options.filters;
-        let by_lists_alone = selection.is_given() && names.is_empty() && skip.is_empty() && !only_benchmarks;
-        if by_lists_alone && selected.iter().all(|job| job.ignored.is_some()) {
-            let error = Error::usage("the selection leaves no test to run");
-            return Err(RunError::NothingSelected(error.help("--include-ignored runs ignored tests too")));
+        let mut selected = select(&all, selection, filters)?;
+        // libtest lets its filters match nothing, which Cargo needs where there are several test binaries.
+        let must_leave_a_test = match options.purpose {
+            Purpose::Show => selection.is_given() && !filters.are_given(),
+            _ => selection.is_given() || filters.are_given() || filters.run_ignored_tests(),
+        };
+        if must_leave_a_test && selected.iter().all(|job| job.ignored.is_some()) {
+            let help = if selected.is_empty() {
+                "correct the filters"
+            } else {
+                "--include-ignored runs ignored tests too"
+            };
+            return Err(Abort::NothingSelected(
+                Error::usage("the selection leaves no test to run").help(help),
+            ));
         }
-        let shard = options.shard.map(|(index, count)| take_shard(&mut selected, index, count));
+        let elsewhere = policy.shard.map(|(index, count)| take_shard(&mut selected, index, count));
 
-        let rounds = options.repeat.map_or(1, |rounds| rounds.get() as usize);
+        let rounds = policy.repeat.map_or(1, |rounds| rounds.get() as usize);
         if selected.len().saturating_mul(rounds) > MAX_RUNS {
             let error = Error::usage("that is more than the limit of 1,000,000 runs of tests");
             return Err(error.help("lower --repeat").into());
@@ -136,55 +131,46 @@ impl Plan {
         for _ in 0..rounds {
             jobs.extend_from_slice(&selected);
         }
-        if let Some(seed) = options.shuffle_seed {
+        let random_seed = || RandomState::new().hash_one(0) % 1_000_000_000;
+        let shuffle_seed = policy.shuffle_seed.or_else(|| policy.shuffle.then(random_seed));
+        if let Some(seed) = shuffle_seed {
             shuffle(&mut jobs, seed);
         }
         for (index, job) in jobs.iter_mut().enumerate() {
             job.index = index;
         }
-        let plan = Self { filtered_out: all.len() - selected.len(), suite, options, vm, all, jobs, shard };
+        let planned = Planned {
+            tests: jobs.iter().map(Job::as_planned).collect(),
+            filtered_out: all.len() - selected.len(),
+            elsewhere: elsewhere.unwrap_or_default(),
+            shuffle_seed,
+            shows_output: policy.show_output && policy.captures(),
+        };
+        let plan = Self { suite, agent, options, vm, all, jobs };
         let count = plan.runnable().count();
         if plan.options.place == Place::DebuggedVm && count != 1 {
             let error = Error::usage(format_args!("--gdb is for one test, and {count} are selected"));
             return Err(error.help("add `-a NAME`").into());
         }
-        Ok(plan)
+        Ok((plan, planned))
     }
 
-    pub(crate) fn runnable(&self) -> impl Iterator<Item = &Job> {
+    pub fn runnable(&self) -> impl Iterator<Item = &Job> {
         self.jobs.iter().filter(|job| job.ignored.is_none())
     }
 
-    pub(crate) fn in_vm(&self) -> bool {
+    pub fn in_vm(&self) -> bool {
         self.options.place != Place::ThisKernel
     }
 
-    /// The run before anything has happened.
-    pub(crate) fn blank_run(&self) -> Run {
-        let blank = |job: &Job| {
-            let reason = match job.ignored.as_deref() {
-                None => return job.blank_test(),
-                Some("") => "ignored".into(),
-                Some(why) => format!("ignored: {why}"),
-            };
-            Test { status: Status::Skip, reason: Some(reason), ..job.blank_test() }
-        };
-        Run {
-            shuffle_seed: self.options.shuffle_seed,
-            shard: self.shard.clone(),
-            tests: self.jobs.iter().map(blank).collect(),
-            ..self.suite.empty_run()
-        }
-    }
-
     /// How many tests may run side by side, where each guest keeps `cores_each` of the host's cores busy.
-    pub(crate) fn seats(&self, cores_each: usize) -> usize {
-        let wanted = match self.options.jobs {
+    pub fn seats(&self, cores_each: usize) -> usize {
+        let wanted = match self.options.policy.jobs {
             _ if self.in_vm() && self.vm.writes_to_an_image() => 1,
-            Jobs::Exactly(count) => count.get(),
+            Some(Some(count)) => count.get(),
             // Uncaptured output would be mixed up, and in one kernel so would the blame for a fault.
-            Jobs::Default if !self.options.captures || !self.in_vm() => 1,
-            Jobs::Default | Jobs::AsManyAsSuit => {
+            None if !self.options.policy.captures() || !self.in_vm() => 1,
+            None | Some(None) => {
                 let cores = std::thread::available_parallelism().map_or(1, usize::from);
                 if self.in_vm() { guests_that_fit_in_memory(&self.vm).min(cores / cores_each) } else { cores }
             }
@@ -193,23 +179,23 @@ impl Plan {
     }
 
     /// Whether one more guest may start while `seats` others run tests.
-    pub(crate) fn has_room_for_a_spare(&self, seats: usize) -> bool {
+    pub fn has_room_for_a_spare(&self, seats: usize) -> bool {
         self.options.place == Place::Vm && self.vm.is_sealed() && guests_that_fit_in_memory(&self.vm) > seats
     }
 
-    pub(crate) fn time_limit(&self, job: &Job) -> Option<Duration> {
-        if self.options.timeout.is_zero() || self.options.place == Place::DebuggedVm {
+    pub fn time_limit(&self, job: &Job) -> Option<Duration> {
+        if self.options.policy.timeout().is_zero() || self.options.place == Place::DebuggedVm {
             return None;
         }
-        Some(job.test.timeout_secs.map_or(self.options.timeout, Duration::from_secs))
+        Some(job.test.timeout_secs.map_or(self.options.policy.timeout(), Duration::from_secs))
     }
 }
 
-/// Keeps every `count`th job, starting with the `index`th.
-fn take_shard(jobs: &mut Vec<Job>, index: u32, count: u32) -> Shard {
+/// Keeps every `count`th job, starting with the `index`th. Returns the names of the others.
+fn take_shard(jobs: &mut Vec<Job>, index: u32, count: u32) -> Vec<String> {
     let mut places = (1..=count).cycle();
     let others = jobs.extract_if(.., |_| places.next() != Some(index));
-    Shard { index, count, elsewhere: others.map(|job| job.test.name.clone()).collect() }
+    others.map(|job| job.test.name.clone()).collect()
 }
 
 /// Fisher and Yates's shuffle over SplitMix64, our own so that a seed gives one order in every release.

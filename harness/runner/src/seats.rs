@@ -30,7 +30,7 @@ struct State {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Purpose {
+pub(crate) enum Use {
     /// To start a guest, which may be the spare only if `may_be_spare`.
     Start { may_be_spare: bool },
     /// To run tests in a guest that has started.
@@ -40,23 +40,23 @@ pub(crate) enum Purpose {
 /// It is free again when this is dropped.
 pub(crate) struct Seat<'a> {
     seats: &'a Seats,
-    purpose: Purpose,
+    wanted_for: Use,
 }
 
 impl State {
-    fn count(&mut self, purpose: Purpose) -> &mut usize {
-        match purpose {
-            Purpose::Start { .. } => &mut self.guests,
-            Purpose::Work => &mut self.at_work,
+    fn count(&mut self, wanted_for: Use) -> &mut usize {
+        match wanted_for {
+            Use::Start { .. } => &mut self.guests,
+            Use::Work => &mut self.at_work,
         }
     }
 
-    fn has_room(&self, purpose: Purpose, limit: usize) -> bool {
-        match purpose {
-            Purpose::Start { may_be_spare } => {
+    fn has_room(&self, wanted_for: Use, limit: usize) -> bool {
+        match wanted_for {
+            Use::Start { may_be_spare } => {
                 self.guests < limit + usize::from(may_be_spare && self.wants_a_spare)
             }
-            Purpose::Work => self.at_work < limit,
+            Use::Work => self.at_work < limit,
         }
     }
 }
@@ -75,15 +75,15 @@ impl Seats {
     /// Waits until fewer than `limit` are taken. `is_wanted` is asked again whenever a seat comes free.
     pub(crate) fn take(
         &self,
-        purpose: Purpose,
+        wanted_for: Use,
         limit: usize,
         is_wanted: impl Fn() -> bool,
     ) -> Option<Seat<'_>> {
         let mut state = self.state();
         while is_wanted() {
-            if state.has_room(purpose, limit) {
-                *state.count(purpose) += 1;
-                return Some(Seat { seats: self, purpose });
+            if state.has_room(wanted_for, limit) {
+                *state.count(wanted_for) += 1;
+                return Some(Seat { seats: self, wanted_for });
             }
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
@@ -93,7 +93,7 @@ impl Seats {
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        *self.seats.state().count(self.purpose) -= 1;
+        *self.seats.state().count(self.wanted_for) -= 1;
         self.seats.changed.notify_all();
     }
 }

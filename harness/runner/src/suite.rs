@@ -9,8 +9,8 @@ use std::time::Duration;
 use kernbed_messages::{Error, Result};
 use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
-use kernbed_results::{Evidence, Run, SubtestFilter};
-use kernbed_vm::internal::CounterFiles;
+use kernbed_results::{Evidence, Selection, SubtestFilter};
+use kernbed_vm::internal::{CounterFiles, check_program, is_of_the_system};
 use kernbed_vm::{Command, Vm};
 
 use crate::agent_file::AgentFile;
@@ -18,11 +18,32 @@ use crate::agent_file::AgentFile;
 /// A large suite has its tests in several lists, which share them.
 pub type TestList = Vec<Arc<TestInfo>>;
 
-/// What is particular to one kind of suite.
+/// Which executable runs a suite's tests in a guest.
+pub enum Agent {
+    /// They are linked into this one.
+    Own(Arc<AgentFile>),
+    /// The `kernbed` command.
+    Command(Linking),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Linking {
+    /// A static program runs in any root.
+    StaticIfPossible,
+    /// It must be able to load a shared library.
+    Dynamic,
+}
+
+/// What is particular to running one kind of suite.
 pub trait Adapter: Send + Sync {
-    /// Gives the machine what these tests need of it.
-    fn equip(&self, _suite: &Suite, vm: Vm) -> Result<Vm> {
-        Ok(vm)
+    /// Gives `vm` what the tests of `selection` need of it. Tests that differ from kernel to kernel return the adapter
+    /// for this one.
+    fn equip(&self, _vm: &mut Vm, _selection: &Selection, _place: Place) -> Result<Option<Arc<dyn Adapter>>> {
+        Ok(None)
+    }
+
+    fn agent(&self) -> Agent {
+        Agent::Command(Linking::StaticIfPossible)
     }
 
     /// Its tests. If a program must be asked for them, that happens in a guest of `vm`.
@@ -54,6 +75,15 @@ pub trait Adapter: Send + Sync {
     fn why_empty(&self) -> Option<Error> {
         None
     }
+}
+
+/// Where tests run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Vm,
+    /// In a VM that is stopped before the test, until a debugger continues it.
+    DebuggedVm,
+    ThisKernel,
 }
 
 /// What an adapter must know to boot a kernel for a test.
@@ -90,32 +120,36 @@ pub trait Parser {
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence;
 }
 
+/// What a suite of the settings has come to, or one of its parts where Cargo builds several binaries for it.
 #[derive(Clone)]
 pub struct Suite {
     pub name: String,
     /// The Cargo package that it is a target of, if it is to be reported with one.
     pub package: String,
-    /// Where its tests run.
+    /// Where its tests run, and where the paths in its flags start.
     pub dir: PathBuf,
     /// The paths in its failures are shown from here.
     pub root: PathBuf,
     /// The variables that its tests have set, or unset, beyond those of this process.
     pub env: Vec<(OsString, Option<OsString>)>,
-    /// What runs each test in a guest.
-    pub agent: Arc<AgentFile>,
+    /// The files that it is known to consist of.
+    pub inputs: Vec<PathBuf>,
+    /// The one of those that is run, if it has one.
+    pub program: Option<PathBuf>,
     pub adapter: Arc<dyn Adapter>,
 }
 
 impl Suite {
-    pub fn new(name: &str, dir: &Path, agent: Arc<AgentFile>, adapter: Arc<dyn Adapter>) -> Self {
+    pub fn new(name: &str, dir: &Path, adapter: impl Adapter + 'static) -> Self {
         Self {
             name: name.into(),
             package: String::new(),
             dir: dir.into(),
             root: dir.into(),
             env: Vec::new(),
-            agent,
-            adapter,
+            inputs: Vec::new(),
+            program: None,
+            adapter: Arc::new(adapter),
         }
     }
 
@@ -130,17 +164,17 @@ impl Suite {
         command.current_dir(&self.dir)
     }
 
-    pub fn empty_run(&self) -> Run {
-        Run { suite: self.name.clone(), package: self.package.clone(), ..Run::default() }
-    }
-}
-
-/// Sets or unsets each of `variables` for a process on the host.
-pub(crate) fn set_env(command: &mut std::process::Command, variables: &[(OsString, Option<OsString>)]) {
-    for (name, value) in variables {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
+    /// Refuses a program that the guests of `vm` cannot run, as it is of another architecture.
+    pub(crate) fn check_arch(&self, vm: &Vm) -> Result<()> {
+        let Some(program) = self.program.as_ref().filter(|path| path.is_absolute()) else { return Ok(()) };
+        // Under another root, a program such as /bin/sh is that root's.
+        let is_the_hosts = |path: &Path| !vm.has_another_root() || !is_of_the_system(path);
+        let arch = vm.kernel.arch();
+        check_program(program, arch, is_the_hosts).map_err(|error| {
+            error.help(format_args!(
+                "build it for {arch}; `{{arch}}` in `build` and `command` stands for {}",
+                arch.name
+            ))
+        })
     }
 }

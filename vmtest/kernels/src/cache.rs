@@ -248,6 +248,11 @@ impl Cache {
         }
     }
 
+    /// Of all its entries, in bytes.
+    pub fn size(&self) -> u64 {
+        self.stored().iter().map(|stored| stored.bytes).sum()
+    }
+
     /// Every entry, in the order in which they would be given up.
     pub fn stored(&self) -> Vec<Stored> {
         let describe = |shelf, path: PathBuf| {

@@ -107,13 +107,13 @@ impl Error {
         &self.summary
     }
 
-    /// The lines between the summary and the help. The first is the cause.
+    /// The lines after the summary: the details, and then the help.
     #[doc(hidden)]
-    pub fn causes(&self) -> &[String] {
-        &self.details
+    pub fn explanation(&self) -> impl Iterator<Item = String> {
+        self.details.iter().cloned().chain(self.help.iter().map(|help| format!("help: {help}")))
     }
 
-    /// The first of those, or else the summary.
+    /// The first detail, or else the summary.
     #[doc(hidden)]
     pub fn cause(&self) -> &str {
         self.details.first().unwrap_or(&self.summary).trim()
@@ -123,8 +123,7 @@ impl Error {
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary)?;
-        self.details.iter().try_for_each(|line| write!(f, "\n  {line}"))?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        self.explanation().try_for_each(|line| write!(f, "\n  {line}"))
     }
 }
 

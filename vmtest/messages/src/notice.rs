@@ -1,4 +1,4 @@
-//! What the user is told while they wait. It all goes to standard error.
+//! What the user is told. A command's answer goes to standard output, and all else to standard error.
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -6,6 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Prints a line of the answer. A reader that has gone is no reason to panic.
+pub fn print(line: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
 
 /// Says one thing. A closed standard error is no reason to panic.
 pub fn say(text: impl Display) {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use kernbed_kernels::cache::{Cache, Staging};
 use kernbed_kernels::fingerprint;
 use kernbed_messages::{Context, Error, Result};
-use kernbed_results::{CountedDuring, Counts};
+use kernbed_results::{CountedDuring, Counts, Event, Recorder, RunId, Sink};
 
 use super::survey::Survey;
 
@@ -38,6 +38,14 @@ pub(super) struct Hits {
 /// For each source file, those of its lines that have run.
 pub(super) type AllHits = BTreeMap<String, BTreeMap<u32, Hits>>;
 
+impl Sink for Tally {
+    fn hear(&mut self, _id: RunId, _run: &Recorder, event: &Event) {
+        if let Event::Counted(counts) = event {
+            self.record(counts.clone());
+        }
+    }
+}
+
 impl Tally {
     pub fn new(survey: Survey, cache: &Cache) -> Result<Self> {
         let spool = cache.stage()?;
@@ -56,7 +64,7 @@ impl Tally {
     }
 
     /// Only writes them down, as other guests are waiting meanwhile.
-    pub fn record(&mut self, Counts { during, files }: Counts) {
+    fn record(&mut self, Counts { during, files }: Counts) {
         let name = match during {
             CountedDuring::Test(name) if files.is_none() => {
                 self.lost.insert(name);

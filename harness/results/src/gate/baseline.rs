@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::path::Path;
 
+use kernbed_messages::{Error, Result};
+use kernbed_pattern::{split, unescape};
+
+use super::expectations::read_or_empty;
 use super::{Cuts, Key, columns, entry_for, items};
 use crate::{Finding, Run, Selection, Status, text};
-use kernbed_pattern::{split, unescape};
 
 const HEADING: &str = "# Every test's status on this kernel. `kernbed gate --bless` writes this file.\n";
 /// The comment of a line whose test came after the place at which the blessed run stopped.
@@ -30,13 +33,12 @@ struct Line {
 
 impl Baseline {
     /// `None` if there is no such file.
-    pub fn read(path: &Path) -> Result<Option<Self>, String> {
+    pub fn read(path: &Path) -> Result<Option<Self>> {
         if path.symlink_metadata().is_err() {
             return Ok(None);
         }
-        let text = text::read_up_to(path, text::MAX_BLESSED_MIB)
-            .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-        Self::parse(&text).map(Some).map_err(|problem| format!("{}:{problem}", path.display()))
+        let baseline = Self::parse(&read_or_empty(path)?);
+        baseline.map(Some).map_err(|problem| Error::usage(format_args!("{}:{problem}", path.display())))
     }
 
     pub(super) fn parse(text: &str) -> Result<Self, String> {
@@ -96,9 +98,10 @@ impl Baseline {
         self.suites.get(suite).and_then(|lines| lines.get(key)).is_some_and(|line| !line.was_reached)
     }
 
-    /// Replaces what it has for the run's suite. A test that the run did not reach keeps its line, and with
-    /// `narrowed` so does one that `selection` leaves out. Returns how many were not reached.
-    pub fn update(&mut self, run: &Run, selection: &Selection, narrowed: bool) -> usize {
+    /// Replaces what it has for the run's suite. A test that the run did not reach keeps its line. So does one that
+    /// `selection` leaves out, if the gate was narrowed this once. Returns how many were not reached.
+    pub fn update(&mut self, run: &Run, selection: &Selection) -> usize {
+        let narrowed = run.gate.as_ref().is_some_and(|scope| scope.narrowed);
         self.arch = run.kernel.unusual_arch().map(Into::into);
         let lines = self.suites.entry(run.suite.clone()).or_default();
         let left_out: HashSet<_> = run.left_out.iter().map(|test| text::one_line(&test.name)).collect();

@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::expectations::read_or_empty;
-use super::{Expectations, Item, Key, Kind, entry_for, items};
+use kernbed_messages::Result;
+
+use super::expectations::{Expectations, Kind, read_or_empty};
+use super::{Item, Key, entry_for, items};
 use crate::text::one_line;
 use crate::{Judgement, Run, Status};
 
@@ -51,7 +53,7 @@ impl Blessing {
     }
 
     /// The text that `file` must have, if it must change.
-    pub fn apply_to(&self, file: &Path) -> Result<Option<String>, String> {
+    pub fn apply_to(&self, file: &Path) -> Result<Option<String>> {
         if self.added.is_empty() && self.cured.is_empty() {
             return Ok(None);
         }

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Error, Result};
+use kernbed_pattern::split;
+
 use super::{Key, columns, entry_for};
 use crate::index::{Index, with_outer_names};
-use crate::{Pattern, text};
-use kernbed_pattern::split;
+use crate::{List, Mode, Pattern, Selection, text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -83,14 +85,17 @@ pub struct Expectations {
 
 impl Expectations {
     /// Adds a file's entries. One that does not exist has none.
-    pub fn add_file(&mut self, path: &Path) -> Result<(), String> {
+    pub fn add_file(&mut self, path: &Path) -> Result<()> {
         self.add(path, &read_or_empty(path)?)
     }
 
-    pub(super) fn add(&mut self, file: &Path, text: &str) -> Result<(), String> {
+    pub(super) fn add(&mut self, file: &Path, text: &str) -> Result<()> {
         for (line, number) in text.lines().zip(1..) {
             let ([word, suite, entry], reason) = columns(line);
-            let problem = |what: &str| format!("{}:{number}: {what}\n{:.200}", file.display(), line.trim());
+            let problem = |what: &str| {
+                Error::usage(format_args!("{}:{number}: {what}", file.display()))
+                    .detail(format_args!("{:.200}", line.trim()))
+            };
             let kind = match KINDS.iter().find(|(known, _)| *known == word) {
                 _ if word.is_empty() => continue,
                 None => return Err(problem("a line starts with fail, flaky, skip, deny or fault")),
@@ -143,16 +148,17 @@ impl Expectations {
         places.map(|place| &self.entries[place]).filter(|entry| entry.is_for_test(test)).collect()
     }
 
-    /// A suite's entries of one kind, each as a value for `-d`.
-    pub fn as_lists(&self, suite: &str, kind: Kind) -> Vec<String> {
-        let escape = |entry: &Entry| {
-            format!(
-                "{}{}",
-                if entry.text.starts_with('@') { "\\" } else { "" },
-                split(&entry.text, ',').join("\\,")
-            )
-        };
-        self.of(suite).filter(|entry| entry.kind == kind).map(escape).collect()
+    /// Has `selection` leave out the tests of `suite` that are not to be run.
+    pub fn deny(&self, suite: &str, selection: &mut Selection) {
+        for entry in self.of(suite).filter(|entry| entry.kind == Kind::Deny) {
+            selection.add_entry(List::Deny, Mode::Glob, &entry.text, "");
+        }
+    }
+
+    /// Whether a test, or a subtest of it, is listed as failing.
+    pub fn has_as_failing(&self, suite: &str, test: &str, subtest: Option<&str>) -> bool {
+        let key = (text::one_line(test), subtest.map(text::one_line));
+        self.covering(suite, &key).iter().any(|entry| entry.kind == Kind::Fail)
     }
 
     /// The entries that are for none of `suites`.
@@ -165,10 +171,10 @@ impl Expectations {
     }
 }
 
-pub(super) fn read_or_empty(path: &Path) -> Result<String, String> {
+pub(super) fn read_or_empty(path: &Path) -> Result<String> {
     if path.symlink_metadata().is_err() {
         return Ok(String::new());
     }
     text::read_up_to(path, text::MAX_BLESSED_MIB)
-        .map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+        .map_err(|cause| Error::usage(format_args!("cannot read {}: {cause}", path.display())))
 }

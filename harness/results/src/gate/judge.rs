@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::expectations::Entry;
+use super::baseline::Baseline;
+use super::expectations::{Entry, Expectations, Kind};
 use super::rules::{Against, Before, Facts, Faults, Ground, Listed, Ruling, rule};
-use super::{Baseline, Cuts, Expectations, Item, Key, Kind, items};
+use super::{Cuts, Item, Key, items};
+use crate::model::KERNEL_TEST;
 use crate::text::one_line;
-use crate::{Fault, Finding, Judgement, Run, Selection, Status};
+use crate::{Fault, Finding, Judgement, Run, Selection, Status, Subject};
 
 /// What a run is held against.
 #[derive(Clone, Copy)]
@@ -114,7 +116,16 @@ impl Judge<'_> {
         let (test, subtest) = item.key.clone();
         let before = if let Before::Was(status) = facts.before { Some(status) } else { None };
         let note = one_line(note.lines().next().unwrap_or_default());
-        Some(Finding { test, subtest, judgement, blocks, before, now: Some(facts.now), note })
+        Some(Finding {
+            subject: Subject::Test,
+            test,
+            subtest,
+            judgement,
+            blocks,
+            before,
+            now: Some(facts.now),
+            note,
+        })
     }
 
     fn facts(&self, item: &Item) -> Facts {
@@ -205,7 +216,8 @@ impl Judge<'_> {
             None => (Judgement::Regressed, true, "a kernel fault that no test was found to cause".into()),
         };
         Finding {
-            test: "(kernel)".into(),
+            subject: Subject::Kernel,
+            test: KERNEL_TEST.into(),
             subtest: Some(one_line(&fault.title)),
             judgement,
             blocks,
@@ -260,6 +272,7 @@ impl Judge<'_> {
             is_missing && !is_said_of_its_test(key) && !is_still_unreached(key) && self.is_selected(key)
         };
         let finding = |(key, before): (&Key, &Status)| Finding {
+            subject: Subject::Test,
             test: key.0.clone(),
             subtest: key.1.clone(),
             judgement: Judgement::Vanished,

@@ -2,20 +2,25 @@
 
 mod baseline;
 mod bless;
+mod compare;
 mod expectations;
+mod files;
 mod judge;
 mod merge;
 mod rules;
 mod scope;
 #[cfg(test)]
 mod tests;
+mod unselected;
 
 pub use baseline::Baseline;
-pub use bless::Blessing;
-pub use expectations::{Expectations, Kind};
-pub use judge::{Standard, judge, judge_plainly};
+pub use compare::compare;
+pub use expectations::Expectations;
+pub use files::ExpectationFiles;
+pub use judge::judge_plainly;
 pub use merge::merge;
 pub use scope::{absent, is_part_of};
+pub use unselected::drop_runs_meant_for_others;
 
 use std::collections::HashSet;
 
@@ -87,13 +92,12 @@ pub(crate) fn items(run: &Run) -> Vec<Item<'_>> {
 pub(crate) struct Cuts {
     tests: HashSet<String>,
     cut_tests: HashSet<String>,
-    /// A command that reports tests goes by its suite's name, and that one was cut short.
+    /// A command that reports tests was cut short.
     is_command_cut: bool,
 }
 
 impl Cuts {
     pub fn of(run: &Run, items: &[Item]) -> Self {
-        // The first release's results have only the status to tell by.
         let is_cut = |test: &Test| {
             test.cut_short || matches!(test.status, Status::Timeout | Status::Crash | Status::NotRun)
         };
@@ -101,7 +105,7 @@ impl Cuts {
         Self {
             tests: tests().map(|item| item.key.0.clone()).collect(),
             cut_tests: tests().filter(|item| is_cut(item.test)).map(|item| item.key.0.clone()).collect(),
-            is_command_cut: run.tests.iter().any(|test| test.name == run.suite && is_cut(test)),
+            is_command_cut: run.tests.iter().any(|test| test.reports_tests && is_cut(test)),
         }
     }
 

@@ -6,8 +6,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+use super::bless::Blessing;
+use super::judge::{Standard, judge};
 use super::*;
-use crate::{Mode, Selection};
+use crate::Selection;
 
 fn run(tests: Value) -> Run {
     let mut run = Run { suite: "s".into(), tests: serde_json::from_value(tests).unwrap(), ..Run::default() };
@@ -25,10 +27,7 @@ fn shown(run: &Run) -> String {
 fn gate(mut run: Run, entries: &str, baseline: &str) -> String {
     let (mut expectations, mut selection) = (Expectations::default(), Selection::default());
     expectations.add(Path::new("e"), entries).unwrap();
-    expectations
-        .as_lists("s", Kind::Deny)
-        .iter()
-        .for_each(|list| selection.add(false, Mode::Glob, list).unwrap());
+    expectations.deny("s", &mut selection);
     run = judge(
         run,
         Standard::Gate {
@@ -166,7 +165,7 @@ fn twenty_thousand_failures_are_blessed_and_then_known() {
     let failing =
         run(json!([{ "name": "t", "status": "fail", "only_subtests_failed": true, "subtests": subtests }]));
     let (file, mut baseline) = (Path::new("/absent"), Baseline::default());
-    baseline.update(&failing, &Selection::default(), false);
+    baseline.update(&failing, &Selection::default());
     let blessing = Blessing::new(&Expectations::default(), file, &[judge_plainly(failing.clone())]);
     let judged = gate(failing, &blessing.apply_to(file).unwrap().unwrap(), &baseline.render());
     assert_eq!((judged.matches("still failing t/s").count(), judged.contains(['!', '`'])), (20_000, false));
@@ -179,7 +178,7 @@ proptest! {
     fn what_is_blessed_passes_whatever_its_name_and_however_the_files_are_saved(test in "[a /#*,@\\\\\n\té\u{feff}\u{a0}\u{85}\u{1a}\u{2028}]{1,5}", subtest in "[a /#*,@\\\\\né\u{feff}\u{a0}\u{3000}]{1,5}", pad in "[ \t]{0,2}") {
         let mut failing = run(json!([{ "name": test, "status": "fail", "only_subtests_failed": true, "subtests": [{ "name": subtest, "status": "fail", "reason": "why\n#" }] }]));
         let (untouched, mut baseline) = (failing.clone(), Baseline::default());
-        baseline.update(&failing, &Selection::default(), false);
+        baseline.update(&failing, &Selection::default());
         failing = judge(failing, Standard::Gate { expectations: &Expectations::default(), baseline: None, selection: &Selection::default() });
         let entries = Blessing::new(&Expectations::default(), Path::new("/absent"), &[failing]).apply_to(Path::new("/absent")).unwrap().unwrap();
 

@@ -6,12 +6,16 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use self::validation::Validation;
+use self::validation::{COVERAGE_TEST, Validation};
 
 pub const FORMAT: u32 = 1;
 
 /// The error that a run has while it lasts, and so keeps in the reports if it is killed.
 pub const UNFINISHED: &str = "the run did not finish";
+/// What reports show as the suite of a run that stands for a whole command.
+const COMMAND: &str = "kernbed";
+/// What they show as the test of a fault that no test owns.
+pub(crate) const KERNEL_TEST: &str = "(kernel)";
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Results {
@@ -25,6 +29,9 @@ pub struct Results {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Run {
     pub suite: String,
+    /// It is of no suite, and only carries the error of a command that has not come to its end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub whole_command: bool,
     /// The Cargo package that the suite is a target of.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub package: String,
@@ -84,6 +91,8 @@ pub struct Shard {
 /// A test or a subtest that did anything but pass or skip as before.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Finding {
+    #[serde(default, skip_serializing_if = "Subject::is_a_test")]
+    pub subject: Subject,
     pub test: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subtest: Option<String>,
@@ -97,6 +106,24 @@ pub struct Finding {
     pub now: Option<Status>,
     #[serde(default)]
     pub note: String,
+}
+
+/// What a finding is about.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    #[default]
+    Test,
+    /// A fault that no test owns. Its title stands in the place of a subtest.
+    Kernel,
+    /// How many of a change's lines have run.
+    Coverage,
+}
+
+impl Subject {
+    fn is_a_test(&self) -> bool {
+        *self == Self::Test
+    }
 }
 
 /// What the gate makes of a verdict, in the order in which these are shown.
@@ -226,6 +253,12 @@ pub struct Test {
     /// It stopped half-way, so that it may have more results than it gave.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut_short: bool,
+    /// It is the command that has reported the other tests of its run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reports_tests: bool,
+    /// One of nextest's processes has begun it, and not yet written its verdict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub running: bool,
     /// The failed attempts before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<EarlierAttempt>,
@@ -332,6 +365,23 @@ impl Test {
 }
 
 impl Run {
+    /// What stands in reports for the runs that a command has not finished, for this reason.
+    pub fn of_the_command(error: impl ToString) -> Self {
+        Self { suite: COMMAND.into(), whole_command: true, error: Some(error.to_string()), ..Self::default() }
+    }
+
+    /// Fills in the fields that files of earlier releases lack. Those say the same by a name.
+    pub(crate) fn migrate(&mut self) {
+        self.whole_command |= self.suite == COMMAND && self.kernel.name.is_empty() && self.error.is_some();
+        for finding in self.findings.iter_mut().flatten() {
+            if finding.test == KERNEL_TEST && self.tests.iter().all(|test| test.name != KERNEL_TEST) {
+                finding.subject = Subject::Kernel;
+            } else if finding.test == COVERAGE_TEST && self.suite == "coverage" {
+                finding.subject = Subject::Coverage;
+            }
+        }
+    }
+
     /// The faults that no test could be blamed for.
     pub fn unowned_faults(&self) -> impl Iterator<Item = &Fault> {
         self.faults.iter().filter(|fault| fault.owner.is_none())
@@ -347,7 +397,7 @@ impl Run {
         };
         let faults = self.unowned_faults().map(|fault| Test {
             faults: vec![fault.clone()],
-            ..failed("(kernel)", &format!("kernel fault that no test was found to cause: {}", fault.title))
+            ..failed(KERNEL_TEST, &format!("kernel fault that no test was found to cause: {}", fault.title))
         });
         faults.chain(self.error.iter().map(|error| failed("(run)", error))).collect()
     }

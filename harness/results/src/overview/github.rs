@@ -1,12 +1,31 @@
 //! GitHub Actions' workflow commands, which put a failure beside its line.
 
 use std::fmt::Write;
+use std::fs::File;
+use std::io::Write as _;
 
-use super::{Overview, place, test_of, words};
+use kernbed_messages::{Context, Result};
+
+use super::{Overview, markdown, place, test_of, words};
 use crate::text::one_line;
 
 /// GitHub shows ten errors of a step, and fifty of a job.
 const MOST: usize = 50;
+
+/// Whether this process runs under GitHub Actions.
+pub fn is_the_host() -> bool {
+    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
+pub fn add_to_step_summary(overview: &Overview) -> Result<()> {
+    let Some(file) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|file| !file.is_empty()) else {
+        return Ok(());
+    };
+    let summary = File::options().create(true).append(true).open(file);
+    summary
+        .and_then(|mut file| writeln!(file, "{}", markdown::render(overview)))
+        .cannot_write("GitHub's step summary")
+}
 
 fn message(text: &str) -> String {
     text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")

@@ -1,7 +1,8 @@
 //! `summary.txt`: a validation as plain text, for a cover letter.
 
 use super::{Overview, place, subject, tally, unreached, words};
-use crate::model::validation::{COVERAGE_TEST, Change, Coverage, Validation};
+use crate::Subject;
+use crate::model::validation::{Change, Coverage, Validation};
 use crate::text::one_line;
 
 const WIDTH: usize = 72;
@@ -87,10 +88,14 @@ pub fn render(overview: &Overview, validation: &Validation) -> String {
     letter.list("Kernel", known.map(|(name, value)| format!("{name}: {value}")));
     letter
         .list("Tests picked", validation.picks.iter().map(|pick| format!("{}, as {}", pick.tests, pick.why)));
-    let suites = overview.runs.iter().filter(|run| run.tests.iter().all(|test| test.name != COVERAGE_TEST));
+    let suites = overview
+        .runs
+        .iter()
+        .filter(|run| run.findings.iter().flatten().all(|it| it.subject != Subject::Coverage));
     letter.list("What ran", suites.map(|run| format!("{}: {}", place(run), tally(run))));
     let findings = overview.findings.iter().map(|(run, finding)| {
-        let note = if finding.test == COVERAGE_TEST { format!(": {}", finding.note) } else { String::new() };
+        let note =
+            if finding.subject == Subject::Coverage { format!(": {}", finding.note) } else { String::new() };
         format!("{}: {}{note}", words(finding), subject(run, finding))
     });
     let errors = overview.errors().into_iter();

@@ -11,9 +11,10 @@ mod unreached;
 use std::collections::BTreeMap;
 
 use crate::gate::items;
-use crate::model::validation::{COVERAGE_TEST, Change, Validation};
+use crate::model::KERNEL_TEST;
+use crate::model::validation::{Change, Validation};
 use crate::text::one_line;
-use crate::{Finding, Judgement, Run, Status, Subtest, Test};
+use crate::{Finding, Judgement, Run, Status, Subject, Subtest, Test};
 
 /// What a set of judged runs comes to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -134,14 +135,14 @@ impl<'a> Overview<'a> {
     }
 }
 
-fn place(run: &Run) -> String {
+pub(crate) fn place(run: &Run) -> String {
     one_line(&format!("{} on {}", run.suite, run.kernel.label()))
 }
 
 /// The verdict, which alone would not say why it fails the gate.
 fn words(finding: &Finding) -> &'static str {
     match (finding.judgement, finding.blocks) {
-        (_, true) if finding.test == COVERAGE_TEST => "below --min-coverage",
+        (_, true) if finding.subject == Subject::Coverage => "below --min-coverage",
         (Judgement::New, true) => "new and failing",
         (Judgement::StillFailing, true) => "still failing, unexpected",
         (Judgement::Flaky, _) if finding.now.is_some_and(Status::is_failure) => {
@@ -154,7 +155,7 @@ fn words(finding: &Finding) -> &'static str {
 
 /// What a finding is about, as in `perf_skip (prog_tests on 6.1, pass to fail)`.
 fn subject(run: &Run, finding: &Finding) -> String {
-    if finding.test == COVERAGE_TEST {
+    if finding.subject == Subject::Coverage {
         return run.kernel.label().into();
     }
     format!("{} ({}, {})", finding.name(), place(run), change(finding))
@@ -225,7 +226,7 @@ pub fn as_judged(run: &Run) -> Run {
         ..Test::default()
     }));
     judged.faults.retain(|fault| {
-        by_key.get(&("(kernel)".into(), Some(one_line(&fault.title)))).is_some_and(|finding| finding.blocks)
+        by_key.get(&(KERNEL_TEST.into(), Some(one_line(&fault.title)))).is_some_and(|finding| finding.blocks)
     });
     judged
 }

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use super::{Conclusion, Overview, place, subject, tally, test_of, unreached, words};
-use crate::model::validation::{COVERAGE_TEST, Change, DiffLine};
+use crate::model::validation::{Change, DiffLine};
 use crate::text::{one_line, printable};
-use crate::{Finding, Judgement, Run, explain};
+use crate::{Finding, Judgement, Run, Subject, explain};
 
 const MOST_EXPLAINED: usize = 100;
 const LINES_EACH: usize = 30;
@@ -78,7 +78,7 @@ fn story_of(run: &Run, finding: &Finding) -> Option<(String, String)> {
     let is_named = |name: &str| finding.subtest == Some(one_line(name));
     let title = |name: &str| format!("{name}, in {}", place(run));
     if let Some(fault) =
-        run.unowned_faults().find(|fault| finding.test == "(kernel)" && is_named(&fault.title))
+        run.unowned_faults().find(|fault| finding.subject == Subject::Kernel && is_named(&fault.title))
     {
         return Some((title(&finding.test), format!("kernel report:\n{}", fault.report)));
     }
@@ -99,7 +99,7 @@ fn story_of(run: &Run, finding: &Finding) -> Option<(String, String)> {
 fn failures(overview: &Overview) -> String {
     let (mut text, mut shown) = (String::new(), Vec::new());
     for (run, finding) in
-        overview.findings.iter().filter(|(_, finding)| finding.blocks && finding.test != COVERAGE_TEST)
+        overview.findings.iter().filter(|(_, finding)| finding.blocks && finding.subject != Subject::Coverage)
     {
         let Some((title, story)) = story_of(run, finding).filter(|(title, _)| !shown.contains(title)) else {
             continue;

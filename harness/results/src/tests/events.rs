@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::{Event, Outcome, Recorder, Run, Status, Test};
+use crate::{Event, Outcome, Planned, PlannedTest, Recorder, Status, Test};
 
 /// An event, as something that can be copied and compared.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,10 +24,9 @@ fn passes(steps: &[Step], tests: usize) -> bool {
     let mut recorder = Recorder::default();
     for step in steps {
         recorder.record(match *step {
-            Step::Planned => {
-                let tests = (0..tests).map(|index| test(index, Status::NotRun)).collect();
-                Event::Planned(Run { tests, ..Run::default() }.into())
-            }
+            Step::Planned => Event::Planned(
+                Planned { tests: vec![PlannedTest::default(); tests], ..Planned::default() }.into(),
+            ),
             Step::Ended(index) => Event::Ended { index, test: test(index, Status::Pass).into() },
             Step::Decided(index) => {
                 let outcome = Outcome { tests: vec![test(index, Status::Pass)], left_out: Vec::new() };

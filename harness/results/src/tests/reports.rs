@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use crate::{Merge, Run, Status, Subtest, Test, read, test_progs, write_reports};
+use crate::files::write_reports;
+use crate::{Merge, Run, Status, Subtest, Test, read, test_progs};
 
 fn test(name: &str, number: u32, status: Status) -> Test {
     Test { name: name.into(), number, status, ..Test::default() }
@@ -68,7 +69,7 @@ fn a_part_that_is_killed_fails_its_test_and_a_repeat_is_no_retry() {
         results.runs.iter().flat_map(|run| &run.tests).map(|test| test.status).collect::<Vec<_>>()
     };
     use Status::{Fail, NotRun, Pass};
-    let begun = |name, number| Test { reason: Some(crate::UNFINISHED.into()), ..test(name, number, Fail) };
+    let begun = |name, number| Test { running: true, ..test(name, number, Fail) };
     write("p", &[begun("a", 1), test("b", 2, NotRun)]);
     assert_eq!(write("p", &[test("a", 1, NotRun), begun("b", 2)]), [Fail, Fail]);
     assert_eq!(write("p", &[test("b", 2, Fail), test("b", 2, Pass)]), [Fail, Fail, Pass]);
@@ -85,7 +86,7 @@ fn the_smallest_file_of_format_1_is_read_and_others_are_refused() {
     let smallest = r#"{"format": 1, "later": 0, "runs": [{"suite": "s", "kernel": {"spec": "", "release": "", "sha256": ""},
         "tests": [{"name": "t", "status": "not_run", "subtests": [{"name": "u", "status": "skip"}]}]}]}"#;
     assert_eq!(parse(smallest).unwrap().runs[0].tests[0].subtests[0].status, Status::Skip);
-    assert_eq!(parse(&smallest[..40]).unwrap_err(), "it is truncated");
-    assert!(parse(r#"{"format": 2}"#).unwrap_err().contains("upgrade kernbed"));
-    assert!(parse("[1, 2]").unwrap_err().contains("not a kernbed results file"));
+    assert_eq!(parse(&smallest[..40]).unwrap_err().cause().to_owned(), "it is truncated");
+    assert!(parse(r#"{"format": 2}"#).unwrap_err().cause().to_owned().contains("upgrade kernbed"));
+    assert!(parse("[1, 2]").unwrap_err().cause().to_owned().contains("not a kernbed results file"));
 }

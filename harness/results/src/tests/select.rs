@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 
-use crate::{Mode, Pattern, Selection, text};
+use crate::{List, Mode, Pattern, Selection, text};
 
 const SUITE: [(&str, &[&str]); 4] =
     [("a", &[]), ("foo", &["bar", "baz"]), ("foobar", &[]), ("odd", &["x/y, #1", "*"])];
@@ -21,14 +21,14 @@ fn selected(selection: &Selection) -> Vec<String> {
 
 fn lists(allow: Option<&str>, deny: &str, mode: Mode) -> Selection {
     let mut selection = Selection::default();
-    allow.iter().for_each(|allow| selection.add(true, mode, allow).unwrap());
-    selection.add(false, mode, deny).unwrap();
+    allow.iter().for_each(|allow| selection.add(List::Allow, mode, allow, "".as_ref()).unwrap());
+    selection.add(List::Deny, mode, deny, "".as_ref()).unwrap();
     selection
 }
 
 fn from_file(bytes: &[u8]) -> Selection {
     let mut selection = Selection::default();
-    selection.add_lines(true, Mode::Glob, "list", &text::decode(bytes).unwrap());
+    selection.add_lines(List::Allow, Mode::Glob, "list", &text::decode(bytes).unwrap());
     selection
 }
 

@@ -12,6 +12,8 @@ use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::note::TestInfo;
 
+use crate::suite::Place;
+
 /// The locks that one test asks for, which are held until this is dropped.
 pub struct Locks {
     _kernel: Option<File>,
@@ -19,21 +21,21 @@ pub struct Locks {
 }
 
 impl Locks {
-    /// Waits for them. `shared_kernel` is for `--no-vm`.
-    pub fn take(test: &TestInfo, shared_kernel: bool) -> Result<Self> {
+    /// Waits for them.
+    pub fn take(test: &TestInfo, place: Place) -> Result<Self> {
         let group = test.group.as_deref().map(GroupLock::take).transpose()?;
-        let kernel = if shared_kernel { lock_kernel(test.serial) } else { None };
+        let kernel = if place == Place::ThisKernel { lock_kernel(test) } else { None };
         Ok(Self { _kernel: kernel, _group: group })
     }
 }
 
 /// Any folder can be locked by whoever can read it, and these exist once for each kernel. So
 /// there is no lock file to make, and none that another user owns.
-fn lock_kernel(alone: bool) -> Option<File> {
+fn lock_kernel(test: &TestInfo) -> Option<File> {
     let (turnstile, kernel) = (File::open("/sys/fs").ok()?, File::open("/sys/kernel").ok()?);
     // Held while we wait, so that a stream of sharers cannot keep a serial test out for good.
     turnstile.lock().ok()?;
-    if alone { kernel.lock() } else { kernel.lock_shared() }.ok()?;
+    if test.serial { kernel.lock() } else { kernel.lock_shared() }.ok()?;
     Some(kernel)
 }
 

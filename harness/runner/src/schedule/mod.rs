@@ -10,14 +10,13 @@ mod outcome;
 mod queue;
 mod unmatched;
 
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::panic;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use kernbed_messages::{Error, Result};
-use kernbed_results::{Cause, CountedDuring, Event, Outcome, Status};
+use kernbed_results::{Abort, Boot, Cause, CountedDuring, Event, Outcome, Status};
 use kernbed_vm::Fault;
 
 use self::blame::{Reruns, Suspect};
@@ -26,36 +25,35 @@ use self::long_tests::LongTests;
 use self::queue::Queue;
 use self::unmatched::SeenNames;
 use crate::causes::to_reported_fault;
-use crate::error::RunError;
-use crate::events::Events;
-use crate::options::{FailedTest, Place};
+use crate::options::FailedTest;
 use crate::plan::{Job, Plan};
-use crate::seats::Purpose;
-use crate::session::{AgentSession, Attempt, Target};
+use crate::seats::Use;
+use crate::session::{AgentSession, Attempt, Site};
+use crate::settings::Policy;
+use crate::suite::Place;
 
 const SESSION_LIFE: Duration = Duration::from_secs(10);
 /// A session that was slow to warm up lives longer, so that most of its time goes to tests.
 const LIFE_PER_WARM_UP: u32 = 5;
 
-/// Begins to run `plan`, on other threads.
-pub fn start(plan: Arc<Plan>) -> Events {
-    Events::produce(plan.blank_run(), move |events| {
-        let run = AssertUnwindSafe(|| match plan.runnable().next() {
-            Some(_) => Scheduler::new(&plan, events)?.run(),
-            None => Ok(()),
-        });
-        let bug = || Error::infrastructure("the runner panicked, which is a bug in kernbed");
-        panic::catch_unwind(run).unwrap_or_else(|_| Err(bug().into())).map_err(Into::into)
-    })
+/// Takes a run's events. It returns whether anyone still listens, as nobody does after an interruption.
+pub type Emit<'a> = &'a (dyn Fn(Event) -> bool + Sync);
+
+/// Runs `plan` to its end.
+pub fn run(plan: &Plan, emit: Emit) -> Result<(), Abort> {
+    match plan.runnable().next() {
+        Some(_) => Scheduler::new(plan, emit)?.run(),
+        None => Ok(()),
+    }
 }
 
 struct Scheduler<'a> {
     plan: &'a Plan,
-    target: Target,
+    site: Site,
     /// How many guests may run tests at once, with those of any other run.
     seats: usize,
     may_have_a_spare: bool,
-    events: &'a SyncSender<Event>,
+    events: Emit<'a>,
     queue: Queue<'a>,
     booted: Once,
     seen_names: Mutex<SeenNames>,
@@ -67,17 +65,18 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'a> Scheduler<'a> {
-    fn new(plan: &'a Plan, events: &'a SyncSender<Event>) -> Result<Self> {
-        let target = Target::prepare(plan)?;
-        let seats = plan.seats(target.cores());
+    fn new(plan: &'a Plan, events: Emit<'a>) -> Result<Self> {
+        let site = Site::prepare(plan)?;
+        let seats = plan.seats(site.cores());
         let (mut queue, long_tests) = (Queue::new(plan), LongTests::recall(plan));
+        let Policy { shuffle, shuffle_seed, repeat, .. } = plan.options.policy;
         // With one at a time the order makes no run shorter, and the user may count on it.
-        if seats > 1 && plan.options.shuffle_seed.is_none() && plan.options.repeat.is_none() {
+        if seats > 1 && !shuffle && shuffle_seed.is_none() && repeat.is_none() {
             queue.put_first(&long_tests);
         }
         Ok(Self {
             plan,
-            target,
+            site,
             seats,
             may_have_a_spare: plan.has_room_for_a_spare(seats),
             events,
@@ -88,8 +87,8 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    fn run(&self) -> Result<(), RunError> {
-        self.emit(Event::Resolved(self.target.kernel()));
+    fn run(&self) -> Result<(), Abort> {
+        self.site.own_kernel().into_iter().for_each(|kernel| self.emit(Event::InOwnKernel(kernel)));
         let count = (self.seats + usize::from(self.may_have_a_spare)).min(self.plan.runnable().count());
         let work = || self.work().inspect_err(|_| self.queue.close());
         thread::scope(|scope| {
@@ -107,14 +106,13 @@ impl<'a> Scheduler<'a> {
     }
 
     fn emit(&self, event: Event) {
-        // Nobody listens once the run has been interrupted.
-        if self.events.send(event).is_err() {
+        if !(self.events)(event) {
             self.queue.close();
         }
     }
 
     fn new_session(&self) -> Result<AgentSession<'a>> {
-        let mut session = AgentSession::start(self.plan, &self.target)?;
+        let mut session = AgentSession::start(self.plan, &self.site)?;
         self.open(&mut session)?;
         Ok(session)
     }
@@ -127,7 +125,7 @@ impl<'a> Scheduler<'a> {
         }
         self.booted.call_once(|| {
             let side_by_side = self.seats.min(self.plan.runnable().count());
-            self.emit(Event::Booted { accelerator: self.target.accelerator(), side_by_side });
+            self.emit(Event::Booted(Boot { accelerator: self.site.accelerator(), side_by_side }));
         });
         for fault in &boot_faults {
             self.emit(Event::UnownedFault(to_reported_fault(fault)));
@@ -141,11 +139,11 @@ impl<'a> Scheduler<'a> {
         let (seats, may_be_spare) = (&self.plan.options.seats, self.may_have_a_spare);
         let has_work = || self.queue.has_more();
         loop {
-            let Some(_guest) = seats.take(Purpose::Start { may_be_spare }, self.seats, has_work) else {
+            let Some(_guest) = seats.take(Use::Start { may_be_spare }, self.seats, has_work) else {
                 return Ok(());
             };
-            let mut session = AgentSession::start(self.plan, &self.target)?;
-            let at_work = seats.take(Purpose::Work, self.seats, has_work);
+            let mut session = AgentSession::start(self.plan, &self.site)?;
+            let at_work = seats.take(Use::Work, self.seats, has_work);
             self.open(&mut session)?;
             let Some(first) = at_work.as_ref().and_then(|_| self.queue.take()) else {
                 return Ok(());
@@ -189,13 +187,13 @@ impl<'a> Scheduler<'a> {
         if job.test.pristine && !in_vm {
             return Attempt::skipped(job, "needs a pristine VM");
         }
-        let _locks = match Locks::take(&job.test, !in_vm) {
+        let _locks = match Locks::take(&job.test, self.plan.options.place) {
             Ok(locks) => locks,
             Err(error) => return Attempt::cannot_run(job, &error),
         };
         if !in_vm {
             // Others have had the kernel while we waited. nextest's processes each watch their own test.
-            for fault in session.take_faults().iter().filter(|_| !self.plan.options.under_nextest) {
+            for fault in session.take_faults().iter().filter(|_| !self.plan.options.is_under_nextest()) {
                 emit(Event::FaultSeen(to_reported_fault(fault)));
             }
         }
@@ -210,7 +208,9 @@ impl<'a> Scheduler<'a> {
         let mut outcome = outcome::of(self.plan, attempt);
         let has_fault = !attempt.faults.is_empty();
         let failed = outcome.failed();
-        if self.plan.options.fail_fast && (has_fault || failed && self.plan.options.retries == 0) {
+        if self.plan.options.policy.fail_fast
+            && (has_fault || failed && self.plan.options.policy.retries() == 0)
+        {
             self.queue.close();
         }
         let provisional = match attempt.faults.first() {
@@ -231,7 +231,7 @@ impl<'a> Scheduler<'a> {
     fn conclude(&self, session: AgentSession, mut suspects: Vec<Suspect>) -> Result<()> {
         // A session ends with the first test during which a fault surfaces.
         let during = suspects.last().map(|last| last.attempt.faults.clone()).unwrap_or_default();
-        let after = session.settle(self.plan.options.settle, &|event| self.emit(event));
+        let after = session.settle(self.plan.options.policy.settle(), &|event| self.emit(event));
         for fault in during.iter().chain(&after) {
             self.emit(Event::FaultSeen(to_reported_fault(fault)));
         }
@@ -256,15 +256,20 @@ impl<'a> Scheduler<'a> {
             test.ran_after = ran_before.to_vec();
         }
         outcome = self.retry(job, outcome)?;
-        if options.fail_fast && outcome.failed() {
+        if options.policy.fail_fast && outcome.failed() {
             self.queue.close();
         }
-        if let Some(rerun) = &options.rerun {
-            let (is_ignored, subtests) = (job.test.ignored.is_some(), &job.subtests);
-            for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
-                test.rerun =
-                    Some(rerun(&FailedTest { name: &test.name, is_ignored, subtests, skipped, late_by }));
-            }
+        for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
+            let words = (options.rerun)(&FailedTest {
+                suite: &self.plan.suite.name,
+                kernel: options.kernel.as_deref(),
+                name: &test.name,
+                is_ignored: job.test.ignored.is_some(),
+                subtests: &job.subtests,
+                skipped,
+                late_by,
+            });
+            test.rerun = shlex::Quoter::new().allow_nul(true).join(words.iter().map(String::as_str)).ok();
         }
         self.emit(Event::Decided { index: job.index, outcome: outcome.into() });
         Ok(())
@@ -272,15 +277,15 @@ impl<'a> Scheduler<'a> {
 
     fn retry(&self, job: &Job, mut outcome: Outcome) -> Result<Outcome> {
         let options = &self.plan.options;
-        let mut rounds_left = options.retries;
+        let mut rounds_left = options.policy.retries();
         let mut has_been_extended = false;
-        while rounds_left > 0 && outcome::is_worth_a_retry(&outcome, options) {
+        while rounds_left > 0 && outcome::is_worth_a_retry(&outcome, self.plan) {
             let failed_before = outcome::names_of_failures(&outcome);
             outcome = outcome::after_retry(outcome, outcome::of(self.plan, &self.attempt_alone(job)?));
             rounds_left -= 1;
             // Among a command's tests, one may fail for the first time in a retry. It gets a retry too.
             if !has_been_extended && !outcome::names_of_failures(&outcome).is_subset(&failed_before) {
-                (rounds_left, has_been_extended) = (options.retries, true);
+                (rounds_left, has_been_extended) = (options.policy.retries(), true);
             }
         }
         Ok(outcome)
@@ -325,7 +330,7 @@ impl Reruns for Scheduler<'_> {
         };
         let mut attempt = self.attempt(&mut session, job, &emit);
         let mut faults = std::mem::take(&mut attempt.faults);
-        faults.extend(session.settle(self.plan.options.settle, &emit));
+        faults.extend(session.settle(self.plan.options.policy.settle(), &emit));
         for fault in &faults {
             attempt.blame_for(fault, false);
         }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use kernbed_results::{Cause, Evidence, Outcome, Pattern, Status, THE_REST, Test, Verdict};
 
-use crate::options::{Options, Skips};
+use crate::options::{Options, Purpose};
 use crate::plan::Plan;
 use crate::session::Attempt;
 
@@ -30,7 +30,7 @@ pub fn of(plan: &Plan, attempt: &Attempt) -> Outcome {
     } else {
         has_no_selected_subtest(&attempt.test)
     };
-    if is_unselected && options.sets_aside_unselected && !attempt.test.verdict().status.is_failure() {
+    if is_unselected && options.purpose != Purpose::Show && !attempt.test.verdict().status.is_failure() {
         outcome.left_out.push(attempt.test.to_test());
         return outcome;
     }
@@ -38,6 +38,7 @@ pub fn of(plan: &Plan, attempt: &Attempt) -> Outcome {
     if plan.suite.adapter.reports_tests() {
         // It goes by the number that the next of its tests would have had.
         test.number = attempt.reported.len() as u32 + 1;
+        test.reports_tests = true;
         if test.status == Status::Crash {
             test.reason = test.reason.map(|reason| format!("{reason}, during its test {}", test.number));
         }
@@ -56,24 +57,19 @@ pub fn has_no_selected_subtest(test: &Evidence) -> bool {
 fn decide(mut test: Evidence, options: &Options) -> Test {
     let Verdict { status, reason, .. } = test.verdict();
     let own_skip = reason.filter(|_| status == Status::Skip);
-    match &options.skips {
-        Skips::Allowed => {}
-        Skips::Forbidden => {
-            let in_subtest = forbid_skips_in(&mut test.subtests);
-            let in_subtest = in_subtest.map(|(name, reason)| format!("subtest {name} skipped: {reason}"));
-            if let Some(what) = in_subtest.or(own_skip.map(|reason| format!("skipped: {reason}"))) {
-                test.causes.push(Cause::ForbiddenSkip(format!("{what} (--no-skips forbids that)")));
-            }
+    let is_allowed =
+        options.policy.allow_skips.iter().any(|glob| Pattern::glob(glob.trim()).matches(&test.name, 0));
+    if options.policy.no_skips {
+        let in_subtest = forbid_skips_in(&mut test.subtests);
+        let in_subtest = in_subtest.map(|(name, reason)| format!("subtest {name} skipped: {reason}"));
+        if let Some(what) = in_subtest.or(own_skip.map(|reason| format!("skipped: {reason}"))) {
+            test.causes.push(Cause::ForbiddenSkip(format!("{what} (--no-skips forbids that)")));
         }
-        Skips::OnlyThese(globs) => {
-            let name = &test.name;
-            let is_allowed = globs.iter().any(|glob| Pattern::glob(glob.trim()).matches(name, 0));
-            if let Some(reason) = own_skip.filter(|_| !is_allowed) {
-                test.causes.push(Cause::ForbiddenSkip(format!(
-                    "skipped: {reason} (nextest would show that as a pass; to accept it, add \"{name}\" to tests.allow-skips in kernbed.toml)"
-                )));
-            }
-        }
+    } else if let Some(reason) = own_skip.filter(|_| !is_allowed && options.is_under_nextest()) {
+        test.causes.push(Cause::ForbiddenSkip(format!(
+            "skipped: {reason} (nextest would show that as a pass; to accept it, add \"{}\" to tests.allow-skips in kernbed.toml)",
+            test.name
+        )));
     }
     test.to_test()
 }
@@ -95,9 +91,11 @@ fn forbid_skips_in(subtests: &mut [Evidence]) -> Option<(String, String)> {
 }
 
 /// Whether it has a failure that a retry could tell something about.
-pub fn is_worth_a_retry(outcome: &Outcome, options: &Options) -> bool {
+pub fn is_worth_a_retry(outcome: &Outcome, plan: &Plan) -> bool {
     let is_foreseen = |test: &Test| {
-        let is_known = |subtest| !options.expected_to_pass.includes(&test.name, subtest);
+        let is_known = |subtest| {
+            plan.options.expected.expectations.has_as_failing(&plan.suite.name, &test.name, subtest)
+        };
         let mut failed = test.subtests.iter().filter(|subtest| subtest.status.is_failure());
         is_known(None) || test.only_subtests_failed && failed.all(|subtest| is_known(Some(&subtest.name)))
     };

@@ -4,10 +4,9 @@
 use std::collections::HashMap;
 
 use kernbed_messages::Error;
-use kernbed_results::{Outcome, Status};
+use kernbed_results::{Abort, Outcome, Status};
 
 use super::outcome::has_no_selected_subtest;
-use crate::error::RunError;
 use crate::plan::{Job, Plan};
 use crate::session::Attempt;
 
@@ -42,7 +41,7 @@ impl SeenNames {
     }
 
     /// The entries that match nothing. It is an error if they have left nothing to run.
-    pub fn unmatched(mut self, plan: &Plan) -> Result<Vec<String>, RunError> {
+    pub fn unmatched(mut self, plan: &Plan) -> Result<Vec<String>, Abort> {
         for job in plan.all.iter().filter(|_| plan.options.selection.is_given()) {
             self.subtests.entry((job.test.name.clone(), job.number)).or_insert(None);
         }
@@ -50,7 +49,7 @@ impl SeenNames {
             self.subtests.iter().map(|((name, number), subtests)| (&name[..], *number, subtests.as_deref()));
         let stale = plan.options.selection.stale(tests);
         // Another process, or another shard, may have what the lists are for.
-        if self.ran_something || plan.options.under_nextest || plan.options.shard.is_some() {
+        if self.ran_something || plan.options.is_under_nextest() || plan.options.policy.shard.is_some() {
             return Ok(stale.into_iter().map(String::from).collect());
         }
         let what = if plan.suite.adapter.reports_tests() { "test" } else { "subtest" };
@@ -60,7 +59,7 @@ impl SeenNames {
             self.subtests.values().flatten().flatten().map(|(name, _)| &name[..]).collect();
         names.sort_unstable();
         names.truncate(20);
-        Err(RunError::NothingSelected(match &names[..] {
+        Err(Abort::NothingSelected(match &names[..] {
             _ if plan.suite.adapter.reports_tests() => {
                 error.help("an entry names a result that the command prints")
             }

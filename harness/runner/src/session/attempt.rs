@@ -42,7 +42,7 @@ impl Attempt {
     }
 
     pub fn cannot_run(job: &Job, error: &Error) -> Self {
-        let output = error.to_string().lines().skip(1).map(|line| format!("{line}\n")).collect();
+        let output = error.explanation().map(|line| format!("  {line}\n")).collect();
         Self::new(Evidence {
             causes: vec![Cause::Harness(error.summary().into())],
             output,

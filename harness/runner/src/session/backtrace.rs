@@ -5,7 +5,7 @@ use std::path::Path;
 
 use addr2line::Loader;
 
-use crate::suite::Suite;
+use crate::plan::Plan;
 
 /// The frames of the agent between which those of a test lie.
 const INNERMOST: &str = "kernbed_agent::crash::";
@@ -68,14 +68,14 @@ fn frames_at(loader: &Loader, address: u64, root: &Path) -> Vec<Frame> {
 }
 
 /// `frames` are as the protocol gives them.
-pub fn render(frames: &[String], suite: &Suite) -> String {
-    let loader = Loader::new(&suite.agent.path).ok();
+pub fn render(frames: &[String], Plan { suite, agent, .. }: &Plan) -> String {
+    let loader = Loader::new(&agent.path).ok();
     let mut named = Vec::new();
     for frame in frames {
         match frame.strip_prefix('+').and_then(|offset| u64::from_str_radix(offset, 16).ok()) {
             Some(offset) => {
                 // A caller's address is that of the instruction after its call.
-                let address = suite.agent.image_start.wrapping_add(offset).wrapping_sub(1);
+                let address = agent.image_start.wrapping_add(offset).wrapping_sub(1);
                 named.extend(loader.iter().flat_map(|loader| frames_at(loader, address, &suite.root)));
             }
             None => named.push(Frame { name: frame.clone(), place: String::new() }),

@@ -6,6 +6,7 @@ mod link;
 mod local;
 mod other_root;
 mod printed;
+mod site;
 mod snapshots;
 mod subtests;
 mod transcript;
@@ -23,12 +24,11 @@ use kernbed_vm::Fault;
 use kernbed_vm::internal::{Excerpt, Findings, Severity};
 
 pub use self::attempt::Attempt;
-pub use self::link::Target;
 use self::link::{Link, LinkEvent};
+pub use self::site::Site;
 use self::transcript::Transcript;
-use crate::options::Place;
 use crate::plan::{Job, Plan};
-use crate::suite::BootOrder;
+use crate::suite::{BootOrder, Place};
 
 /// A test that runs this long is pointed out.
 const SLOW: Duration = Duration::from_secs(10);
@@ -72,13 +72,13 @@ struct Timers {
 }
 
 impl<'a> AgentSession<'a> {
-    pub fn start(plan: &'a Plan, target: &Target) -> Result<Self> {
-        let agent = &plan.suite.agent;
+    pub fn start(plan: &'a Plan, site: &Site) -> Result<Self> {
+        let agent = &plan.agent;
         let key = format!("{:016x}", RandomState::new().hash_one(0));
         agent.check_unchanged()?;
         let mut session = Self {
             plan,
-            link: target.connect(plan, &key)?,
+            link: site.connect(plan, &key)?,
             splitter: Splitter::new(&kernbed_protocol::marker(&key)),
             pieces: VecDeque::new(),
             is_answering: true,
@@ -232,7 +232,7 @@ impl<'a> AgentSession<'a> {
             test: job.test.name.clone(),
             work,
             subtests: job.subtests.clone(),
-            verbosity: plan.options.verbosity,
+            verbosity: plan.options.policy.verbose,
             check_leaks: plan.in_vm() || job.test.serial,
         };
         if let Err(cause) = self.request(&Request::Run(order.into())) {

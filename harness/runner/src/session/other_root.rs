@@ -8,8 +8,8 @@ use kernbed_vm::{Command, Vm};
 
 use crate::agent_file::AgentFile;
 
-/// A test binary is one of the programs that are to be tried in that root. The `kernbed` command, or the plain agent
-/// in its place, only starts such programs. So it gets its own loader and libraries, and runs in any root.
+/// A test binary is one of the programs that are to be tried in that root. The `kernbed` command only starts such
+/// programs. So it gets its own loader and libraries, and runs in any root.
 pub fn agent_command(agent: &AgentFile, vm: &Vm) -> Command {
     let is_this_command =
         || agent.tests.is_empty() && std::env::current_exe().is_ok_and(|own| own == agent.path);

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use kernbed_vm::Vm;
 
+use crate::plan::Plan;
 use crate::suite::Suite;
 
 const MAX_SNAPSHOT_BYTES: usize = 16 << 20;
@@ -25,15 +26,16 @@ pub fn workspace_root(suite: &Suite) -> OsString {
 }
 
 /// Opens the folders that insta has been asked to write to in place.
-pub fn allow_writes(mut vm: Vm, suite: &Suite) -> Vm {
-    if suite.agent.tests.is_empty() {
+pub fn allow_writes(Plan { suite, agent, vm, .. }: &Plan) -> Vm {
+    let mut vm = vm.clone();
+    if agent.tests.is_empty() {
         return vm;
     }
     let is = |name, values: &[&str]| {
         variable(suite, name).is_some_and(|value| values.iter().any(|one| value == *one))
     };
     if is("INSTA_UPDATE", &["always", "1", "unseen", "force"]) || is("INSTA_FORCE_UPDATE", &["1"]) {
-        vm = vm.writable(&suite.agent.info.manifest_dir);
+        vm = vm.writable(&agent.info.manifest_dir);
     }
     // If this list were lost, `cargo insta test --unreferenced=delete` would delete every snapshot.
     let references = variable(suite, "INSTA_SNAPSHOT_REFERENCES_FILE").map(PathBuf::from);

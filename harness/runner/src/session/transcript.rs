@@ -91,7 +91,7 @@ impl<'a> Transcript<'a> {
     fn write(&mut self, bytes: &[u8]) {
         self.output.push(bytes);
         self.is_mid_line = !bytes.ends_with(b"\n");
-        if !self.plan.options.captures {
+        if !self.plan.options.policy.captures() {
             (self.emit)(Event::Output { index: self.job.index, bytes: bytes.to_vec() });
         }
     }
@@ -194,7 +194,7 @@ impl<'a> Transcript<'a> {
                 self.subtests.set_effort(subtest, Effort { instructions, states })
             }
             Record::Skip { reason } => self.skip = Some(reason),
-            Record::Backtrace { frames } => self.note(&backtrace::render(&frames, &self.plan.suite)),
+            Record::Backtrace { frames } => self.note(&backtrace::render(&frames, self.plan)),
             Record::Stray { name } if self.strays.len() < MAX_LISTED => self.strays.push(name),
             Record::Leak { what } if self.test.leaks.len() < MAX_LISTED => self.test.leaks.push(what),
             Record::Snapshot { path } => self.snapshot = Some(PendingSnapshot::new(path)),

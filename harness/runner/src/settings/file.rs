@@ -1,46 +1,33 @@
 //! `kernbed.toml`. Keys may be added; none may change or go.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-use kernbed_kernels::{Recipe, relative_to};
+use kernbed_kernels::relative_to;
 use kernbed_messages::{Error, Result};
 use kernbed_vm::Vm;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::Settings;
-use super::tables::{BuildSettings, GateSettings, Name, SuiteSettings};
-use super::units::{at_home, seconds, size};
-use super::vm_table::VmTable;
+use super::build_keys::BuildKeys;
+use super::policy::Policy;
+use super::tables::{GateSettings, Name, SuiteTable};
+use super::units::{at_home, size};
+use super::vm_keys::VmKeys;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
     kernel: Option<String>,
-    vm: VmTable,
-    tests: TestSettings,
+    vm: VmKeys,
+    tests: Policy,
     cache: CacheTable,
     apt: AptTable,
     mainline: MainlineTable,
     gate: GateSettings,
-    suites: BTreeMap<Name, Spanned<SuiteSettings>>,
-    build: BuildSettings,
-}
-
-/// The `[tests]` table.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct TestSettings {
-    #[serde(deserialize_with = "seconds")]
-    pub timeout: Option<Duration>,
-    #[serde(deserialize_with = "seconds")]
-    pub settle: Option<Duration>,
-    pub jobs: Option<NonZeroUsize>,
-    pub retries: Option<u32>,
-    pub allow_skips: Vec<String>,
+    suites: BTreeMap<Name, Spanned<SuiteTable>>,
+    build: BuildKeys,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,20 +63,18 @@ pub fn read(path: &Path) -> Result<Settings> {
     })?;
 
     let vm = file.vm(path.parent().unwrap_or(path));
-    let suites = file.suites.into_iter().map(|(Name(name), suite)| SuiteSettings {
-        name,
-        line: lines_before(suite.span().start) + 1,
-        ..suite.into_inner()
-    });
-    let suites = suites.collect();
+    let suite = |(Name(name), table): (Name, Spanned<SuiteTable>)| {
+        let place = format!("{}:{}", path.display(), lines_before(table.span().start) + 1);
+        SuiteTable { name, place, ..table.into_inner() }
+    };
+    let suites = file.suites.into_iter().map(suite).collect();
     Ok(Settings {
-        vm_before_flags: vm.clone(),
         vm,
-        arch_of_flags: None,
         file: Some(path.into()),
         tests: file.tests,
         gate: file.gate,
         suites,
+        ..Settings::default()
     })
 }
 
@@ -102,31 +87,18 @@ impl File {
         vm.kernel.apt_archive = self.apt.archive.clone();
         vm.kernel.apt_keyring = self.apt.keyring.as_deref().map(place);
         vm.kernel.mainline_mirror = self.mainline.mirror.clone();
-        vm.kernel.recipe = self.recipe(&place);
+        vm.kernel.recipe = self.build.apply_at(vm.kernel.recipe, base);
         vm.cache.dir = self.cache.dir.as_deref().map(place);
         vm.cache.limit_mib = self.cache.limit.unwrap_or(vm.cache.limit_mib);
         self.vm.apply(vm, base)
-    }
-
-    fn recipe(&self, place: &dyn Fn(&str) -> PathBuf) -> Recipe {
-        let BuildSettings { config, fragments, debug, command } = &self.build;
-        let mut command = command.clone();
-        // Any other program is for `PATH` to find, or lies in the tree.
-        if let Some(script) = command.first_mut().filter(|word| word.contains('/') && place(word).exists()) {
-            *script = place(script).display().to_string();
-        }
-        Recipe {
-            config: config.as_deref().map(place),
-            fragments: fragments.iter().map(|file| place(file)).collect(),
-            debug: *debug,
-            command,
-            ..Recipe::default()
-        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::num::NonZeroUsize;
+    use std::time::Duration;
+
     use kernbed_vm::Accel;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -194,13 +166,8 @@ keyring = "keys.gpg""#;
             .apt_archive("file:/archive")
             .apt_keyring("DIR/keys.gpg");
         let (timeout, settle) = (Some(Duration::from_secs(120)), Some(Duration::from_secs(1)));
-        let tests = TestSettings {
-            timeout,
-            settle,
-            jobs: NonZeroUsize::new(4),
-            retries: Some(2),
-            allow_skips: vec!["a*".into()],
-        };
+        let (jobs, allow_skips) = (Some(NonZeroUsize::new(4)), vec!["a*".into()]);
+        let tests = Policy { timeout, settle, jobs, retries: Some(2), allow_skips, ..Policy::default() };
         assert_eq!(parse(EVERY_KEY).unwrap(), format!("{:?}", (vm, tests)));
     }
 

@@ -1,58 +1,66 @@
 //! Settings, strongest first: flag, environment, `kernbed.toml`, default.
 
+mod build_keys;
 mod file;
-mod flags;
+mod policy;
 mod tables;
-mod units;
-mod vm_table;
+pub mod units;
+mod vm_keys;
 
 use std::path::{Path, PathBuf};
 
-use kernbed_kernels::arch::Arch;
-use kernbed_messages::{Context, Result};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_vm::Vm;
 
-pub use self::file::TestSettings;
-pub use self::flags::VmFlags;
+pub use self::build_keys::BuildKeys;
+pub use self::policy::Policy;
 use self::tables::GateSettings;
-pub use self::tables::{DEFAULT_KIND, KernelEntry, SuiteSettings};
-pub use self::units::{parse_jobs, parse_seconds, parse_shard};
-pub use self::vm_table::VmTable;
+pub use self::tables::{KernelEntry, SuiteTable};
+pub use self::vm_keys::{VmFlags, VmKeys};
 
 /// What the three sources come to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub vm: Vm,
-    /// That of the file and the environment alone.
+    /// That of the file and the environment alone. A kernel's and a suite's settings come between it and `flags`.
     pub vm_before_flags: Vm,
-    /// The architecture that the flags ask for.
-    pub arch_of_flags: Option<&'static Arch>,
+    pub flags: VmFlags,
     /// The `kernbed.toml` that was read.
     pub file: Option<PathBuf>,
-    pub tests: TestSettings,
+    pub tests: Policy,
     pub gate: GateSettings,
-    pub suites: Vec<SuiteSettings>,
+    pub suites: Vec<SuiteTable>,
 }
 
 impl Settings {
     /// Looks for `kernbed.toml` from `start` upward, unless `flags` name one.
     pub fn load(flags: &VmFlags, start: &Path) -> Result<Self> {
         let found = || start.ancestors().map(|dir| dir.join("kernbed.toml")).find(|file| file.exists());
-        let path = flags
-            .config
-            .clone()
-            .or_else(found)
-            .map(std::path::absolute)
-            .transpose()
-            .cannot("find kernbed.toml")?;
+        let path = flags.config.clone().or_else(found).map(std::path::absolute).transpose();
+        let path = path.cannot("find kernbed.toml")?;
         let settings = path.as_deref().map(file::read).transpose()?.unwrap_or_default();
         let vm_before_flags = settings.vm.with_env()?;
         Ok(Self {
             vm: flags.apply(vm_before_flags.clone()),
             vm_before_flags,
-            arch_of_flags: flags.arch,
+            flags: flags.clone(),
             ..settings
         })
+    }
+
+    /// For a command that cannot take several kernels.
+    pub fn with_one_kernel(self) -> Result<Self> {
+        if self.flags.kernel.len() > 1 {
+            return Err(Error::usage("-k is given twice, and this command takes one kernel")
+                .help("`kernbed gate` takes several"));
+        }
+        Ok(self)
+    }
+
+    /// Whether they say what to run. A file that names no suite stands for Cargo's tests, if there can be any.
+    pub fn name_tests(&self) -> bool {
+        let is_in_a_crate = || self.place("").ancestors().any(|folder| folder.join("Cargo.toml").exists());
+        !self.suites.is_empty() || self.file.is_some() && is_in_a_crate()
     }
 
     /// Whether any guest is given a userland by name.
@@ -62,25 +70,25 @@ impl Settings {
     }
 
     /// Where a path that is written in the file leads.
-    pub fn place(&self, text: &str) -> PathBuf {
-        let base = self
-            .file
-            .as_deref()
-            .and_then(Path::parent)
-            .map(Path::to_owned)
-            .or_else(|| std::env::current_dir().ok());
+    pub fn place(&self, text: impl AsRef<Path>) -> PathBuf {
+        let base =
+            self.file.as_deref().and_then(Path::parent).map(Path::to_owned).or_else(|| current_dir().ok());
         base.unwrap_or_default().join(units::at_home(text)).components().collect()
     }
 
     /// Cargo runs a test or a runner in its package's folder, but a relative path in a flag or a
     /// variable was typed in Cargo's own. This moves there, and returns the folder that we left.
     pub fn enter_callers_folder() -> Result<PathBuf> {
-        let here = std::env::current_dir().cannot("find the working directory")?;
+        let here = current_dir()?;
         if let Some(cargo) = cargo_process() {
             let _ = std::env::set_current_dir(cargo.join("cwd"));
         }
         Ok(here)
     }
+}
+
+pub fn current_dir() -> Result<PathBuf> {
+    std::env::current_dir().cannot("find the working directory")
 }
 
 /// The `/proc` folder of the Cargo or nextest that started this process, if one did.

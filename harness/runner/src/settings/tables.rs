@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::units::seconds;
-use super::vm_table::VmTable;
+use super::units;
+use super::vm_keys::VmKeys;
 
 /// `[gate]`
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GateSettings {
     pub kernels: Vec<KernelEntry>,
@@ -21,7 +21,7 @@ pub struct GateSettings {
 pub struct KernelEntry {
     pub name: Option<Name>,
     pub kernel: String,
-    pub vm: Option<VmTable>,
+    pub vm: Option<VmKeys>,
 }
 
 impl<'de> Deserialize<'de> for KernelEntry {
@@ -41,7 +41,7 @@ impl<'de> Deserialize<'de> for KernelEntry {
             Some(_) => return Err(de::Error::custom("`vm` is a table, as in { cpus = 1 }")),
             None => {}
         }
-        let vm = (!table.is_empty()).then(|| VmTable::deserialize(table)).transpose().map_err(wrong)?;
+        let vm = (!table.is_empty()).then(|| VmKeys::deserialize(table)).transpose().map_err(wrong)?;
         Ok(Self { name, kernel, vm })
     }
 }
@@ -63,155 +63,55 @@ impl<'de> Deserialize<'de> for Name {
     }
 }
 
-/// The kind of a suite that names none.
-pub const DEFAULT_KIND: &str = "kernbed";
-
-/// `[suites.NAME]`
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct SuiteSettings {
-    /// Empty for the suite that stands in when the settings have none.
+/// `[suites.NAME]`, as it is written.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SuiteTable {
     #[serde(skip)]
     pub name: String,
-    /// Where the file has it, counting from 1.
+    /// The file and the line that have it.
     #[serde(skip)]
-    pub line: usize,
-    /// Whether its texts stand as they are, with no placeholder in them.
-    #[serde(skip)]
-    pub is_literal: bool,
-    pub kind: String,
-    pub cargo: Option<Vec<String>>,
-    #[serde(deserialize_with = "words")]
-    pub command: Vec<String>,
-    pub objects: Vec<String>,
-    pub tree: Option<String>,
+    pub place: String,
+    pub kind: Option<String>,
     pub dir: Option<String>,
-    #[serde(deserialize_with = "words")]
+    #[serde(deserialize_with = "units::words")]
     pub build: Vec<String>,
     pub allow: Vec<String>,
     pub deny: Vec<String>,
     pub flags: Vec<String>,
-    #[serde(deserialize_with = "seconds")]
+    #[serde(deserialize_with = "units::seconds")]
     pub timeout: Option<Duration>,
     #[serde(deserialize_with = "variables")]
     pub env: BTreeMap<String, String>,
-
-    // Each of the rest is for one kind, or two.
-    pub targets: Vec<String>,
-    pub packages: Vec<String>,
-    pub modules: Vec<String>,
-    pub set: BTreeMap<String, Scalar>,
-    pub target: BTreeMap<String, String>,
-    pub attach: bool,
-}
-
-/// A text, a whole number, `true` or `false`, as text.
-#[derive(Clone, Debug)]
-pub struct Scalar(pub String);
-
-impl<'de> Deserialize<'de> for Scalar {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        match toml::Value::deserialize(from)? {
-            toml::Value::String(text) => Ok(Self(text)),
-            toml::Value::Integer(number) => Ok(Self(number.to_string())),
-            toml::Value::Boolean(value) => Ok(Self(value.to_string())),
-            _ => Err(de::Error::custom("write a text, a whole number, true or false")),
-        }
-    }
-}
-
-fn words<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
-    Vec::deserialize(from).map_err(|_| {
-        de::Error::custom(r#"a command is a list of words, as in ["make", "all"] or ["sh", "-c", "a && b"]"#)
-    })
+    /// The other keys, which are for its kind to read.
+    #[serde(flatten)]
+    pub own: toml::Table,
 }
 
 fn variables<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
-    let variables = BTreeMap::<String, Scalar>::deserialize(from)?;
+    let variables = units::texts(from)?;
     if variables
         .iter()
-        .any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.0.contains('\0'))
+        .any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
     {
         return Err(de::Error::custom("a variable needs a name without `=`, and can hold no NUL"));
     }
-    Ok(variables.into_iter().map(|(name, value)| (name, value.0)).collect())
+    Ok(variables)
 }
 
-impl Default for SuiteSettings {
-    fn default() -> Self {
-        Self::new("", DEFAULT_KIND)
-    }
-}
-
-impl SuiteSettings {
-    pub fn new(name: &str, kind: &str) -> Self {
-        Self {
-            name: name.into(),
-            line: 0,
-            is_literal: false,
-            kind: kind.into(),
-            cargo: None,
-            command: Vec::new(),
-            objects: Vec::new(),
-            tree: None,
-            dir: None,
-            build: Vec::new(),
-            allow: Vec::new(),
-            deny: Vec::new(),
-            flags: Vec::new(),
-            timeout: None,
-            env: BTreeMap::new(),
-            targets: Vec::new(),
-            packages: Vec::new(),
-            modules: Vec::new(),
-            set: BTreeMap::new(),
-            target: BTreeMap::new(),
-            attach: false,
-        }
-    }
-
-    /// Those of its keys that say where its tests come from.
-    pub(crate) fn sources(&self) -> Vec<&'static str> {
-        let keys = [
-            ("cargo", self.cargo.is_some()),
-            ("command", !self.command.is_empty()),
-            ("objects", !self.objects.is_empty()),
-            ("tree", self.tree.is_some()),
-        ];
-        keys.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| key).collect()
-    }
-
-    /// Those of its keys that most kinds do not take.
-    pub(crate) fn keys_of_one_kind(&self) -> Vec<&'static str> {
-        let keys = [
-            ("targets", !self.targets.is_empty()),
-            ("packages", !self.packages.is_empty()),
-            ("modules", !self.modules.is_empty()),
-            ("set", !self.set.is_empty()),
-            ("target", !self.target.is_empty()),
-            ("attach", self.attach),
-        ];
-        keys.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| key).collect()
-    }
-
+impl SuiteTable {
     /// Every text that says what is built and run, and may have a placeholder. Its lists are not among them.
-    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let is_literal = self.is_literal;
-        let words =
-            [&mut self.command, &mut self.objects, &mut self.build, &mut self.flags, &mut self.modules];
-        let words = words.into_iter().chain(&mut self.cargo).flatten();
-        let texts = words.chain(&mut self.tree).chain(&mut self.dir).chain(self.env.values_mut());
-        texts.filter(move |_| !is_literal)
+    pub fn texts_mut(&mut self) -> Vec<&mut String> {
+        let words = self.build.iter_mut().chain(&mut self.flags);
+        let mut texts = Vec::from_iter(words.chain(&mut self.dir).chain(self.env.values_mut()));
+        let mut values = Vec::from_iter(self.own.iter_mut().map(|(_, value)| value));
+        while let Some(value) = values.pop() {
+            match value {
+                toml::Value::String(text) => texts.push(text),
+                toml::Value::Array(items) => values.extend(items),
+                _ => {}
+            }
+        }
+        texts
     }
-}
-
-/// `[build]`
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct BuildSettings {
-    pub config: Option<String>,
-    pub fragments: Vec<String>,
-    pub debug: bool,
-    #[serde(deserialize_with = "words")]
-    pub command: Vec<String>,
 }

@@ -1,8 +1,12 @@
 //! Times, sizes and paths as people write them.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
+use kernbed_kernels::arch::Arch;
 use kernbed_vm::internal::Disk;
 use serde::{Deserialize, Deserializer, de};
 
@@ -25,6 +29,14 @@ pub fn parse_shard(text: &str) -> Result<(u32, u32), String> {
         .ok_or_else(|| format!("{text:?} is no shard; write 1/3, 2/3 or 3/3 for three"))
 }
 
+/// A number from 0 up, perhaps with `%`.
+pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    number
+        .filter(|value: &f64| value.is_finite() && *value >= 0.0)
+        .ok_or("write a number from 0 up, as in 10")
+}
+
 /// A size in MiB, or with `M`, `G` or `T`.
 pub fn parse_mib(text: &str) -> Result<u64, String> {
     let bare = text.trim().trim_end_matches(['B', 'b']);
@@ -43,15 +55,7 @@ pub fn parse_disk(text: &str) -> Result<Disk, String> {
     match parse_mib(size) {
         Ok(mib) => Ok(Disk::Blank { mib, place }),
         Err(_) if text.is_empty() => Err("give a size such as 2G, or an image".into()),
-        Err(_) => Ok(Disk::Image(at_home(text))),
-    }
-}
-
-/// `disk`, with the path of its image taken from `base`.
-pub fn disk_in(base: &Path, disk: &Disk) -> Disk {
-    match disk {
-        Disk::Image(file) => Disk::Image(base.join(file)),
-        blank => blank.clone(),
+        Err(_) => Ok(Disk::Image(text.into())),
     }
 }
 
@@ -64,7 +68,7 @@ fn with_unit(text: &str, units: &[(&str, f64)]) -> Option<f64> {
 }
 
 /// Reads a number or a string with `parse`, as the flag of the same name would be.
-pub(super) fn parsed<'de, D: Deserializer<'de>, T>(
+fn parsed<'de, D: Deserializer<'de>, T>(
     from: D,
     parse: fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, D::Error> {
@@ -89,11 +93,43 @@ pub(super) fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D:
     parsed(from, parse_mib)
 }
 
+pub(super) fn arch<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'static Arch>, D::Error> {
+    parsed(from, Arch::parse)
+}
+
+/// One of the words that `T` knows.
+pub(super) fn word<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    String::deserialize(from)?.parse().map(Some).map_err(de::Error::custom)
+}
+
+pub(super) fn disks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Disk>, D::Error> {
+    Vec::<String>::deserialize(from)?.iter().map(|text| parse_disk(text).map_err(de::Error::custom)).collect()
+}
+
+/// Those of a command.
+pub fn words<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    Vec::deserialize(from).map_err(|_| {
+        de::Error::custom(r#"a command is a list of words, as in ["make", "all"] or ["sh", "-c", "a && b"]"#)
+    })
+}
+
+/// A table of texts, whole numbers, `true` and `false`, all as text.
+pub fn texts<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let as_text = |(name, value)| match value {
+        toml::Value::String(text) => Ok((name, text)),
+        toml::Value::Integer(number) => Ok((name, number.to_string())),
+        toml::Value::Boolean(value) => Ok((name, value.to_string())),
+        _ => Err(de::Error::custom("write a text, a whole number, true or false")),
+    };
+    toml::Table::deserialize(from)?.into_iter().map(as_text).collect()
+}
+
 /// `~/` is the user's home.
-pub fn at_home(text: &str) -> PathBuf {
-    text.strip_prefix("~/")
-        .zip(std::env::home_dir())
-        .map_or(PathBuf::from(text), |(rest, home)| home.join(rest))
+pub fn at_home(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    path.strip_prefix("~").ok().zip(std::env::home_dir()).map_or(path.into(), |(rest, home)| home.join(rest))
 }
 
 /// Parts `NAME [PARAMETER…]`, where a file's name may hold spaces too.

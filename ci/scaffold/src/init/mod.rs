@@ -1,0 +1,8 @@
+//! Settings for the tests that a project has already.
+
+mod kinds;
+mod project;
+mod proposal;
+
+pub use self::kinds::propose;
+pub use self::project::Project;

@@ -1,0 +1,103 @@
+//! `kernbed compare`: the gate's verdicts, with another kernel's results in the place of expectations.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use kernbed_messages::{Error, Result};
+use kernbed_results::gate::{compare, is_part_of, merge};
+use kernbed_results::{Reports, Run, Screen, conclude};
+use kernbed_runner::kernel::NamedKernel;
+use kernbed_runner::settings::units::parse_percent;
+use kernbed_runner::{Invocation, JudgingFlags, Request};
+
+const NOTES: &str = "\
+What fails on both sides is no regression. A change in how many instructions the verifier goes through
+for an annotated case is shown too.
+
+Exit status: 0 nothing got worse; 1 something did; 2 usage or configuration; 3 not everything could run.
+
+Examples:
+  kernbed compare apt:6.1 apt:6.12
+  kernbed compare last-week/results.json ~/linux --max-growth 10";
+
+/// Say what got worse or better from one kernel to another
+#[derive(clap::Args)]
+#[command(after_help = NOTES, args_override_self = true)]
+#[command(mut_arg("kernel", |arg| arg.hide(true).conflicts_with("base")))]
+pub struct Compare {
+    /// A kernel, or a results.json
+    base: OsString,
+    /// A kernel, or a results.json
+    new: OsString,
+    /// Fail if a case takes the verifier this many percent more instructions
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    max_growth: Option<f64>,
+    #[command(flatten)]
+    flags: JudgingFlags,
+}
+
+fn is_results(text: &OsStr) -> bool {
+    Path::new(text).extension().is_some_and(|ending| ending == "json")
+        || Path::new(text).join("results.json").is_file()
+}
+
+impl Compare {
+    pub fn run(self, invocation: &Invocation) -> Result<u8> {
+        let [base, new] = [&self.base, &self.new]
+            .map(|text| is_results(text).then(|| stored(text.as_ref(), &self.flags)).transpose());
+        let (read, inputs) =
+            (base.and_then(|base| Ok((base, new?))), [&self.base, &self.new].map(Into::into));
+        let ((base, new), mut reports) = Reports::begin_after(read, &inputs, self.flags.report_dir.clone())?;
+        let request = (base.is_none() || new.is_none()).then(|| self.request(invocation)).transpose()?;
+        let mut runs_of = |stored: Option<Vec<Run>>, name| match (stored, &request) {
+            (None, Some(request)) => run_on(name, request, &mut reports),
+            (stored, _) => Ok(stored.unwrap_or_default()),
+        };
+        let (mut base, mut new) = (runs_of(base, &self.base)?, runs_of(new, &self.new)?);
+        compare(&mut base, &mut new, self.max_growth)?;
+        // Each side needs columns of its own.
+        if base.iter().any(|old| new.iter().any(|run| run.kernel.label() == old.kernel.label())) {
+            base.iter_mut().for_each(|run| run.kernel.name = format!("{} (base)", run.kernel.label()));
+        }
+        conclude(&[base, new].concat(), &reports)
+    }
+
+    fn request(&self, invocation: &Invocation) -> Result<Request> {
+        let mut request = invocation.request(&self.flags)?;
+        request.add_suites(invocation.suites(&request.settings)?).map(|()| request)
+    }
+}
+
+fn run_on(kernel: &OsStr, request: &Request, reports: &mut Reports) -> Result<Vec<Run>> {
+    let request =
+        Request { kernels: vec![NamedKernel::typed(kernel, &request.settings)?], ..request.clone() };
+    Ok(request
+        .run(&mut [&mut Screen::on_stdout(), reports])?
+        .into_iter()
+        .flatten()
+        .map(|it| it.run)
+        .collect())
+}
+
+/// What the flags select of a file's runs.
+fn stored(path: &Path, flags: &JudgingFlags) -> Result<Vec<Run>> {
+    let runs = merge(
+        kernbed_results::read(path)?.runs.into_iter().map(|run| (path.display().to_string(), run)).collect(),
+    );
+    let mut runs = runs.map_err(|problem| {
+        Error::usage(format_args!("{} is not a whole run", path.display()))
+            .detail(problem)
+            .help("`kernbed report` merges shards")
+    })?;
+    runs.retain(|run| flags.suite.is_empty() || flags.suite.iter().any(|name| is_part_of(&run.suite, name)));
+    let selection = flags.selection()?;
+    for run in &mut runs {
+        run.tests.retain(|test| selection.includes(&test.name, None));
+        run.tests.iter_mut().for_each(|test| {
+            test.subtests.retain(|subtest| selection.includes(&test.name, Some(&subtest.name)))
+        });
+        run.unmatched.clear();
+    }
+    runs.retain(|run| !run.tests.is_empty() || run.error.is_some() || !flags.narrow());
+    Ok(runs)
+}

@@ -1,0 +1,136 @@
+//! Builds a tree before and after a change, and compares the suites' results.
+
+mod own_tests;
+mod patches;
+mod plan;
+mod series;
+mod trial;
+mod verdicts;
+
+use std::path::PathBuf;
+
+use kernbed_messages::notice::say;
+use kernbed_messages::{Error, Result};
+use kernbed_results::text::one_line;
+use kernbed_results::validation::Validation;
+use kernbed_results::{Run, escape_entry};
+use kernbed_runner::interrupts;
+use kernbed_runner::settings::units::parse_percent;
+
+use self::series::Series;
+use self::trial::{Rules, Trials};
+use crate::diff::{Diff, LIMITS};
+use crate::workbench::Workbench;
+
+// A change, and what it is held to.
+#[derive(clap::Args)]
+pub struct ChangeFlags {
+    /// The commit before the change
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Patch files, folders of them, or mailboxes
+    #[arg(value_name = "PATCH")]
+    patches: Vec<PathBuf>,
+    /// Judge each patch or commit against the one before
+    #[arg(long)]
+    each: bool,
+    /// Fail if a smaller part of the changed lines has run
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    min_coverage: Option<f64>,
+    /// Build the changed code without gcov's counters
+    #[arg(long, conflicts_with = "min_coverage")]
+    no_coverage: bool,
+    /// Fail if a case takes the verifier this many percent more instructions
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    max_growth: Option<f64>,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    parse_percent(text).ok().filter(|value| *value <= 100.0).ok_or("write a number from 0 to 100, as in 80")
+}
+
+impl ChangeFlags {
+    fn series(&self, bench: &Workbench) -> Result<Series> {
+        let series = if self.patches.is_empty() {
+            Series::of_own_changes(bench, self.base.as_deref())?
+        } else {
+            Series::of_patches(bench, self.base.as_deref(), &self.patches)?
+        };
+        if series.steps.is_empty() || series.last().id == series.base.content.id && !self.each {
+            return Err(Error::usage(format_args!(
+                "there is no change to validate since {}",
+                series.base.title
+            ))
+            .help("give patches, or an earlier --base"));
+        }
+        say(format_args!("base: {}", one_line(&series.base.title)));
+        for (number, step) in (1..).zip(&series.steps) {
+            say(format_args!("patch {number}: {}", one_line(&step.title)));
+        }
+        Ok(series)
+    }
+
+    /// Gives the judged runs, and notes all else in `validation`.
+    pub fn validate(&self, bench: &mut Workbench, validation: &mut Validation) -> Result<Vec<Run>> {
+        validation.architecture = bench.source.arch().name.into();
+        let series = self.series(bench)?;
+        validation.base.clone_from(&series.base.title);
+        validation.patches = series.steps.iter().map(|step| step.title.clone()).collect();
+        let diff = Diff::between(&series.base.content, series.last())?;
+        let counts_lines = self.counts_lines(bench, &diff)?;
+
+        validation.picks = plan::choose_suites(bench, &diff)?;
+        let are_the_trees_own = !validation.picks.is_empty() || !bench.flags.targets.tests().is_empty();
+        let plain = bench.flags.build.apply(bench.request.recipe());
+        bench.plan_builds(&diff.before, &diff.after)?;
+        bench.recipe.options.extend(counts_lines.then(|| "GCOV_KERNEL".into()));
+        plan::build_the_changed_lines(bench, &diff)?;
+        plan::describe(bench, &diff, validation)?;
+
+        let rules =
+            Rules { plain, counts_lines, min_coverage: self.min_coverage, max_growth: self.max_growth };
+        let mut trials = Trials::begin(bench, &series.base.content, rules)?;
+        let judged = &series.steps[if self.each { 0 } else { series.steps.len() - 1 }..];
+        for (number, step) in (1..).zip(judged).take_while(|_| interrupts::caught().is_none()) {
+            trials.try_out(
+                &step.content,
+                &if self.each { format!("patch-{number}") } else { "patched".into() },
+            )?;
+        }
+        validation.changes = trials.changes;
+        if are_the_trees_own {
+            rerun_through(&validation.command, &mut trials.runs);
+        }
+        Ok(trials.runs)
+    }
+
+    fn counts_lines(&self, bench: &Workbench, diff: &Diff) -> Result<bool> {
+        let (obstacle, remedy) = if !bench.recipe.command.is_empty() {
+            ("build.command makes the kernel".to_owned(), "take that out of kernbed.toml")
+        } else if diff.is_too_large {
+            (format!("the change has more than {LIMITS}"), "validate a part of it, with a later --base")
+        } else {
+            return Ok(!self.no_coverage);
+        };
+        let text = format!("no lines are counted, as {obstacle}");
+        if self.min_coverage.is_some() {
+            return Err(Error::usage(text).within("cannot heed --min-coverage").help(remedy));
+        }
+        say(text);
+        Ok(false)
+    }
+}
+
+/// The gate knows no suite that the settings do not name, so a failure of one is run again by this `command`.
+fn rerun_through(command: &[String], runs: &mut [Run]) {
+    // It is not to write over the reports of the whole.
+    let is_of_reports = |place: usize| {
+        command[place].starts_with("--report-dir") || place > 0 && command[place - 1] == "--report-dir"
+    };
+    let words: Vec<_> =
+        (0..command.len()).filter(|place| !is_of_reports(*place)).map(|place| &command[place][..]).collect();
+    for test in runs.iter_mut().flat_map(|run| &mut run.tests).filter(|test| test.rerun.is_some()) {
+        let entry = escape_entry(&test.name);
+        test.rerun = shlex::try_join(words.iter().copied().chain(["-a", &entry])).ok();
+    }
+}

@@ -1,0 +1,66 @@
+//! The runs that stand for what a validation has found by itself, so that every report has it.
+
+use kernbed_messages::Error;
+use kernbed_results::validation::{COVERAGE_TEST, Coverage};
+use kernbed_results::{Finding, Judgement, Kernel, Run, Status, Subject, Test};
+
+pub fn has_a_pass(runs: &[Run]) -> bool {
+    let passes = |test: &Test| {
+        test.status == Status::Pass || test.subtests.iter().any(|subtest| subtest.status == Status::Pass)
+    };
+    let has_one = |run: &Run| {
+        // A command that reports tests passes by itself if it has reported them all, even as failures.
+        let is_only_their_command = |test: &Test| test.reports_tests && run.tests.len() > 1;
+        run.tests.iter().any(|test| passes(test) && !is_only_their_command(test))
+    };
+    runs.iter().any(has_one)
+}
+
+/// Makes the validation incomplete.
+pub fn error_run(suite: &str, kernel: &str, error: String) -> Run {
+    let kernel = Kernel { name: kernel.into(), ..Kernel::default() };
+    Run { suite: suite.into(), kernel, error: Some(error), findings: Some(Vec::new()), ..Run::default() }
+}
+
+/// A change that does not compile has made something worse, like any other. `error` is what its build has said.
+pub fn broken_build(suite: &str, kernel: &str, error: &Error) -> Run {
+    let test = Test {
+        name: "build".into(),
+        reason: Some("it does not compile".into()),
+        output: error.to_string(),
+        ..Test::default()
+    };
+    let finding = Finding { before: Some(Status::Pass), ..regression(&test, error.cause().into()) };
+    failed_run(suite, kernel, test, finding)
+}
+
+pub fn too_little_coverage(kernel: &str, coverage: Coverage, percent: f64) -> Run {
+    let note = format!("{coverage}, which is less than {percent}%");
+    let test = Test { name: COVERAGE_TEST.into(), reason: Some(note.clone()), ..Test::default() };
+    let finding = Finding { subject: Subject::Coverage, ..regression(&test, note) };
+    failed_run("coverage", kernel, test, finding)
+}
+
+fn regression(test: &Test, note: String) -> Finding {
+    let (subject, judgement, now) = (Subject::Test, Judgement::Regressed, Some(Status::Fail));
+    Finding {
+        test: test.name.clone(),
+        subtest: None,
+        subject,
+        judgement,
+        blocks: true,
+        before: None,
+        now,
+        note,
+    }
+}
+
+fn failed_run(suite: &str, kernel: &str, test: Test, finding: Finding) -> Run {
+    Run {
+        suite: suite.into(),
+        kernel: Kernel { name: kernel.into(), ..Kernel::default() },
+        tests: vec![Test { status: Status::Fail, ..test }],
+        findings: Some(vec![finding]),
+        ..Run::default()
+    }
+}

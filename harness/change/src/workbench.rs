@@ -1,0 +1,198 @@
+//! A source tree, the way to build it and the suites to run on it, which `validate` and `bisect` share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kernbed_build::internal::Clang;
+use kernbed_kernels::cache::Cache;
+use kernbed_kernels::fingerprint::{key, of_path};
+use kernbed_kernels::{Build, BuildError, Content, Recipe, Source};
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
+use kernbed_results::{Recorded, Reports, Run, Screen, Sink};
+use kernbed_runner::kernel::{NamedKernel, ReadyKernel, leave};
+use kernbed_runner::kind::SuiteSettings;
+use kernbed_runner::settings::BuildKeys;
+use kernbed_runner::suite::{Agent, Suite};
+use kernbed_runner::tree::{InTree, kselftests};
+use kernbed_runner::{Invocation, JudgingFlags, Request, RequestedSuite};
+
+use crate::coverage::Tally;
+use crate::tree_suites::TargetFlags;
+
+#[derive(Clone, clap::Args)]
+#[command(mut_arg("kernel", |arg| arg.hide(true).conflicts_with("tree")))]
+pub struct WorkbenchFlags {
+    /// The kernel's source
+    #[arg(long, value_name = "DIR", display_order = 0)]
+    pub tree: PathBuf,
+    #[command(flatten)]
+    pub judging: JudgingFlags,
+    #[command(flatten)]
+    pub(crate) targets: TargetFlags,
+    #[command(flatten)]
+    pub(crate) build: BuildKeys,
+}
+
+pub struct Workbench<'a> {
+    pub(crate) flags: WorkbenchFlags,
+    pub(crate) source: Arc<Source>,
+    pub(crate) recipe: Recipe,
+    /// It has the suites, once they have been chosen, and is given one kernel at a time.
+    pub(crate) request: Request,
+    /// The suites of the settings, if those say what to run.
+    pub(crate) configured: Option<Vec<SuiteSettings>>,
+    screen: Screen,
+    reports: &'a mut Reports,
+}
+
+/// The kernel of one content of the tree.
+pub struct Built {
+    pub name: String,
+    pub content: Content,
+    recipe: Recipe,
+    ready: ReadyKernel,
+    /// Takes what its counters say, if it has any.
+    pub tally: Option<Tally>,
+}
+
+/// Whether a run that was kept may stand in for a new one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reuse {
+    Allowed,
+    Never,
+}
+
+impl<'a> Workbench<'a> {
+    pub fn open(
+        flags: WorkbenchFlags,
+        invocation: &Invocation,
+        screen: Screen,
+        reports: &'a mut Reports,
+    ) -> Result<Self> {
+        let request = invocation.request(&flags.judging)?;
+        let (settings, vm) = (&request.settings, &request.settings.vm);
+        let configured = settings.name_tests().then(|| invocation.suites(settings)).transpose()?;
+        let source = Source::open(&Cache::open(&vm.cache)?, &flags.tree, &vm.kernel)?.into();
+        Ok(Self { flags, source, recipe: vm.kernel.recipe.clone(), request, configured, screen, reports })
+    }
+
+    pub fn close(self) -> Result<()> {
+        leave(self.source)
+    }
+
+    pub(crate) fn content(&self, id: String) -> Content {
+        Content::new(&self.source, id)
+    }
+
+    /// Takes the recipe that the suites need on both sides of a change.
+    pub(crate) fn plan_builds(&mut self, before: &Content, after: &Content) -> Result<()> {
+        self.recipe = self.flags.build.apply(self.request.recipe_between(before, after)?);
+        Ok(())
+    }
+
+    pub(crate) fn build(&self, content: &Content, name: &str) -> Result<Built, BuildError> {
+        Built::by(&self.recipe, content, name)
+    }
+
+    /// Runs `suite` on `kernel`. Where its tests are in the tree, they are those of `tests`, and there are no runs
+    /// if that lacks them.
+    pub(crate) fn run(
+        &mut self,
+        suite: &RequestedSuite,
+        kernel: &mut Built,
+        tests: &Content,
+        reuse: Reuse,
+    ) -> Result<Vec<Recorded>, BuildError> {
+        let kept_in = self.file_for_runs(suite, kernel, tests).filter(|_| reuse == Reuse::Allowed);
+        if let Some(kept) = kept_in.as_ref().and_then(|file| kernbed_results::read(file).ok()) {
+            return Ok(kept.runs.into_iter().map(|run| kernel.stand_in(run)).collect());
+        }
+        let in_tree = suite.settings.keys.in_tree();
+        let has_modules = matches!(&in_tree, Some(InTree::Kselftests(targets)) if kselftests::have_modules(tests, targets)?);
+        if suite.settings.uses_the_tree() || has_modules {
+            kernel.lay_out(tests)?;
+        }
+        let request = Request {
+            kernels: vec![kernel.with_tests_of(tests)],
+            suites: vec![suite.clone()],
+            ..self.request.clone()
+        };
+        let mut sinks: Vec<&mut dyn Sink> = vec![&mut self.screen, self.reports];
+        sinks.extend(kernel.tally.as_mut().map(|tally| tally as &mut dyn Sink));
+        let new: Vec<_> = request.run(&mut sinks)?.into_iter().flatten().collect();
+
+        // A failure may have been down to a file that has been mended since, and would then hide a regression.
+        let is_sound =
+            |run: &Run| run.error.is_none() && (!run.failed() || in_tree == Some(InTree::BpfCases));
+        if let Some(file) = kept_in.filter(|_| new.iter().all(|it| is_sound(&it.run))) {
+            let _ =
+                kernbed_results::write_results(&file, &Vec::from_iter(new.iter().map(|it| it.run.clone())));
+        }
+        Ok(new)
+    }
+
+    /// Where a suite's runs are kept, beside their kernel, if all that they depend on is known.
+    fn file_for_runs(&self, suite: &RequestedSuite, kernel: &Built, tests: &Content) -> Option<PathBuf> {
+        let SuiteSettings { name, keys, build, lists, .. } = &suite.settings;
+        let is_a_test_binary = |part: &Suite| matches!(part.adapter.agent(), Agent::Own(_));
+        let inputs = match keys.in_tree() {
+            Some(_) if !build.is_empty() || keys.has_files_of_its_own() => return None,
+            Some(InTree::BpfCases) => format!("{} {}", tests.id, Clang::choose(None).ok()?.version),
+            Some(in_tree) => format!("{} {in_tree:?}", tests.id),
+            None if suite.prepared.is_some() && suite.parts().iter().all(is_a_test_binary) => {
+                suite.parts().iter().flat_map(|part| &part.inputs).map(|binary| of_path(binary)).collect()
+            }
+            None => return None,
+        };
+        let Request { settings, selection, policy, .. } = &self.request;
+        if settings.names_a_root() || self.source.arch().is_foreign() || !lists.is_empty() {
+            return None;
+        }
+        let mut parts = vec![
+            name.clone(),
+            inputs,
+            format!("{:?}", (&settings.vm, policy.retries)),
+            selection.fingerprint(),
+        ];
+        parts.extend(
+            settings.file.iter().cloned().chain(std::env::current_exe().ok()).map(|file| of_path(&file)),
+        );
+        Some(kernel.ready.kernel.dir().join(format!("run-{}.json", key(parts))))
+    }
+}
+
+impl Built {
+    /// Builds it, unless it is in the cache.
+    pub fn by(recipe: &Recipe, content: &Content, name: &str) -> Result<Self, BuildError> {
+        Ok(Self::new(content, recipe, name, content.source.build(&content.id, recipe, name, false)?))
+    }
+
+    pub fn new(content: &Content, recipe: &Recipe, name: &str, build: Build) -> Self {
+        let ready = ReadyKernel::built(build);
+        Self { name: name.into(), content: content.clone(), recipe: recipe.clone(), ready, tally: None }
+    }
+
+    /// Has the build folder hold this kernel, even if that has come from the cache, and the copy hold `tests`.
+    fn lay_out(&mut self, tests: &Content) -> Result<(), BuildError> {
+        let source = &self.content.source;
+        self.ready = ReadyKernel::built(source.build(&self.content.id, &self.recipe, &self.name, true)?);
+        self.ready.tree = Some(source.check_out(&tests.id)?);
+        Ok(())
+    }
+
+    fn with_tests_of(&self, tests: &Content) -> NamedKernel {
+        let mut ready = self.ready.clone();
+        (ready.tests_from, ready.may_lack_tests) = (Some(tests.clone()), true);
+        ready
+            .counter_files
+            .extend(self.tally.iter().flat_map(|tally| tally.survey().counter_files()).cloned());
+        NamedKernel::built(&self.name, ready)
+    }
+
+    fn stand_in(&self, mut run: Run) -> Recorded {
+        say(format_args!("{} on {}: neither has changed, so their last run stands", run.suite, self.name));
+        run.kernel.name.clone_from(&self.name);
+        run.into()
+    }
+}

@@ -1,0 +1,46 @@
+//! The end of a command that judges runs: its last screen, its reports and its exit status.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::IsTerminal;
+
+use kernbed_messages::notice::print;
+use kernbed_messages::{Error, Result};
+
+use crate::model::Run;
+use crate::overview::{Conclusion, Overview, github, terminal};
+use crate::reports::Reports;
+
+/// Shows and writes judged runs, and gives the exit status.
+pub fn conclude(runs: &[Run], reports: &Reports) -> Result<u8> {
+    let is_void = |run: &Run| {
+        run.tests.is_empty()
+            && !run.failed()
+            && run.findings.iter().all(Vec::is_empty)
+            && run.shard.iter().all(|shard| shard.elsewhere.is_empty())
+    };
+    if runs.iter().all(is_void) {
+        return Err(Error::usage("the selection leaves no test to run")
+            .help("-a takes whole names, with * for any part"));
+    }
+    let (overview, written) = (Overview::new(runs, reports.validation.as_ref()), reports.write(runs));
+    let has_colour =
+        std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let screen = terminal::render(&overview, has_colour);
+    if github::is_the_host() {
+        // What tests have printed must not be taken for a command.
+        let (token, annotations) = (RandomState::new().hash_one(0), github::annotations(&overview));
+        print(format_args!(
+            "::stop-commands::{token:x}\n{screen}\n::{token:x}::\n{}",
+            annotations.trim_end()
+        ));
+    } else {
+        print(format_args!("\n{screen}"));
+    }
+    github::add_to_step_summary(&overview)?;
+    written?;
+    Ok(match overview.conclusion() {
+        Conclusion::Good => 0,
+        Conclusion::Worse => 1,
+        Conclusion::Incomplete => 3,
+    })
+}

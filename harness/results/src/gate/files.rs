@@ -1,0 +1,143 @@
+//! The expectations and the baseline of one kernel: reading them, judging by them, and blessing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kernbed_messages::notice::say;
+use kernbed_messages::{Context, Error, Result};
+
+use super::baseline::Baseline;
+use super::bless::Blessing;
+use super::expectations::Expectations;
+use super::judge::{Standard, judge};
+use crate::text::{self, MAX_BLESSED_MIB, one_line};
+use crate::{Finding, Recorded, Run, write_atomically};
+
+#[derive(Default)]
+pub struct ExpectationFiles {
+    dir: PathBuf,
+    kernel: String,
+    /// Those of `NAME.expect` and of `all.expect`.
+    pub expectations: Expectations,
+    pub baseline: Option<Baseline>,
+}
+
+impl ExpectationFiles {
+    pub fn read(dir: &Path, kernel: &str) -> Result<Self> {
+        let mut files = Self { dir: dir.into(), kernel: kernel.into(), ..Self::default() };
+        files.expectations.add_file(&files.file("expect"))?;
+        files.expectations.add_file(&dir.join("all.expect"))?;
+        files.baseline = Baseline::read(&files.file("baseline"))?;
+        Ok(files)
+    }
+
+    fn file(&self, ending: &str) -> PathBuf {
+        self.dir.join(format!("{}.{ending}", self.kernel))
+    }
+
+    /// With a baseline that has been emptied, every test would be new, and none could vanish.
+    pub fn refuse_empty_baseline(&self) -> Result<()> {
+        if self.baseline.as_ref().is_some_and(Baseline::is_empty) {
+            return Err(Error::usage(format_args!("{} has no test in it", self.file("baseline").display()))
+                .help("restore it, or write it anew with --bless"));
+        }
+        Ok(())
+    }
+
+    /// The suites of the baseline that have no run. Their tests have vanished too.
+    pub fn suites_beyond(&self, runs: &[Recorded]) -> Vec<String> {
+        let names = self.baseline.iter().flat_map(Baseline::suite_names);
+        names.filter(|name| runs.iter().all(|it| it.run.suite != *name)).map(Into::into).collect()
+    }
+
+    pub fn judge(&self, runs: &[Recorded]) -> Vec<Run> {
+        let (expectations, baseline) = (&self.expectations, self.baseline.as_ref());
+        let judged = |Recorded { run, selection, .. }: &Recorded| {
+            judge(run.clone(), Standard::Gate { expectations, baseline, selection })
+        };
+        runs.iter().map(judged).collect()
+    }
+
+    /// Accepts what `runs` show, and judges them by the files that come of that.
+    pub fn bless(&self, runs: &[Recorded]) -> Result<Vec<Run>> {
+        if runs.iter().any(|it| it.run.error.is_some()) {
+            say(format_args!(
+                "the files of {} stay as they are, since not everything ran on it",
+                self.kernel
+            ));
+            return Ok(self.judge(runs));
+        }
+        self.accept(runs)?;
+        let judged = Self::read(&self.dir, &self.kernel)?.judge(runs);
+        let has_fault_that_blocks =
+            |run: &Run| !run.faults.is_empty() && run.findings.iter().flatten().any(|finding| finding.blocks);
+        if judged.iter().any(has_fault_that_blocks) {
+            say(format_args!(
+                "a kernel fault is never blessed. To accept one, add `fault SUITE TITLE` to {}",
+                self.file("expect").display()
+            ));
+        }
+        Ok(judged)
+    }
+
+    fn accept(&self, runs: &[Recorded]) -> Result<()> {
+        let (expect_file, baseline_file) = (self.file("expect"), self.file("baseline"));
+        let mut baseline = self.baseline.clone().unwrap_or_default();
+        for Recorded { run, selection, .. } in runs {
+            let unreached = baseline.update(run, selection);
+            if unreached > 0 {
+                let (suite, kernel) = (&run.suite, &run.kernel.name);
+                say(format_args!(
+                    "{suite} on {kernel} stopped before {unreached} of its results, which keep their lines"
+                ));
+            }
+        }
+        let judged = self.judge(runs);
+        for run in &judged {
+            let is_kept = |finding: &Finding| baseline.has(&run.suite, finding);
+            let is_accepted =
+                |finding: &&Finding| finding.blocks && (finding.now.is_some() || !is_kept(finding));
+            for finding in run.findings.iter().flatten().filter(is_accepted) {
+                let (judgement, name) = (finding.judgement.words(), one_line(&finding.name()));
+                say(format_args!("blessing {name} ({} on {}, {judgement})", run.suite, run.kernel.name));
+            }
+        }
+        let blessing = Blessing::new(&self.expectations, &expect_file, &judged);
+        for line in &blessing.suggested {
+            say(format_args!(
+                "a test passed only on a retry. To let it fail, add to {}:\n  {line}",
+                expect_file.display()
+            ));
+        }
+        let mut files = Vec::new();
+        if !baseline.is_empty() {
+            files.push((&baseline_file, baseline.render()));
+        }
+        files.extend(blessing.apply_to(&expect_file)?.map(|text| (&expect_file, text)));
+        // Each line may get a carriage return.
+        let is_too_large = |text: &str| (text.len() + text.lines().count()) as u64 > MAX_BLESSED_MIB << 20;
+        if let Some((file, _)) = files.iter().find(|(_, text)| is_too_large(text)) {
+            return Err(Error::usage(format_args!(
+                "{} would be larger than the limit of {MAX_BLESSED_MIB} MiB",
+                file.display()
+            ))
+            .help("deny some tests, or give the suites gates of their own"));
+        }
+        files.iter().try_for_each(|(file, text)| write_if_changed(file, text))
+    }
+}
+
+fn write_if_changed(file: &Path, content: &str) -> Result<()> {
+    if text::read_up_to(file, MAX_BLESSED_MIB).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
+    // A file that is saved with Windows' line ends keeps them.
+    let has_windows_ends = fs::read(file).is_ok_and(|old| old.ends_with(b"\r\n"));
+    let content = if has_windows_ends { &content.replace('\n', "\r\n") } else { content };
+    let real = file.canonicalize().unwrap_or(file.into());
+    fs::create_dir_all(file.parent().unwrap_or(file))
+        .and_then(|()| write_atomically(&real, content))
+        .cannot_write(file.display())?;
+    say(format_args!("wrote {}", file.display()));
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! The files that a command or a test binary leaves, which are kept up to date while its runs last.
+
+use std::path::{Path, PathBuf};
+
+use kernbed_messages::{Context, Error, Result};
+
+use crate::atomic_write::write_atomically;
+use crate::files::{self, Merge};
+use crate::model::validation::Validation;
+use crate::model::{Run, UNFINISHED};
+use crate::overview::Overview;
+use crate::overview::programs::ProgramTable;
+use crate::recorder::Recorder;
+use crate::sink::{Recorders, Sink};
+use crate::test_progs;
+
+#[derive(Default)]
+pub struct Reports {
+    pub dir: Option<PathBuf>,
+    /// The JSON summary of `test_progs`.
+    pub summary: Option<PathBuf>,
+    /// The table of BPF programs.
+    pub csv: Option<PathBuf>,
+    /// `None` for a command, which has the folder to itself.
+    pub sharing: Option<Sharing>,
+    /// What the runs are the validation of.
+    pub validation: Option<Validation>,
+    /// Those of the requests that have ended.
+    pub earlier: Vec<Run>,
+}
+
+/// How a test binary shares the folder with the others that one Cargo command runs.
+pub struct Sharing {
+    /// What they all have as the `invocation` of their runs.
+    pub invocation: Option<String>,
+    pub merge: Merge,
+}
+
+impl Reports {
+    /// Replaces any older reports before anything runs. So a folder that cannot be written is found at once, and a
+    /// command that is killed does not leave the last one's green behind.
+    pub fn begin(self) -> Result<Self> {
+        self.begin_with(Run::of_the_command(UNFINISHED))
+    }
+
+    /// The same, where `unfinished` says what is about to run.
+    pub fn begin_with(self, unfinished: Run) -> Result<Self> {
+        // A stream cannot be written twice.
+        let is_stream = |file: &Path| file.metadata().is_ok_and(|meta| !meta.is_file() && !meta.is_dir());
+        self.write_files(&[unfinished], |file| !is_stream(file)).map(|()| self)
+    }
+
+    /// Begins in `dir` once `inputs` have been `read`, as the reports may be about to replace one. If that failed,
+    /// older reports go all the same, unless they are among the inputs.
+    pub fn begin_after<T>(read: Result<T>, inputs: &[PathBuf], dir: Option<PathBuf>) -> Result<(T, Self)> {
+        let real = dir.as_ref().and_then(|dir| dir.canonicalize().ok());
+        let is_there = |input: &PathBuf| {
+            input.canonicalize().is_ok_and(|input| {
+                [Some(&*input), input.parent().filter(|_| input.is_file())].contains(&real.as_deref())
+            })
+        };
+        let dir = dir.filter(|_| read.is_ok() || real.is_some() && !inputs.iter().any(is_there));
+        let reports = Self { dir, ..Self::default() }.begin();
+        Ok((read?, reports?))
+    }
+
+    pub fn write(&self, runs: &[Run]) -> Result<()> {
+        self.write_files(runs, |_| true)
+    }
+
+    fn write_files(&self, runs: &[Run], is_due: impl Fn(&Path) -> bool) -> Result<()> {
+        if let Some(dir) = &self.dir {
+            let written = match &self.sharing {
+                None => files::write_all_reports(dir, &Overview::new(runs, self.validation.as_ref())),
+                Some(sharing) => runs
+                    .iter()
+                    .try_for_each(|run| files::write_reports(dir, &sharing.label(run), sharing.merge)),
+            };
+            written.cannot_write(format_args!("reports to {}", dir.display()))?;
+        }
+        if let Some((file, run)) = self.summary.as_ref().filter(|file| is_due(file)).zip(runs.first()) {
+            write_atomically(file, &test_progs::json(run)).cannot_write(file.display())?;
+        }
+        if let Some(file) = self.csv.as_ref().filter(|file| is_due(file)) {
+            write_atomically(file, &ProgramTable::new(runs).to_csv()).cannot_write(file.display())?;
+        }
+        Ok(())
+    }
+
+    /// Puts into the reports the `error` that has ended the command. The caller shows it, and any failure to write
+    /// it would only hide it.
+    pub fn record_failure(&self, error: &Error) {
+        let runs = [&self.earlier[..], &[Run::of_the_command(error)]].concat();
+        let _ = self.write(&runs);
+        let _ = crate::overview::github::add_to_step_summary(&Overview::new(&runs, None));
+    }
+}
+
+impl Sharing {
+    fn label(&self, run: &Run) -> Run {
+        Run { invocation: self.invocation.clone(), ..run.clone() }
+    }
+}
+
+impl Sink for Reports {
+    /// Keeps the tests that have ended, in case the process is killed. If that fails, so will the reports at the end,
+    /// which say why.
+    fn catch_up(&mut self, runs: &Recorders) {
+        let Some(dir) = &self.dir else { return };
+        let mut runs = runs.values().map(Recorder::to_run);
+        let _ = match &self.sharing {
+            // Each of nextest's processes has only one test.
+            Some(Sharing { merge: Merge::Part, .. }) => Ok(()),
+            Some(Sharing { invocation, .. }) => runs.try_for_each(|run| {
+                files::write_results_so_far(dir, &Run { invocation: invocation.clone(), ..run })
+            }),
+            None => {
+                // With the last of these, the file is never that of a command that has passed.
+                let all = self.earlier.iter().cloned().chain(runs).chain([Run::of_the_command(UNFINISHED)]);
+                files::write_results(&dir.join("results.json"), &Vec::from_iter(all))
+            }
+        };
+    }
+
+    fn end_request(&mut self, runs: &Recorders) {
+        if self.dir.is_some() && self.sharing.is_none() {
+            self.earlier.extend(runs.values().map(Recorder::to_run));
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! How the flags of the `kernbed` command become a request.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kernbed_messages::notice::say;
+use kernbed_messages::{Error, Result};
+use kernbed_results::{Reports, Selection, escape_entry};
+
+use crate::flags::{Lists, Typed};
+use crate::kind::{Kind, SuiteSettings};
+use crate::kinds::selftests::SelftestKeys;
+use crate::options::{Purpose, Rerun};
+use crate::request::{CommandAsAgent, Request};
+use crate::settings::units::parse_jobs;
+use crate::settings::{Policy, Settings, VmFlags, current_dir};
+
+/// One use of the `kernbed` command, with what that can do and a test binary cannot.
+pub struct Invocation {
+    pub typed: Typed,
+    pub kinds: Vec<Kind>,
+    pub command_as_agent: CommandAsAgent,
+}
+
+// The flags of the commands that run suites and judge them.
+#[derive(Clone, Default, clap::Args)]
+#[command(mut_arg("gdb", |arg| arg.hide(true)))]
+pub struct JudgingFlags {
+    /// Run only this suite
+    #[arg(long, value_name = "NAME")]
+    pub suite: Vec<String>,
+    /// Run only these: a comma list of TEST[/SUBTEST] globs, or @FILE
+    #[arg(short, long, value_name = "LIST")]
+    pub allow: Vec<String>,
+    /// Leave these out
+    #[arg(short, long, value_name = "LIST")]
+    pub deny: Vec<String>,
+    /// VMs side by side [default: as many as suit this machine]
+    #[arg(short, long, value_name = "N", value_parser = parse_jobs)]
+    pub jobs: Option<NonZeroUsize>,
+    /// Run a failed test up to N more times; one that then passes is flaky [default: 1]
+    #[arg(long, value_name = "N")]
+    pub retries: Option<u32>,
+    /// Write results.json, junit.xml, results.ktap, report.html and summary.md here
+    #[arg(long, value_name = "DIR")]
+    pub report_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub vm: VmFlags,
+}
+
+impl JudgingFlags {
+    pub fn selection(&self) -> Result<Selection> {
+        Lists { allow: self.allow.clone(), deny: self.deny.clone(), ..Lists::default() }.read(Path::new(""))
+    }
+
+    /// Whether they leave out some of the tests of a suite that is run.
+    pub fn narrow(&self) -> bool {
+        !self.allow.is_empty() || !self.deny.is_empty()
+    }
+
+    pub fn reports(&self) -> Reports {
+        Reports { dir: self.report_dir.clone(), ..Reports::default() }
+    }
+}
+
+impl Invocation {
+    /// The settings that hold where the command is run. A suite that is wrong there is an error.
+    pub fn settings(&self, flags: &VmFlags) -> Result<Settings> {
+        let settings = Settings::load(flags, &current_dir()?)?;
+        self.suites(&settings).map(|_| settings)
+    }
+
+    /// Settings that name no suite stand for Cargo's tests.
+    pub fn suites(&self, settings: &Settings) -> Result<Vec<SuiteSettings>> {
+        if settings.suites.is_empty() {
+            return Ok(vec![SuiteSettings::new("", SelftestKeys::of_cargo())]);
+        }
+        settings.suites.iter().map(|table| SuiteSettings::read(table, &self.kinds)).collect()
+    }
+
+    /// A request that has no kernel and no suite yet.
+    pub fn request(&self, flags: &JudgingFlags) -> Result<Request> {
+        if flags.vm.gdb {
+            return Err(Error::usage("no debugger can be attached to this command")
+                .help("give --gdb to a test binary, or to `kernbed run`"));
+        }
+        let mut settings = self.settings(&flags.vm)?;
+        if !settings.tests.allow_skips.is_empty() {
+            say(
+                "note: tests.allow-skips is for nextest alone; here, an entry `skip` of the expectations lets a test skip",
+            );
+        }
+        // A failure is called one only when a fresh VM has shown it again.
+        settings.tests.retries.get_or_insert(1);
+        Ok(Request {
+            suite_names: flags.suite.clone(),
+            selection: flags.selection()?,
+            policy: Policy { jobs: flags.jobs.map(Some), retries: flags.retries, ..Policy::default() },
+            ..self.blank_request(settings, Purpose::Judge)
+        })
+    }
+
+    pub fn blank_request(&self, settings: Settings, purpose: Purpose) -> Request {
+        let (kernels, suites, suite_names, selection, policy) = Default::default();
+        let (command_as_agent, rerun) = (self.command_as_agent, self.rerun_by_gate(Vec::new()));
+        Request {
+            settings,
+            kernels,
+            suites,
+            suite_names,
+            selection,
+            policy,
+            purpose,
+            command_as_agent,
+            rerun,
+        }
+    }
+
+    /// Has `kernbed gate` run a failed test again, on the same machine. `command` is the one that stands in the place
+    /// of the suites, if any does.
+    pub fn rerun_by_gate(&self, command: Vec<String>) -> Rerun {
+        let machine = self.typed.words_of::<VmFlags>(&["kernel"]);
+        Arc::new(move |test| {
+            let mut words = vec!["kernbed".into(), "gate".into()];
+            if command.is_empty() {
+                words.extend(["--suite".into(), test.suite.into(), "-a".into(), escape_entry(test.name)]);
+            }
+            words.extend(test.kernel.into_iter().flat_map(|kernel| ["-k".into(), kernel.into()]));
+            words.extend(machine.iter().cloned());
+            if !command.is_empty() {
+                words.push("--".into());
+                words.extend(command.iter().cloned());
+            }
+            words
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! The kernels of a request.
+
+mod named;
+mod ready;
+
+pub use self::named::NamedKernel;
+pub use self::ready::{ReadyKernel, leave, snapshot_of};

@@ -1,0 +1,73 @@
+//! `kind = "command"`: one test, which passes if its program exits with 0.
+
+use std::process::ExitStatus;
+
+use kernbed_kernels::BuildError;
+use kernbed_messages::Result;
+use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Program, Work};
+use kernbed_results::{Evidence, SubtestFilter};
+use kernbed_vm::Vm;
+use serde::Deserialize;
+
+use super::program;
+use crate::kind::{Keys, Kind, Preparation, SuiteSettings};
+use crate::settings::current_dir;
+use crate::settings::units::words;
+use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+
+pub const KIND: Kind = Kind::of::<CommandKeys>("command", "give it `command`");
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommandKeys {
+    #[serde(deserialize_with = "words")]
+    pub command: Vec<String>,
+}
+
+impl Keys for CommandKeys {
+    fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
+        Ok(vec![preparation.suite_of(preparation.find(&self.command)?, PlainCommand)])
+    }
+}
+
+/// The suite for a command that stands after `--`, which runs in the working directory. `None` if there are no `words`.
+pub fn typed(words: &[String]) -> Result<Option<SuiteSettings>> {
+    let Some((program, args)) = words.split_first() else { return Ok(None) };
+    let here = current_dir()?;
+    let program =
+        if program.contains('/') { here.join(program).display().to_string() } else { program.clone() };
+    let mut suite = SuiteSettings::new("command", CommandKeys { command: [&[program], args].concat() });
+    suite.dir = Some(here.display().to_string());
+    Ok(Some(suite))
+}
+
+struct PlainCommand(Program);
+
+impl Adapter for PlainCommand {
+    fn list(&self, suite: &Suite, _vm: &Vm) -> Result<TestList> {
+        Ok(vec![TestInfo::named(&suite.name).into()])
+    }
+
+    fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        Ok(Work::Program(self.0.clone()))
+    }
+
+    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some(Box::new(StatusOnly))
+    }
+}
+
+struct StatusOnly;
+
+impl Parser for StatusOnly {
+    fn line(&mut self, _line: &str) -> Parsed {
+        Parsed::Nothing
+    }
+
+    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        let mut causes = program::end_causes(status, false);
+        causes.extend(program::failure_to_start(status));
+        Evidence { causes, ..Evidence::default() }
+    }
+}

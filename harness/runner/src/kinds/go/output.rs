@@ -1,0 +1,263 @@
+//! Reads what a Go test binary prints under `-test.v`, for one top-level test.
+
+use std::collections::HashMap;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
+
+use crate::kinds::program;
+use crate::suite::{Parsed, Parser};
+
+/// It stands for the tests of a package that never comes to run them.
+pub const TEST_MAIN: &str = "TestMain";
+/// Of the output that is kept for each subtest, and for all of them.
+const ROOM_EACH: usize = 16 << 10;
+const ROOM: usize = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Said {
+    Skip,
+    Pass,
+    Fail,
+}
+
+/// The test, or one of its subtests.
+#[derive(Default)]
+struct Node {
+    /// Without the name of the one around it.
+    name: String,
+    outer: usize,
+    said: Option<Said>,
+    is_parallel: bool,
+    /// The place of the subtest that has begun last in it.
+    latest_inner: usize,
+    duration: Duration,
+    output: String,
+    /// What it has logged last, which for a failure or a skip is usually why.
+    message: String,
+}
+
+pub struct GoOutput {
+    /// In the order in which they began, which starts with the test.
+    nodes: Vec<Node>,
+    /// By the whole name.
+    places: HashMap<String, usize>,
+    /// Whose output comes now. Go says so whenever parallel tests take turns.
+    speaker: usize,
+    kept_bytes: usize,
+    panic: Option<String>,
+}
+
+impl GoOutput {
+    pub fn new(test: &str) -> Self {
+        Self {
+            nodes: vec![Node::default()],
+            places: [(test.into(), 0)].into(),
+            speaker: 0,
+            kept_bytes: 0,
+            panic: None,
+        }
+    }
+
+    fn begin(&mut self, name: &str) {
+        // A subtest's own name may hold slashes too.
+        let outer = name.rmatch_indices('/').find_map(|(at, _)| Some((at, *self.places.get(&name[..at])?)));
+        if let Some((at, outer)) = outer.filter(|_| self.nodes.len() <= MAX_SUBTESTS + 1) {
+            self.places.insert(name.into(), self.nodes.len());
+            self.nodes[outer].latest_inner = self.nodes.len();
+            self.nodes.push(Node { name: format!("{:.200}", &name[at + 1..]), outer, ..Node::default() });
+        }
+    }
+
+    /// Takes `=== RUN   Name` or `--- PASS: Name (0.01s)`. `None` if `text` is no such line.
+    fn take_frame(&mut self, text: &str) -> Option<()> {
+        let [sign, word, name, rest @ ..] = &text.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        if (*sign, *word) == ("===", "RUN") {
+            self.begin(name);
+        }
+        let place = *self.places.get(*name)?;
+        let said = match (*sign, *word) {
+            ("===", "RUN" | "CONT" | "NAME" | "PAUSE") => None,
+            ("---", "PASS:") => Some(Said::Pass),
+            ("---", "SKIP:") => Some(Said::Skip),
+            ("---", "FAIL:") => Some(Said::Fail),
+            _ => return None,
+        };
+        self.speaker = place;
+        let node = &mut self.nodes[place];
+        node.is_parallel |= *word == "PAUSE";
+        if said > node.said {
+            let seconds = rest.first().and_then(|time| time.trim_matches(['(', 's', ')']).parse().ok());
+            node.duration =
+                seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or_default();
+            node.said = said;
+        }
+        Some(())
+    }
+
+    fn take_output(&mut self, line: &str) {
+        let (node, text) = (&mut self.nodes[self.speaker], line.trim());
+        let is_logged = text.split_once(".go:").is_some_and(|(file, _)| !file.contains([' ', '/']));
+        if line.starts_with("panic: ") {
+            node.message = self.panic.get_or_insert(format!("{line:.300}")).clone();
+        } else if is_logged && line.starts_with(' ') {
+            node.message = format!("{text:.300}");
+        } else if line.starts_with("        ") && (1..200).contains(&node.message.len()) {
+            node.message += &format!(" {text:.100}");
+        }
+        if node.output.len() < ROOM_EACH && self.kept_bytes < ROOM {
+            node.output += &format!("{line}\n");
+            self.kept_bytes += line.len();
+        }
+    }
+
+    /// Go keeps the subtests' results back until their test ends. If that never comes, this spares those the blame
+    /// that had made way for another.
+    fn skip_those_that_ended_unreported(&mut self) {
+        for place in 1..self.nodes.len() {
+            let (node, outer) = (&self.nodes[place], &self.nodes[self.nodes[place].outer]);
+            let has_ended = outer.said.is_some() || !node.is_parallel && outer.latest_inner != place;
+            if has_ended && node.said.is_none() {
+                let node = &mut self.nodes[place];
+                node.said = Some(Said::Skip);
+                node.message = format!("Go never said how it ended. {}", node.message).trim().into();
+            }
+        }
+    }
+
+    /// `None` if it has not ended.
+    fn causes(&self, node: &Node, subtests: &[Evidence]) -> Option<Vec<Cause>> {
+        let message = Some(node.message.clone()).filter(|message| !message.is_empty());
+        Some(match node.said? {
+            Said::Pass => vec![Cause::ReportedPass],
+            Said::Skip => vec![Cause::Skip(message.unwrap_or("it gave no reason".into()))],
+            Said::Fail => match (message, subtests.iter().find(|subtest| subtest.has_complained())) {
+                (message, None) => vec![Cause::ReportedFailure(message.unwrap_or("it failed".into()))],
+                // Go fails a test for a failed subtest, and does not say whether for anything else.
+                (None, Some(_)) => Vec::new(),
+                (Some(message), Some(Evidence { name, .. })) => {
+                    vec![Cause::ReportedFailure(format!(
+                        "{name} failed, and the test itself said: {message}"
+                    ))]
+                }
+            },
+        })
+    }
+}
+
+impl Parser for GoOutput {
+    fn line(&mut self, line: &str) -> Parsed {
+        // A test may have left its last line open.
+        let mut starts = line.match_indices("=== ").chain(line.match_indices("--- "));
+        if line == "PASS" || line == "FAIL" {
+            self.speaker = 0;
+        } else if !starts.any(|(start, _)| self.take_frame(&line[start..]).is_some()) {
+            self.take_output(line);
+        }
+        Parsed::Nothing
+    }
+
+    fn finish(mut self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        if self.places.contains_key(TEST_MAIN) && status.is_some_and(|status| status.success()) {
+            return Evidence::finished("", [Cause::Skip("TestMain exited without running the tests".into())]);
+        }
+        if self.nodes[0].said.is_none() {
+            self.skip_those_that_ended_unreported();
+        }
+        let has_too_many = self.nodes.len() > MAX_SUBTESTS + 1;
+        let mut inside: Vec<Vec<Evidence>> = vec![Vec::new(); self.nodes.len()];
+        // Each began after the one around it, so going backwards finds it whole.
+        for place in (1..self.nodes.len()).rev() {
+            let node = std::mem::take(&mut self.nodes[place]);
+            let subtests: Vec<_> = std::mem::take(&mut inside[place]).into_iter().rev().collect();
+            let evidence = match self.causes(&node, &subtests) {
+                Some(causes) => Evidence::finished(&node.name, causes),
+                None => Evidence::new(&node.name, 0),
+            };
+            inside[node.outer].push(Evidence {
+                subtests,
+                duration: node.duration,
+                output: node.output,
+                ..evidence
+            });
+        }
+        let subtests: Vec<_> = inside.swap_remove(0).into_iter().rev().collect();
+        let test = &self.nodes[0];
+        // A panic in a subtest also keeps the later ones from running.
+        let panic = self.panic.clone().filter(|_| test.said.is_none_or(|said| said == Said::Fail));
+        let printed =
+            panic.map(|text| vec![Cause::ReportedFailure(text)]).or_else(|| self.causes(test, &subtests));
+        let mut causes = program::with_printed_verdict(printed, status, test.said == Some(Said::Fail));
+        causes.extend(has_too_many.then(|| Cause::Harness(TOO_MANY_SUBTESTS.into())));
+        Evidence { causes, subtests, ..Evidence::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::kinds::tap_stream::tests::{parse_with, read_with};
+
+    const PASSING: &str = "=== RUN   T\n=== RUN   T/a\n=== RUN   T/a/x/y\n--- PASS: T (0.00s)\n    --- PASS: T/a (0.00s)\n        --- PASS: T/a/x/y (0.00s)";
+
+    fn read(text: &str, code: i32) -> String {
+        read_with(Box::new(GoOutput::new("T")), text, code)
+    }
+
+    #[test]
+    fn only_a_pass_that_is_printed_and_has_status_0_passes() {
+        for (text, code, expected) in [
+            (PASSING, 0, "pass[a:pass[x/y:pass]]"),
+            (PASSING, 1, "fail[a:pass[x/y:pass]]"),
+            ("=== RUN   T\nno end--- PASS: T (0.00s)", 0, "pass"),
+            ("=== RUN   T\n--- PASS: Other (0.00s)", 0, "fail"),
+            ("--- FAIL: T (0.00s)\n--- PASS: T (0.00s)", 0, "fail"),
+            ("=== RUN   T/a\n--- PASS: T (0.00s)\n--- SKIP: T/a (0.00s)", 0, "pass[a:skip]"),
+            ("=== RUN   T/---\n--- PASS: T (0.00s)\n    --- PASS: T/--- (0.00s)", 0, "pass[---:pass]"),
+            ("testing: warning: no tests to run\nPASS", 0, "fail"),
+        ] {
+            assert_eq!(read(text, code), expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn parallel_subtests_keep_their_own_output() {
+        let text = "=== RUN   T/a\n=== RUN   T/b\n=== CONT  T/a\n    a_test.go:7: want 1\n        got 2\n=== NAME  T/b\n    a_test.go:9: fine\n\
+                    --- FAIL: T (0.00s)\n    --- FAIL: T/a (0.00s)\n    --- PASS: T/b (0.00s)\nFAIL";
+        let test = parse_with(Box::new(GoOutput::new("T")), text, 1).remove(0).to_test();
+        assert_eq!(test.reason.unwrap(), "a_test.go:7: want 1 got 2");
+        assert_eq!(test.subtests[1].output, "    a_test.go:9: fine\n");
+    }
+
+    #[test]
+    fn a_failed_subtest_explains_neither_a_panic_nor_what_its_test_has_said() {
+        let failed = "=== RUN   T/a\n    a_test.go:7: want 1\n=== RUN   T/b\n--- FAIL: T (0.00s)\n    --- FAIL: T/a (0.00s)\n    --- FAIL: T/b (0.00s)";
+        let test =
+            |text: &str, code| parse_with(Box::new(GoOutput::new("T")), text, code).remove(0).to_test();
+        assert!(test(failed, 1).only_subtests_failed);
+        assert!(!test(&format!("    a_test.go:3: own\n{failed}"), 1).only_subtests_failed);
+        let panicked = test(&format!("{failed}\npanic: oh"), 2);
+        assert!(!panicked.only_subtests_failed);
+        let reasons: Vec<_> = panicked.subtests.into_iter().filter_map(|it| it.reason).collect();
+        assert_eq!(reasons, ["a_test.go:7: want 1", "panic: oh"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_run_that_lacks_a_result_never_passes(victim in 3..6usize, place: Index, noise in "(=== |--- |RUN|T|/| |é|\\(){0,8}") {
+            let mut lines: Vec<_> = PASSING.lines().collect();
+            lines.remove(victim);
+            lines.insert(place.index(lines.len()), &noise);
+            prop_assert!(read(&lines.join("\n"), 0).starts_with("fail"));
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! `kind = "kselftest"`: installed kselftests. Each program is a test, and its own TAP gives its subtests.
+//!
+//! A program is run as the kernel's `kselftest/runner.sh` would run it, without the dozens of processes that
+//! the script starts on the way.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use kernbed_kernels::BuildError;
+use kernbed_kernels::search::find_program;
+use kernbed_messages::{Error, Result};
+use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Program, Work};
+use kernbed_results::{Cause, Evidence, SubtestFilter, text};
+use kernbed_vm::Vm;
+use serde::Deserialize;
+
+use super::program;
+use super::tap_stream::{Belong, Expect, TapStream, rest_of};
+use crate::kind::{Keys, Kind, Preparation, UNSUITED};
+use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+use crate::tree::InTree;
+use crate::tree::kselftests::{self, Installed};
+
+pub const KIND: Kind = Kind::of::<KselftestKeys>("kselftest", HELP);
+
+const HELP: &str = "give it either `dir`, the folder that has kselftest-list.txt, or the `targets` to build from the kernel's tree";
+const LIST: &str = "kselftest-list.txt";
+const DEFAULT_SECONDS: u64 = 45;
+const SKIPPED: i32 = 4;
+/// What `timeout` exits with.
+const TIMED_OUT: i32 = 124;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KselftestKeys {
+    pub targets: Vec<String>,
+}
+
+impl Keys for KselftestKeys {
+    fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
+        if preparation.has_its_own_dir != self.targets.is_empty() {
+            return Err(Error::usage(UNSUITED).help(HELP).into());
+        } else if self.targets.is_empty() {
+            return Ok(vec![installed_in(&preparation.dir, None, preparation)?]);
+        }
+        let Some((kernel, content)) = preparation.kernel.and_then(|it| Some((it, it.tests_from.as_ref()?)))
+        else {
+            let error =
+                Error::usage("a suite has `targets`, and this kernel is not built from a source tree");
+            return Err(error
+                .help("name a source tree as the kernel, or leave the suite out with --suite")
+                .into());
+        };
+        let mut targets = self.targets.clone();
+        targets
+            .retain(|target| !kernel.may_lack_tests || kselftests::exists(content, target).unwrap_or(true));
+        if targets.is_empty() {
+            return Ok(Vec::new());
+        }
+        let built = kernel.build.as_deref().map(|dir| (kernel.kernel.sha256(), dir));
+        let installed = kselftests::install(content, &targets, built)?;
+        Ok(vec![installed_in(&installed.dir(), Some(installed), preparation)?])
+    }
+
+    fn in_tree(&self) -> Option<InTree> {
+        (!self.targets.is_empty()).then(|| InTree::Kselftests(self.targets.clone()))
+    }
+}
+
+/// The suite of the kselftests in `top`. `held` keeps that in the cache, if it lies there.
+fn installed_in(top: &Path, held: Option<Installed>, preparation: &Preparation) -> Result<Suite> {
+    let list = top.join(LIST);
+    let names = text::read(&list).map_err(|cause| {
+        Error::usage(format_args!("cannot read {}", list.display()))
+            .detail(cause)
+            .help("`make -C tools/testing/selftests install` makes such a folder")
+    })?;
+    let mut selftests = BTreeMap::new();
+    for name in names.lines().map(str::trim).filter(|name| !name.is_empty()) {
+        let (folder, file) = name.split_once(':').ok_or_else(|| {
+            Error::usage(format_args!("{} has the line {name:?}", list.display()))
+                .help("a line is FOLDER:PROGRAM")
+        })?;
+        let dir = top.join(folder);
+        let seconds = match preparation.timeout {
+            Some(_) => None,
+            None => Some(time_limit(&dir.join("settings"))?),
+        };
+        let args = preparation.variable(&variable_of_arguments(file)).unwrap_or_default();
+        selftests.insert(name.to_owned(), Selftest { path: dir.join(file), seconds, args });
+    }
+    let inputs = selftests.values().map(|selftest| selftest.path.clone()).chain([list]).collect();
+    Ok(Suite { inputs, dir: top.into(), ..preparation.suite(Kselftests { by_name: selftests, _held: held }) })
+}
+
+/// In seconds.
+fn time_limit(settings: &Path) -> Result<u64> {
+    let text = text::read(settings).unwrap_or_default();
+    let Some(value) = text.lines().filter_map(|line| line.trim().strip_prefix("timeout=")).next_back() else {
+        return Ok(DEFAULT_SECONDS);
+    };
+    match value.split('#').next().unwrap_or_default().trim().parse() {
+        Ok(0) => Ok(u32::MAX.into()),
+        Ok(seconds) => Ok(seconds),
+        Err(_) => Err(Error::usage(format_args!("{} has the timeout {value:?}", settings.display()))
+            .help("write whole seconds, or 0 for no limit")),
+    }
+}
+
+/// `KSELFTEST_ON_OFF_SH_ARGS` for `on-off.sh`.
+fn variable_of_arguments(file: &str) -> String {
+    let name = file.rsplit('/').next().unwrap_or(file).to_ascii_uppercase();
+    format!("KSELFTEST_{}_ARGS", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
+}
+
+struct Selftest {
+    path: PathBuf,
+    /// `None` if the suite sets a limit of its own.
+    seconds: Option<u64>,
+    args: String,
+}
+
+impl Selftest {
+    /// Those that run it, in its own folder.
+    fn words(&self) -> Result<Vec<String>> {
+        let own = format!("./{}", self.path.file_name().unwrap_or_default().display());
+        let file = File::open(&self.path)
+            .map_err(|cause| Error::usage(format_args!("cannot read {}: {cause}", self.path.display())))?;
+        if find_program(&self.path).is_some() {
+            return Ok([own].into_iter().chain(self.args.split_whitespace().map(Into::into)).collect());
+        }
+        if find_program(self.path.with_file_name("ksft_runner.sh")).is_some() {
+            return Ok(vec!["./ksft_runner.sh".into(), own]);
+        }
+        let first_line =
+            BufReader::new(file.take(256)).lines().next().and_then(Result::ok).unwrap_or_default();
+        match first_line.strip_prefix("#!") {
+            Some(interpreter) => Ok(interpreter.split_whitespace().map(Into::into).chain([own]).collect()),
+            None => Err(Error::usage(format_args!("{} is not executable", self.path.display()))),
+        }
+    }
+}
+
+struct Kselftests {
+    by_name: BTreeMap<String, Selftest>,
+    _held: Option<Installed>,
+}
+
+impl Adapter for Kselftests {
+    fn list(&self, _suite: &Suite, _vm: &Vm) -> Result<TestList> {
+        let test = |(name, selftest): (&String, &Selftest)| TestInfo {
+            timeout_secs: selftest.seconds,
+            ..TestInfo::named(name)
+        };
+        Ok(self.by_name.iter().map(|entry| test(entry).into()).collect())
+    }
+
+    fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        let selftest = &self.by_name[&test.name];
+        // Without it, a program that dies takes its last results with it.
+        let line_by_line = find_program("stdbuf").map(|stdbuf| Program::at(stdbuf).with_args(["--output=L"]));
+        let mut program = line_by_line.unwrap_or(Program::at("env")).with_args(selftest.words()?);
+        program.dir = selftest.path.parent().map(Into::into);
+        program
+            .env
+            .push(("kselftest_timeout".into(), selftest.seconds.unwrap_or(DEFAULT_SECONDS).to_string()));
+        Ok(Work::Program(program))
+    }
+
+    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some(Box::new(Output::new()))
+    }
+
+    fn why_empty(&self) -> Option<Error> {
+        Some(Error::usage(format_args!("{LIST} lists no test")))
+    }
+}
+
+struct Output {
+    stream: TapStream,
+    has_failure: bool,
+}
+
+impl Output {
+    fn new() -> Self {
+        Self { stream: TapStream::new(Belong::ToTheNext), has_failure: false }
+    }
+}
+
+impl Parser for Output {
+    fn line(&mut self, line: &str) -> Parsed {
+        let parsed = self.stream.line(line);
+        self.has_failure |= matches!(&parsed, Parsed::Result(result) if result.verdict().status.is_failure());
+        parsed
+    }
+
+    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        let code = status.and_then(|status| status.code());
+        let has_skipped = code == Some(SKIPPED);
+        // Many of the programs print no TAP at all.
+        let whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::PlanIfAny });
+        let mut causes: Vec<_> =
+            whole.causes.iter().filter(|cause| matches!(cause, Cause::Skip(_))).cloned().collect();
+        causes.extend(has_skipped.then(|| Cause::Skip(format!("it exited with status {SKIPPED}"))));
+        causes.extend(
+            (code == Some(TIMED_OUT))
+                .then(|| Cause::ReportedTimeout(format!("it exited with status {TIMED_OUT}"))),
+        );
+        let subtests = rest_of(whole);
+        let has_failure =
+            self.has_failure || subtests.iter().any(|result| result.verdict().status.is_failure());
+        causes.extend(program::end_causes(status, has_skipped || has_failure));
+        Evidence { causes, subtests, ..Evidence::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::tap_stream::tests::read_with;
+
+    #[test]
+    fn the_programs_own_tap_counts_whatever_its_status() {
+        for (printed, code, expected) in [
+            ("no TAP at all", 0, "pass"),
+            ("1..2\nok 1 a\n# ok 9 a remark\nok 2 b", 0, "a:pass; b:pass; pass"),
+            ("1..10\nok 1 a", 0, "a:pass; fail[(the rest):fail]"),
+            ("1..2\nok 1 a\nnot ok 2 b", 0, "a:pass; b:fail; pass"),
+            ("Bail out! no memory", 0, "fail[(the rest):fail]"),
+            ("Bail out! no memory\n1..0", 4, "fail[(the rest):fail]"),
+            ("1..5\nok 1 # SKIP needs root", 4, "needs root:skip; skip"),
+            ("1..0 # SKIP needs root", 0, "skip"),
+            ("", 1, "fail"),
+            ("", 124, "timeout"),
+        ] {
+            assert_eq!(
+                read_with(Box::new(Output::new()), printed, code),
+                expected,
+                "{printed:?}, then {code}"
+            );
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What the adapters of other people's programs share.
+
+use std::ops::RangeInclusive;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use kernbed_messages::{Error, Result};
+use kernbed_protocol::Program;
+use kernbed_protocol::note::TestInfo;
+use kernbed_results::Cause;
+use kernbed_vm::internal::text_of;
+use kernbed_vm::{Command, Vm};
+
+use crate::causes::killed_by;
+use crate::suite::{Suite, TestList};
+
+/// With these a wrapper says that its child ran out of time, could not start, or died of a signal.
+const NO_FAILED_TEST: RangeInclusive<i32> = 124..=192;
+
+/// Makes a test of each line of [`listing`] that `name_in` finds a name in.
+pub fn list(
+    program: &Program,
+    suite: &Suite,
+    vm: &Vm,
+    name_in: fn(&str) -> Option<&str>,
+) -> Result<TestList> {
+    let listing = listing(program, suite, vm)?;
+    let mut names: Vec<_> = listing.lines().filter_map(name_in).collect();
+    names.sort_unstable();
+    names.dedup();
+    Ok(names.into_iter().map(|name| TestInfo::named(name).into()).collect())
+}
+
+/// What `program` prints in a guest.
+///
+/// Never on the host: it may be of another architecture, and `test_progs` loads a module even for this.
+pub fn listing(program: &Program, suite: &Suite, vm: &Vm) -> Result<String> {
+    let mut command = Command::new(&program.path);
+    command.args(&program.args).vm(vm.clone()).timeout(Duration::from_secs(600));
+    suite.enter(&mut command).envs(program.env.iter().cloned());
+    if let Some(dir) = &program.dir {
+        command.current_dir(dir);
+    }
+    let output = command.output()?;
+    let listing = text_of(&output.stdout);
+    // A fault that does not stop it will come again, with a test to blame.
+    if !output.outcome.exit_status().is_some_and(|status| status.success()) {
+        let (path, code) = (program.path.display(), output.outcome.code());
+        return Err(Error::infrastructure(format_args!("{path} did not list its tests (status {code})"))
+            .details(listing.lines().rev().take(10).collect::<Vec<_>>().iter().rev())
+            .detail(text_of(&output.stderr))
+            .details(output.outcome.faults()));
+    }
+    Ok(listing)
+}
+
+/// For a listing of one name a line, among remarks such as on a module that cannot be loaded.
+pub fn single_word(line: &str) -> Option<&str> {
+    Some(line.trim()).filter(|name| !name.is_empty() && !name.contains(' '))
+}
+
+pub fn lists_no_test(program: &Program) -> Option<Error> {
+    Some(Error::usage(format_args!("{} lists no test", program.path.display())))
+}
+
+/// What a program's end says. With `is_explained`, it has reported the failure that its exit status tells of.
+pub fn end_causes(status: Option<ExitStatus>, is_explained: bool) -> Vec<Cause> {
+    let Some(status) = status else { return Vec::new() };
+    match (status.code(), status.signal()) {
+        (Some(0), _) => vec![Cause::Finished],
+        (Some(code), _) if is_explained && !NO_FAILED_TEST.contains(&code) => vec![Cause::Finished],
+        (Some(code), _) => {
+            vec![Cause::ReportedFailure(format!("it exited with status {code}")), Cause::Finished]
+        }
+        (None, signal) => vec![killed_by(signal.unwrap_or_default())],
+    }
+}
+
+/// The statuses with which a shell, `env` and the dynamic loader say that they could not run a program.
+pub fn failure_to_start(status: Option<ExitStatus>) -> Option<Cause> {
+    let code = status?.code().filter(|code| [126, 127].contains(code))?;
+    Some(Cause::CannotStart(format!(
+        "it exited with status {code}, which stands for a program that cannot be run"
+    )))
+}
+
+/// The causes of a program that gives its own verdict, as those `printed`, and also has an exit status.
+pub fn with_printed_verdict(
+    printed: Option<Vec<Cause>>,
+    status: Option<ExitStatus>,
+    is_explained: bool,
+) -> Vec<Cause> {
+    let has_succeeded = status.is_some_and(|status| status.success());
+    let mut causes =
+        printed.unwrap_or_else(|| if has_succeeded { vec![Cause::NoVerdict] } else { Vec::new() });
+    causes.extend(end_causes(status, is_explained));
+    causes
+}

@@ -1,0 +1,104 @@
+//! `kind = "pytest"`: each of pytest's items is a test. pytest is slow to start, so one process runs all the tests
+//! of a guest, through a plug-in that is written to the cache.
+
+use std::process::ExitStatus;
+
+use kernbed_kernels::BuildError;
+use kernbed_kernels::cache::Entry;
+use kernbed_messages::{Context, Error, Result};
+use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Program, Work};
+use kernbed_results::{Cause, Evidence, SubtestFilter, write_atomically};
+use kernbed_vm::Vm;
+use serde::Deserialize;
+
+use super::program;
+use crate::kind::{Keys, Kind, Preparation};
+use crate::settings::units::words;
+use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+
+pub const KIND: Kind =
+    Kind::of::<PytestKeys>("pytest", "it needs nothing; `command` can name another pytest, or add arguments");
+
+const PLUG_IN: &str = include_str!("kernbed_pytest.py");
+/// Starts what the plug-in says.
+const MARK: &str = "[kernbed] ";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PytestKeys {
+    #[serde(deserialize_with = "words")]
+    command: Vec<String>,
+}
+
+impl Keys for PytestKeys {
+    fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
+        let workshop = preparation.cache()?.workshop(["pytest", PLUG_IN])?;
+        let file = workshop.path().join("kernbed_pytest.py");
+        // Another run's guest may have it open.
+        if !file.exists() {
+            write_atomically(&file, PLUG_IN).cannot("write to the cache")?;
+        }
+
+        let (given, usual) = (&self.command, ["python3", "-m", "pytest"].map(String::from));
+        let pytest = preparation.find(if given.is_empty() { &usual } else { given })?;
+        // What pytest has captured would be lost with a test that hangs or kills the kernel.
+        let mut pytest = pytest.with_args(["-p", "kernbed_pytest", "--capture=no", "--verbosity=-1"]);
+        let mut search_path = workshop.path().display().to_string();
+        search_path.extend(preparation.variable("PYTHONPATH").map(|others| format!(":{others}")));
+        pytest.env = vec![("PYTHONPATH".into(), search_path), ("PYTHONUNBUFFERED".into(), "1".into())];
+        pytest.shows_stacks = true;
+        Ok(vec![preparation.suite(Pytest { pytest, _plug_in: workshop.leave()? })])
+    }
+}
+
+struct Pytest {
+    pytest: Program,
+    _plug_in: Entry,
+}
+
+impl Adapter for Pytest {
+    fn list(&self, suite: &Suite, vm: &Vm) -> Result<TestList> {
+        program::list(&self.pytest, suite, vm, |line| line.strip_prefix(MARK)?.strip_prefix("test "))
+    }
+
+    fn warm_up(&self) -> Option<Work> {
+        Some(Work::Resident { program: self.pytest.clone(), request: "null".into() })
+    }
+
+    fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        let request = serde_json::json!({ "test": test.name, "process": TestInfo::process_name(&test.name) });
+        Ok(Work::Resident { program: self.pytest.clone(), request: request.to_string() })
+    }
+
+    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some(Box::new(LastWord(None)))
+    }
+
+    fn why_empty(&self) -> Option<Error> {
+        Some(
+            Error::usage("pytest has collected no test")
+                .help("give the suite a `dir`, or add paths to its `command`"),
+        )
+    }
+}
+
+/// What the plug-in has said last.
+struct LastWord(Option<Vec<Cause>>);
+
+impl Parser for LastWord {
+    fn line(&mut self, line: &str) -> Parsed {
+        let said = line.split_once(MARK).map_or("", |(_, said)| said);
+        match said.split_once(": ").unwrap_or((said, "")) {
+            ("passed", _) => self.0 = Some(Vec::new()),
+            ("skipped", reason) => self.0 = Some(vec![Cause::Skip(reason.into())]),
+            ("failed", reason) => self.0 = Some(vec![Cause::ReportedFailure(reason.into())]),
+            _ => {}
+        }
+        Parsed::Nothing
+    }
+
+    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        Evidence { causes: program::with_printed_verdict(self.0, status, false), ..Evidence::default() }
+    }
+}

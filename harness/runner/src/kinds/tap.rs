@@ -1,0 +1,108 @@
+//! `kind = "tap"`: a command that prints TAP or KTAP. Each outermost result is a test, and so is the command.
+
+use std::process::ExitStatus;
+
+use kernbed_kernels::BuildError;
+use kernbed_messages::Result;
+use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Program, Work};
+use kernbed_results::{Cause, Evidence, Status, SubtestFilter, Verdict};
+use kernbed_vm::Vm;
+use serde::Deserialize;
+
+use super::program;
+use super::tap_stream::{Belong, Expect, TapStream};
+use crate::kind::{Keys, Kind, Preparation};
+use crate::settings::units::words;
+use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+
+pub const KIND: Kind = Kind::of::<TapKeys>("tap", "give it `command`");
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TapKeys {
+    #[serde(deserialize_with = "words")]
+    command: Vec<String>,
+}
+
+impl Keys for TapKeys {
+    fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
+        Ok(vec![preparation.suite_of(preparation.find(&self.command)?, TapCommand)])
+    }
+}
+
+/// What a kselftest exits with when it has skipped.
+const SKIPPED: i32 = 4;
+
+struct TapCommand(Program);
+
+impl Adapter for TapCommand {
+    fn list(&self, suite: &Suite, _vm: &Vm) -> Result<TestList> {
+        Ok(vec![TestInfo::named(&suite.name).into()])
+    }
+
+    fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        Ok(Work::Program(self.0.clone()))
+    }
+
+    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some(Box::<TapOutput>::default())
+    }
+
+    fn reports_tests(&self) -> bool {
+        true
+    }
+}
+
+pub(super) struct TapOutput {
+    stream: TapStream,
+    has_failure: bool,
+    has_run_a_test: bool,
+    last_skip: Option<String>,
+}
+
+impl Default for TapOutput {
+    fn default() -> Self {
+        Self {
+            stream: TapStream::new(Belong::ToTheLast),
+            has_failure: false,
+            has_run_a_test: false,
+            last_skip: None,
+        }
+    }
+}
+
+impl Parser for TapOutput {
+    fn line(&mut self, line: &str) -> Parsed {
+        let parsed = self.stream.line(line);
+        let Parsed::Result(result) = &parsed else { return parsed };
+        let Verdict { status, reason, .. } = result.verdict();
+        self.has_failure |= status.is_failure();
+        if status == Status::Skip {
+            self.last_skip = reason;
+        } else {
+            self.has_run_a_test = true;
+        }
+        parsed
+    }
+
+    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        let has_skipped = status.is_some_and(|status| status.code() == Some(SKIPPED));
+        let mut whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::Plan });
+        if has_skipped {
+            whole.causes.push(Cause::Skip(format!("it exited with status {SKIPPED}")));
+        }
+        let has_result = self.has_run_a_test || self.last_skip.is_some() || !whole.subtests.is_empty();
+        if let Some(reason) = self.last_skip.filter(|_| !self.has_run_a_test) {
+            whole.causes.push(Cause::Skip(format!("every subtest skipped: {reason}")));
+        }
+        let has_failure =
+            self.has_failure || whole.subtests.iter().any(|it| it.verdict().status.is_failure());
+        // Where it has also stopped short, the status says more of why.
+        whole.causes.extend(program::end_causes(status, has_skipped || has_failure));
+        if !has_result {
+            whole.causes.extend(program::failure_to_start(status));
+        }
+        whole
+    }
+}

@@ -1,0 +1,79 @@
+//! Runs each suite of a request on each of its kernels.
+
+mod kernels;
+mod lanes;
+mod turn;
+
+use std::sync::Arc;
+
+use kernbed_messages::{Error, Result, notice};
+use kernbed_results::{Event, Recorder, RunId};
+
+use self::turn::Turn;
+use crate::kernel::NamedKernel;
+use crate::request::Request;
+use crate::seats::{Seats, guests_that_fit_in_memory};
+
+/// What the threads that carry a request out say to the one that reads its events.
+pub enum Message {
+    Begun(RunId, Box<Recorder>),
+    Event(RunId, Event),
+    /// All the parts of the suite of this run have ended.
+    SuiteEnded(RunId),
+    Interrupted(Error),
+    /// Nothing follows. An error here is the user's. Any other ends only a run, and is in that.
+    Ended(Result<()>),
+}
+
+/// Returns whether anyone still listens.
+pub type Post<'a> = &'a (dyn Fn(Message) -> bool + Sync);
+
+/// The kernels that can share the host run side by side, and then the others one after another.
+pub fn run(mut request: Request, send: Post) -> Result<()> {
+    let jobs = request
+        .policy
+        .over(&request.settings.tests)
+        .jobs
+        .flatten()
+        .or(std::thread::available_parallelism().ok());
+    // A suite may boot a guest to list its tests, and that takes no seat.
+    let lanes = jobs.map_or(1, usize::from).min(guests_that_fit_in_memory(&request.settings.vm)).max(1);
+    if lanes > 1 && request.kernels.len() > 1 {
+        kernels::fetch_ahead(&mut request);
+    }
+    let (together, alone): (Vec<_>, Vec<_>) =
+        (0..request.kernels.len()).partition(|place| can_share_the_host(&request, &request.kernels[*place]));
+    let seats = Arc::new(Seats::default());
+    if together.len() > 1 {
+        notice::draw_no_more_bars();
+        seats.want_a_spare();
+    }
+    let run_on = |place: usize| {
+        let kernel = &request.kernels[place];
+        kernels::with_ready(&request, kernel, |ready| {
+            Turn { request: &request, place, kernel, ready, seats: &seats, send }.run_suites()
+        })
+    };
+    lanes::work_through(together, lanes, run_on)?;
+    lanes::work_through(alone, 1, run_on)
+}
+
+/// Whether the suites can run on `kernel` while they run on another. Neither a kernel nor a suite may have to be built
+/// for it, which would starve the other's tests, and no guest may be able to touch what another uses.
+fn can_share_the_host(request: &Request, kernel: &NamedKernel) -> bool {
+    let (Some(Ok(ready)), Ok(usual)) = (&kernel.ready, request.machine(kernel, None)) else { return false };
+    request.suites.iter().all(|suite| {
+        let Some((arch, parts)) = &suite.prepared else { return false };
+        let is_built = *arch == ready.kernel.arch() && !suite.settings.keys.are_built_late();
+        // A suite that sets its own share of the host counts on having no other beside it.
+        let leaves_room = |part| {
+            let vm = request.machine(kernel, Some((&suite.settings, part)));
+            vm.is_ok_and(|vm| vm.is_sealed() && vm.memory_mib == usual.memory_mib)
+        };
+        let has_the_screen = !request.policy_for(&suite.settings).captures() || request.settings.flags.gdb;
+        is_built
+            && !has_the_screen
+            && suite.settings.flags.run.policy.jobs.is_none()
+            && parts.iter().all(leaves_room)
+    })
+}

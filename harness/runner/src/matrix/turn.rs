@@ -1,0 +1,180 @@
+//! Runs the suites of a request on one of its kernels.
+
+use std::sync::Arc;
+
+use kernbed_kernels::BuildError;
+use kernbed_kernels::arch::Arch;
+use kernbed_messages::{Error, Result};
+use kernbed_results::{Abort, Event, Kernel, Recorder, Run, RunId, Selection};
+
+use super::{Message, Post};
+use crate::kernel::{NamedKernel, ReadyKernel};
+use crate::kind::SuiteSettings;
+use crate::options::{Options, Purpose};
+use crate::plan::Plan;
+use crate::request::{Request, RequestedSuite};
+use crate::seats::Seats;
+use crate::suite::{Agent, Place, Suite};
+use crate::{interrupts, schedule};
+
+pub struct Turn<'a> {
+    pub request: &'a Request,
+    /// That of the kernel among the others.
+    pub place: usize,
+    pub kernel: &'a NamedKernel,
+    /// `None` is the machine's own kernel. One that cannot be had is an error of each run on it.
+    pub ready: Option<Result<ReadyKernel>>,
+    pub seats: &'a Arc<Seats>,
+    pub send: Post<'a>,
+}
+
+impl Turn<'_> {
+    pub fn run_suites(&self) -> Result<()> {
+        for (place, suite) in self.request.suites.iter().enumerate() {
+            let id = RunId { kernel: self.place, suite: place, part: 0 };
+            if let Some(interruption) = interrupts::caught() {
+                return Err(interruption);
+            }
+            match self.prepare(suite) {
+                Ok((settings, parts)) => {
+                    for (place, part) in parts.iter().enumerate() {
+                        let (id, selection) =
+                            (RunId { part: place, ..id }, self.selection(&settings, &part.name)?);
+                        self.begin(id, &part.name, &part.package, selection.clone());
+                        self.finish(id, self.run(id, &settings, part, selection));
+                    }
+                }
+                Err(error) => {
+                    self.begin(id, &suite.settings.name, "", Selection::default());
+                    self.finish(
+                        id,
+                        Err(match error {
+                            BuildError::DoesNotBuild(error) => Abort::DoesNotBuild(error),
+                            BuildError::Other(error) => Abort::Other(error),
+                        }),
+                    );
+                }
+            }
+            (self.send)(Message::SuiteEnded(id));
+        }
+        Ok(())
+    }
+
+    fn kernel_if_ready(&self) -> Option<&ReadyKernel> {
+        self.ready.as_ref()?.as_ref().ok()
+    }
+
+    /// The settings and the parts of `suite` for this kernel.
+    fn prepare(&self, suite: &RequestedSuite) -> Result<(SuiteSettings, Vec<Suite>), BuildError> {
+        let RequestedSuite { settings, prepared } = suite;
+        let suits = |arch: &Arch| self.kernel_if_ready().is_none_or(|ready| ready.kernel.arch() == arch);
+        if let Some((_, parts)) = prepared.as_ref().filter(|(arch, _)| suits(arch)) {
+            return Ok((settings.clone(), parts.clone()));
+        }
+        let has_no_kernel =
+            || Error::usage("its settings depend on the kernel, and none is named").help("name one with -k");
+        let ready = self.ready.clone().ok_or_else(has_no_kernel)??;
+        let settings = settings.for_kernel(&self.kernel.name, &ready)?;
+        let parts = self.request.prepare(&settings, ready.kernel.arch(), Some(&ready))?;
+        Ok((settings, parts))
+    }
+
+    /// What the request, the files of `suite` and the expectations select of its `part`.
+    fn selection(&self, suite: &SuiteSettings, part: &str) -> Result<Selection> {
+        let mut selection = self.request.selection.clone();
+        // A kernel that was not built has no tree to find a list in.
+        if !matches!(self.ready, Some(Err(_))) {
+            suite.add_lists(
+                &mut selection,
+                &self.request.settings,
+                &self.kernel.name,
+                self.kernel_if_ready(),
+            )?;
+        }
+        self.kernel.expected.expectations.deny(part, &mut selection);
+        Ok(selection)
+    }
+
+    fn begin(&self, id: RunId, suite: &str, package: &str, selection: Selection) {
+        let mut run = Run { package: package.into(), ..self.request.blank_run(self.kernel, suite) };
+        if let Some(identity) = self.kernel_if_ready().map(ReadyKernel::identity) {
+            let spec = if run.kernel.spec.is_empty() { identity.spec } else { run.kernel.spec };
+            run.kernel = Kernel { name: run.kernel.name, spec, ..identity };
+        }
+        (self.send)(Message::Begun(id, Recorder::new(run, selection).into()));
+    }
+
+    fn finish(&self, id: RunId, ending: Result<(), Abort>) {
+        // A tool that Ctrl-C has ended has not failed.
+        let ending = ending.map_err(|abort| interrupts::caught().map_or(abort, Abort::Other));
+        (self.send)(Message::Event(id, Event::Finished(ending)));
+    }
+
+    fn run(&self, id: RunId, suite: &SuiteSettings, part: &Suite, selection: Selection) -> Result<(), Abort> {
+        let ready = self.ready.clone().transpose()?;
+        let options = self.options(id, suite, part, selection)?;
+        let mut vm = self.request.machine(self.kernel, Some((suite, part)))?;
+        if let Some(ready) = ready {
+            vm.counter_files = ready.counter_files;
+            vm = vm.resolved_kernel(ready.kernel);
+        }
+        let arch = vm.kernel.arch();
+        if options.place == Place::ThisKernel && arch.is_foreign() {
+            let error =
+                Error::usage(format_args!("without a VM, tests run on {}, and not on {arch}", Arch::HOST));
+            return Err(error.help("leave out --no-vm, or else --arch and vm.arch").into());
+        }
+        part.check_arch(&vm)?;
+        let adapter =
+            part.adapter.equip(&mut vm, &options.selection, options.place)?.unwrap_or(part.adapter.clone());
+        let agent = match adapter.agent() {
+            Agent::Own(agent) => agent,
+            Agent::Command(linking) => (self.request.command_as_agent)(&vm, linking)?.into(),
+        };
+        let (plan, planned) = Plan::new(Suite { adapter, ..part.clone() }, agent, options, vm)?;
+        let emit = |event| (self.send)(Message::Event(id, event));
+        emit(Event::Planned(planned.into()));
+        schedule::run(&plan, &emit)
+    }
+
+    fn options(
+        &self,
+        id: RunId,
+        suite: &SuiteSettings,
+        part: &Suite,
+        mut selection: Selection,
+    ) -> Result<Options> {
+        let (request, mut policy) = (self.request, self.request.policy_for(suite));
+        selection.extend(&suite.flags.run.lists.read(&part.dir)?);
+        // A command that reports many tests runs whole, so its failure may not be that of the test that is looked at.
+        policy.fail_fast |= request.purpose == Purpose::Search && !part.adapter.reports_tests();
+        if let Some((index, count)) = request.policy.shard {
+            // Each suite starts with another shard, which evens the shards out.
+            let turn = (id.kernel * request.suites.len() + id.suite + id.part) as u32;
+            let turn = if request.purpose == Purpose::Show { 0 } else { turn % count };
+            policy.shard = Some(((index - 1 + count - turn) % count + 1, count));
+        }
+        if policy.no_vm && self.kernel.spec.is_some() {
+            return Err(Error::usage("the suite's flags choose this machine's kernel, and the gate another")
+                .help("take --no-vm out of its flags"));
+        }
+        let place = if policy.no_vm || self.ready.is_none() {
+            Place::ThisKernel
+        } else if request.settings.flags.gdb {
+            Place::DebuggedVm
+        } else {
+            Place::Vm
+        };
+        Ok(Options {
+            selection,
+            filters: suite.flags.filters.clone(),
+            policy,
+            purpose: request.purpose,
+            place,
+            expected: self.kernel.expected.clone(),
+            seats: self.seats.clone(),
+            kernel: self.kernel.word_for_rerun().map(Into::into),
+            rerun: request.rerun.clone(),
+        })
+    }
+}
