@@ -1,57 +1,90 @@
 //! Keeps a name that can move, such as a tag, on what it first led to.
 
-use kernbed_messages::{Error, Result};
-use serde::de::DeserializeOwned;
+use kernbed_messages::Result;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use crate::arch::Arch;
 use crate::cache::Cache;
 use crate::fingerprint;
 
 const PREFIX: &str = "pin-";
 
 /// What a name has led to. It stands until it is updated on purpose.
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Pin<T> {
-    pub spec: String,
-    /// The key of its entry in the cache.
-    pub entry: String,
-    pub found: T,
+#[derive(Deserialize, Serialize)]
+struct Pin<T> {
+    spec: String,
+    /// How the keys of its entries in the cache start.
+    keys: Vec<String>,
+    found: T,
 }
 
-/// The name of the note for a pin that `parts` determine.
-pub fn note(parts: &[&str]) -> String {
-    format!("{PREFIX}{}", fingerprint::key(parts))
+/// What a name is to give.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Kernel,
+    Root,
+}
+
+impl Purpose {
+    /// What stands before such a name on a command line.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Kernel => "",
+            Self::Root => "--root ",
+        }
+    }
+}
+
+/// A name that can move.
+pub struct Name {
+    spec: String,
+    /// What `kernbed kernel fetch` takes for it.
+    arguments: String,
+    /// The note that has its pin.
+    note: String,
+}
+
+impl Name {
+    /// `scope` is whatever else decides what it leads to, such as a mirror.
+    pub fn new(purpose: Purpose, spec: impl ToString, arch: &Arch, scope: &[&str]) -> Self {
+        let spec = spec.to_string();
+        let key = fingerprint::key([purpose.flag(), &spec, arch.name].iter().chain(scope));
+        let arguments = format!("{}{}{spec}", arch.flag(), purpose.flag());
+        Self { spec, arguments, note: format!("{PREFIX}{key}") }
+    }
+
+    pub fn is_pinned(&self, cache: &Cache) -> bool {
+        cache.recall::<Pin<IgnoredAny>>(&self.note).is_some()
+    }
+
+    /// Fetches what it is pinned to. Without a pin, or with `update`, it is looked up first. `keys_of` names the
+    /// entries of the cache that the pin keeps from being collected.
+    pub fn follow<F: DeserializeOwned + Serialize, T>(
+        &self,
+        cache: &Cache,
+        update: bool,
+        look_up: impl FnOnce() -> Result<F>,
+        keys_of: impl FnOnce(&F) -> Vec<String>,
+        fetch: impl FnOnce(&F) -> Result<T>,
+    ) -> Result<T> {
+        let pinned = || cache.recall::<Pin<F>>(&self.note).filter(|_| !update);
+        let _only_us = pinned().is_none().then(|| cache.exclusive(&self.note)).transpose()?;
+        if let Some(pin) = pinned() {
+            let help = format!("`kernbed kernel fetch --update {}` takes the newest match", self.arguments);
+            return fetch(&pin.found).map_err(|error| error.or_help(help));
+        }
+        let found = look_up()?;
+        // Pinned only once it is here, so that a failed update leaves the old one working.
+        let fetched = fetch(&found)?;
+        cache.remember(&self.note, &Pin { spec: self.spec.clone(), keys: keys_of(&found), found })?;
+        Ok(fetched)
+    }
 }
 
 /// The names that lead to the entry `key`.
 pub fn names_of(cache: &Cache, key: &str) -> Vec<String> {
-    let pins = cache.recall_all::<Pin<serde::de::IgnoredAny>>(PREFIX);
-    pins.into_iter().filter(|pin| pin.entry == key).map(|pin| pin.spec).collect()
-}
-
-/// Fetches what the note has. Without a note, or with `update`, the name is looked up first. `how_to_update` is
-/// what `kernbed kernel fetch --update` takes for it.
-pub fn follow<P: Clone + DeserializeOwned + Serialize, T>(
-    cache: &Cache,
-    note: &str,
-    update: bool,
-    how_to_update: &str,
-    look_up: impl FnOnce() -> Result<P>,
-    fetch: impl FnOnce(P) -> Result<T>,
-) -> Result<T> {
-    let pinned = || cache.recall::<P>(note).filter(|_| !update);
-    let gone = |error: Error| {
-        error.or_help(format_args!("`kernbed kernel fetch --update {how_to_update}` takes the newest match"))
-    };
-    if let Some(pin) = pinned() {
-        return fetch(pin).map_err(gone);
-    }
-    let _only_us = cache.exclusive(note)?;
-    if let Some(pin) = pinned() {
-        return fetch(pin).map_err(gone);
-    }
-    let pin = look_up()?;
-    // Pinned only once it is here, so that a failed update leaves the old one working.
-    let fetched = fetch(pin.clone())?;
-    cache.remember(note, &pin).map(|()| fetched)
+    let mut pins = cache.recall_all::<Pin<IgnoredAny>>(PREFIX);
+    pins.retain(|pin| pin.keys.iter().any(|start| key.starts_with(start)));
+    pins.into_iter().map(|pin| pin.spec).collect()
 }

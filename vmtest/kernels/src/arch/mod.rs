@@ -10,6 +10,7 @@ use std::path::Path;
 use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::FileHeader;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("kernbed runs on Linux only, on x86-64 or arm64");
@@ -91,6 +92,18 @@ impl fmt::Debug for Arch {
 impl fmt::Display for Arch {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(self.common_name)
+    }
+}
+
+impl Serialize for Arch {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(self.name)
+    }
+}
+
+impl<'de> Deserialize<'de> for &'static Arch {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Arch::parse(&String::deserialize(input)?).map_err(serde::de::Error::custom)
     }
 }
 

@@ -9,38 +9,36 @@ pub use super::apt_command::own_release;
 use kernbed_messages::{Error, ErrorKind, Result, notice};
 
 use super::apt_index::{self, Package};
-use super::download::Remote;
+use super::download::{Remote, key_of};
 use super::spec::AptSpec;
 use super::{KernelSettings, debian_suites};
 use crate::arch::Arch;
 use crate::cache::Cache;
 
-/// What an `apt:` name was resolved to. It stands until it is updated on purpose.
+/// What an `apt:` name has led to.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Pin {
-    pub spec: String,
-    pub packages: Vec<Remote>,
+pub struct KernelPackages {
+    pub kernel: Vec<Remote>,
     pub headers: Vec<Remote>,
     /// The package with its debugging information, if there is one.
-    #[serde(default)]
     pub debug: Vec<Remote>,
     /// The suite that it was found in, unless that is one of this machine's.
-    #[serde(default)]
     suite: Option<String>,
     /// The settings that it was resolved with.
-    #[serde(default)]
     archive: Option<String>,
-    #[serde(default)]
     keyring: Option<PathBuf>,
 }
 
-impl Pin {
+impl KernelPackages {
+    /// How the keys of the entries that are made of them start.
+    pub fn keys(&self) -> Vec<String> {
+        vec![key_of(&self.kernel), key_of(&self.headers), key_of(&self.debug)]
+    }
+
     /// The packages that meet `needs` on a machine like this one that has nothing, from the suite that its kernel was built in.
     /// `needs` is written as a package's `Depends` is.
     pub fn packages_for(&self, needs: &str, cache: &Cache) -> Result<Vec<Remote>> {
-        // A pin of an earlier release has its suite only in its name.
-        let in_name = self.spec.trim_start_matches("apt:").split_once('/').map(|(suite, _)| suite);
-        let suite = self.suite.as_deref().or(in_name).map(|suite| suite.trim_end_matches("-backports"));
+        let suite = self.suite.as_deref().map(|suite| suite.trim_end_matches("-backports"));
         let settings = KernelSettings {
             apt_archive: self.archive.clone(),
             apt_keyring: self.keyring.clone(),
@@ -81,7 +79,7 @@ pub fn packages_of(
     Ok(packages)
 }
 
-pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<Pin> {
+pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<KernelPackages> {
     require_apt("name a kernel that needs none, as with `export KERNBED_KERNEL=mainline:6.12`")?;
     if let Some(only) = spec.only_arch().filter(|only| *only != settings.arch()) {
         return Err(Error::usage(format_args!("only {only} has that flavour"))
@@ -102,9 +100,8 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
             ));
             let at_home = AptSpec { suite: Some(suite.into()), ..spec.clone() };
             match look_up(&at_home, settings, cache) {
-                Ok(pin) => Ok(Pin { spec: spec.to_string(), ..pin }),
                 Err(error) if error.kind() == ErrorKind::Usage => Err(absent),
-                Err(error) => Err(error),
+                result => result,
             }
         }
         (result, _) => result,
@@ -112,7 +109,7 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
 }
 
 /// If the archive answers and has no such kernel, the error is one of usage.
-fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<Pin> {
+fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<KernelPackages> {
     // One archive of several may fail and leave the others usable, so judge by what is found.
     let (apt, updated) = Apt::updated(spec.suite.as_deref(), settings, cache)?;
     let listing = apt.run(
@@ -135,9 +132,8 @@ fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<P
     if let Err(error) = updated {
         notice::say(error.within("not every source of apt answered, so there may be a newer kernel"));
     }
-    Ok(Pin {
-        spec: spec.to_string(),
-        packages: apt.locate(&choice.kernel)?,
+    Ok(KernelPackages {
+        kernel: apt.locate(&choice.kernel)?,
         headers: locate_headers(&apt, choice.headers, spec, settings, cache)?,
         debug: apt.locate(choice.debug.as_slice())?,
         suite: spec.suite.clone(),

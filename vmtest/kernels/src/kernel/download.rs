@@ -21,7 +21,7 @@ pub struct Remote {
 }
 
 /// The key of the cache entry that is made of these files.
-pub(super) fn key_of(remotes: &[Remote]) -> String {
+pub fn key_of(remotes: &[Remote]) -> String {
     fingerprint::key(remotes.iter().map(|remote| &remote.sha256))
 }
 

@@ -91,7 +91,7 @@ impl Kernel {
 
     /// Where the compiler is missing, the entry has that too, in `usr/bin`.
     fn packaged_headers(&self, cache: &Cache) -> Result<Entry> {
-        let Some(pin) = self.pin.as_ref().filter(|pin| !pin.headers.is_empty()) else {
+        let Some(packages) = self.packages.as_ref().filter(|packages| !packages.headers.is_empty()) else {
             return Err(Error::infrastructure(format_args!(
                 "there is neither a build tree nor a package of headers for {}",
                 self.spec
@@ -99,10 +99,11 @@ impl Kernel {
             .help("name a kernel from apt, a source tree, or a build tree in which `make modules` has run"));
         };
         let compiler = self.missing_compiler();
-        let key = keys_of(&pin.headers)[usize::from(compiler.is_some())].clone();
+        let kind = if compiler.is_some() { "with a compiler" } else { "alone" };
+        let key = format!("{}-{}", key_of(&packages.headers), fingerprint::key([kind, MAKEFILE]));
         cache.get_or_make(Shelf::Headers, &key, |dir| {
             let mut needs = Vec::new();
-            for remote in &pin.headers {
+            for remote in &packages.headers {
                 let its_needs = unpack(remote, dir)?;
                 needs.extend(remote.name().starts_with("linux-kbuild-").then_some(its_needs));
             }
@@ -112,7 +113,7 @@ impl Kernel {
                     self.release()
                 ));
                 needs.extend([compiler, "pahole | dwarves".into()]);
-                for remote in pin.packages_for(&needs.join(", "), cache)? {
+                for remote in packages.packages_for(&needs.join(", "), cache)? {
                     unpack(&remote, dir)?;
                 }
                 toolchain::run_on_its_own_libraries(dir).cannot("prepare the compiler")?;
@@ -126,11 +127,6 @@ impl Kernel {
             Ok(())
         })
     }
-}
-
-/// Of the entries with these headers: that without a compiler, and that with one.
-pub(super) fn keys_of(headers: &[Remote]) -> [String; 2] {
-    ["alone", "with a compiler"].map(|kind| fingerprint::key([&key_of(headers), kind, MAKEFILE]))
 }
 
 /// Returns what the package depends on.

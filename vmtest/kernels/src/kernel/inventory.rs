@@ -3,8 +3,6 @@
 use std::time::SystemTime;
 
 use super::Record;
-use super::apt::Pin;
-use super::download::key_of;
 use crate::arch::Arch;
 use crate::cache::{Cache, Shelf, Stored};
 use crate::files::read_json;
@@ -29,12 +27,7 @@ fn pinned_names(cache: &Cache, stored: &Stored) -> Vec<String> {
 
 /// The names that lead to a cached kernel. There are none if an update has replaced it.
 fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
-    let pins = cache
-        .recall_all::<Pin>("apt-")
-        .into_iter()
-        .filter(|pin| stored.path.ends_with(key_of(&pin.packages)));
-    let mut names: Vec<_> = pins.map(|pin| pin.spec).collect();
-    names.extend(pinned_names(cache, stored));
+    let mut names = pinned_names(cache, stored);
     let can_move = |origin: &str| ["apt:", "mainline:", "oci:"].iter().any(|start| origin.starts_with(start));
     if stored.shelf != Shelf::Downloads || !can_move(&record.origin) {
         names.push(record.origin.clone());
@@ -47,12 +40,7 @@ fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
 pub fn is_dispensable(cache: &Cache, stored: &Stored) -> bool {
     match stored.shelf {
         Shelf::Snapshots | Shelf::Local | Shelf::Workshops => true,
-        Shelf::Roots => pinned_names(cache, stored).is_empty(),
-        Shelf::Headers => cache
-            .recall_all::<Pin>("apt-")
-            .iter()
-            .flat_map(|pin| super::headers::keys_of(&pin.headers).into_iter().chain([key_of(&pin.debug)]))
-            .all(|key| !stored.path.ends_with(key)),
+        Shelf::Headers | Shelf::Roots => pinned_names(cache, stored).is_empty(),
         Shelf::Downloads => read_json(&stored.path.join("kernel.json"))
             .is_none_or(|record| names(cache, stored, &record).is_empty()),
     }
@@ -64,7 +52,7 @@ pub fn list(cache: &Cache) -> Vec<Listed> {
         let record: Record = read_json(&stored.path.join("kernel.json"))?;
         Some(Listed {
             names: names(cache, &stored, &record),
-            arch: Arch::named(&record.arch).unwrap_or(Arch::HOST),
+            arch: record.arch,
             release: record.release,
             bytes: stored.bytes,
             used: stored.used,

@@ -43,6 +43,11 @@ impl Version {
         Some(Self { series: (numbers[0], numbers[1]), step })
     }
 
+    /// As a kernel is named.
+    pub fn spec(self) -> String {
+        format!("mainline:{self}")
+    }
+
     /// The name of its folder, which is that of its tag.
     fn folder(self) -> String {
         format!("v{}", if self.step == Some(Step::Release(0)) { Self { step: None, ..self } } else { self })

@@ -107,7 +107,8 @@ pub struct Kernel {
     spec: String,
     record: Record,
     entry: Entry,
-    pin: Option<apt::Pin>,
+    /// Of one from apt.
+    packages: Option<apt::KernelPackages>,
 }
 
 /// `kernel.json`
@@ -122,16 +123,11 @@ struct Record {
     config_source: Option<String>,
     symbols: Option<PathBuf>,
     /// The source and the build folder, for a kernel that we built. Its `vmlinux` is in the entry.
-    #[serde(default)]
     built_from: Option<(PathBuf, PathBuf)>,
     /// Of all that its boot reads.
-    #[serde(default)]
-    boot_id: Option<String>,
-    /// The name of an [`Arch`].
-    #[serde(default)]
-    arch: String,
+    boot_id: String,
+    arch: &'static Arch,
     /// Of the container image that it came from.
-    #[serde(default)]
     digest: Option<String>,
 }
 
@@ -157,7 +153,7 @@ impl Kernel {
     }
 
     pub fn arch(&self) -> &'static Arch {
-        Arch::named(&self.record.arch).unwrap_or(Arch::HOST)
+        self.record.arch
     }
 
     /// Whether kernbed has built it from a source tree.
@@ -197,7 +193,7 @@ impl Kernel {
 
     /// The same for kernels that boot alike, which can so share a snapshot.
     pub fn boot_id(&self) -> String {
-        self.record.boot_id.clone().unwrap_or_else(|| self.dir().display().to_string())
+        self.record.boot_id.clone()
     }
 
     /// Names the options that keep this kernel from being a guest, and gives the way in which it can share files.
@@ -210,11 +206,12 @@ impl Kernel {
                 format_args!("run `make {}`, and name {}", arch.images.make_target, arch.images.built),
             ));
         }
-        let text = self.config_file().and_then(|file| std::fs::read_to_string(file).ok());
-        let (Some(text), Some(source)) = (text, &self.record.config_source) else { return Ok(None) };
+        let (Some(config), Some(source)) = (self.config(), &self.record.config_source) else {
+            return Ok(None);
+        };
         let installed = modules::Installed::open(&self.modules_dir());
         let facts = guest_needs::Facts {
-            config: &KernelConfig::parse(&text),
+            config: &config,
             release: self.release(),
             source,
             has_module: &|name| !installed.files(name).is_empty(),

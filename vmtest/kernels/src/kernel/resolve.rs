@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use kernbed_messages::{Context, Error, Result, notice};
 
-use super::apt::{self, Pin};
+use super::apt::{self, KernelPackages};
 use super::download::{Client, Remote, key_of};
 use super::layout::{self, Found};
 use super::mainline::{self, Version};
@@ -12,13 +12,14 @@ use super::spec::{AptSpec, Spec};
 use super::store::{self, Store};
 use super::{Kernel, KernelSettings, image, in_container};
 use crate::cache::{Cache, Shelf};
+use crate::fingerprint;
 use crate::oci::{self, ImageName};
-use crate::{fingerprint, pins};
+use crate::pins::{Name, Purpose};
 
 impl Kernel {
     /// The kernel that `settings` name. With `update`, a name that can move is looked up afresh.
     pub fn resolve(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
-        let kernel = Self::of_any_arch(settings, cache, update)?;
+        let kernel = Resolver { settings, cache, update }.kernel()?;
         match settings.arch {
             Some(wanted) if wanted != kernel.arch() => Err(Error::usage(format_args!(
                 "the kernel {} is for {}, and the guest is to be {wanted}",
@@ -29,101 +30,84 @@ impl Kernel {
             _ => Ok(kernel),
         }
     }
+}
 
-    fn of_any_arch(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
-        let Some(name) = &settings.name else { return default(settings, cache, update) };
-        let given = name.to_string_lossy().into_owned();
+struct Resolver<'a> {
+    settings: &'a KernelSettings,
+    cache: &'a Cache,
+    update: bool,
+}
+
+impl Resolver<'_> {
+    fn kernel(&self) -> Result<Kernel> {
+        let Some(name) = &self.settings.name else { return self.default() };
+        let given = name.to_string_lossy();
+        let cannot_get = |name: String| move |error: Error| error.within(format_args!("cannot get {name}"));
         match Spec::parse(name)? {
-            Spec::Apt(spec) => from_apt(&spec, settings, cache, update)
-                .map_err(|e| e.within(format_args!("cannot get {spec}"))),
-            Spec::Mainline(version) => from_mainline(version, settings, cache, update)
-                .map_err(|e| e.within(format_args!("cannot get mainline:{version}"))),
-            Spec::Oci(name) => from_container(&name, settings, cache, update)
-                .map_err(|e| e.within(format_args!("cannot get {name}"))),
+            Spec::Apt(spec) => self.apt(&spec).map_err(cannot_get(spec.to_string())),
+            Spec::Mainline(version) => self.mainline(version).map_err(cannot_get(version.spec())),
+            Spec::Oci(name) => self.container(&name).map_err(cannot_get(name.to_string())),
             Spec::Url { url, sha256 } => {
                 let remote = Remote { url, sha256, size: None };
                 // The name is stored and shown, so it must not hold a password or token.
-                let plain = !remote.url.contains(['@', '?']);
-                downloaded(
-                    Store { cache, spec: if plain { given } else { remote.name() } },
-                    &[remote],
-                    Client::Curl,
-                )
+                let shown = if remote.url.contains(['@', '?']) { remote.name() } else { given.into() };
+                downloaded(self.store(shown), &[remote], Client::Curl)
             }
-            Spec::Host => from_path(Store { cache, spec: given }, &layout::host_image()?, settings),
-            Spec::Path(path) => from_path(Store { cache, spec: given }, &path, settings),
+            Spec::Host => from_path(self.store(given), &layout::host_image()?, self.settings),
+            Spec::Path(path) => from_path(self.store(given), &path, self.settings),
         }
     }
-}
 
-/// The newest from apt, else the host's.
-fn default(settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Kernel> {
-    from_apt(&AptSpec::default(), settings, cache, update).or_else(|error| match layout::host_image() {
-        // Once there is a default, it stays the default.
-        _ if settings.arch().is_foreign()
-            || cache.recall::<Pin>(&pin_name(&AptSpec::default(), settings)).is_some() =>
-        {
-            Err(error.within("cannot get the default kernel"))
-        }
-        Ok(image) => {
+    fn store(&self, spec: impl ToString) -> Store<'_> {
+        Store { cache: self.cache, spec: spec.to_string() }
+    }
+
+    /// `source` is the archive or the mirror that the settings name for it.
+    fn name(&self, spec: impl ToString, source: &Option<String>) -> Name {
+        Name::new(Purpose::Kernel, spec, self.settings.arch(), source.as_deref().as_slice())
+    }
+
+    /// The newest from apt, else the host's.
+    fn default(&self) -> Result<Kernel> {
+        let newest = AptSpec::default();
+        self.apt(&newest).or_else(|error| {
+            // Once there is a default, it stays the default.
+            let has_default = self.name(&newest, &self.settings.apt_archive).is_pinned(self.cache);
+            if has_default || self.settings.arch().is_foreign() {
+                return Err(error.within("cannot get the default kernel"));
+            }
+            let Ok(image) = layout::host_image() else {
+                return Err(error
+                    .within("cannot get the default kernel, and this machine's own has no readable image"));
+            };
             notice::say(format_args!("using this machine's kernel, as apt gave none: {}", error.summary()));
-            from_path(Store { cache, spec: "host".into() }, &image, settings)
-        }
-        Err(_) => {
-            Err(error.within("cannot get the default kernel, and this machine's own has no readable image"))
-        }
-    })
-}
-
-fn pin_name(spec: &AptSpec, settings: &KernelSettings) -> String {
-    let mut parts = vec![spec.to_string(), settings.apt_archive.clone().unwrap_or_default()];
-    // The first release knew only this architecture, and what it has pinned must stay so.
-    if settings.arch().name != "x86_64" {
-        parts.push(settings.arch().name.into());
+            from_path(self.store("host"), &image, self.settings)
+        })
     }
-    format!("apt-{}", fingerprint::key(parts))
-}
 
-fn from_apt(spec: &AptSpec, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Kernel> {
-    let fetch = |pin: Pin| {
-        let kernel = downloaded(Store { cache, spec: spec.to_string() }, &pin.packages, Client::Apt)?;
-        Ok(Kernel { pin: Some(pin), ..kernel })
-    };
-    let look_up = || apt::resolve(spec, settings, cache);
-    pins::follow(
-        cache,
-        &pin_name(spec, settings),
-        update,
-        &format!("{}{spec}", settings.arch().flag()),
-        look_up,
-        fetch,
-    )
-}
+    fn apt(&self, spec: &AptSpec) -> Result<Kernel> {
+        let look_up = || apt::resolve(spec, self.settings, self.cache);
+        let fetch = |packages: &KernelPackages| {
+            let kernel = downloaded(self.store(spec), &packages.kernel, Client::Apt)?;
+            Ok(Kernel { packages: Some(packages.clone()), ..kernel })
+        };
+        let name = self.name(spec, &self.settings.apt_archive);
+        name.follow(self.cache, self.update, look_up, KernelPackages::keys, fetch)
+    }
 
-fn from_mainline(version: Version, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Kernel> {
-    let spec = format!("mainline:{version}");
-    let look_up = || {
-        let packages = mainline::look_up(version, settings, cache)?;
-        Ok(pins::Pin { spec: spec.clone(), entry: key_of(&packages), found: packages })
-    };
-    let fetch =
-        |pin: pins::Pin<Vec<Remote>>| downloaded(Store { cache, spec: pin.spec }, &pin.found, Client::Curl);
-    let note =
-        pins::note(&[&spec, settings.arch().name, settings.mainline_mirror.as_deref().unwrap_or_default()]);
-    pins::follow(cache, &note, update, &format!("{}{spec}", settings.arch().flag()), look_up, fetch)
-}
+    fn mainline(&self, version: Version) -> Result<Kernel> {
+        let look_up = || mainline::look_up(version, self.settings, self.cache);
+        let fetch = |packages: &Vec<_>| downloaded(self.store(version.spec()), packages, Client::Curl);
+        let name = self.name(version.spec(), &self.settings.mainline_mirror);
+        name.follow(self.cache, self.update, look_up, |packages| vec![key_of(packages)], fetch)
+    }
 
-fn from_container(
-    name: &ImageName,
-    settings: &KernelSettings,
-    cache: &Cache,
-    update: bool,
-) -> Result<Kernel> {
-    name.follow("", settings.arch(), cache, update, |image| {
-        let shelf = if image.is_on_disk() { Shelf::Local } else { Shelf::Downloads };
-        let store = Store { cache, spec: name.to_string() };
-        store.get_or_make(shelf, &image.key, |scratch| in_container::unpack(&image, scratch))
-    })
+    fn container(&self, name: &ImageName) -> Result<Kernel> {
+        let shelf = if matches!(name, ImageName::Disk { .. }) { Shelf::Local } else { Shelf::Downloads };
+        name.follow(Purpose::Kernel, self.settings.arch(), self.cache, self.update, |image| {
+            self.store(name).get_or_make(shelf, &image.key, |scratch| in_container::unpack(&image, scratch))
+        })
+    }
 }
 
 fn downloaded(store: Store, remotes: &[Remote], client: Client) -> Result<Kernel> {

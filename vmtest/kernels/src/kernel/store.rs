@@ -1,8 +1,8 @@
 //! Builds a kernel's cache entry from its parts, and checks an entry before it is used.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use kernbed_messages::{Context, Error, Result, notice};
 
@@ -37,13 +37,13 @@ impl Store<'_> {
         let _spinner = notice::progress(format_args!("preparing kernel {}", parts.release), None);
         let record = self.fill(staging.path(), &parts, scratch.path())?;
         let entry = self.cache.commit(staging, shelf, key)?;
-        Ok(Kernel { spec: self.spec, record, entry, pin: None })
+        Ok(Kernel { spec: self.spec, record, entry, packages: None })
     }
 
     pub fn get(&self, shelf: Shelf, key: &str) -> Option<Kernel> {
         let entry = self.cache.get(shelf, key)?;
         let record = read_json(&entry.path().join("kernel.json"))?;
-        let kernel = Kernel { spec: self.spec.clone(), record, entry, pin: None };
+        let kernel = Kernel { spec: self.spec.clone(), record, entry, packages: None };
         let whole = image_stamp(&kernel.image()) == kernel.record.image_stamp
             || fingerprint::sha256(&kernel.image()).is_ok_and(|sum| sum == kernel.record.sha256);
         (whole && kernel.modules_dir().join("modules.dep").exists()).then_some(kernel)
@@ -70,13 +70,12 @@ impl Store<'_> {
         let (sha256, modules) = (fingerprint::sha256(&image).cannot(&using)?, dir.join("modules"));
         let boot_modules = Share::ALL.into_iter().flat_map(|share| super::boot_modules(&modules, share));
         let read_at_boot = boot_modules.chain([modules.join("modules.devname")]);
-        let sums = read_at_boot.map(|file| fingerprint::sha256(&file).ok());
-        let boot_id = sums.collect::<Option<Vec<_>>>().map(|sums| {
-            fingerprint::key(sums.iter().chain([&sha256]).chain(config.iter().map(|(text, _)| text)))
-        });
+        let sums: Vec<_> =
+            read_at_boot.map(|file| fingerprint::sha256(&file)).collect::<io::Result<_>>().cannot(&using)?;
+        let config_text = config.as_ref().map(|(text, _)| text);
         let record = Record {
-            boot_id,
-            arch: image::arch(&image).cannot(&using)?.name.into(),
+            boot_id: fingerprint::key(sums.iter().chain([&sha256]).chain(config_text)),
+            arch: image::arch(&image).cannot(&using)?,
             origin: self.spec.clone(),
             release: parts.release.clone(),
             sha256,
@@ -89,7 +88,7 @@ impl Store<'_> {
             digest: parts.digest.clone(),
         };
         let write = || {
-            if let Some((text, _)) = &config {
+            if let Some(text) = config_text {
                 fs::write(dir.join("config"), text)?;
                 symlink("../config", dir.join("modules/config"))?;
             }

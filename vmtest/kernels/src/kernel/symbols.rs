@@ -60,9 +60,9 @@ impl Kernel {
     }
 
     fn debug_package(&self, cache: &Cache) -> Result<Entry> {
-        let packages = self.pin.as_ref().map_or(&[][..], |pin| &pin.debug);
+        let packages = self.packages.as_ref().map_or(&[][..], |packages| &packages.debug);
         let Some(remote) = packages.first() else {
-            let help = match self.pin {
+            let help = match self.packages {
                 Some(_) => "`kernbed kernel fetch --update` looks again; only Debian's archive has them",
                 None => {
                     "name one of Debian's kernels from apt, a source tree, or a build tree with its vmlinux"

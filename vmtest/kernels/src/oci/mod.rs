@@ -9,16 +9,17 @@ mod registry;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use self::disk::Layout;
-use self::manifest::{Descriptor, Digest, Manifest, Platform};
-pub use self::reference::{ImageName, hint_for};
 use kernbed_messages::{Context, Error, Result, notice};
 
+use self::disk::Layout;
+use self::manifest::{Descriptor, Digest, Manifest, Platform};
+use self::reference::Reference;
+pub use self::reference::{ImageName, hint_for};
 use self::registry::Registry;
 use crate::arch::Arch;
 use crate::cache::Cache;
 use crate::fingerprint;
-use crate::pins::{self, Pin};
+use crate::pins::{Name, Purpose};
 use crate::tree::{Archive, Filter, Tree};
 
 /// An index may list further indexes, but none in use goes deeper than this.
@@ -34,12 +35,15 @@ trait Store {
 
 /// One image that a name has led to. Nothing of it is fetched until it is opened.
 pub struct Image<'a> {
-    name: &'a ImageName,
+    place: Place<'a>,
     arch: &'static Arch,
-    /// `None` for one on disk, which is known by its files.
-    pinned: Option<Digest>,
     /// Of its entry in the cache.
     pub key: String,
+}
+
+enum Place<'a> {
+    Registry(&'a Reference, Digest),
+    Disk { path: &'a Path, tag: Option<&'a str> },
 }
 
 /// An image whose layers are on this machine, and have been checked.
@@ -52,59 +56,51 @@ pub struct Layers {
 }
 
 impl ImageName {
-    /// Hands the image to `fetch`. A tag stays on what it first led to, unless `update` is set. `flag` is what
-    /// stands before this name on a command line, and keeps its entries apart from those of other uses.
+    /// Hands the image to `fetch`. A tag stays on what it first led to, unless `update` is set.
     pub fn follow<T>(
         &self,
-        flag: &str,
+        purpose: Purpose,
         arch: &'static Arch,
         cache: &Cache,
         update: bool,
         fetch: impl FnOnce(Image) -> Result<T>,
     ) -> Result<T> {
+        let key_of = |content: String| fingerprint::key([purpose.flag(), arch.name, &content]);
         let reference = match self {
             Self::Remote(reference) => reference,
             Self::Disk { path, tag } => {
-                let stamps = [path.clone(), path.join("index.json"), path.join("manifest.json")]
-                    .map(|file| fingerprint::of_path(&file));
-                let key =
-                    fingerprint::key([flag, arch.name, &stamps.concat(), tag.as_deref().unwrap_or_default()]);
-                return fetch(Image { name: self, arch, pinned: None, key });
+                let files = [path.clone(), path.join("index.json"), path.join("manifest.json")];
+                let stamps = files.map(|file| fingerprint::of_path(&file)).concat();
+                let place = Place::Disk { path, tag: tag.as_deref() };
+                return fetch(Image { place, arch, key: key_of(format!("{stamps} {tag:?}")) });
             }
         };
-        let spec = self.to_string();
-        let look_up = || {
-            let digest = match &reference.digest {
-                Some(digest) => digest.clone(),
-                None => Registry::new(reference, cache.stage()?.path()).digest_of_tag()?,
-            };
-            let entry = fingerprint::key([flag, arch.name, &digest.to_string()]);
-            Ok(Pin { spec: spec.clone(), entry, found: digest })
+        let look_up = || match &reference.digest {
+            Some(digest) => Ok(digest.clone()),
+            None => Registry::new(reference, cache.stage()?.path()).digest_of_tag(),
         };
-        let fetch =
-            |pin: Pin<Digest>| fetch(Image { name: self, arch, pinned: Some(pin.found), key: pin.entry });
-        let note = pins::note(&[flag, arch.name, &spec]);
-        pins::follow(cache, &note, update, &format!("{}{flag}{spec}", arch.flag()), look_up, fetch)
+        let fetch = |digest: &Digest| {
+            fetch(Image {
+                place: Place::Registry(reference, digest.clone()),
+                arch,
+                key: key_of(digest.to_string()),
+            })
+        };
+        let name = Name::new(purpose, self, arch, &[]);
+        name.follow(cache, update, look_up, |digest| vec![key_of(digest.to_string())], fetch)
     }
 }
 
 impl Image<'_> {
-    pub fn is_on_disk(&self) -> bool {
-        self.pinned.is_none()
-    }
-
     /// Gets its layers. `scratch` is a folder to keep them in.
     pub fn open(&self, scratch: &Path) -> Result<Layers> {
-        match (self.name, &self.pinned) {
-            (ImageName::Remote(reference), Some(digest)) => {
-                self.layers(&mut Registry::new(reference, scratch), digest)
-            }
-            (ImageName::Disk { path, tag }, _) => {
+        match &self.place {
+            Place::Registry(reference, digest) => self.layers(&mut Registry::new(reference, scratch), digest),
+            Place::Disk { path, tag } => {
                 let mut layout = Layout::open(path, scratch)?;
-                let digest = layout.choose(tag.as_deref())?;
+                let digest = layout.choose(*tag)?;
                 self.layers(&mut layout, &digest)
             }
-            (ImageName::Remote(_), None) => unreachable!("`follow` pins every remote image"),
         }
     }
 

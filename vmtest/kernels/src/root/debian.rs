@@ -11,12 +11,12 @@ use std::path::Path;
 use indicatif::ProgressBar;
 use kernbed_messages::{Context, Error, Result, notice};
 
+use crate::KernelSettings;
 use crate::cache::{Cache, Entry};
-use crate::kernel::download::{Client, Remote};
+use crate::kernel::download::{Client, Remote, key_of};
 use crate::kernel::{apt, package};
-use crate::pins::{self, Pin};
+use crate::pins::{Name, Purpose};
 use crate::tree::{self, Archive, Tree};
-use crate::{KernelSettings, fingerprint};
 
 /// The libraries are those of a test binary. The last spares a package that would bring Perl.
 pub const ESSENTIALS: &[&str] = &[
@@ -46,19 +46,17 @@ pub fn of_own_release(
     update: bool,
 ) -> Result<Entry> {
     let suite = apt::own_release();
-    let (note, _) = note_of(&suite, requests, settings);
-    let was_pinned = cache.recall::<Pin<Vec<Remote>>>(&note).is_some();
+    let was_pinned = name_of(&suite, requests, settings).is_pinned(cache);
     match follow(&suite, requests, settings, cache, update) {
         Err(_) if was_pinned && !update => follow(&suite, requests, settings, cache, true),
         result => result,
     }
 }
 
-fn note_of(suite: &str, requests: &[&[&str]], settings: &KernelSettings) -> (String, String) {
-    let spec = format!("apt:{suite}");
-    let mut parts = vec![&spec, settings.arch().name, settings.apt_archive.as_deref().unwrap_or_default()];
-    parts.extend(requests.iter().filter(|words| **words != ESSENTIALS).copied().flatten());
-    (pins::note(&parts), spec)
+fn name_of(suite: &str, requests: &[&[&str]], settings: &KernelSettings) -> Name {
+    let mut scope = requests.concat();
+    scope.extend(settings.apt_archive.as_deref());
+    Name::new(Purpose::Root, format!("apt:{suite}"), settings.arch(), &scope)
 }
 
 fn follow(
@@ -68,19 +66,20 @@ fn follow(
     cache: &Cache,
     update: bool,
 ) -> Result<Entry> {
-    let (note, spec) = note_of(suite, requests, settings);
-    let look_up = || {
-        let packages = apt::packages_of(suite, requests, settings, cache)?;
-        let entry = fingerprint::key(packages.iter().map(|package| &package.sha256));
-        Ok(Pin { spec: spec.clone(), entry, found: packages })
-    };
-    let fetch = |pin: Pin<Vec<Remote>>| {
-        super::get_or_make(cache, &pin.entry, |files, scratch| {
-            unpack(&pin.found, files, scratch)?;
+    let look_up = || apt::packages_of(suite, requests, settings, cache);
+    let fetch = |packages: &Vec<_>| {
+        super::get_or_make(cache, &key_of(packages), |files, scratch| {
+            unpack(packages, files, scratch)?;
             configure(files).cannot("write to the cache")
         })
     };
-    pins::follow(cache, &note, update, &format!("{}--root {spec}", settings.arch().flag()), look_up, fetch)
+    name_of(suite, requests, settings).follow(
+        cache,
+        update,
+        look_up,
+        |packages| vec![key_of(packages)],
+        fetch,
+    )
 }
 
 /// Downloads `packages` into `scratch`, and unpacks them in `root`.

@@ -11,6 +11,7 @@ use kernbed_messages::{Context, Error, Result};
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
 use crate::oci::{self, Image, ImageName};
+use crate::pins::Purpose;
 use crate::{KernelSettings, tree};
 
 /// The folder of an entry in the cache that has the root's files.
@@ -61,7 +62,7 @@ impl Root {
         } else if let Some(rest) = text.strip_prefix("oci:") {
             let image = ImageName::parse(rest, Path::new(""))?;
             let fetch = |image: Image| unpack_image(&image, settings, cache);
-            (image.to_string(), image.follow("--root ", settings.arch(), cache, update, fetch))
+            (image.to_string(), image.follow(Purpose::Root, settings.arch(), cache, update, fetch))
         } else {
             return Self::in_folder(name.as_ref());
         };
