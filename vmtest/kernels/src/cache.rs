@@ -175,13 +175,28 @@ impl Cache {
         key: &str,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Entry> {
+        self.get_or_mend(shelf, key, Some, fill)
+    }
+
+    /// The same for an entry that `open` reads and checks. One that it refuses is made again.
+    pub(crate) fn get_or_mend<T>(
+        &self,
+        shelf: Shelf,
+        key: &str,
+        open: impl Fn(Entry) -> Option<T>,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<T> {
+        if let Some(sound) = self.get(shelf, key).and_then(&open) {
+            return Ok(sound);
+        }
         let _only_us = self.exclusive(key)?;
-        if let Some(entry) = self.get(shelf, key) {
-            return Ok(entry);
+        if let Some(sound) = self.get(shelf, key).and_then(&open) {
+            return Ok(sound);
         }
         let staging = self.stage()?;
         fill(staging.path())?;
-        self.commit(staging, shelf, key)
+        let entry = self.commit(staging, shelf, key)?;
+        open(entry).ok_or_else(|| Error::infrastructure("cannot read what was just added to the cache"))
     }
 
     /// Waits until nobody else is making `key`, and keeps them out while the file is held.

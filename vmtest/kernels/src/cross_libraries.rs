@@ -10,7 +10,7 @@ use kernbed_messages::{Context, Result};
 
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
-use crate::root::{FILES, debian};
+use crate::root::{Root, debian};
 use crate::{KernelSettings, cross, fingerprint, tree};
 
 const PACKAGES: &[&str] = &["install", "libelf-dev", "zlib1g-dev", "libcap-ng-dev", "libgcc-s1"];
@@ -19,7 +19,7 @@ const LIBRARIES: [&str; 3] = ["libelf.so", "libz.so", "libcap-ng.so"];
 /// They stay in the cache while this is held.
 pub struct CrossLibraries {
     arch: &'static Arch,
-    packages: Entry,
+    packages: Root,
 }
 
 /// A cross compiler that finds them. It stays in the cache while this is held.
@@ -38,7 +38,7 @@ impl CrossLibraries {
 
     /// The folder that has their `usr/include` and `usr/lib`.
     pub fn root(&self) -> PathBuf {
-        self.packages.path().join(FILES)
+        self.packages.dir().into()
     }
 
     /// The program that starts another on these libraries.

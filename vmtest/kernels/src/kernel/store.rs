@@ -8,7 +8,7 @@ use kernbed_messages::{Context, Error, Result, notice};
 
 use super::layout::{self, Parts};
 use super::{Kernel, Record, Share, config, image, modules, package};
-use crate::cache::{Cache, Shelf};
+use crate::cache::{Cache, Entry, Shelf};
 use crate::files::{read_json, write_json};
 use crate::{compression, fingerprint};
 
@@ -25,23 +25,20 @@ impl Store<'_> {
         key: &str,
         find: impl FnOnce(&Path) -> Result<Parts>,
     ) -> Result<Kernel> {
-        if let Some(kernel) = self.get(shelf, key) {
-            return Ok(kernel);
-        }
-        let _only_us = self.cache.exclusive(key)?;
-        if let Some(kernel) = self.get(shelf, key) {
-            return Ok(kernel);
-        }
-        let (scratch, staging) = (self.cache.stage()?, self.cache.stage()?);
-        let parts = find(scratch.path())?;
-        let _spinner = notice::progress(format_args!("preparing kernel {}", parts.release), None);
-        let record = self.fill(staging.path(), &parts, scratch.path())?;
-        let entry = self.cache.commit(staging, shelf, key)?;
-        Ok(Kernel { spec: self.spec, record, entry, packages: None })
+        let make = |dir: &Path| {
+            let scratch = self.cache.stage()?;
+            let parts = find(scratch.path())?;
+            let _spinner = notice::progress(format_args!("preparing kernel {}", parts.release), None);
+            self.fill(dir, &parts, scratch.path())
+        };
+        self.cache.get_or_mend(shelf, key, |entry| self.open(entry), make)
     }
 
     pub fn get(&self, shelf: Shelf, key: &str) -> Option<Kernel> {
-        let entry = self.cache.get(shelf, key)?;
+        self.open(self.cache.get(shelf, key)?)
+    }
+
+    fn open(&self, entry: Entry) -> Option<Kernel> {
         let record = read_json(&entry.path().join("kernel.json"))?;
         let kernel = Kernel { spec: self.spec.clone(), record, entry, packages: None };
         let whole = image_stamp(&kernel.image()) == kernel.record.image_stamp
@@ -49,7 +46,7 @@ impl Store<'_> {
         (whole && kernel.modules_dir().join("modules.dep").exists()).then_some(kernel)
     }
 
-    fn fill(&self, dir: &Path, parts: &Parts, scratch: &Path) -> Result<Record> {
+    fn fill(&self, dir: &Path, parts: &Parts, scratch: &Path) -> Result<()> {
         let shown = |file: &Path| match file.strip_prefix(scratch) {
             Ok(_) => format!("{} of {}", file.file_name().unwrap_or_default().display(), self.spec),
             Err(_) => file.display().to_string(),
@@ -98,8 +95,7 @@ impl Store<'_> {
             symlink("../vmlinuz", dir.join("modules/vmlinuz"))?;
             write_json(&dir.join("kernel.json"), &record)
         };
-        write().cannot("write to the cache")?;
-        Ok(record)
+        write().cannot("write to the cache")
     }
 }
 

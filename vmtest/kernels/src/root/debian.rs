@@ -11,8 +11,9 @@ use std::path::Path;
 use indicatif::ProgressBar;
 use kernbed_messages::{Context, Error, Result, notice};
 
+use super::Root;
 use crate::KernelSettings;
-use crate::cache::{Cache, Entry};
+use crate::cache::Cache;
 use crate::kernel::download::{Client, Remote, key_of};
 use crate::kernel::{apt, package};
 use crate::pins::{Name, Purpose};
@@ -30,7 +31,7 @@ pub const ESSENTIALS: &[&str] = &[
 ];
 
 /// The root `apt:SUITE`.
-pub fn fetch(suite: &str, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Entry> {
+pub fn fetch(suite: &str, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Root> {
     if suite.is_empty() || !suite.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-') {
         return Err(Error::usage(format_args!("{suite:?} names no suite")).help("write apt:trixie, for one"));
     }
@@ -44,7 +45,7 @@ pub fn of_own_release(
     settings: &KernelSettings,
     cache: &Cache,
     update: bool,
-) -> Result<Entry> {
+) -> Result<Root> {
     let suite = apt::own_release();
     let was_pinned = name_of(&suite, requests, settings).is_pinned(cache);
     match follow(&suite, requests, settings, cache, update) {
@@ -65,7 +66,7 @@ fn follow(
     settings: &KernelSettings,
     cache: &Cache,
     update: bool,
-) -> Result<Entry> {
+) -> Result<Root> {
     let look_up = || apt::packages_of(suite, requests, settings, cache);
     let fetch = |packages: &Vec<_>| {
         super::get_or_make(cache, &key_of(packages), |files, scratch| {

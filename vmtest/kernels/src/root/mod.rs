@@ -15,7 +15,7 @@ use crate::pins::Purpose;
 use crate::{KernelSettings, tree};
 
 /// The folder of an entry in the cache that has the root's files.
-pub(crate) const FILES: &str = "files";
+const FILES: &str = "files";
 
 /// The files that a guest has in place of the host's. One in the cache stays there while this is held.
 #[derive(Debug)]
@@ -43,9 +43,8 @@ impl Root {
     pub fn small(with_llvm: bool, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
         const LLVM: &[&str] = &["satisfy", "libllvm19 | libllvm21 | libllvm20 | libllvm18 | libllvm14"];
         let requests: &[_] = if with_llvm { &[debian::ESSENTIALS, LLVM] } else { &[debian::ESSENTIALS] };
-        let entry = debian::of_own_release(requests, settings, cache, update)
-            .map_err(|error| error.within(format_args!("cannot get a root for {}", settings.arch())))?;
-        Ok(Self { dir: entry.path().join(FILES), _entry: Some(entry) })
+        debian::of_own_release(requests, settings, cache, update)
+            .map_err(|error| error.within(format_args!("cannot get a root for {}", settings.arch())))
     }
 
     /// Refuses a folder that cannot be one. Any other name would take a download to check.
@@ -66,8 +65,7 @@ impl Root {
         } else {
             return Self::in_folder(name.as_ref());
         };
-        let entry = fetched.map_err(|error| error.within(format_args!("cannot get the root {shown}")))?;
-        Ok(Self { dir: entry.path().join(FILES), _entry: Some(entry) })
+        fetched.map_err(|error| error.within(format_args!("cannot get the root {shown}")))
     }
 
     fn in_folder(path: &Path) -> Result<Self> {
@@ -107,24 +105,16 @@ impl Root {
     }
 }
 
-/// The entry `key`. If it is missing, `fill` gets its folder of files, and another to work in.
-fn get_or_make(cache: &Cache, key: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<Entry> {
-    let stored = || cache.get(Shelf::Roots, key).filter(|entry| entry.path().join(FILES).is_dir());
-    if let Some(entry) = stored() {
-        return Ok(entry);
-    }
-    let _only_us = cache.exclusive(key)?;
-    if let Some(entry) = stored() {
-        return Ok(entry);
-    }
-    let (staging, scratch) = (cache.stage()?, cache.stage()?);
-    let files = staging.path().join(FILES);
-    fs::create_dir(&files).cannot("write to the cache")?;
-    fill(&files, scratch.path())?;
-    cache.commit(staging, Shelf::Roots, key)
+/// The root `key`. If it is missing, `fill` gets its folder of files, and another to work in.
+fn get_or_make(cache: &Cache, key: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<Root> {
+    let open = |entry: Entry| {
+        let dir = entry.path().join(FILES);
+        dir.is_dir().then_some(Root { dir, _entry: Some(entry) })
+    };
+    cache.get_or_mend(Shelf::Roots, key, open, |dir| fill(&dir.join(FILES), cache.stage()?.path()))
 }
 
-fn unpack_image(image: &Image, settings: &KernelSettings, cache: &Cache) -> Result<Entry> {
+fn unpack_image(image: &Image, settings: &KernelSettings, cache: &Cache) -> Result<Root> {
     get_or_make(cache, &image.key, |files, scratch| {
         let layers = image.open(scratch)?;
         let wanted = settings.arch().debian_name;
