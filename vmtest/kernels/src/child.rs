@@ -1,5 +1,6 @@
 //! Child processes that cannot outlive this one, even if it is killed.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -126,6 +127,28 @@ impl Drop for Tethered {
     }
 }
 
+/// How a tool has failed. It is the inside of the error that [`run`] gives.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub status: ExitStatus,
+    pub stderr: String,
+}
+
+impl Failure {
+    /// `None` if the tool has not run at all.
+    pub fn of(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.stderr.is_empty() { self.status.fmt(out) } else { self.stderr.fmt(out) }
+    }
+}
+
+impl std::error::Error for Failure {}
+
 /// Runs a tool to its end, calling `tick` ten times a second. Returns its standard output, or
 /// what it said as it failed.
 pub fn run(command: Command, tick: impl FnMut()) -> io::Result<String> {
@@ -145,10 +168,10 @@ pub fn run_on(mut command: Command, input: &str, mut tick: impl FnMut()) -> io::
         }
     };
     if !status.success() {
-        let said = child.stderr();
-        let full = said.contains("No space left on device");
+        let stderr = child.stderr();
+        let full = stderr.contains("No space left on device");
         let kind = if full { io::ErrorKind::StorageFull } else { io::ErrorKind::Other };
-        return Err(io::Error::new(kind, if said.is_empty() { status.to_string() } else { said }));
+        return Err(io::Error::new(kind, Failure { status, stderr }));
     }
     let mut bytes = Vec::new();
     stdout.rewind().and_then(|()| stdout.read_to_end(&mut bytes))?;

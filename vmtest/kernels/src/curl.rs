@@ -1,5 +1,6 @@
 //! HTTP, by way of the machine's own curl, so that its proxies and certificates apply.
 
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -9,9 +10,12 @@ use indicatif::ProgressBar;
 use kernbed_messages::{Error, Result};
 use nix::sys::resource::{Resource, setrlimit};
 
-use crate::child;
+use crate::child::{self, Failure};
 
 const MOST_REDIRECTS: usize = 10;
+// Exit statuses of curl.
+const HANDSHAKE_FAILED: i32 = 35;
+const FILE_TOO_LARGE: i32 = 63;
 
 /// A request that curl makes.
 pub struct Request {
@@ -20,6 +24,27 @@ pub struct Request {
     /// Options of curl with their values. They may hold secrets, so they go only to the origin of `url`.
     options: Vec<(&'static str, String)>,
     has_fields_in_the_url: bool,
+}
+
+/// Why a request has got no answer.
+pub enum Unanswered {
+    /// The other side speaks no TLS.
+    NoTls(Error),
+    Other(Error),
+}
+
+impl From<Error> for Unanswered {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Unanswered {
+    /// As an error, of which `summary` says what was tried.
+    pub fn within(self, summary: impl Display) -> Error {
+        let (Self::NoTls(error) | Self::Other(error)) = self;
+        error.within(summary)
+    }
 }
 
 /// What a server has answered.
@@ -88,7 +113,7 @@ impl Request {
     }
 
     /// Saves the answer as `file`, whatever its status. Every server on the way must pass [`check_private`].
-    pub fn send(&self, file: &Path, bar: &ProgressBar) -> Result<Answer> {
+    pub fn send(&self, file: &Path, bar: &ProgressBar) -> Result<Answer, Unanswered> {
         let (mut url, headers_file) = (self.url.clone(), file.with_added_extension("headers"));
         for _ in 0..MOST_REDIRECTS {
             check_private(&url)?;
@@ -105,11 +130,12 @@ impl Request {
             }
             url = next.into();
         }
-        Err(Error::infrastructure(format_args!("the server has redirected more than {MOST_REDIRECTS} times")))
+        Err(Error::infrastructure(format_args!("the server has redirected more than {MOST_REDIRECTS} times"))
+            .into())
     }
 
     /// Saves a file whose checksum is known, and that may so come from anywhere.
-    pub fn download(&self, file: &Path, bar: &ProgressBar) -> Result<()> {
+    pub fn download(&self, file: &Path, bar: &ProgressBar) -> Result<(), Unanswered> {
         let mut curl = self.curl(file)?;
         curl.args(["--fail", "--location"]);
         self.run(curl, &self.url, &self.options, file, bar).map(drop)
@@ -147,32 +173,31 @@ impl Request {
         options: &[(&str, String)],
         file: &Path,
         bar: &ProgressBar,
-    ) -> Result<String> {
+    ) -> Result<String, Unanswered> {
         if origin(url).split_once("://").is_some_and(|(_, authority)| is_loopback(authority)) {
             curl.args(["--noproxy", "*"]);
         }
         let mut config = String::new();
         for (option, value) in options.iter().chain([&("url", url.into())]) {
             if value.contains(char::is_control) {
-                return Err(Error::infrastructure(format_args!(
-                    "the request's {option} holds a control character"
-                )));
+                let summary = format!("the request's {option} holds a control character");
+                return Err(Error::infrastructure(summary).into());
             }
             config += &format!("{option} = \"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\""));
         }
         // curl makes no file for an empty body.
         std::fs::File::create(file).map_err(|cause| Error::of_io("write to the cache", cause))?;
         let size = || file.metadata().map_or(0, |meta| meta.len());
-        match child::run_on(curl, &config, || bar.set_position(size())) {
-            Err(cause) if size() > self.max_bytes || cause.to_string().contains("curl: (63)") => {
-                Err(Error::infrastructure(format_args!(
-                    "it is larger than the limit of {} bytes",
-                    self.max_bytes
-                )))
+        child::run_on(curl, &config, || bar.set_position(size())).map_err(|cause| {
+            let status = Failure::of(&cause).and_then(|failure| failure.status.code());
+            if size() > self.max_bytes || status == Some(FILE_TOO_LARGE) {
+                let limit = self.max_bytes;
+                return Error::infrastructure(format_args!("it is larger than the limit of {limit} bytes"))
+                    .into();
             }
-            Err(cause) => Err(Error::of_io("finish the transfer", cause)),
-            Ok(printed) => Ok(printed),
-        }
+            let error = Error::of_io("finish the transfer", cause);
+            if status == Some(HANDSHAKE_FAILED) { Unanswered::NoTls(error) } else { error.into() }
+        })
     }
 }
 

@@ -44,8 +44,8 @@ impl KernelPackages {
             apt_keyring: self.keyring.clone(),
             ..KernelSettings::default()
         };
-        let (apt, updated) = Apt::updated(suite, &settings, cache)?;
-        apt.packages_after(&["satisfy", needs]).map_err(|error| updated.err().unwrap_or(error))
+        let apt = Apt::updated(suite, &settings, cache)?;
+        apt.packages_after(&["satisfy", needs]).map_err(|error| apt.check_lists().err().unwrap_or(error))
     }
 }
 
@@ -66,8 +66,8 @@ pub fn packages_of(
 ) -> Result<Vec<Remote>> {
     require_apt("name a root with --root: an image, as in oci:debian:trixie, or a folder")?;
     let _spinner = notice::progress(format_args!("asking apt for the packages of {suite}"), None);
-    let (apt, updated) = Apt::updated(Some(suite), settings, cache)?;
-    updated.map_err(|error| {
+    let apt = Apt::updated(Some(suite), settings, cache)?;
+    apt.check_lists().map_err(|error| {
         error.help("check the network and the suite's name; apt.archive names another archive")
     })?;
     let mut packages = Vec::new();
@@ -110,8 +110,8 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
 
 /// If the archive answers and has no such kernel, the error is one of usage.
 fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<KernelPackages> {
-    // One archive of several may fail and leave the others usable, so judge by what is found.
-    let (apt, updated) = Apt::updated(spec.suite.as_deref(), settings, cache)?;
+    // Some of the lists may do, so judge by what is found.
+    let apt = Apt::updated(spec.suite.as_deref(), settings, cache)?;
     let listing = apt.run(
         "apt-cache",
         &["show", "--no-all-versions", "^linux-(image|binary|modules|base|headers|kbuild|.*-headers)-"],
@@ -120,7 +120,7 @@ fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<K
     let Some(choice) = apt_index::choose(&index, spec, settings.arch()) else {
         let series = apt_index::series(&index, settings.arch());
         if series.is_empty() {
-            updated.map_err(|error| {
+            apt.check_lists().map_err(|error| {
                 error.help("check the network and the suite's name; another distribution's archive needs its keys, as from the package debian-archive-keyring")
             })?;
         }
@@ -129,7 +129,7 @@ fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<K
             .detail(format_args!("the archive has {has}"))
             .help("name one of those, or another suite, as in apt:trixie-backports/7.3"));
     };
-    if let Err(error) = updated {
+    if let Err(error) = apt.check_lists() {
         notice::say(error.within("not every source of apt answered, so there may be a newer kernel"));
     }
     Ok(KernelPackages {
@@ -157,7 +157,7 @@ fn locate_headers(
     if tools.is_empty() {
         return Ok(headers);
     }
-    let (of_host, _) = Apt::updated(spec.suite.as_deref(), &settings.for_arch(Arch::HOST), cache)?;
+    let of_host = Apt::updated(spec.suite.as_deref(), &settings.for_arch(Arch::HOST), cache)?;
     let versions: Vec<_> = tools.iter().map(|tool| format!("{}={}", tool.name, tool.version)).collect();
     Ok(match of_host.named(&versions) {
         Ok(tools) if !tools.is_empty() => [headers, tools].concat(),

@@ -13,41 +13,57 @@ use super::download::Remote;
 use super::{KernelSettings, debian_suites};
 use crate::arch::Arch;
 use crate::cache::{Cache, Staging};
-use crate::child;
+use crate::child::{self, Failure};
 use crate::files::entries_of;
 
 pub struct Apt {
     state: Staging,
     sources: Option<PathBuf>,
     arch: &'static Arch,
+    lists: Lists,
+}
+
+/// How getting the lists has gone.
+enum Lists {
+    Whole,
+    NoSuchSuite(Error),
+    /// One archive of several may fail and leave the others usable.
+    Partial(Error),
 }
 
 impl Apt {
-    /// One that has the lists of `suite`, or else those of this machine's sources, and how getting them has gone.
-    pub fn updated(
-        suite: Option<&str>,
-        settings: &KernelSettings,
-        cache: &Cache,
-    ) -> Result<(Self, Result<()>)> {
-        let with_lists = |suite| -> Result<_> {
-            let apt = Self::new(suite, settings, cache.stage()?)?;
-            let updated = apt.run("apt-get", &["update", "-oAPT::Update::Error-Mode=any"]).map(drop);
-            Ok((apt, updated))
-        };
-        let (apt, updated) = with_lists(suite)?;
+    /// One that has tried to get the lists of `suite`, or else those of this machine's sources.
+    pub fn updated(suite: Option<&str>, settings: &KernelSettings, cache: &Cache) -> Result<Self> {
+        let apt = Self::new(suite, settings, cache.stage()?)?;
         // An archive of another distribution than this machine's does not know its code name.
-        let lacks_the_suite =
-            updated.as_ref().is_err_and(|error| error.to_string().contains("does not have a Release file"));
-        if suite.is_none() && settings.apt_archive.is_some() && lacks_the_suite {
-            let (stable, updated) = with_lists(Some("stable"))?;
-            if updated.is_ok() {
+        if suite.is_none() && settings.apt_archive.is_some() && matches!(apt.lists, Lists::NoSuchSuite(_)) {
+            let stable = Self::new(Some("stable"), settings, cache.stage()?)?;
+            if stable.check_lists().is_ok() {
                 notice::say(
                     "the archive does not have this machine's release, so its suite `stable` is used",
                 );
-                return Ok((stable, updated));
+                return Ok(stable);
             }
         }
-        Ok((apt, updated))
+        Ok(apt)
+    }
+
+    /// Fails if any of its lists could not be had.
+    pub fn check_lists(&self) -> Result<()> {
+        match &self.lists {
+            Lists::Whole => Ok(()),
+            Lists::NoSuchSuite(error) | Lists::Partial(error) => Err(error.clone()),
+        }
+    }
+
+    fn update(&self) -> Lists {
+        let update = self.command("apt-get", &["update", "-oAPT::Update::Error-Mode=any"]);
+        let Err(cause) = child::run(update, || {}) else { return Lists::Whole };
+        // apt has one exit status for all failures.
+        let lacks_suite =
+            Failure::of(&cause).is_some_and(|it| it.stderr.contains("does not have a Release file"));
+        let error = Error::of_io("run apt-get update", cause);
+        if lacks_suite { Lists::NoSuchSuite(error) } else { Lists::Partial(error) }
     }
 
     /// What the `words` of an `apt-get` would install on a machine that has nothing.
@@ -74,13 +90,14 @@ impl Apt {
         fs::create_dir_all(state.path().join("lists/partial"))
             .and_then(|()| fs::write(state.path().join("apt.conf"), unwanted.concat() + &extras.concat()))
             .cannot("write to the cache")?;
-        let mut apt = Self { state, sources: None, arch: settings.arch() };
+        let mut apt = Self { state, sources: None, arch: settings.arch(), lists: Lists::Whole };
         let archive = settings.apt_archive.as_deref().or_else(|| archive_for_ubuntu(suite, apt.arch));
         if suite.is_some() || archive.is_some() {
             let sources = apt.state.path().join("sources.list");
             fs::write(&sources, apt.source_line(archive, suite, settings)?).cannot("write to the cache")?;
             apt.sources = Some(sources);
         }
+        apt.lists = apt.update();
         Ok(apt)
     }
 
@@ -129,9 +146,13 @@ impl Apt {
     }
 
     pub fn run(&self, tool: &str, args: &[&str]) -> Result<String> {
+        child::run(self.command(tool, args), || {}).cannot(format_args!("run {tool} {}", args[0]))
+    }
+
+    fn command(&self, tool: &str, args: &[&str]) -> Command {
         let state = self.state.path();
         let mut command = Command::new(tool);
-        command.current_dir(state).env("LC_ALL", "C").arg("-c").arg(state.join("apt.conf"));
+        command.current_dir(state).arg("-c").arg(state.join("apt.conf"));
         let mut set = |option: &str, value: &Path| {
             let mut assignment = std::ffi::OsString::from(format!("-o{option}="));
             assignment.push(value);
@@ -151,7 +172,7 @@ impl Apt {
             command.arg(format!("-oAPT::{option}={}", self.arch.debian_name));
         }
         command.args(args);
-        child::run(command, || {}).cannot(format_args!("run {tool} {}", args[0]))
+        command
     }
 
     pub fn locate(&self, packages: &[&Package]) -> Result<Vec<Remote>> {

@@ -7,6 +7,7 @@ use std::process::Command;
 use kernbed_messages::{Context, Error, Result, notice};
 
 use super::download::{Client, Remote, key_of};
+use super::spec::Spec;
 use super::{Kernel, toolchain};
 use crate::cache::{Cache, Entry, Shelf};
 use crate::files::entries_of;
@@ -39,7 +40,13 @@ fn common_half(dir: &Path) -> Option<PathBuf> {
 impl Kernel {
     pub fn headers(&self, cache: &Cache) -> Result<Headers> {
         let installed = Path::new("/lib/modules").join(self.release());
-        let of_host = || installed.join("build").canonicalize().ok().filter(|_| self.spec == "host");
+        let of_host = || {
+            installed
+                .join("build")
+                .canonicalize()
+                .ok()
+                .filter(|_| matches!(Spec::parse(self.spec.as_ref()), Ok(Spec::Host)))
+        };
         if let Some(build) = self.build_tree().map(Path::to_owned).or_else(of_host) {
             let source = [build.join("source"), installed.join("source")]
                 .into_iter()

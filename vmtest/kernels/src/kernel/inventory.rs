@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use super::Record;
+use super::spec::Spec;
 use crate::arch::Arch;
 use crate::cache::{Cache, Shelf, Stored};
 use crate::files::read_json;
@@ -28,8 +29,9 @@ fn pinned_names(cache: &Cache, stored: &Stored) -> Vec<String> {
 /// The names that lead to a cached kernel. There are none if an update has replaced it.
 fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
     let mut names = pinned_names(cache, stored);
-    let can_move = |origin: &str| ["apt:", "mainline:", "oci:"].iter().any(|start| origin.starts_with(start));
-    if stored.shelf != Shelf::Downloads || !can_move(&record.origin) {
+    let can_move =
+        matches!(Spec::parse(record.origin.as_ref()), Ok(Spec::Apt(_) | Spec::Mainline(_) | Spec::Oci(_)));
+    if stored.shelf != Shelf::Downloads || !can_move {
         names.push(record.origin.clone());
     }
     names.sort();

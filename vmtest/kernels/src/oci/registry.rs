@@ -10,7 +10,7 @@ use super::Store;
 use super::credentials::Credentials;
 use super::manifest::{Descriptor, Digest, MAX_DOCUMENT};
 use super::reference::{DOCKER_HUB, Reference};
-use crate::curl::{self, Answer, Request};
+use crate::curl::{self, Answer, Request, Unanswered};
 
 const MAX_LAYER: u64 = 16 << 30;
 const ACCEPT: &str = "Accept: application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
@@ -19,7 +19,7 @@ const ACCEPT: &str = "Accept: application/vnd.oci.image.index.v1+json, applicati
 pub struct Registry<'a> {
     reference: &'a Reference,
     scratch: &'a Path,
-    scheme: &'static str,
+    has_tls: bool,
     access: Access,
 }
 
@@ -49,7 +49,7 @@ fn parameter<'a>(challenge: &'a str, wanted: &str) -> Option<&'a str> {
 impl<'a> Registry<'a> {
     /// What it fetches goes into `scratch`.
     pub fn new(reference: &'a Reference, scratch: &'a Path) -> Self {
-        Self { reference, scratch, scheme: "https", access: Access::Nothing }
+        Self { reference, scratch, has_tls: true, access: Access::Nothing }
     }
 
     pub fn digest_of_tag(&mut self) -> Result<Digest> {
@@ -78,28 +78,25 @@ impl<'a> Registry<'a> {
     fn send(&mut self, path: &str, max_bytes: u64, bar: &ProgressBar) -> Result<Answer> {
         let Reference { registry, repository, .. } = self.reference;
         let host = if registry == DOCKER_HUB { "registry-1.docker.io" } else { registry };
-        let request = Request::new(format!("{}://{host}/v2/{repository}/{path}", self.scheme), max_bytes);
+        let scheme = if self.has_tls { "https" } else { "http" };
+        let request = Request::new(format!("{scheme}://{host}/v2/{repository}/{path}"), max_bytes);
         let request = match &self.access {
             Access::Nothing => request,
             Access::Basic(credentials) => credentials.sign(request),
             Access::Token(token) => request.with("header", format!("Authorization: Bearer {token}")),
         };
         match request.with("header", ACCEPT).send(&self.scratch.join(path.replace('/', "-")), bar) {
-            // With that status curl says that the other side speaks no TLS.
-            Err(error) if self.scheme == "https" && error.to_string().contains("curl: (35)") => {
-                if !curl::is_loopback(host) {
-                    return Err(
-                        error.help("a registry must speak HTTPS, unless it is on this machine's loopback")
-                    );
-                }
-                self.scheme = "http";
+            Ok(answer) => Ok(answer),
+            Err(Unanswered::NoTls(_)) if self.has_tls && curl::is_loopback(host) => {
+                self.has_tls = false;
                 self.send(path, max_bytes, bar)
             }
-            result => result.map_err(|error| {
-                error
-                    .within(format_args!("cannot get {path:.25} from {registry}"))
-                    .or_help("check the network and the registry's name")
-            }),
+            Err(Unanswered::NoTls(error)) => {
+                Err(error.help("a registry must speak HTTPS, unless it is on this machine's loopback"))
+            }
+            Err(Unanswered::Other(error)) => Err(error
+                .within(format_args!("cannot get {path:.25} from {registry}"))
+                .or_help("check the network and the registry's name")),
         }
     }
 

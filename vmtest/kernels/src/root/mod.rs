@@ -3,10 +3,9 @@
 pub(crate) mod debian;
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_messages::{Context, Error, Result};
+use kernbed_messages::{Error, Result};
 
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};

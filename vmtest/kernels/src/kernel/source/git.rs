@@ -64,14 +64,20 @@ fn finish(command: Command) -> Result<String> {
 }
 
 /// In a CI job's container, the tree often belongs to another user than the one who runs the job.
-fn explain_refusal(error: Error, tree: &Path) -> Error {
-    let said = error.to_string();
-    if !said.contains("safe.directory") {
-        return error;
-    }
-    // git's last line is the command, with the path quoted for a shell.
-    Error::infrastructure(format_args!("git refuses {}, since it belongs to another user", tree.display()))
-        .help(format_args!("if you trust its owner: {}", said.lines().last().unwrap_or_default().trim()))
+fn check_readable(tree: &Path) -> Result<()> {
+    let mut command = git();
+    command.current_dir(tree).args(["rev-parse", "--git-dir"]);
+    let Err(cause) = child::run(command, || {}) else { return Ok(()) };
+    // git has no exit status for that, and prints the command that helps, with the path quoted for a shell.
+    let said = child::Failure::of(&cause).map_or("", |failure| &failure.stderr);
+    let Some(remedy) = said.lines().rfind(|line| line.contains("safe.directory")) else {
+        return Err(Error::of_io("run git rev-parse", cause));
+    };
+    Err(Error::infrastructure(format_args!(
+        "git refuses {}, since it belongs to another user",
+        tree.display()
+    ))
+    .help(format_args!("if you trust its owner: {}", remedy.trim())))
 }
 
 impl Git {
@@ -89,7 +95,7 @@ impl Git {
         };
         if this.is_checkout {
             // A repository that git will not read is an error, and one with no commit is only a folder.
-            this.ask(&["rev-parse", "--git-dir"]).map_err(|error| explain_refusal(error, tree))?;
+            check_readable(tree)?;
             this.is_checkout = this.ask(&["rev-parse", "--verify", "HEAD"]).is_ok();
         }
         let format =
