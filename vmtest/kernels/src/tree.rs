@@ -1,4 +1,4 @@
-//! Unpacks tar archives on top of each other into one folder: an image's layers, or a root's packages.
+//! Unpacks tar archives on top of each other into one folder: an image's layers, a root's packages, or a kernel's.
 //!
 //! Symbolic links are made as they are, so no path here is left to the host's kernel to follow. Each is followed
 //! as it would be in a guest whose root is the folder.
@@ -31,6 +31,8 @@ pub enum Archive {
     Layer,
     /// Its folders leave links such as `/bin` alone, as under dpkg.
     Package,
+    /// Only its plain files are made, so that the host can read the folder and never be led out of it.
+    PlainFiles,
 }
 
 pub struct Tree {
@@ -95,10 +97,7 @@ impl Tree {
         let mut archive = tar::Archive::new(compression::decode(file)?.take(MAX_READ_BYTES).chain(padding));
         let mut end_of_last_file = 0;
         for entry in archive.entries()? {
-            self.entries += 1;
-            if self.entries > MAX_ENTRIES {
-                return Err(io::Error::other("it holds more than the limit of 1,000,000 files"));
-            }
+            self.count_entry()?;
             let entry = entry?;
             end_of_last_file = entry.raw_file_position().saturating_add(entry.header().entry_size()?);
             self.add_entry(entry, kind)?;
@@ -113,6 +112,21 @@ impl Tree {
         } else {
             Ok(())
         }
+    }
+
+    /// Adds one plain file of an archive that is no tar.
+    pub fn add_plain_file(&mut self, name: &Path, len: u64, content: impl Read) -> io::Result<()> {
+        self.count_entry()?;
+        let place = self.place(name)?.ok_or_else(|| leads_out(name))?;
+        self.save_if_wanted(name, len, content, &place).map(drop)
+    }
+
+    fn count_entry(&mut self) -> io::Result<()> {
+        self.entries += 1;
+        if self.entries > MAX_ENTRIES {
+            return Err(io::Error::other("it holds more than the limit of 1,000,000 files"));
+        }
+        Ok(())
     }
 
     /// Where the entry `name` lies. A link that it ends in is not followed. `None` is the root itself.
@@ -130,7 +144,7 @@ impl Tree {
         Ok(Some(folder.join(last)))
     }
 
-    fn add_entry(&mut self, mut entry: tar::Entry<impl Read>, archive: Archive) -> io::Result<()> {
+    fn add_entry(&mut self, entry: tar::Entry<impl Read>, archive: Archive) -> io::Result<()> {
         let name = entry.path()?.into_owned();
         let Some(place) = self.place(&name)? else { return Ok(()) };
         let folder = place.parent().unwrap_or(&self.root).to_owned();
@@ -154,7 +168,7 @@ impl Tree {
             return self.add_hard_link(&name, &place, &target);
         }
         remove(&place)?;
-        if kind.is_symlink() {
+        if kind.is_symlink() && archive != Archive::PlainFiles {
             let depth = folder.strip_prefix(&self.root).map_or(0, |inside| inside.iter().count());
             let climbs = target.components().skip_while(|part| *part == Component::CurDir);
             if climbs.take_while(|part| *part == Component::ParentDir).count() > depth {
@@ -162,7 +176,11 @@ impl Tree {
             }
             symlink(target, place)
         } else if kind.is_file() || kind.is_gnu_sparse() || kind.is_contiguous() {
-            self.add_file(&mut entry, &name, &place, mode)
+            let (len, seconds) = (entry.size(), entry.header().mtime().unwrap_or(0));
+            if self.save_if_wanted(&name, len, entry, &place)? {
+                set_time_and_mode(&place, seconds, mode)?;
+            }
+            Ok(())
         } else {
             // A guest has its own devices.
             Ok(())
@@ -205,32 +223,36 @@ impl Tree {
         }
     }
 
-    fn add_file(
+    /// Says whether it was wanted.
+    fn save_if_wanted(
         &mut self,
-        entry: &mut tar::Entry<impl Read>,
         name: &Path,
+        len: u64,
+        mut content: impl Read,
         place: &Path,
-        mode: u32,
-    ) -> io::Result<()> {
-        let (len, seconds) = (entry.size(), entry.header().mtime().unwrap_or(0));
+    ) -> io::Result<bool> {
         let mut head = Vec::new();
-        entry.take(ImageHeader::SPAN as u64).read_to_end(&mut head)?;
+        content.by_ref().take(ImageHeader::SPAN as u64).read_to_end(&mut head)?;
         if !(self.is_wanted)(name, &head) {
-            return Ok(());
+            return Ok(false);
         }
         self.kept_bytes = self.kept_bytes.saturating_add(len);
         if self.kept_bytes > MAX_KEPT_BYTES {
             return Err(io::Error::other("it holds more than the limit of 16 GiB"));
         }
-        if compression::save(head.chain(entry), place)? != len {
+        if compression::save(head.chain(content), place)? != len {
             return Err(io::Error::other(format!("it ends in the middle of {name:?}")));
         }
-        let file = File::open(place)?;
-        // Python, for one, trusts its compiled files by their times.
-        file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds.min(u32::MAX.into())))?;
-        // The file is the user's, so a set-id bit would take a guest's root away from its program.
-        file.set_permissions(Permissions::from_mode(mode & 0o777 | 0o600))
+        Ok(true)
     }
+}
+
+fn set_time_and_mode(place: &Path, seconds: u64, mode: u32) -> io::Result<()> {
+    let file = File::open(place)?;
+    // Python, for one, trusts its compiled files by their times.
+    file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds.min(u32::MAX.into())))?;
+    // The file is the user's, so a set-id bit would take a guest's root away from its program.
+    file.set_permissions(Permissions::from_mode(mode & 0o777 | 0o600))
 }
 
 #[cfg(test)]

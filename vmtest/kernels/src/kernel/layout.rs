@@ -40,12 +40,8 @@ pub struct ModuleFiles {
 /// Finds the one kernel at `path`, a file or a folder.
 pub fn find(path: &Path) -> Result<Found> {
     if !path.is_dir() {
-        let packed = package::format(path).is_some();
-        return Ok(if packed {
-            Found::Packages(vec![path.to_owned()])
-        } else {
-            Found::Image(path.to_owned())
-        });
+        let file = path.to_owned();
+        return Ok(if package::is_package(path) { Found::Packages(vec![file]) } else { Found::Image(file) });
     }
     if let Some(image) = image_in(path)? {
         refuse_stale(path, &image)?;
@@ -60,7 +56,7 @@ pub fn find(path: &Path) -> Result<Found> {
             .help("run make there, or name its source tree, which kernbed then builds"));
     }
     let mut packages = entries_of(path);
-    packages.retain(|file| file.is_file() && package::format(file).is_some());
+    packages.retain(|file| file.is_file() && package::is_package(file));
     if packages.is_empty() {
         return Err(no_image(&path.display().to_string()));
     }

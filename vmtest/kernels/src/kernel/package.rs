@@ -1,26 +1,28 @@
 //! Unpacks kernel packages: `.deb`, `.rpm`, and tar archives such as `.pkg.tar.zst`.
-//!
-//! Only plain files are made, never links, so no entry can lead a later one out of the folder.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::path::{Component, Path, PathBuf};
+use std::io::{self, BufReader};
+use std::path::Path;
 
 use super::rpm;
 use crate::compression;
+use crate::tree::{Archive, Tree};
 
-const MAX_TOTAL: u64 = 16 << 30;
-const MAX_FILES: u32 = 200_000;
+/// No run needs what lies in these.
+const LEFT_OUT: [&str; 4] = ["/usr/share", "/usr/src", "/usr/include", "/usr/lib/debug"];
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Format {
+enum Format {
     Deb,
     Rpm,
     Tar,
 }
 
+pub fn is_package(path: &Path) -> bool {
+    format(path).is_some()
+}
+
 /// What kind of package `path` is, going by its content.
-pub fn format(path: &Path) -> Option<Format> {
+fn format(path: &Path) -> Option<Format> {
     let head = compression::head(path, 512).ok()?;
     if head.starts_with(b"!<arch>\ndebian-binary") {
         Some(Format::Deb)
@@ -31,89 +33,32 @@ pub fn format(path: &Path) -> Option<Format> {
     }
 }
 
+/// Only plain files are made, never links, so no entry can lead a later one out of the folder.
 pub fn unpack(package: &Path, into: &Path) -> io::Result<()> {
-    let mut target = Target { root: into, bytes: 0, files: 0 };
+    let mut tree = Tree::new(into, is_wanted)?;
     let file = BufReader::new(File::open(package)?);
     match format(package) {
-        Some(Format::Deb) => with_data_of_deb(file, |data| unpack_tar(data, &mut target)),
-        Some(Format::Rpm) => rpm::read(file, &mut |name, len, content| target.add(name, len, content)),
-        Some(Format::Tar) => unpack_tar(file, &mut target),
+        Some(Format::Deb) => add_deb(package, &mut tree, Archive::PlainFiles),
+        Some(Format::Rpm) => rpm::read(file, &mut tree),
+        Some(Format::Tar) => tree.add(file, Archive::PlainFiles),
         None => Err(io::Error::other("it is no .deb, .rpm or tar archive")),
     }
 }
 
-struct Target<'a> {
-    root: &'a Path,
-    bytes: u64,
-    files: u32,
+fn is_wanted(name: &Path, _head: &[u8]) -> bool {
+    let from_top = Path::new("/").join(name);
+    !LEFT_OUT.iter().any(|dir| from_top.starts_with(dir))
 }
 
-impl Target<'_> {
-    fn place(&self, name: &Path) -> io::Result<PathBuf> {
-        let mut path = self.root.to_owned();
-        for component in name.components() {
-            match component {
-                Component::Normal(part) => path.push(part),
-                Component::ParentDir => {
-                    return Err(io::Error::other(format!("its entry {name:?} leads out of the package")));
-                }
-                _ => {}
-            }
-        }
-        Ok(path)
-    }
-
-    fn add(&mut self, name: &Path, len: u64, content: impl Read) -> io::Result<()> {
-        let path = self.place(name)?;
-        if ["usr/share", "usr/src", "usr/include", "usr/lib/debug"]
-            .iter()
-            .any(|dir| path.starts_with(self.root.join(dir)))
-        {
-            return Ok(());
-        }
-        self.bytes = self.bytes.saturating_add(len);
-        self.files += 1;
-        if self.bytes > MAX_TOTAL || self.files > MAX_FILES {
-            return Err(io::Error::other("it holds more than the limit of 16 GiB or 200,000 files"));
-        }
-        match compression::save(content, &path)? {
-            saved if saved == len => Ok(()),
-            _ => Err(io::Error::other(format!("it ends in the middle of {name:?}"))),
-        }
-    }
-}
-
-/// Hands the tar archive that holds the files of a `.deb` to `unpack`.
-pub fn with_data_of_deb(
-    file: impl Read,
-    unpack: impl FnOnce(&mut dyn Read) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut archive = ar::Archive::new(file);
-    while let Some(mut member) = archive.next_entry().transpose()? {
+/// Unpacks the files of a `.deb`.
+pub fn add_deb(deb: &Path, tree: &mut Tree, kind: Archive) -> io::Result<()> {
+    let mut archive = ar::Archive::new(BufReader::new(File::open(deb)?));
+    while let Some(member) = archive.next_entry().transpose()? {
         if member.header().identifier().starts_with(b"data.tar") {
-            return unpack(&mut member);
+            return tree.add(member, kind);
         }
     }
     Err(io::Error::other("it has no data.tar"))
-}
-
-fn unpack_tar(file: impl Read, target: &mut Target) -> io::Result<()> {
-    let mut archive = tar::Archive::new(compression::decode(file)?);
-    for entry in archive.entries()? {
-        let entry = entry?;
-        let name = entry.path()?.into_owned();
-        let kind = entry.header().entry_type();
-        if kind.is_file() || kind.is_gnu_sparse() {
-            target.add(&name, entry.size(), entry)?;
-        } else if kind.is_hard_link()
-            && let Some(original) = entry.link_name()?
-            && let Ok(file) = File::open(target.place(&original)?)
-        {
-            target.add(&name, file.metadata()?.len(), file)?;
-        }
-    }
-    // Reading on to the end makes the decoder check its checksum.
-    io::copy(&mut archive.into_inner().take(compression::MAX_UNPACKED), &mut io::sink()).map(drop)
 }
 
 #[cfg(test)]
@@ -137,7 +82,7 @@ mod tests {
     #[test]
     fn an_entry_that_climbs_out_is_refused() {
         let (_, result) = unpack_bytes(&archive(&[(EntryType::Regular, "a/../../escaped", "")]));
-        assert!(result.unwrap_err().to_string().contains("leads out of the package"));
+        assert!(result.unwrap_err().to_string().contains("leads out of its folder"));
     }
 
     #[test]
@@ -150,6 +95,19 @@ mod tests {
         let (dir, result) = unpack_bytes(&archive(&entries));
         result.unwrap();
         assert!(dir.path().join("out/up/a").is_file() && dir.path().join("out/b").is_file());
+    }
+
+    #[test]
+    fn hard_links_are_kept_and_documents_are_left_out() {
+        let entries = [
+            (EntryType::Regular, "./boot/vmlinuz", ""),
+            (EntryType::Link, "./lib/vmlinuz", "./boot/vmlinuz"),
+            (EntryType::Regular, "./usr/share/doc/a", ""),
+        ];
+        let (dir, result) = unpack_bytes(&archive(&entries));
+        result.unwrap();
+        assert!(dir.path().join("out/lib/vmlinuz").is_file());
+        assert!(!dir.path().join("out/usr/share/doc/a").exists());
     }
 
     #[test]

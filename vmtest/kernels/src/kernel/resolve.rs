@@ -10,7 +10,7 @@ use super::layout::{self, Found};
 use super::mainline::{self, Version};
 use super::spec::{AptSpec, Spec};
 use super::store::{self, Store};
-use super::{Kernel, KernelSettings, image, in_container};
+use super::{Kernel, KernelSettings, image, in_container, package};
 use crate::cache::{Cache, Shelf};
 use crate::fingerprint;
 use crate::oci::{self, ImageName};
@@ -113,17 +113,17 @@ impl Resolver<'_> {
 fn downloaded(store: Store, remotes: &[Remote], client: Client) -> Result<Kernel> {
     store.get_or_make(Shelf::Downloads, &key_of(remotes), |scratch| {
         let files = remotes.iter().map(|remote| remote.fetch(client, scratch)).collect::<Result<Vec<_>>>()?;
-        let packed = match &files[..] {
-            [file] => matches!(layout::find(file)?, Found::Packages(_)),
-            _ => true,
-        };
-        if packed {
-            let names = remotes.iter().map(Remote::name);
-            return store::unpack(&files.into_iter().zip(names).collect::<Vec<_>>(), scratch);
+        match &files[..] {
+            [file] if !package::is_package(file) => {
+                let release = image::release(file)
+                    .map_err(|e| e.within(format_args!("cannot use {}", remotes[0].name())))?;
+                Ok(layout::parts(file.clone(), release, scratch))
+            }
+            _ => store::unpack(
+                &Vec::from_iter(files.into_iter().zip(remotes.iter().map(Remote::name))),
+                scratch,
+            ),
         }
-        let release = image::release(&files[0])
-            .map_err(|e| e.within(format_args!("cannot use {}", remotes[0].name())))?;
-        Ok(layout::parts(files[0].clone(), release, scratch))
     })
 }
 

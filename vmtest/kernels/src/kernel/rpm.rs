@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::compression;
+use crate::tree::Tree;
 
 const MAX_HEADER: u64 = 256 << 20;
 const NUMBERED_ENTRY: &[u8; 6] = b"07070X";
@@ -26,9 +27,6 @@ const LONG_SIZES: u64 = 5008;
 /// The flag of a file that the header lists and the payload lacks.
 const GHOST: u64 = 1 << 6;
 
-/// Takes a plain file's name, its length and its content.
-type Add<'a> = dyn FnMut(&Path, u64, &mut dyn Read) -> io::Result<()> + 'a;
-
 fn damaged() -> io::Error {
     io::Error::other("its RPM header is damaged")
 }
@@ -41,7 +39,7 @@ fn skip(input: &mut dyn Read, len: u64) -> io::Result<()> {
     io::copy(&mut input.take(len), &mut io::sink()).map(drop)
 }
 
-pub fn read(mut file: impl Read, add: &mut Add) -> io::Result<()> {
+pub fn read(mut file: impl Read, tree: &mut Tree) -> io::Result<()> {
     file.read_exact(&mut [0; 96])?;
     Header::read(&mut file, 8)?;
     let header = Header::read(&mut file, 1)?;
@@ -49,10 +47,10 @@ pub fn read(mut file: impl Read, add: &mut Add) -> io::Result<()> {
     let mut magic = [0; 6];
     payload.read_exact(&mut magic)?;
     let mut whole = magic.chain(payload);
-    if magic == *NUMBERED_ENTRY { read_numbered(&mut whole, &header, add) } else { read_cpio(whole, add) }
+    if magic == *NUMBERED_ENTRY { read_numbered(&mut whole, &header, tree) } else { read_cpio(whole, tree) }
 }
 
-fn read_cpio(mut payload: impl Read, add: &mut Add) -> io::Result<()> {
+fn read_cpio(mut payload: impl Read, tree: &mut Tree) -> io::Result<()> {
     loop {
         let mut reader = cpio::NewcReader::new(payload)?;
         let entry = reader.entry().clone();
@@ -60,13 +58,13 @@ fn read_cpio(mut payload: impl Read, add: &mut Add) -> io::Result<()> {
             return Ok(());
         }
         if entry.mode() & libc::S_IFMT == libc::S_IFREG {
-            add(Path::new(entry.name()), entry.file_size().into(), &mut reader)?;
+            tree.add_plain_file(Path::new(entry.name()), entry.file_size().into(), &mut reader)?;
         }
         payload = reader.finish()?;
     }
 }
 
-fn read_numbered(payload: &mut dyn Read, header: &Header, add: &mut Add) -> io::Result<()> {
+fn read_numbered(payload: &mut dyn Read, header: &Header, tree: &mut Tree) -> io::Result<()> {
     let sizes = header.numbers(LONG_SIZES, 8).or_else(|_| header.numbers(SIZES, 4))?;
     let (modes, inodes, flags) =
         (header.numbers(MODES, 2)?, header.numbers(INODES, 4)?, header.numbers(FLAGS, 4)?);
@@ -86,7 +84,7 @@ fn read_numbered(payload: &mut dyn Read, header: &Header, add: &mut Add) -> io::
         payload.read_exact(&mut entry)?;
         let Some(digits) = entry[..14].strip_prefix(NUMBERED_ENTRY) else {
             // The trailer is that of cpio.
-            return read_cpio(entry.chain(payload), add);
+            return read_cpio(entry.chain(payload), tree);
         };
         let number = usize::from_str_radix(&String::from_utf8_lossy(digits), 16).ok();
         let number = number.filter(|number| *number < names.len()).ok_or_else(damaged)?;
@@ -94,7 +92,7 @@ fn read_numbered(payload: &mut dyn Read, header: &Header, add: &mut Add) -> io::
         let mut content = payload.take(len);
         if kind(number) == libc::S_IFREG && last_links.get(&inodes[number]) == Some(&number) {
             let folder = folders.get(folder_numbers[number] as usize).ok_or_else(damaged)?;
-            add(&folder.join(names[number]), len, &mut content)?;
+            tree.add_plain_file(&folder.join(names[number]), len, &mut content)?;
         } else if kind(number) != libc::S_IFLNK {
             continue;
         }

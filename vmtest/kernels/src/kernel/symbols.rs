@@ -1,6 +1,6 @@
 //! Finds the files that have the debugging information of a kernel and of its modules.
 
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -76,10 +76,8 @@ impl Kernel {
             let file = remote.fetch(Client::Apt, scratch.path())?;
             let _spinner = notice::progress(format_args!("unpacking {}", remote.name()), None);
             let mut tree = Tree::new(dir, |_, _| true).cannot("write to the cache")?;
-            File::open(file)
-                .and_then(|deb| package::with_data_of_deb(deb, |data| tree.add(data, Archive::Package)))
-                .cannot(format_args!("unpack {}", remote.name()))?;
-            Ok(())
+            package::add_deb(&file, &mut tree, Archive::Package)
+                .cannot(format_args!("unpack {}", remote.name()))
         })
     }
 }

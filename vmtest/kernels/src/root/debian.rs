@@ -3,7 +3,7 @@
 //! They are only unpacked, since their scripts would need root, and a machine of their architecture. What those
 //! scripts would do, and programs rely on, is done here.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -91,8 +91,7 @@ pub fn unpack(packages: &[Remote], root: &Path, scratch: &Path) -> Result<()> {
         merge_usr(root).and_then(|()| Tree::new(root, |_, _| true)).cannot("write to the cache")?;
     for remote in packages {
         let file = remote.fetch_under(&ProgressBar::hidden(), Client::Apt, scratch)?;
-        File::open(file)
-            .and_then(|deb| package::with_data_of_deb(deb, |data| tree.add(data, Archive::Package)))
+        package::add_deb(&file, &mut tree, Archive::Package)
             .cannot(format_args!("unpack {}", remote.name()))?;
         bar.inc(remote.size.unwrap_or(0));
     }
