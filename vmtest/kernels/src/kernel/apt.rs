@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
+use kernbed_messages::{Error, ErrorKind, Result, notice};
 use serde::{Deserialize, Serialize};
 
 use super::apt_command::Apt;
 pub use super::apt_command::own_release;
-use kernbed_messages::{Error, ErrorKind, Result, notice};
-
 use super::apt_index::{self, Package};
 use super::download::{Remote, key_of};
 use super::spec::AptSpec;

@@ -13,11 +13,10 @@ use crate::files::entries_of;
 pub enum Found {
     Image(PathBuf),
     Packages(Vec<PathBuf>),
-    /// A tree that has not been built in place.
-    Source,
 }
 
 /// Where a kernel's parts lie.
+#[derive(Default)]
 pub struct Parts {
     pub image: PathBuf,
     pub release: String,
@@ -46,9 +45,6 @@ pub fn find(path: &Path) -> Result<Found> {
     if let Some(image) = image_in(path)? {
         refuse_stale(path, &image)?;
         return Ok(Found::Image(image));
-    }
-    if super::Source::is_one(path) {
-        return Ok(Found::Source);
     }
     if path.join(".config").is_file() {
         return Err(Error::usage(format_args!("the kernel in {} has not been built", path.display()))
@@ -98,11 +94,16 @@ pub fn image_built_in(dir: &Path) -> Option<PathBuf> {
     newest.or_else(|| Some(dir.join("vmlinux")).filter(|image| image.is_file()))
 }
 
+/// Whether `dir` is the top of Linux's source.
+pub fn is_source(dir: &Path) -> bool {
+    ["Kbuild", "Kconfig", "Makefile"].iter().all(|name| dir.join(name).is_file())
+}
+
 /// Whether `dir` is a source tree that has no build for `arch` in it. With no `arch`, any build will do.
 pub fn is_to_be_built(dir: &Path, arch: Option<&Arch>) -> bool {
     let is_for_another =
         |built: PathBuf| arch.zip(image::arch(&built).ok()).is_some_and(|(wanted, its)| wanted != its);
-    super::Source::is_one(dir) && image_built_in(dir).is_none_or(is_for_another)
+    is_source(dir) && image_built_in(dir).is_none_or(is_for_another)
 }
 
 /// The image in a build tree or an unpacked package, which may lie one folder down.
@@ -182,15 +183,8 @@ pub fn parts(image: PathBuf, release: String, top: &Path) -> Parts {
     let built_in = |dir: &Path| built_images().any(|name| dir.join(name) == image);
     if let Some(tree) = folders.iter().find(|dir| built_in(dir) && dir.join(".config").is_file()) {
         let symbols = Some(tree.join("vmlinux")).filter(|file| file.is_file());
-        return Parts {
-            config: Some(tree.join(".config")),
-            modules: Some(built_modules(tree)),
-            symbols,
-            built_from: None,
-            digest: None,
-            image,
-            release,
-        };
+        let (config, modules) = (Some(tree.join(".config")), Some(built_modules(tree)));
+        return Parts { config, modules, symbols, image, release, ..Parts::default() };
     }
     let beside = folders.first().copied().unwrap_or(top);
     let installed = folders
@@ -208,15 +202,8 @@ pub fn parts(image: PathBuf, release: String, top: &Path) -> Parts {
         ModuleFiles { root, files }
     });
     let symbols = Some(image.clone()).filter(|image| image.file_name().is_some_and(|name| name == "vmlinux"));
-    Parts {
-        config: configs.into_iter().find(|file| file.is_file()),
-        modules,
-        symbols,
-        built_from: None,
-        digest: None,
-        image,
-        release,
-    }
+    let config = configs.into_iter().find(|file| file.is_file());
+    Parts { config, modules, symbols, image, release, ..Parts::default() }
 }
 
 /// The modules that a tree's last build made. Older ones may lie beside them.

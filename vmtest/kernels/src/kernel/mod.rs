@@ -34,6 +34,7 @@ pub(crate) mod toolchain;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use kernbed_messages::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::config::KernelConfig;
@@ -47,8 +48,6 @@ pub use self::source::{
 use self::spec::Spec;
 pub use self::spec::relative_to;
 pub use self::symbols::Symbols;
-use kernbed_messages::{Error, Result};
-
 use crate::arch::Arch;
 use crate::cache::Entry;
 

@@ -1,6 +1,6 @@
 //! Decides which cache entry a kernel's name stands for, and fetches it if it is not there.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use kernbed_messages::{Context, Error, Result, notice};
 
@@ -150,10 +150,10 @@ fn from_path(store: Store, path: &Path, settings: &KernelSettings) -> Result<Ker
     if let Some(kernel) = cached(Shelf::Local).or_else(|| cached(Shelf::Downloads)) {
         return Ok(kernel);
     }
-    let found =
-        if layout::is_to_be_built(&path, settings.arch) { Found::Source } else { layout::find(&path)? };
-    match found {
-        Found::Source => Kernel::build(store.cache, &path, settings, &store.spec),
+    if layout::is_to_be_built(&path, settings.arch) {
+        return Kernel::build(store.cache, &path, settings, &store.spec);
+    }
+    match layout::find(&path)? {
         Found::Packages(files) => {
             let key = fingerprint::key(files.iter().map(|file| fingerprint::of_path(file)));
             let named: Vec<_> = files.iter().map(|file| (file.clone(), file.display().to_string())).collect();
@@ -163,13 +163,9 @@ fn from_path(store: Store, path: &Path, settings: &KernelSettings) -> Result<Ker
             super::stale::warn_if_edited(&path);
             let release = remembered_release(store.cache, &image)?;
             let parts = layout::parts(image, release, Path::new("/"));
-            let modules = parts
-                .modules
-                .iter()
-                .flat_map(|modules| modules.files.iter().map(|file| modules.root.join(file)));
-            let files: Vec<PathBuf> =
-                [parts.image.clone()].into_iter().chain(parts.config.clone()).chain(modules).collect();
-            let key = fingerprint::key(files.iter().map(|file| fingerprint::of_path(file)));
+            let modules = parts.modules.iter().flat_map(|it| it.files.iter().map(|file| it.root.join(file)));
+            let files = [parts.image.clone()].into_iter().chain(parts.config.clone()).chain(modules);
+            let key = fingerprint::key(files.map(|file| fingerprint::of_path(&file)));
             store.get_or_make(Shelf::Local, &key, |_| Ok(parts))
         }
     }

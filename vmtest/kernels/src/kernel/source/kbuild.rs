@@ -1,12 +1,11 @@
 //! Configures and builds Linux with its own `make`, in a folder of the cache.
 
 use std::fs;
-use std::path::Path;
 
 use kernbed_messages::Context;
 
 use super::kconfig::Kconfig;
-use super::make::{self, BuildError};
+use super::make::{self, BuildError, Site};
 use super::recipe::WantedOptions;
 use super::toolchain::Toolchain;
 use crate::arch::Arch;
@@ -18,10 +17,7 @@ pub const ASKED: &str = "kernbed.config";
 const MOST_ROUNDS: usize = 4;
 
 pub struct Kbuild<'a> {
-    /// The source.
-    pub copy: &'a Path,
-    /// The build folder.
-    pub dir: &'a Path,
+    pub site: &'a Site,
     pub toolchain: &'a Toolchain,
     pub arch: &'static Arch,
 }
@@ -29,17 +25,13 @@ pub struct Kbuild<'a> {
 impl Kbuild<'_> {
     fn run(&self, args: &[&str], what: &str) -> Result<(), BuildError> {
         let mut make = make::logged("make");
-        make.arg("-C")
-            .arg(self.copy)
-            .arg(format!("O={}", self.dir.display()))
-            .args(&self.toolchain.args)
-            .args(args);
-        make.arg(make::jobs());
+        make.arg("-C").arg(&self.site.copy).arg(format!("O={}", self.site.dir.display()));
+        make.args(&self.toolchain.args).args(args).arg(make::jobs());
         // With the time in it, the same source would never give the same kernel, nor ccache a hit.
         make.env("KBUILD_BUILD_TIMESTAMP", "2020-01-01")
             .env("KBUILD_BUILD_VERSION", "1")
             .env_remove("KCONFIG_CONFIG");
-        make::run(make, self.dir, "the kernel", what)
+        make::run(make, self.site, "the kernel", what)
     }
 
     /// Builds the kernel that the text of a `.config` describes. `variables` are for `make`.
@@ -49,7 +41,7 @@ impl Kbuild<'_> {
             args.push("modules");
         } else {
             // It would name the modules of an earlier configuration.
-            let _ = fs::remove_file(self.dir.join("modules.order"));
+            let _ = fs::remove_file(self.site.dir.join("modules.order"));
         }
         args.extend(variables.iter().map(String::as_str));
         self.make(config, &args, what)
@@ -57,7 +49,7 @@ impl Kbuild<'_> {
 
     /// Runs `make` with `args`, under the `.config` that has this text.
     pub fn make(&self, config: &str, args: &[&str], what: &str) -> Result<(), BuildError> {
-        let file = self.dir.join(".config");
+        let file = self.site.dir.join(".config");
         if fs::read_to_string(&file).ok().as_deref() != Some(config) {
             fs::write(file, config).cannot("write to the cache")?;
         }
@@ -77,7 +69,7 @@ impl Kbuild<'_> {
             let mut options = Vec::new();
             for goal in wanted.goals().iter().filter(|goal| !goal.holds(&config)) {
                 let kconfig =
-                    kconfig.get_or_insert_with(|| Kconfig::read(self.copy, self.arch.images.folder));
+                    kconfig.get_or_insert_with(|| Kconfig::read(&self.site.copy, self.arch.images.folder));
                 options.extend(kconfig.way_to(goal, &config, &wanted.barred()).unwrap_or_default());
             }
             if options.iter().all(|option| tried.contains(option)) {
@@ -95,8 +87,8 @@ impl Kbuild<'_> {
 
     /// Has Kconfig make a whole configuration of the lines that are `asked` for.
     fn complete(&self, asked: &str, from_nothing: bool, what: &str) -> Result<String, BuildError> {
-        let config = self.dir.join(".config");
-        fs::write(self.dir.join(ASKED), asked)
+        let config = self.site.dir.join(".config");
+        fs::write(self.site.dir.join(ASKED), asked)
             .and_then(|()| fs::write(&config, asked))
             .cannot("write to the cache")?;
         let target: &[&str] = if from_nothing {

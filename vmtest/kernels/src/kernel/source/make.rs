@@ -39,27 +39,12 @@ pub enum BuildError {
     Other(Error),
 }
 
-impl BuildError {
-    /// With the paths in the compiler's words starting at `tree`.
-    pub(super) fn without(self, tree: &Path) -> Self {
-        let prefix = format!("{}/", tree.display());
-        match self {
-            Self::DoesNotBuild(error) => {
-                Self::DoesNotBuild(error.map_details(|line| line.replace(&prefix, "")))
-            }
-            other => other,
-        }
-    }
-}
-
-#[doc(hidden)]
 impl From<Error> for BuildError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
-#[doc(hidden)]
 impl From<BuildError> for Error {
     fn from(error: BuildError) -> Self {
         let (BuildError::DoesNotBuild(error) | BuildError::Other(error)) = error;
@@ -67,8 +52,21 @@ impl From<BuildError> for Error {
     }
 }
 
-/// Runs `command`, which builds `subject` in `dir`. `what` is shown meanwhile.
-pub fn run(mut command: Command, dir: &Path, subject: &str, what: &str) -> Result<(), BuildError> {
+/// Where a build takes place.
+pub struct Site {
+    /// The source.
+    pub copy: PathBuf,
+    /// The build folder.
+    pub dir: PathBuf,
+}
+
+/// Runs `command`, which builds `subject`. `what` is shown meanwhile.
+pub fn run(
+    mut command: Command,
+    Site { copy, dir }: &Site,
+    subject: &str,
+    what: &str,
+) -> Result<(), BuildError> {
     let (log, unfinished) = (dir.join("kernbed.log"), dir.join("kernbed.unfinished"));
     if let Ok(start) = unfinished.metadata().and_then(|meta| meta.modified()) {
         remove_half_written(dir, start);
@@ -110,7 +108,8 @@ pub fn run(mut command: Command, dir: &Path, subject: &str, what: &str) -> Resul
     }
     Err(BuildError::DoesNotBuild(
         Error::infrastructure(format_args!("{subject} does not build"))
-            .detail(first_error(&said))
+            // The compiler's paths are shown from the top of the tree.
+            .detail(first_error(&said).replace(&format!("{}/", copy.display()), ""))
             .help(format_args!("the whole log is {}", log.display())),
     ))
 }

@@ -18,14 +18,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use kernbed_messages::{Context, Error, Result, notice};
+
 pub use self::condition::Condition;
 pub use self::content::Content;
 pub use self::git::{Blob, Files, Git};
 use self::kbuild::{ASKED, Kbuild};
 pub use self::make::BuildError;
+use self::make::Site;
 pub use self::recipe::Recipe;
-use kernbed_messages::{Context, Error, Result, notice};
-
 use self::recipe::WantedOptions;
 use self::toolchain::Toolchain;
 use super::store::Store;
@@ -82,7 +83,7 @@ impl Method {
 impl Source {
     /// Whether `dir` is the top of Linux's source.
     pub fn is_one(dir: &Path) -> bool {
-        ["Kbuild", "Kconfig", "Makefile"].iter().all(|name| dir.join(name).is_file())
+        layout::is_source(dir)
     }
 
     /// Whether `dir` is one, and holds no build that will do for `settings`. Naming a tree that does means that build.
@@ -170,22 +171,24 @@ impl Source {
         what: &str,
     ) -> Result<(), BuildError> {
         let Method::Make { toolchain, config } = self.method(content, recipe)?.1 else { return Ok(()) };
-        let (copy, dir) = (self.check_out(content)?, self.workshop.path().join("objects"));
+        let site = self.site(content, self.workshop.path().join("objects"))?;
+        Kbuild { site: &site, toolchain: &toolchain, arch: self.arch }.make(&config, objects, what)
+    }
+
+    /// Makes ready to build `content` in `dir`.
+    fn site(&self, content: &str, dir: PathBuf) -> Result<Site> {
+        let copy = self.check_out(content)?;
         fs::create_dir_all(&dir).cannot("write to the cache")?;
-        let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain: &toolchain, arch: self.arch };
-        kbuild.make(&config, objects, what).map_err(|error| error.without(&copy))
+        Ok(Site { copy, dir })
     }
 
     /// Runs `make` with `args` in the copy of `content`, to build `subject`, which is no kernel. Its log goes in `dir`.
     pub fn make(&self, content: &str, args: &[String], dir: &Path, subject: &str) -> Result<(), BuildError> {
-        let copy = self.check_out(content)?;
+        let site = self.site(content, dir.into())?;
         let mut make = make::logged("make");
-        make.current_dir(&copy)
-            .args(args)
-            .args(cross::kbuild_variables(self.arch))
-            .arg(make::jobs())
-            .env_remove("KBUILD_OUTPUT");
-        make::run(make, dir, subject, &format!("building {subject}")).map_err(|error| error.without(&copy))
+        make.current_dir(&site.copy).args(args).args(cross::kbuild_variables(self.arch));
+        make.arg(make::jobs()).env_remove("KBUILD_OUTPUT");
+        make::run(make, &site, subject, &format!("building {subject}"))
     }
 
     fn method(&self, content: &str, recipe: &Recipe) -> Result<(WantedOptions, Method), BuildError> {
@@ -200,11 +203,10 @@ impl Source {
         let dir = self.workshop.path().join("configure");
         let kept = dir.join(format!("config-{}", fingerprint::key(inputs)));
         if !kept.exists() {
-            let copy = self.check_out(content)?;
-            fs::create_dir_all(&dir).cannot("write to the cache")?;
-            let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain: &toolchain, arch: self.arch };
-            kbuild.configure(&wanted, from_nothing).map_err(|error| error.without(&copy))?;
-            fs::rename(dir.join(".config"), &kept).cannot("write to the cache")?;
+            let site = self.site(content, dir)?;
+            Kbuild { site: &site, toolchain: &toolchain, arch: self.arch }
+                .configure(&wanted, from_nothing)?;
+            fs::rename(site.dir.join(".config"), &kept).cannot("write to the cache")?;
         }
         let config = fs::read_to_string(kept).cannot("read the configuration")?;
         Ok((wanted, Method::Make { toolchain, config }))
@@ -245,34 +247,27 @@ impl Source {
             return Ok(Build { kernel, dir: None });
         }
         let workshop = self.workshop_for(&method, recipe)?;
-        let (dir, copy) = (workshop.path().join("build"), self.check_out(content)?);
-        if fs::read_to_string(dir.join(BUILT)).ok().as_ref() != Some(&key) {
-            if !dir.exists() {
+        let is_first = !workshop.path().join("build").exists();
+        let site = self.site(content, workshop.path().join("build"))?;
+        let built = site.dir.join(BUILT);
+        if fs::read_to_string(&built).ok().as_ref() != Some(&key) {
+            if is_first {
                 notice::say("this first build is a full one; later ones compile only what has changed");
             }
-            let _ = fs::remove_file(dir.join(BUILT));
-            fs::create_dir_all(&dir).cannot("write to the cache")?;
+            let _ = fs::remove_file(&built);
             let what = format!("building {name}");
-            let made = match &method {
-                Method::Make { toolchain, config } => {
-                    let kbuild = Kbuild { copy: &copy, dir: &dir, toolchain, arch: self.arch };
-                    kbuild.build(config, &recipe.variables, &what)
-                }
-                Method::OwnCommand => {
-                    run_own_command(&recipe.command, self.arch, &wanted, &copy, &dir, &what)
-                }
-            };
-            made.map_err(|error| error.without(&copy))?;
-            fs::write(dir.join(BUILT), &key).cannot("write to the cache")?;
+            match &method {
+                Method::Make { toolchain, config } => Kbuild { site: &site, toolchain, arch: self.arch }
+                    .build(config, &recipe.variables, &what)?,
+                Method::OwnCommand => run_own_command(&recipe.command, self.arch, &wanted, &site, &what)?,
+            }
+            fs::write(built, &key).cannot("write to the cache")?;
         }
         let kernel = store.get_or_make(Shelf::Local, &key, |_| {
-            let image = layout::image_in(&dir)?
+            let image = layout::image_in(&site.dir)?
                 .ok_or_else(|| layout::no_image("the folder that the build was given as KBUILD_OUTPUT"))?;
-            Ok(layout::Parts {
-                digest: None,
-                built_from: Some((copy.clone(), dir.clone())),
-                ..layout::parts(image.clone(), image::release(&image)?, &dir)
-            })
+            let parts = layout::parts(image.clone(), image::release(&image)?, &site.dir);
+            Ok(layout::Parts { built_from: Some((site.copy, site.dir)), ..parts })
         })?;
         self.check_arch(&kernel)?;
         Ok(Build { kernel, dir: Some(workshop.leave()?) })
@@ -327,24 +322,23 @@ impl Source {
     }
 }
 
-/// Builds `copy` in `dir` with the command that the settings give in place of `make`.
+/// Builds with the command that the settings give in place of `make`.
 fn run_own_command(
     words: &[String],
     arch: &Arch,
     wanted: &WantedOptions,
-    copy: &Path,
-    dir: &Path,
+    site: &Site,
     what: &str,
 ) -> Result<(), BuildError> {
     // If the command makes no image, the last content's must not be taken for it.
-    while let Ok(Some(image)) = layout::image_in(dir) {
+    while let Ok(Some(image)) = layout::image_in(&site.dir) {
         fs::remove_file(image).cannot("write to the cache")?;
     }
-    fs::write(dir.join(ASKED), &wanted.text).cannot("write to the cache")?;
+    fs::write(site.dir.join(ASKED), &wanted.text).cannot("write to the cache")?;
     let mut command = make::logged(&words[0]);
-    command.args(&words[1..]).current_dir(copy).env("KBUILD_OUTPUT", dir);
+    command.args(&words[1..]).current_dir(&site.copy).env("KBUILD_OUTPUT", &site.dir);
     command.envs(cross::kbuild_variables(arch).iter().filter_map(|variable| variable.split_once('=')));
-    make::run(command, dir, "the kernel", what)
+    make::run(command, site, "the kernel", what)
 }
 
 impl Build {
