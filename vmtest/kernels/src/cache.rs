@@ -14,7 +14,7 @@ use kernbed_messages::{Context, Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::files::{entries_of, read_json, write_json};
+use crate::files::{entries_of, files_below, name_of, read_json, write_json};
 
 /// The kinds of entry. Downloads are the last to be given up for space.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -311,7 +311,7 @@ impl Cache {
 
     pub(crate) fn recall_all<T: DeserializeOwned>(&self, prefix: &str) -> Vec<T> {
         let mut notes = entries_of(&self.root.join("notes"));
-        notes.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix)));
+        notes.retain(|path| name_of(path).starts_with(prefix));
         notes.iter().filter_map(|path| read_json(path)).collect()
     }
 
@@ -342,11 +342,7 @@ fn lock_unused(path: &Path) -> Option<File> {
 }
 
 fn disk_usage(path: &Path) -> u64 {
-    match path.symlink_metadata() {
-        Ok(meta) if meta.is_dir() => entries_of(path).iter().map(|child| disk_usage(child)).sum(),
-        Ok(meta) => meta.blocks() * 512,
-        Err(_) => 0,
-    }
+    files_below(path).filter_map(|file| file.metadata().ok()).map(|meta| meta.blocks() * 512).sum()
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use super::download::{Client, Remote, key_of};
 use super::spec::Spec;
 use super::{Kernel, toolchain};
 use crate::cache::{Cache, Entry, Shelf};
-use crate::files::entries_of;
+use crate::files::{entries_of, name_of};
 use crate::{child, cross, fingerprint};
 
 /// Debian splits the tree in two, and joins the halves by a path under /usr that we lack. This takes the place of
@@ -126,8 +126,7 @@ impl Kernel {
                 toolchain::run_on_its_own_libraries(dir).cannot("prepare the compiler")?;
             }
             if let Some(common) = common_half(dir) {
-                let text =
-                    MAKEFILE.replace("COMMON", &common.file_name().unwrap_or_default().to_string_lossy());
+                let text = MAKEFILE.replace("COMMON", &name_of(&common));
                 let file = common.with_file_name(format!("linux-headers-{}/Makefile", self.release()));
                 fs::write(file, text).cannot("write to the cache")?;
             }

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_messages::{Context, Error, Result};
+use walkdir::DirEntry;
 
 use super::image;
 use super::layout::{self, Parts};
-use crate::files::entries_of;
+use crate::files::{files_below, name_of};
 use crate::oci::Image;
 
 /// Unpacks what a run needs of `image` into `scratch`.
@@ -31,12 +32,8 @@ pub fn unpack(image: &Image, scratch: &Path) -> Result<Parts> {
         .help("name one that has a vmlinuz; --root takes an image with a userland"))
 }
 
-fn last_part(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
 fn is_module_or_config(path: &Path) -> bool {
-    let name = last_part(path);
+    let name = name_of(path);
     let is_debugging_file = path.to_string_lossy().contains("usr/lib/debug/");
     let is_config = name.trim_start_matches('.') == "config" || name.starts_with("config-");
     is_config || name.starts_with("modules.") || layout::module_stem(&name).is_some() && !is_debugging_file
@@ -44,25 +41,17 @@ fn is_module_or_config(path: &Path) -> bool {
 
 fn needs_without_vmlinux(path: &Path, head: &[u8]) -> bool {
     // An image may be compressed as a whole, and then only its name tells.
-    let has_an_images_name = ["vmlinuz", "Image."].iter().any(|start| last_part(path).starts_with(start));
+    let has_an_images_name = ["vmlinuz", "Image."].iter().any(|start| name_of(path).starts_with(start));
     is_module_or_config(path) || image::is_image(head) || has_an_images_name
 }
 
 fn is_vmlinux(path: &Path, _head: &[u8]) -> bool {
-    last_part(path).starts_with("vmlinux")
+    name_of(path).starts_with("vmlinux")
 }
 
 /// Removes the symbolic links below `dir`, which would lead to the host's files. Returns the files that are left.
 fn drop_links(dir: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in entries_of(dir) {
-        if path.is_symlink() {
-            fs::remove_file(path)?;
-        } else if path.is_dir() {
-            files.extend(drop_links(&path)?);
-        } else {
-            files.push(path);
-        }
-    }
-    Ok(files)
+    let (links, files): (Vec<_>, _) =
+        files_below(dir).map(DirEntry::into_path).partition(|path| path.is_symlink());
+    links.iter().try_for_each(fs::remove_file).map(|()| files)
 }

@@ -6,7 +6,7 @@ use super::Record;
 use super::spec::Spec;
 use crate::arch::Arch;
 use crate::cache::{Cache, Shelf, Stored};
-use crate::files::read_json;
+use crate::files::{name_of, read_json};
 use crate::pins;
 
 /// A kernel in the cache, as `kernbed kernel list` shows it.
@@ -22,13 +22,9 @@ pub struct Listed {
     pub used: SystemTime,
 }
 
-fn pinned_names(cache: &Cache, stored: &Stored) -> Vec<String> {
-    pins::names_of(cache, &stored.path.file_name().unwrap_or_default().to_string_lossy())
-}
-
 /// The names that lead to a cached kernel. There are none if an update has replaced it.
 fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
-    let mut names = pinned_names(cache, stored);
+    let mut names = pins::names_of(cache, &name_of(&stored.path));
     let can_move =
         matches!(Spec::parse(record.origin.as_ref()), Ok(Spec::Apt(_) | Spec::Mainline(_) | Spec::Oci(_)));
     if stored.shelf != Shelf::Downloads || !can_move {
@@ -42,7 +38,7 @@ fn names(cache: &Cache, stored: &Stored, record: &Record) -> Vec<String> {
 pub fn is_dispensable(cache: &Cache, stored: &Stored) -> bool {
     match stored.shelf {
         Shelf::Snapshots | Shelf::Local | Shelf::Workshops => true,
-        Shelf::Headers | Shelf::Roots => pinned_names(cache, stored).is_empty(),
+        Shelf::Headers | Shelf::Roots => pins::names_of(cache, &name_of(&stored.path)).is_empty(),
         Shelf::Downloads => read_json(&stored.path.join("kernel.json"))
             .is_none_or(|record| names(cache, stored, &record).is_empty()),
     }

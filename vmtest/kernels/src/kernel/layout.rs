@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_messages::{Error, Result};
+use walkdir::{DirEntry, WalkDir};
 
 use super::{image, package};
 use crate::arch::Arch;
-use crate::files::entries_of;
+use crate::files::{entries_of, name_of};
 
 /// What a path holds.
 pub enum Found {
@@ -120,8 +121,8 @@ pub fn image_in(dir: &Path) -> Result<Option<PathBuf>> {
     let made = Arch::ALL.map(|arch| arch.images.make_target);
     for prefix in [&["vmlinuz"][..], &made, &["vmlinux"]].concat() {
         let named = |file: &&PathBuf| {
-            let name = file.file_name().unwrap_or_default().to_string_lossy();
-            name.strip_prefix(prefix)
+            name_of(file)
+                .strip_prefix(prefix)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('-') || COMPRESSED.contains(&rest))
         };
         let images = files.iter().filter(named).filter_map(|file| file.canonicalize().ok()).collect();
@@ -196,12 +197,8 @@ pub fn parts(image: PathBuf, release: String, top: &Path) -> Parts {
     let mut configs = vec![beside.join(format!("config-{release}"))];
     configs.extend(root.iter().flat_map(|root| [root.join("config"), root.join("build/.config")]));
     configs.extend(folders.iter().map(|dir| dir.join(format!("boot/config-{release}"))));
-    let modules = root.map(|root| {
-        let mut files = Vec::new();
-        collect_modules(&root, Path::new(""), &mut files);
-        ModuleFiles { root, files }
-    });
-    let symbols = Some(image.clone()).filter(|image| image.file_name().is_some_and(|name| name == "vmlinux"));
+    let modules = root.map(installed_modules);
+    let symbols = Some(image.clone()).filter(|image| image.ends_with("vmlinux"));
     let config = configs.into_iter().find(|file| file.is_file());
     Parts { config, modules, symbols, image, release, ..Parts::default() }
 }
@@ -218,13 +215,11 @@ fn built_modules(tree: &Path) -> ModuleFiles {
     }
 }
 
-fn collect_modules(root: &Path, relative: &Path, files: &mut Vec<PathBuf>) {
-    for path in entries_of(&root.join(relative)) {
-        let name = path.file_name().unwrap_or_default();
-        if module_stem(&name.to_string_lossy()).is_some() {
-            files.extend(path.is_file().then(|| relative.join(name)));
-        } else if path.is_dir() && !path.is_symlink() && name != "build" && name != "source" {
-            collect_modules(root, &relative.join(name), files);
-        }
-    }
+fn installed_modules(root: PathBuf) -> ModuleFiles {
+    let is_of_headers = |entry: &DirEntry| entry.file_name() == "build" || entry.file_name() == "source";
+    let walk = WalkDir::new(&root).min_depth(1).sort_by_file_name().into_iter();
+    let paths = walk.filter_entry(|entry| !is_of_headers(entry)).flatten().map(DirEntry::into_path);
+    let modules = paths.filter(|path| module_stem(&name_of(path)).is_some() && path.is_file());
+    let files = modules.filter_map(|path| Some(path.strip_prefix(&root).ok()?.into())).collect();
+    ModuleFiles { root, files }
 }

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_messages::{Context, Error, Result, notice};
+use walkdir::{DirEntry, WalkDir};
 
 use super::{Kernel, modules};
 use crate::cache::{Cache, Entry};
-use crate::files::entries_of;
+use crate::files::{entries_of, name_of};
 use crate::{child, fingerprint, search};
 
 const MAX_FILES: usize = 20_000;
@@ -23,19 +24,13 @@ pub struct OwnModules {
     _entry: Entry,
 }
 
-/// Adds the files below `dir` to `found`, and stops soon after the limit. Hidden ones and Cargo's are no source.
-fn find_sources(dir: &Path, found: &mut Vec<PathBuf>) {
-    for path in entries_of(dir) {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if found.len() > MAX_FILES || name.starts_with('.') || path.join("CACHEDIR.TAG").exists() {
-            continue;
-        }
-        if path.is_dir() {
-            find_sources(&path, found);
-        } else if path.is_file() && !BUILT.iter().any(|ending| name.ends_with(ending)) {
-            found.push(path);
-        }
-    }
+/// The files below `dir`, up to one more than the limit. Hidden ones and Cargo's are no source.
+fn sources_in(dir: &Path) -> Vec<PathBuf> {
+    let is_left_out = |path: &Path| name_of(path).starts_with('.') || path.join("CACHEDIR.TAG").exists();
+    let is_built = |path: &Path| BUILT.iter().any(|ending| name_of(path).ends_with(ending));
+    let walk = WalkDir::new(dir).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
+    let paths = walk.filter_entry(|entry| !is_left_out(entry.path())).flatten().map(DirEntry::into_path);
+    paths.filter(|path| path.is_file() && !is_built(path)).take(MAX_FILES + 1).collect()
 }
 
 /// For a folder that has no such file: one module of all its C files.
@@ -53,8 +48,7 @@ fn kbuild_for(dir: &Path) -> Result<String> {
     if let [only] = &stems[..] {
         return Ok(format!("obj-m := {only}.o\n"));
     }
-    let mut name =
-        dir.file_name().unwrap_or_default().to_string_lossy().replace(|letter| !is_plain(letter), "_");
+    let mut name = name_of(dir).replace(|letter| !is_plain(letter), "_");
     if stems.contains(&name) {
         name += "_module";
     }
@@ -64,8 +58,7 @@ fn kbuild_for(dir: &Path) -> Result<String> {
 impl Kernel {
     /// `dir` is absolute, and is not changed. Nothing is built again until one of its files has changed.
     pub fn build_own_modules(&self, cache: &Cache, dir: &Path) -> Result<OwnModules> {
-        let mut sources = Vec::new();
-        find_sources(dir, &mut sources);
+        let sources = sources_in(dir);
         let bytes: u64 = sources.iter().filter_map(|file| file.metadata().ok()).map(|meta| meta.len()).sum();
         if sources.len() > MAX_FILES || bytes > MAX_BYTES {
             return Err(Error::usage(format_args!(

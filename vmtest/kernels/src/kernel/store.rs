@@ -9,7 +9,7 @@ use kernbed_messages::{Context, Error, Result, notice};
 use super::layout::{self, Parts};
 use super::{Kernel, Record, Share, config, image, modules, package};
 use crate::cache::{Cache, Entry, Shelf};
-use crate::files::{read_json, write_json};
+use crate::files::{name_of, read_json, write_json};
 use crate::{compression, fingerprint};
 
 pub struct Store<'a> {
@@ -48,7 +48,7 @@ impl Store<'_> {
 
     fn fill(&self, dir: &Path, parts: &Parts, scratch: &Path) -> Result<()> {
         let shown = |file: &Path| match file.strip_prefix(scratch) {
-            Ok(_) => format!("{} of {}", file.file_name().unwrap_or_default().display(), self.spec),
+            Ok(_) => format!("{} of {}", name_of(file), self.spec),
             Err(_) => file.display().to_string(),
         };
         let image = dir.join("vmlinuz");

@@ -13,6 +13,7 @@ use super::download::{Client, key_of};
 use super::{Kernel, modules, package};
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
+use crate::files::{entries_of, name_of};
 use crate::tree::{Archive, Tree};
 
 /// Nothing of it is read until there is a report, or a debugger.
@@ -85,17 +86,14 @@ impl Kernel {
 impl Symbols {
     /// The file of the module that the kernel calls `name`. One that was loaded by hand may lie in `working_dir`.
     pub(super) fn module_file(&self, name: &str, working_dir: &Path) -> Option<PathBuf> {
-        let is_it = |file: &PathBuf| {
-            let file_name = file.file_name().unwrap_or_default().to_string_lossy();
-            file_name.strip_suffix(".ko").is_some_and(|stem| stem.replace('-', "_") == name)
-        };
+        let is_it = |file: &PathBuf| name_of(file).replace('-', "_").strip_suffix(".ko") == Some(name);
         let [loaded_from, with_debugging] = &self.modules;
         let of_kernel = || {
             let file = modules::Installed::open(loaded_from).files(name).pop()?;
             Some(with_debugging.join(file.strip_prefix(loaded_from).ok()?)).filter(|file| file.is_file())
         };
         let folders = self.module_folders.iter().map(PathBuf::as_path).chain([working_dir]);
-        let nearby: Vec<_> = folders.flat_map(crate::files::entries_of).filter(is_it).collect();
+        let nearby: Vec<_> = folders.flat_map(entries_of).filter(is_it).collect();
         // One that has been built while the guest runs is there to take the place of the first.
         let is_rebuilt = |file: &&PathBuf| {
             file.metadata().and_then(|it| it.modified()).is_ok_and(|when| when > self.began)

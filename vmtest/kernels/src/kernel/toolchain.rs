@@ -4,34 +4,27 @@
 //! and a script takes its place that starts it through that loader.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection, ReadCache};
 
-use crate::files::entries_of;
+use crate::files::{entries_of, files_below, name_of};
 
 /// Those of `usr` in which a compiler has programs.
 const FOLDERS: [&str; 5] = ["bin", "libexec/gcc", "libexec/gcc-cross", "lib/gcc", "lib/gcc-cross"];
 
 /// `root` holds the unpacked packages, the C library among them.
 pub fn run_on_its_own_libraries(root: &Path) -> io::Result<()> {
-    let mut folders = Vec::from(FOLDERS.map(|folder| root.join("usr").join(folder)));
-    let is_kbuild = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"linux-kbuild-"))
-    };
-    folders.extend(entries_of(&root.join("usr/lib")).into_iter().filter(is_kbuild));
-    while let Some(folder) = folders.pop() {
-        for path in entries_of(&folder) {
-            let kind = path.symlink_metadata()?.file_type();
-            if kind.is_dir() {
-                folders.push(path);
-            } else if kind.is_file()
-                && let Some(loader) = loader_of(&path, root)
-            {
-                wrap(&path, &loader)?;
-            }
+    let mut folders = entries_of(&root.join("usr/lib"));
+    folders.retain(|folder| name_of(folder).starts_with("linux-kbuild-"));
+    folders.extend(FOLDERS.map(|folder| root.join("usr").join(folder)));
+    // They are listed first, since wrapping one adds another.
+    let files: Vec<_> = folders.iter().flat_map(|folder| files_below(folder)).collect();
+    for file in files.iter().filter(|file| file.file_type().is_file()) {
+        if let Some(loader) = loader_of(file.path(), root) {
+            wrap(file.path(), &loader)?;
         }
     }
     Ok(())
@@ -40,8 +33,6 @@ pub fn run_on_its_own_libraries(root: &Path) -> io::Result<()> {
 /// The loader that `program` asks for, as a path from `root`. A release that has none under `usr/lib` is older
 /// than any that we run on, and its programs need no help.
 fn loader_of(program: &Path, root: &Path) -> Option<PathBuf> {
-    let mut magic = [0; 4];
-    File::open(program).ok()?.read_exact(&mut magic).ok().filter(|()| magic == *b"\x7fELF")?;
     let content = ReadCache::new(File::open(program).ok()?);
     let elf = object::File::parse(&content).ok()?;
     let named = str::from_utf8(elf.section_by_name(".interp")?.data().ok()?).ok()?.trim_end_matches('\0');
@@ -54,8 +45,7 @@ fn loader_of(program: &Path, root: &Path) -> Option<PathBuf> {
 }
 
 fn wrap(program: &Path, loader: &Path) -> io::Result<()> {
-    let (libraries, loader) = (loader.with_file_name(""), loader.display());
-    let libraries = libraries.display();
+    let (libraries, loader) = (loader.parent().unwrap_or(loader).display(), loader.display());
     // Some find their parts by the name that they were started under.
     let script = format!(
         "#!/bin/sh\nown=$(readlink -f \"$0\")\nroot=${{own%/usr/*}}\n\

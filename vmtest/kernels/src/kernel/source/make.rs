@@ -7,9 +7,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use kernbed_messages::{Context, Error, Result, notice};
+use walkdir::DirEntry;
 
 use crate::child::Tethered;
-use crate::files::entries_of;
+use crate::files::{files_below, name_of};
 
 /// Where there is no terminal to redraw, a long build says this often that it is alive.
 const REMINDER: Duration = Duration::from_secs(60);
@@ -134,20 +135,11 @@ fn first_error(log: &str) -> String {
 /// make trusts a file that is newer than its sources, even if its writer was killed. Kbuild writes a
 /// `.NAME.cmd` once `NAME` is whole, so what is newer than that is not, and nor may the newest of those be.
 fn remove_half_written(dir: &Path, since: SystemTime) {
-    fn collect(dir: &Path, since: SystemTime, files: &mut Vec<(PathBuf, SystemTime)>) {
-        for path in entries_of(dir) {
-            match path.symlink_metadata().and_then(|meta| Ok((meta.is_dir(), meta.modified()?))) {
-                Ok((true, _)) => collect(&path, since, files),
-                Ok((false, time)) if time >= since => files.push((path, time)),
-                _ => {}
-            }
-        }
-    }
-    let mut files = Vec::new();
-    collect(dir, since, &mut files);
+    let with_time = |file: DirEntry| Some((file.path().to_owned(), file.metadata().ok()?.modified().ok()?));
+    let files: Vec<_> = files_below(dir).filter_map(with_time).filter(|(_, time)| *time >= since).collect();
     let end = files.iter().map(|(_, time)| *time).max().unwrap_or(since);
     for (file, time) in files {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let name = name_of(&file);
         let finished =
             file.with_file_name(format!(".{name}.cmd")).metadata().and_then(|meta| meta.modified());
         if finished.is_ok_and(|finished| finished < time) || name.ends_with(".cmd") && time + IN_FLIGHT > end
@@ -160,6 +152,7 @@ fn remove_half_written(dir: &Path, since: SystemTime) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::files::entries_of;
 
     #[test]
     fn the_first_error_is_shown_without_the_noise_around_it() {
