@@ -47,6 +47,12 @@ pub fn sha256(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}", hash.finalize()))
 }
 
+/// `text` as [`sha256`] would give it, if it is such a sum.
+pub(crate) fn parse_sha256(text: &str) -> Option<String> {
+    let is_sum = text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_sum.then(|| text.to_ascii_lowercase())
+}
+
 /// Differs after every restart of the host, and so after a change of its CPU or kernel.
 pub fn host_boot() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::spec::{AptSpec, GENERIC};
 use crate::arch::Arch;
+use crate::fingerprint::parse_sha256;
 
 #[derive(Debug, Default)]
 pub struct Package {
@@ -28,7 +29,7 @@ pub fn parse(listing: &str) -> Vec<Package> {
             match field {
                 "Package" => package.name = value.into(),
                 "Version" => package.version = value.into(),
-                "SHA256" => package.sha256 = value.into(),
+                "SHA256" => package.sha256 = parse_sha256(value)?,
                 "Size" => package.size = value.parse().ok(),
                 "Depends" => {
                     let names = value.split(',').filter_map(|need| need.split_whitespace().next());
@@ -37,9 +38,7 @@ pub fn parse(listing: &str) -> Vec<Package> {
                 _ => {}
             }
         }
-        let checked =
-            package.sha256.len() == 64 && package.sha256.bytes().all(|byte| byte.is_ascii_hexdigit());
-        checked.then_some(package)
+        (!package.sha256.is_empty()).then_some(package)
     };
     listing.split("\n\n").filter_map(stanza).collect()
 }

@@ -8,6 +8,7 @@ use super::download::Remote;
 use crate::arch::Arch;
 use crate::cache::{Cache, Staging};
 use crate::curl::Request;
+use crate::fingerprint::parse_sha256;
 
 pub const USUAL_MIRROR: &str = "https://kernel.ubuntu.com/mainline";
 /// Of the list of versions, and of a file of checksums.
@@ -150,12 +151,8 @@ fn packages_in(sums: &str, folder: &str, arch: &Arch) -> Option<Vec<Remote>> {
         let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._+~-".contains(letter));
         let is_kernel = ["linux-image-", "linux-modules-"].iter().any(|start| name.starts_with(start));
         let is_wanted = is_plain && is_kernel && name.contains("-generic_") && name.ends_with(&ending);
-        let is_sha256 = sum.len() == 64 && sum.bytes().all(|byte| byte.is_ascii_hexdigit());
-        (is_wanted && is_sha256).then(|| Remote {
-            url: format!("{folder}/{name}"),
-            sha256: sum.to_ascii_lowercase(),
-            size: None,
-        })
+        let sha256 = parse_sha256(sum)?;
+        is_wanted.then(|| Remote { url: format!("{folder}/{name}"), sha256, size: None })
     };
     let packages: Vec<_> = sums.trim_start_matches('\u{feff}').lines().filter_map(package).collect();
     packages.iter().any(|package| package.name().starts_with("linux-image-")).then_some(packages)

@@ -8,6 +8,7 @@ use kernbed_messages::{Error, Result};
 
 use super::mainline::Version;
 use crate::arch::Arch;
+use crate::fingerprint::parse_sha256;
 use crate::oci::ImageName;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,13 +51,11 @@ impl Spec {
         } else if let Some(rest) = text.strip_prefix("oci:") {
             ImageName::parse(rest, Path::new("")).map(Self::Oci)
         } else if text.starts_with("http://") || text.starts_with("https://") {
-            match text.rsplit_once("#sha256=") {
-                Some((url, sum)) if sum.len() == 64 && sum.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                    Ok(Self::Url { url: url.to_owned(), sha256: sum.to_ascii_lowercase() })
-                }
-                _ => Err(Error::usage("a kernel's URL must end in its checksum")
-                    .help("add #sha256= and the 64 digits that `sha256sum` prints for the file")),
-            }
+            let (url, sum) = text.rsplit_once("#sha256=").unwrap_or_default();
+            parse_sha256(sum).map(|sha256| Self::Url { url: url.into(), sha256 }).ok_or_else(|| {
+                Error::usage("a kernel's URL must end in its checksum")
+                    .help("add #sha256= and the 64 digits that `sha256sum` prints for the file")
+            })
         } else if spec.is_empty() {
             Err(Error::usage("the kernel's name is empty").help("name one, such as apt:6.12"))
         } else {

@@ -77,7 +77,7 @@ impl Layout {
         if !index_file.exists() {
             return self.choose_saved(tag);
         }
-        let index = Manifest::read(&index_file)?;
+        let index: Manifest = read_document(&index_file)?;
         let names = |entry: &Descriptor| -> Vec<String> {
             NAMES.iter().filter_map(|key| entry.annotations.as_ref()?.get(*key).cloned()).collect()
         };

@@ -25,12 +25,8 @@ impl TryFrom<String> for Digest {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let is_sum =
-            |sum: &&str| sum.len() == 64 && sum.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        match text.strip_prefix("sha256:").filter(is_sum) {
-            Some(sum) => Ok(Self(sum.into())),
-            None => Err(format!("{:?} is not `sha256:` and 64 hexadecimal digits", format!("{text:.100}"))),
-        }
+        let shown = format!("{text:.100}");
+        Self::parse(&text).ok_or_else(|| format!("{shown:?} is not `sha256:` and 64 hexadecimal digits"))
     }
 }
 
@@ -47,6 +43,10 @@ impl fmt::Display for Digest {
 }
 
 impl Digest {
+    pub fn parse(text: &str) -> Option<Self> {
+        fingerprint::parse_sha256(text.strip_prefix("sha256:")?).map(Self)
+    }
+
     pub fn of(file: &Path) -> Result<Self> {
         fingerprint::sha256(file).map(Self).cannot(format_args!("read {}", file.display()))
     }
@@ -76,9 +76,7 @@ impl Digest {
 pub struct Descriptor {
     pub digest: Digest,
     pub size: u64,
-    #[serde(default)]
     pub platform: Option<Platform>,
-    #[serde(default)]
     pub annotations: Option<BTreeMap<String, String>>,
 }
 
@@ -112,10 +110,6 @@ pub fn read_document<T: DeserializeOwned>(file: &Path) -> Result<T> {
 }
 
 impl Manifest {
-    pub fn read(file: &Path) -> Result<Self> {
-        read_document(file)
-    }
-
     /// The entry of an index that is for `arch`.
     pub fn for_platform(&self, arch: &Arch) -> Result<Digest> {
         let wanted = format!("linux/{}", arch.debian_name);

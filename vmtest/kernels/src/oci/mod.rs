@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use kernbed_messages::{Context, Error, Result, notice};
 
 use self::disk::Layout;
-use self::manifest::{Descriptor, Digest, Manifest, Platform};
+use self::manifest::{Descriptor, Digest, Manifest, Platform, read_document};
 use self::reference::Reference;
 pub use self::reference::{ImageName, hint_for};
 use self::registry::Registry;
@@ -108,7 +108,7 @@ impl Image<'_> {
         let mut digest = top.clone();
         for _ in 0..MOST_INDEXES {
             let file = store.manifest(&digest)?;
-            let manifest = Manifest::read(digest.check(&file, "manifest")?)?;
+            let manifest: Manifest = read_document(digest.check(&file, "manifest")?)?;
             let Some(config) = &manifest.config else {
                 digest = manifest.for_platform(self.arch)?;
                 continue;

@@ -73,7 +73,7 @@ impl ImageName {
 impl Reference {
     fn parse(text: &str) -> Option<Self> {
         let (text, digest) = match text.split_once('@') {
-            Some((rest, digest)) => (rest, Some(Digest::try_from(digest.to_owned()).ok()?)),
+            Some((rest, digest)) => (rest, Some(Digest::parse(digest)?)),
             None => (text, None),
         };
         let (registry, path) =

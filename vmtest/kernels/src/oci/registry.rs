@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use http_auth::ChallengeParser;
 use indicatif::ProgressBar;
 use kernbed_messages::{Error, Result, notice};
 use serde::Deserialize;
@@ -30,20 +31,12 @@ enum Access {
     Token(String),
 }
 
-/// The value of one parameter of a challenge such as `Bearer realm="https://…",service="…"`.
-fn parameter<'a>(challenge: &'a str, wanted: &str) -> Option<&'a str> {
-    let mut rest = challenge.split_once(' ')?.1;
-    loop {
-        let (name, after) = rest.split_once('=')?;
-        let (value, others) = match after.strip_prefix('"') {
-            Some(quoted) => quoted.split_once('"')?,
-            None => after.split_once(',').unwrap_or((after, "")),
-        };
-        if name.trim_matches([' ', ',']).eq_ignore_ascii_case(wanted) {
-            return Some(value);
-        }
-        rest = others;
-    }
+/// One parameter of the challenge `Bearer realm="https://…",service="…"`, if `challenges` has that.
+fn of_bearer(challenges: &str, wanted: &str) -> Option<String> {
+    let bearer =
+        ChallengeParser::new(challenges).flatten().find(|it| it.scheme.eq_ignore_ascii_case("bearer"))?;
+    let (_, value) = bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+    Some(value.to_unescaped())
 }
 
 impl<'a> Registry<'a> {
@@ -57,9 +50,7 @@ impl<'a> Registry<'a> {
             notice::progress(format_args!("asking {} for the image", self.reference.registry), None);
         let tag = self.reference.tag.as_deref().unwrap_or("latest");
         let answer = self.get(&format!("manifests/{tag}"), MAX_DOCUMENT, &ProgressBar::hidden())?;
-        if let Some(Ok(announced)) =
-            answer.header("Docker-Content-Digest").map(|text| Digest::try_from(text.to_owned()))
-        {
+        if let Some(announced) = answer.header("Docker-Content-Digest").and_then(Digest::parse) {
             announced.check(&answer.body, "manifest")?;
         }
         Digest::of(&answer.body)
@@ -108,12 +99,11 @@ impl<'a> Registry<'a> {
             access_token: Option<String>,
         }
         let credentials = Credentials::find(&self.reference.registry)?;
-        let is_bearer = challenge.to_ascii_lowercase().starts_with("bearer ");
-        let Some(realm) = parameter(challenge, "realm").filter(|_| is_bearer) else {
+        let Some(realm) = of_bearer(challenge, "realm") else {
             return Ok(credentials.map_or(Access::Nothing, Access::Basic));
         };
         let mut fields = vec![format!("scope=repository:{}:pull", self.reference.repository)];
-        fields.extend(parameter(challenge, "service").map(|service| format!("service={service}")));
+        fields.extend(of_bearer(challenge, "service").map(|service| format!("service={service}")));
         let mut request = Request::new(realm, MAX_DOCUMENT);
         if let Some(Credentials::RefreshToken(token)) = &credentials {
             fields.extend([
@@ -189,8 +179,8 @@ mod tests {
         #[test]
         fn a_parameter_is_found_whatever_the_others_hold(other in "[a-z=, :/]{0,12}", realm in "[a-z=,:/?]{0,12}", space in " ?") {
             let challenge = format!("Bearer scope=\"{other}realm=\",{space}error=x,{space}Realm=\"{realm}\"");
-            prop_assert_eq!(parameter(&challenge, "realm"), Some(&realm[..]));
-            prop_assert_eq!(parameter(&challenge, "service"), None);
+            prop_assert_eq!(of_bearer(&challenge, "realm"), Some(realm));
+            prop_assert_eq!(of_bearer(&challenge, "service"), None);
         }
     }
 }
