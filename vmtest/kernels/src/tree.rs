@@ -145,7 +145,10 @@ impl Tree {
     }
 
     fn add_entry(&mut self, entry: tar::Entry<impl Read>, archive: Archive) -> io::Result<()> {
-        let name = entry.path()?.into_owned();
+        let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+        if archive == Archive::PlainFiles && (kind.is_dir() || kind.is_symlink()) {
+            return Ok(());
+        }
         let Some(place) = self.place(&name)? else { return Ok(()) };
         let folder = place.parent().unwrap_or(&self.root).to_owned();
         match name.file_name().and_then(|last| last.to_str()).filter(|_| archive == Archive::Layer) {
@@ -159,7 +162,7 @@ impl Tree {
         fs::create_dir_all(&folder)?;
         self.fresh.extend(place.ancestors().take_while(|path| *path != self.root).map(Into::into));
 
-        let (kind, mode) = (entry.header().entry_type(), entry.header().mode().unwrap_or(0o644));
+        let mode = entry.header().mode().unwrap_or(0o644);
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         if kind.is_dir() {
             return self.add_folder(&place, mode, archive);
@@ -168,7 +171,7 @@ impl Tree {
             return self.add_hard_link(&name, &place, &target);
         }
         remove(&place)?;
-        if kind.is_symlink() && archive != Archive::PlainFiles {
+        if kind.is_symlink() {
             let depth = folder.strip_prefix(&self.root).map_or(0, |inside| inside.iter().count());
             let climbs = target.components().skip_while(|part| *part == Component::CurDir);
             if climbs.take_while(|part| *part == Component::ParentDir).count() > depth {

@@ -113,17 +113,15 @@ impl Resolver<'_> {
 fn downloaded(store: Store, remotes: &[Remote], client: Client) -> Result<Kernel> {
     store.get_or_make(Shelf::Downloads, &key_of(remotes), |scratch| {
         let files = remotes.iter().map(|remote| remote.fetch(client, scratch)).collect::<Result<Vec<_>>>()?;
-        match &files[..] {
-            [file] if !package::is_package(file) => {
-                let release = image::release(file)
-                    .map_err(|e| e.within(format_args!("cannot use {}", remotes[0].name())))?;
-                Ok(layout::parts(file.clone(), release, scratch))
-            }
-            _ => store::unpack(
-                &Vec::from_iter(files.into_iter().zip(remotes.iter().map(Remote::name))),
-                scratch,
-            ),
+        if let [file] = &files[..]
+            && !package::is_package(file)
+        {
+            let release = image::release(file)
+                .map_err(|e| e.within(format_args!("cannot use {}", remotes[0].name())))?;
+            return Ok(layout::parts(file.clone(), release, scratch));
         }
+        let named: Vec<_> = files.into_iter().zip(remotes.iter().map(Remote::name)).collect();
+        store::unpack(&named, scratch)
     })
 }
 
