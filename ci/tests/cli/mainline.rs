@@ -29,7 +29,8 @@ fn a_series_takes_its_newest_build_and_a_missing_build_or_a_wrong_sum_is_refused
         |url: &str| fs::write(dir.join("kernbed.toml"), format!("mainline.mirror = {url:?}")).unwrap();
     let fetch = |spec| output(&mut as_plain_user(dir, &["kernel", "fetch", spec]));
 
-    use_mirror("http://mirror.invalid");
+    // This address would reach the same server, and is none of loopback.
+    use_mirror(&format!("http://0.0.0.0:{}/mirror/", address.port()));
     fetch("mainline:6.6").exits(3).says("plain HTTP is for this machine's loopback only");
     use_mirror(&format!("http://{address}/mirror/"));
     fetch("mainline:6").exits(2).says("write mainline:6.6, ");
