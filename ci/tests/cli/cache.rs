@@ -66,6 +66,18 @@ fn a_snapshot_is_replaced_when_it_is_damaged_or_what_shaped_it_has_changed() {
 }
 
 #[test]
+fn a_kernel_whose_record_is_of_another_release_is_prepared_again_in_its_place() {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
+    let fetch = || output(&mut kernel.kernbed(&["kernel", "fetch"]));
+    fetch().exits(0).says("preparing");
+    fetch().exits(0).omits("preparing");
+    sh(&dir, r#"sed -i '/"boot_id"/d' "$1/kernel.json""#, &[&kernel.stored("local")[0]]);
+    fetch().exits(0).says("preparing");
+    assert_eq!(kernel.stored("local").len(), 1);
+}
+
+#[test]
 fn after_kill_9_at_any_stage_nothing_remains_and_the_next_run_works() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());

@@ -88,3 +88,31 @@ pub fn names_of(cache: &Cache, key: &str) -> Vec<String> {
     pins.retain(|pin| pin.keys.iter().any(|start| key.starts_with(start)));
     pins.into_iter().map(|pin| pin.spec).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use kernbed_messages::Error;
+
+    use super::*;
+    use crate::cache::CacheSettings;
+
+    #[test]
+    fn a_name_moves_only_with_an_update_that_works_or_a_pin_that_cannot_be_read() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache::open(&CacheSettings { dir: Some(dir.path().into()), limit_mib: 1 }).unwrap();
+        let name = Name::new(Purpose::Kernel, "apt:6.1", Arch::HOST, &[]);
+        let follow = |update, newest: &str| {
+            let fetch =
+                |key: &String| if key == "gone" { Err(Error::usage("gone")) } else { Ok(key.clone()) };
+            name.follow(&cache, update, || Ok(newest.to_owned()), |key| vec![key.clone()], fetch).ok()
+        };
+        cache.remember(&name.note, &serde_json::json!({"spec": "apt:6.1", "found": "old"})).unwrap();
+        assert!(!name.is_pinned(&cache));
+        assert_eq!(follow(false, "first").unwrap(), "first");
+        assert_eq!(follow(true, "gone"), None);
+        assert_eq!(follow(false, "second").unwrap(), "first");
+        assert_eq!(follow(true, "second").unwrap(), "second");
+        assert_eq!(names_of(&cache, "second-with-a-compiler"), ["apt:6.1"]);
+        assert!(names_of(&cache, "first").is_empty());
+    }
+}
