@@ -2,52 +2,49 @@
 
 use std::path::PathBuf;
 
+use kernbed_messages::{Error, ErrorKind, Result, notice};
 use serde::{Deserialize, Serialize};
 
 use super::apt_command::Apt;
 pub use super::apt_command::own_release;
-use kernbed_messages::{Error, ErrorKind, Result, notice};
-
 use super::apt_index::{self, Package};
-use super::download::Remote;
+use super::download::{Remote, key_of};
 use super::spec::AptSpec;
 use super::{KernelSettings, debian_suites};
 use crate::arch::Arch;
 use crate::cache::Cache;
 
-/// What an `apt:` name was resolved to. It stands until it is updated on purpose.
+/// What an `apt:` name has led to.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Pin {
-    pub spec: String,
-    pub packages: Vec<Remote>,
+pub struct KernelPackages {
+    pub kernel: Vec<Remote>,
     pub headers: Vec<Remote>,
     /// The package with its debugging information, if there is one.
-    #[serde(default)]
     pub debug: Vec<Remote>,
     /// The suite that it was found in, unless that is one of this machine's.
-    #[serde(default)]
     suite: Option<String>,
     /// The settings that it was resolved with.
-    #[serde(default)]
     archive: Option<String>,
-    #[serde(default)]
     keyring: Option<PathBuf>,
 }
 
-impl Pin {
+impl KernelPackages {
+    /// How the keys of the entries that are made of them start.
+    pub fn keys(&self) -> Vec<String> {
+        vec![key_of(&self.kernel), key_of(&self.headers), key_of(&self.debug)]
+    }
+
     /// The packages that meet `needs` on a machine like this one that has nothing, from the suite that its kernel was built in.
     /// `needs` is written as a package's `Depends` is.
     pub fn packages_for(&self, needs: &str, cache: &Cache) -> Result<Vec<Remote>> {
-        // A pin of an earlier release has its suite only in its name.
-        let in_name = self.spec.trim_start_matches("apt:").split_once('/').map(|(suite, _)| suite);
-        let suite = self.suite.as_deref().or(in_name).map(|suite| suite.trim_end_matches("-backports"));
+        let suite = self.suite.as_deref().map(|suite| suite.trim_end_matches("-backports"));
         let settings = KernelSettings {
             apt_archive: self.archive.clone(),
             apt_keyring: self.keyring.clone(),
             ..KernelSettings::default()
         };
-        let (apt, updated) = Apt::updated(suite, &settings, cache)?;
-        apt.packages_after(&["satisfy", needs]).map_err(|error| updated.err().unwrap_or(error))
+        let apt = Apt::updated(suite, &settings, cache)?;
+        apt.packages_after(&["satisfy", needs]).map_err(|error| apt.check_lists().err().unwrap_or(error))
     }
 }
 
@@ -68,8 +65,8 @@ pub fn packages_of(
 ) -> Result<Vec<Remote>> {
     require_apt("name a root with --root: an image, as in oci:debian:trixie, or a folder")?;
     let _spinner = notice::progress(format_args!("asking apt for the packages of {suite}"), None);
-    let (apt, updated) = Apt::updated(Some(suite), settings, cache)?;
-    updated.map_err(|error| {
+    let apt = Apt::updated(Some(suite), settings, cache)?;
+    apt.check_lists().map_err(|error| {
         error.help("check the network and the suite's name; apt.archive names another archive")
     })?;
     let mut packages = Vec::new();
@@ -81,7 +78,7 @@ pub fn packages_of(
     Ok(packages)
 }
 
-pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<Pin> {
+pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<KernelPackages> {
     require_apt("name a kernel that needs none, as with `export KERNBED_KERNEL=mainline:6.12`")?;
     if let Some(only) = spec.only_arch().filter(|only| *only != settings.arch()) {
         return Err(Error::usage(format_args!("only {only} has that flavour"))
@@ -102,9 +99,8 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
             ));
             let at_home = AptSpec { suite: Some(suite.into()), ..spec.clone() };
             match look_up(&at_home, settings, cache) {
-                Ok(pin) => Ok(Pin { spec: spec.to_string(), ..pin }),
                 Err(error) if error.kind() == ErrorKind::Usage => Err(absent),
-                Err(error) => Err(error),
+                result => result,
             }
         }
         (result, _) => result,
@@ -112,9 +108,9 @@ pub fn resolve(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Resu
 }
 
 /// If the archive answers and has no such kernel, the error is one of usage.
-fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<Pin> {
-    // One archive of several may fail and leave the others usable, so judge by what is found.
-    let (apt, updated) = Apt::updated(spec.suite.as_deref(), settings, cache)?;
+fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<KernelPackages> {
+    // Some of the lists may do, so judge by what is found.
+    let apt = Apt::updated(spec.suite.as_deref(), settings, cache)?;
     let listing = apt.run(
         "apt-cache",
         &["show", "--no-all-versions", "^linux-(image|binary|modules|base|headers|kbuild|.*-headers)-"],
@@ -123,7 +119,7 @@ fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<P
     let Some(choice) = apt_index::choose(&index, spec, settings.arch()) else {
         let series = apt_index::series(&index, settings.arch());
         if series.is_empty() {
-            updated.map_err(|error| {
+            apt.check_lists().map_err(|error| {
                 error.help("check the network and the suite's name; another distribution's archive needs its keys, as from the package debian-archive-keyring")
             })?;
         }
@@ -132,12 +128,11 @@ fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<P
             .detail(format_args!("the archive has {has}"))
             .help("name one of those, or another suite, as in apt:trixie-backports/7.3"));
     };
-    if let Err(error) = updated {
+    if let Err(error) = apt.check_lists() {
         notice::say(error.within("not every source of apt answered, so there may be a newer kernel"));
     }
-    Ok(Pin {
-        spec: spec.to_string(),
-        packages: apt.locate(&choice.kernel)?,
+    Ok(KernelPackages {
+        kernel: apt.locate(&choice.kernel)?,
         headers: locate_headers(&apt, choice.headers, spec, settings, cache)?,
         debug: apt.locate(choice.debug.as_slice())?,
         suite: spec.suite.clone(),
@@ -161,7 +156,7 @@ fn locate_headers(
     if tools.is_empty() {
         return Ok(headers);
     }
-    let (of_host, _) = Apt::updated(spec.suite.as_deref(), &settings.for_arch(Arch::HOST), cache)?;
+    let of_host = Apt::updated(spec.suite.as_deref(), &settings.for_arch(Arch::HOST), cache)?;
     let versions: Vec<_> = tools.iter().map(|tool| format!("{}={}", tool.name, tool.version)).collect();
     Ok(match of_host.named(&versions) {
         Ok(tools) if !tools.is_empty() => [headers, tools].concat(),

@@ -7,9 +7,10 @@ use std::process::Command;
 use kernbed_messages::{Context, Error, Result, notice};
 
 use super::download::{Client, Remote, key_of};
+use super::spec::Spec;
 use super::{Kernel, toolchain};
 use crate::cache::{Cache, Entry, Shelf};
-use crate::files::entries_of;
+use crate::files::{entries_of, name_of};
 use crate::{child, cross, fingerprint};
 
 /// Debian splits the tree in two, and joins the halves by a path under /usr that we lack. This takes the place of
@@ -39,7 +40,13 @@ fn common_half(dir: &Path) -> Option<PathBuf> {
 impl Kernel {
     pub fn headers(&self, cache: &Cache) -> Result<Headers> {
         let installed = Path::new("/lib/modules").join(self.release());
-        let of_host = || installed.join("build").canonicalize().ok().filter(|_| self.spec == "host");
+        let of_host = || {
+            installed
+                .join("build")
+                .canonicalize()
+                .ok()
+                .filter(|_| matches!(Spec::parse(self.spec.as_ref()), Ok(Spec::Host)))
+        };
         if let Some(build) = self.build_tree().map(Path::to_owned).or_else(of_host) {
             let source = [build.join("source"), installed.join("source")]
                 .into_iter()
@@ -91,7 +98,7 @@ impl Kernel {
 
     /// Where the compiler is missing, the entry has that too, in `usr/bin`.
     fn packaged_headers(&self, cache: &Cache) -> Result<Entry> {
-        let Some(pin) = self.pin.as_ref().filter(|pin| !pin.headers.is_empty()) else {
+        let Some(packages) = self.packages.as_ref().filter(|packages| !packages.headers.is_empty()) else {
             return Err(Error::infrastructure(format_args!(
                 "there is neither a build tree nor a package of headers for {}",
                 self.spec
@@ -99,10 +106,11 @@ impl Kernel {
             .help("name a kernel from apt, a source tree, or a build tree in which `make modules` has run"));
         };
         let compiler = self.missing_compiler();
-        let key = keys_of(&pin.headers)[usize::from(compiler.is_some())].clone();
+        let kind = if compiler.is_some() { "with a compiler" } else { "alone" };
+        let key = format!("{}-{}", key_of(&packages.headers), fingerprint::key([kind, MAKEFILE]));
         cache.get_or_make(Shelf::Headers, &key, |dir| {
             let mut needs = Vec::new();
-            for remote in &pin.headers {
+            for remote in &packages.headers {
                 let its_needs = unpack(remote, dir)?;
                 needs.extend(remote.name().starts_with("linux-kbuild-").then_some(its_needs));
             }
@@ -112,25 +120,19 @@ impl Kernel {
                     self.release()
                 ));
                 needs.extend([compiler, "pahole | dwarves".into()]);
-                for remote in pin.packages_for(&needs.join(", "), cache)? {
+                for remote in packages.packages_for(&needs.join(", "), cache)? {
                     unpack(&remote, dir)?;
                 }
                 toolchain::run_on_its_own_libraries(dir).cannot("prepare the compiler")?;
             }
             if let Some(common) = common_half(dir) {
-                let text =
-                    MAKEFILE.replace("COMMON", &common.file_name().unwrap_or_default().to_string_lossy());
+                let text = MAKEFILE.replace("COMMON", &name_of(&common));
                 let file = common.with_file_name(format!("linux-headers-{}/Makefile", self.release()));
                 fs::write(file, text).cannot("write to the cache")?;
             }
             Ok(())
         })
     }
-}
-
-/// Of the entries with these headers: that without a compiler, and that with one.
-pub(super) fn keys_of(headers: &[Remote]) -> [String; 2] {
-    ["alone", "with a compiler"].map(|kind| fingerprint::key([&key_of(headers), kind, MAKEFILE]))
 }
 
 /// Returns what the package depends on.

@@ -4,20 +4,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kernbed_messages::{Error, Result};
+use walkdir::{DirEntry, WalkDir};
 
 use super::{image, package};
 use crate::arch::Arch;
-use crate::files::entries_of;
+use crate::files::{entries_of, name_of};
 
 /// What a path holds.
 pub enum Found {
     Image(PathBuf),
     Packages(Vec<PathBuf>),
-    /// A tree that has not been built in place.
-    Source,
 }
 
 /// Where a kernel's parts lie.
+#[derive(Default)]
 pub struct Parts {
     pub image: PathBuf,
     pub release: String,
@@ -40,19 +40,12 @@ pub struct ModuleFiles {
 /// Finds the one kernel at `path`, a file or a folder.
 pub fn find(path: &Path) -> Result<Found> {
     if !path.is_dir() {
-        let packed = package::format(path).is_some();
-        return Ok(if packed {
-            Found::Packages(vec![path.to_owned()])
-        } else {
-            Found::Image(path.to_owned())
-        });
+        let file = path.to_owned();
+        return Ok(if package::is_package(path) { Found::Packages(vec![file]) } else { Found::Image(file) });
     }
     if let Some(image) = image_in(path)? {
         refuse_stale(path, &image)?;
         return Ok(Found::Image(image));
-    }
-    if super::Source::is_one(path) {
-        return Ok(Found::Source);
     }
     if path.join(".config").is_file() {
         return Err(Error::usage(format_args!("the kernel in {} has not been built", path.display()))
@@ -60,7 +53,7 @@ pub fn find(path: &Path) -> Result<Found> {
             .help("run make there, or name its source tree, which kernbed then builds"));
     }
     let mut packages = entries_of(path);
-    packages.retain(|file| file.is_file() && package::format(file).is_some());
+    packages.retain(|file| file.is_file() && package::is_package(file));
     if packages.is_empty() {
         return Err(no_image(&path.display().to_string()));
     }
@@ -102,11 +95,16 @@ pub fn image_built_in(dir: &Path) -> Option<PathBuf> {
     newest.or_else(|| Some(dir.join("vmlinux")).filter(|image| image.is_file()))
 }
 
+/// Whether `dir` is the top of Linux's source.
+pub fn is_source(dir: &Path) -> bool {
+    ["Kbuild", "Kconfig", "Makefile"].iter().all(|name| dir.join(name).is_file())
+}
+
 /// Whether `dir` is a source tree that has no build for `arch` in it. With no `arch`, any build will do.
 pub fn is_to_be_built(dir: &Path, arch: Option<&Arch>) -> bool {
     let is_for_another =
         |built: PathBuf| arch.zip(image::arch(&built).ok()).is_some_and(|(wanted, its)| wanted != its);
-    super::Source::is_one(dir) && image_built_in(dir).is_none_or(is_for_another)
+    is_source(dir) && image_built_in(dir).is_none_or(is_for_another)
 }
 
 /// The image in a build tree or an unpacked package, which may lie one folder down.
@@ -123,8 +121,8 @@ pub fn image_in(dir: &Path) -> Result<Option<PathBuf>> {
     let made = Arch::ALL.map(|arch| arch.images.make_target);
     for prefix in [&["vmlinuz"][..], &made, &["vmlinux"]].concat() {
         let named = |file: &&PathBuf| {
-            let name = file.file_name().unwrap_or_default().to_string_lossy();
-            name.strip_prefix(prefix)
+            name_of(file)
+                .strip_prefix(prefix)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('-') || COMPRESSED.contains(&rest))
         };
         let images = files.iter().filter(named).filter_map(|file| file.canonicalize().ok()).collect();
@@ -186,15 +184,8 @@ pub fn parts(image: PathBuf, release: String, top: &Path) -> Parts {
     let built_in = |dir: &Path| built_images().any(|name| dir.join(name) == image);
     if let Some(tree) = folders.iter().find(|dir| built_in(dir) && dir.join(".config").is_file()) {
         let symbols = Some(tree.join("vmlinux")).filter(|file| file.is_file());
-        return Parts {
-            config: Some(tree.join(".config")),
-            modules: Some(built_modules(tree)),
-            symbols,
-            built_from: None,
-            digest: None,
-            image,
-            release,
-        };
+        let (config, modules) = (Some(tree.join(".config")), Some(built_modules(tree)));
+        return Parts { config, modules, symbols, image, release, ..Parts::default() };
     }
     let beside = folders.first().copied().unwrap_or(top);
     let installed = folders
@@ -206,21 +197,10 @@ pub fn parts(image: PathBuf, release: String, top: &Path) -> Parts {
     let mut configs = vec![beside.join(format!("config-{release}"))];
     configs.extend(root.iter().flat_map(|root| [root.join("config"), root.join("build/.config")]));
     configs.extend(folders.iter().map(|dir| dir.join(format!("boot/config-{release}"))));
-    let modules = root.map(|root| {
-        let mut files = Vec::new();
-        collect_modules(&root, Path::new(""), &mut files);
-        ModuleFiles { root, files }
-    });
-    let symbols = Some(image.clone()).filter(|image| image.file_name().is_some_and(|name| name == "vmlinux"));
-    Parts {
-        config: configs.into_iter().find(|file| file.is_file()),
-        modules,
-        symbols,
-        built_from: None,
-        digest: None,
-        image,
-        release,
-    }
+    let modules = root.map(installed_modules);
+    let symbols = Some(image.clone()).filter(|image| image.ends_with("vmlinux"));
+    let config = configs.into_iter().find(|file| file.is_file());
+    Parts { config, modules, symbols, image, release, ..Parts::default() }
 }
 
 /// The modules that a tree's last build made. Older ones may lie beside them.
@@ -235,13 +215,11 @@ fn built_modules(tree: &Path) -> ModuleFiles {
     }
 }
 
-fn collect_modules(root: &Path, relative: &Path, files: &mut Vec<PathBuf>) {
-    for path in entries_of(&root.join(relative)) {
-        let name = path.file_name().unwrap_or_default();
-        if module_stem(&name.to_string_lossy()).is_some() {
-            files.extend(path.is_file().then(|| relative.join(name)));
-        } else if path.is_dir() && !path.is_symlink() && name != "build" && name != "source" {
-            collect_modules(root, &relative.join(name), files);
-        }
-    }
+fn installed_modules(root: PathBuf) -> ModuleFiles {
+    let is_of_headers = |entry: &DirEntry| entry.file_name() == "build" || entry.file_name() == "source";
+    let walk = WalkDir::new(&root).min_depth(1).sort_by_file_name().into_iter();
+    let paths = walk.filter_entry(|entry| !is_of_headers(entry)).flatten().map(DirEntry::into_path);
+    let modules = paths.filter(|path| module_stem(&name_of(path)).is_some() && path.is_file());
+    let files = modules.filter_map(|path| Some(path.strip_prefix(&root).ok()?.into())).collect();
+    ModuleFiles { root, files }
 }

@@ -1,15 +1,15 @@
 //! Builds a kernel's cache entry from its parts, and checks an entry before it is used.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use kernbed_messages::{Context, Error, Result, notice};
 
 use super::layout::{self, Parts};
 use super::{Kernel, Record, Share, config, image, modules, package};
-use crate::cache::{Cache, Shelf};
-use crate::files::{read_json, write_json};
+use crate::cache::{Cache, Entry, Shelf};
+use crate::files::{name_of, read_json, write_json};
 use crate::{compression, fingerprint};
 
 pub struct Store<'a> {
@@ -25,33 +25,30 @@ impl Store<'_> {
         key: &str,
         find: impl FnOnce(&Path) -> Result<Parts>,
     ) -> Result<Kernel> {
-        if let Some(kernel) = self.get(shelf, key) {
-            return Ok(kernel);
-        }
-        let _only_us = self.cache.exclusive(key)?;
-        if let Some(kernel) = self.get(shelf, key) {
-            return Ok(kernel);
-        }
-        let (scratch, staging) = (self.cache.stage()?, self.cache.stage()?);
-        let parts = find(scratch.path())?;
-        let _spinner = notice::progress(format_args!("preparing kernel {}", parts.release), None);
-        let record = self.fill(staging.path(), &parts, scratch.path())?;
-        let entry = self.cache.commit(staging, shelf, key)?;
-        Ok(Kernel { spec: self.spec, record, entry, pin: None })
+        let make = |dir: &Path| {
+            let scratch = self.cache.stage()?;
+            let parts = find(scratch.path())?;
+            let _spinner = notice::progress(format_args!("preparing kernel {}", parts.release), None);
+            self.fill(dir, &parts, scratch.path())
+        };
+        self.cache.get_or_mend(shelf, key, |entry| self.open(entry), make)
     }
 
     pub fn get(&self, shelf: Shelf, key: &str) -> Option<Kernel> {
-        let entry = self.cache.get(shelf, key)?;
+        self.open(self.cache.get(shelf, key)?)
+    }
+
+    fn open(&self, entry: Entry) -> Option<Kernel> {
         let record = read_json(&entry.path().join("kernel.json"))?;
-        let kernel = Kernel { spec: self.spec.clone(), record, entry, pin: None };
+        let kernel = Kernel { spec: self.spec.clone(), record, entry, packages: None };
         let whole = image_stamp(&kernel.image()) == kernel.record.image_stamp
             || fingerprint::sha256(&kernel.image()).is_ok_and(|sum| sum == kernel.record.sha256);
         (whole && kernel.modules_dir().join("modules.dep").exists()).then_some(kernel)
     }
 
-    fn fill(&self, dir: &Path, parts: &Parts, scratch: &Path) -> Result<Record> {
+    fn fill(&self, dir: &Path, parts: &Parts, scratch: &Path) -> Result<()> {
         let shown = |file: &Path| match file.strip_prefix(scratch) {
-            Ok(_) => format!("{} of {}", file.file_name().unwrap_or_default().display(), self.spec),
+            Ok(_) => format!("{} of {}", name_of(file), self.spec),
             Err(_) => file.display().to_string(),
         };
         let image = dir.join("vmlinuz");
@@ -70,13 +67,12 @@ impl Store<'_> {
         let (sha256, modules) = (fingerprint::sha256(&image).cannot(&using)?, dir.join("modules"));
         let boot_modules = Share::ALL.into_iter().flat_map(|share| super::boot_modules(&modules, share));
         let read_at_boot = boot_modules.chain([modules.join("modules.devname")]);
-        let sums = read_at_boot.map(|file| fingerprint::sha256(&file).ok());
-        let boot_id = sums.collect::<Option<Vec<_>>>().map(|sums| {
-            fingerprint::key(sums.iter().chain([&sha256]).chain(config.iter().map(|(text, _)| text)))
-        });
+        let sums: Vec<_> =
+            read_at_boot.map(|file| fingerprint::sha256(&file)).collect::<io::Result<_>>().cannot(&using)?;
+        let config_text = config.as_ref().map(|(text, _)| text);
         let record = Record {
-            boot_id,
-            arch: image::arch(&image).cannot(&using)?.name.into(),
+            boot_id: fingerprint::key(sums.iter().chain([&sha256]).chain(config_text)),
+            arch: image::arch(&image).cannot(&using)?,
             origin: self.spec.clone(),
             release: parts.release.clone(),
             sha256,
@@ -89,7 +85,7 @@ impl Store<'_> {
             digest: parts.digest.clone(),
         };
         let write = || {
-            if let Some((text, _)) = &config {
+            if let Some(text) = config_text {
                 fs::write(dir.join("config"), text)?;
                 symlink("../config", dir.join("modules/config"))?;
             }
@@ -99,8 +95,7 @@ impl Store<'_> {
             symlink("../vmlinuz", dir.join("modules/vmlinuz"))?;
             write_json(&dir.join("kernel.json"), &record)
         };
-        write().cannot("write to the cache")?;
-        Ok(record)
+        write().cannot("write to the cache")
     }
 }
 

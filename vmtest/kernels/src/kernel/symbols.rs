@@ -1,6 +1,6 @@
 //! Finds the files that have the debugging information of a kernel and of its modules.
 
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -13,6 +13,7 @@ use super::download::{Client, key_of};
 use super::{Kernel, modules, package};
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
+use crate::files::{entries_of, name_of};
 use crate::tree::{Archive, Tree};
 
 /// Nothing of it is read until there is a report, or a debugger.
@@ -60,9 +61,9 @@ impl Kernel {
     }
 
     fn debug_package(&self, cache: &Cache) -> Result<Entry> {
-        let packages = self.pin.as_ref().map_or(&[][..], |pin| &pin.debug);
+        let packages = self.packages.as_ref().map_or(&[][..], |packages| &packages.debug);
         let Some(remote) = packages.first() else {
-            let help = match self.pin {
+            let help = match self.packages {
                 Some(_) => "`kernbed kernel fetch --update` looks again; only Debian's archive has them",
                 None => {
                     "name one of Debian's kernels from apt, a source tree, or a build tree with its vmlinux"
@@ -76,10 +77,8 @@ impl Kernel {
             let file = remote.fetch(Client::Apt, scratch.path())?;
             let _spinner = notice::progress(format_args!("unpacking {}", remote.name()), None);
             let mut tree = Tree::new(dir, |_, _| true).cannot("write to the cache")?;
-            File::open(file)
-                .and_then(|deb| package::with_data_of_deb(deb, |data| tree.add(data, Archive::Package)))
-                .cannot(format_args!("unpack {}", remote.name()))?;
-            Ok(())
+            package::add_deb(&file, &mut tree, Archive::Package)
+                .cannot(format_args!("unpack {}", remote.name()))
         })
     }
 }
@@ -87,17 +86,14 @@ impl Kernel {
 impl Symbols {
     /// The file of the module that the kernel calls `name`. One that was loaded by hand may lie in `working_dir`.
     pub(super) fn module_file(&self, name: &str, working_dir: &Path) -> Option<PathBuf> {
-        let is_it = |file: &PathBuf| {
-            let file_name = file.file_name().unwrap_or_default().to_string_lossy();
-            file_name.strip_suffix(".ko").is_some_and(|stem| stem.replace('-', "_") == name)
-        };
+        let is_it = |file: &PathBuf| name_of(file).replace('-', "_").strip_suffix(".ko") == Some(name);
         let [loaded_from, with_debugging] = &self.modules;
         let of_kernel = || {
             let file = modules::Installed::open(loaded_from).files(name).pop()?;
             Some(with_debugging.join(file.strip_prefix(loaded_from).ok()?)).filter(|file| file.is_file())
         };
         let folders = self.module_folders.iter().map(PathBuf::as_path).chain([working_dir]);
-        let nearby: Vec<_> = folders.flat_map(crate::files::entries_of).filter(is_it).collect();
+        let nearby: Vec<_> = folders.flat_map(entries_of).filter(is_it).collect();
         // One that has been built while the guest runs is there to take the place of the first.
         let is_rebuilt = |file: &&PathBuf| {
             file.metadata().and_then(|it| it.modified()).is_ok_and(|when| when > self.began)

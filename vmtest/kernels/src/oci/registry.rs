@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use http_auth::ChallengeParser;
 use indicatif::ProgressBar;
 use kernbed_messages::{Error, Result, notice};
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use super::Store;
 use super::credentials::Credentials;
 use super::manifest::{Descriptor, Digest, MAX_DOCUMENT};
 use super::reference::{DOCKER_HUB, Reference};
-use crate::curl::{self, Answer, Request};
+use crate::curl::{self, Answer, Request, Unanswered};
 
 const MAX_LAYER: u64 = 16 << 30;
 const ACCEPT: &str = "Accept: application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
@@ -19,7 +20,7 @@ const ACCEPT: &str = "Accept: application/vnd.oci.image.index.v1+json, applicati
 pub struct Registry<'a> {
     reference: &'a Reference,
     scratch: &'a Path,
-    scheme: &'static str,
+    has_tls: bool,
     access: Access,
 }
 
@@ -30,26 +31,18 @@ enum Access {
     Token(String),
 }
 
-/// The value of one parameter of a challenge such as `Bearer realm="https://…",service="…"`.
-fn parameter<'a>(challenge: &'a str, wanted: &str) -> Option<&'a str> {
-    let mut rest = challenge.split_once(' ')?.1;
-    loop {
-        let (name, after) = rest.split_once('=')?;
-        let (value, others) = match after.strip_prefix('"') {
-            Some(quoted) => quoted.split_once('"')?,
-            None => after.split_once(',').unwrap_or((after, "")),
-        };
-        if name.trim_matches([' ', ',']).eq_ignore_ascii_case(wanted) {
-            return Some(value);
-        }
-        rest = others;
-    }
+/// One parameter of the challenge `Bearer realm="https://…",service="…"`, if `challenges` has that.
+fn of_bearer(challenges: &str, wanted: &str) -> Option<String> {
+    let bearer =
+        ChallengeParser::new(challenges).flatten().find(|it| it.scheme.eq_ignore_ascii_case("bearer"))?;
+    let (_, value) = bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+    Some(value.to_unescaped())
 }
 
 impl<'a> Registry<'a> {
     /// What it fetches goes into `scratch`.
     pub fn new(reference: &'a Reference, scratch: &'a Path) -> Self {
-        Self { reference, scratch, scheme: "https", access: Access::Nothing }
+        Self { reference, scratch, has_tls: true, access: Access::Nothing }
     }
 
     pub fn digest_of_tag(&mut self) -> Result<Digest> {
@@ -57,9 +50,7 @@ impl<'a> Registry<'a> {
             notice::progress(format_args!("asking {} for the image", self.reference.registry), None);
         let tag = self.reference.tag.as_deref().unwrap_or("latest");
         let answer = self.get(&format!("manifests/{tag}"), MAX_DOCUMENT, &ProgressBar::hidden())?;
-        if let Some(Ok(announced)) =
-            answer.header("Docker-Content-Digest").map(|text| Digest::try_from(text.to_owned()))
-        {
+        if let Some(announced) = answer.header("Docker-Content-Digest").and_then(Digest::parse) {
             announced.check(&answer.body, "manifest")?;
         }
         Digest::of(&answer.body)
@@ -78,28 +69,25 @@ impl<'a> Registry<'a> {
     fn send(&mut self, path: &str, max_bytes: u64, bar: &ProgressBar) -> Result<Answer> {
         let Reference { registry, repository, .. } = self.reference;
         let host = if registry == DOCKER_HUB { "registry-1.docker.io" } else { registry };
-        let request = Request::new(format!("{}://{host}/v2/{repository}/{path}", self.scheme), max_bytes);
+        let scheme = if self.has_tls { "https" } else { "http" };
+        let request = Request::new(format!("{scheme}://{host}/v2/{repository}/{path}"), max_bytes);
         let request = match &self.access {
             Access::Nothing => request,
             Access::Basic(credentials) => credentials.sign(request),
             Access::Token(token) => request.with("header", format!("Authorization: Bearer {token}")),
         };
         match request.with("header", ACCEPT).send(&self.scratch.join(path.replace('/', "-")), bar) {
-            // With that status curl says that the other side speaks no TLS.
-            Err(error) if self.scheme == "https" && error.to_string().contains("curl: (35)") => {
-                if !curl::is_loopback(host) {
-                    return Err(
-                        error.help("a registry must speak HTTPS, unless it is on this machine's loopback")
-                    );
-                }
-                self.scheme = "http";
+            Ok(answer) => Ok(answer),
+            Err(Unanswered::NoTls(_)) if self.has_tls && curl::is_loopback(host) => {
+                self.has_tls = false;
                 self.send(path, max_bytes, bar)
             }
-            result => result.map_err(|error| {
-                error
-                    .within(format_args!("cannot get {path:.25} from {registry}"))
-                    .or_help("check the network and the registry's name")
-            }),
+            Err(Unanswered::NoTls(error)) => {
+                Err(error.help("a registry must speak HTTPS, unless it is on this machine's loopback"))
+            }
+            Err(Unanswered::Other(error)) => Err(error
+                .within(format_args!("cannot get {path:.25} from {registry}"))
+                .or_help("check the network and the registry's name")),
         }
     }
 
@@ -111,12 +99,11 @@ impl<'a> Registry<'a> {
             access_token: Option<String>,
         }
         let credentials = Credentials::find(&self.reference.registry)?;
-        let is_bearer = challenge.to_ascii_lowercase().starts_with("bearer ");
-        let Some(realm) = parameter(challenge, "realm").filter(|_| is_bearer) else {
+        let Some(realm) = of_bearer(challenge, "realm") else {
             return Ok(credentials.map_or(Access::Nothing, Access::Basic));
         };
         let mut fields = vec![format!("scope=repository:{}:pull", self.reference.repository)];
-        fields.extend(parameter(challenge, "service").map(|service| format!("service={service}")));
+        fields.extend(of_bearer(challenge, "service").map(|service| format!("service={service}")));
         let mut request = Request::new(realm, MAX_DOCUMENT);
         if let Some(Credentials::RefreshToken(token)) = &credentials {
             fields.extend([
@@ -192,8 +179,8 @@ mod tests {
         #[test]
         fn a_parameter_is_found_whatever_the_others_hold(other in "[a-z=, :/]{0,12}", realm in "[a-z=,:/?]{0,12}", space in " ?") {
             let challenge = format!("Bearer scope=\"{other}realm=\",{space}error=x,{space}Realm=\"{realm}\"");
-            prop_assert_eq!(parameter(&challenge, "realm"), Some(&realm[..]));
-            prop_assert_eq!(parameter(&challenge, "service"), None);
+            prop_assert_eq!(of_bearer(&challenge, "realm"), Some(realm));
+            prop_assert_eq!(of_bearer(&challenge, "service"), None);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! They are only unpacked, since their scripts would need root, and a machine of their architecture. What those
 //! scripts would do, and programs rely on, is done here.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -11,12 +11,13 @@ use std::path::Path;
 use indicatif::ProgressBar;
 use kernbed_messages::{Context, Error, Result, notice};
 
-use crate::cache::{Cache, Entry};
-use crate::kernel::download::{Client, Remote};
+use super::Root;
+use crate::KernelSettings;
+use crate::cache::Cache;
+use crate::kernel::download::{Client, Remote, key_of};
 use crate::kernel::{apt, package};
-use crate::pins::{self, Pin};
+use crate::pins::{Name, Purpose};
 use crate::tree::{self, Archive, Tree};
-use crate::{KernelSettings, fingerprint};
 
 /// The libraries are those of a test binary. The last spares a package that would bring Perl.
 pub const ESSENTIALS: &[&str] = &[
@@ -30,7 +31,7 @@ pub const ESSENTIALS: &[&str] = &[
 ];
 
 /// The root `apt:SUITE`.
-pub fn fetch(suite: &str, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Entry> {
+pub fn fetch(suite: &str, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Root> {
     if suite.is_empty() || !suite.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-') {
         return Err(Error::usage(format_args!("{suite:?} names no suite")).help("write apt:trixie, for one"));
     }
@@ -44,21 +45,19 @@ pub fn of_own_release(
     settings: &KernelSettings,
     cache: &Cache,
     update: bool,
-) -> Result<Entry> {
+) -> Result<Root> {
     let suite = apt::own_release();
-    let (note, _) = note_of(&suite, requests, settings);
-    let was_pinned = cache.recall::<Pin<Vec<Remote>>>(&note).is_some();
+    let was_pinned = name_of(&suite, requests, settings).is_pinned(cache);
     match follow(&suite, requests, settings, cache, update) {
         Err(_) if was_pinned && !update => follow(&suite, requests, settings, cache, true),
         result => result,
     }
 }
 
-fn note_of(suite: &str, requests: &[&[&str]], settings: &KernelSettings) -> (String, String) {
-    let spec = format!("apt:{suite}");
-    let mut parts = vec![&spec, settings.arch().name, settings.apt_archive.as_deref().unwrap_or_default()];
-    parts.extend(requests.iter().filter(|words| **words != ESSENTIALS).copied().flatten());
-    (pins::note(&parts), spec)
+fn name_of(suite: &str, requests: &[&[&str]], settings: &KernelSettings) -> Name {
+    let mut scope = requests.concat();
+    scope.extend(settings.apt_archive.as_deref());
+    Name::new(Purpose::Root, format!("apt:{suite}"), settings.arch(), &scope)
 }
 
 fn follow(
@@ -67,20 +66,21 @@ fn follow(
     settings: &KernelSettings,
     cache: &Cache,
     update: bool,
-) -> Result<Entry> {
-    let (note, spec) = note_of(suite, requests, settings);
-    let look_up = || {
-        let packages = apt::packages_of(suite, requests, settings, cache)?;
-        let entry = fingerprint::key(packages.iter().map(|package| &package.sha256));
-        Ok(Pin { spec: spec.clone(), entry, found: packages })
-    };
-    let fetch = |pin: Pin<Vec<Remote>>| {
-        super::get_or_make(cache, &pin.entry, |files, scratch| {
-            unpack(&pin.found, files, scratch)?;
+) -> Result<Root> {
+    let look_up = || apt::packages_of(suite, requests, settings, cache);
+    let fetch = |packages: &Vec<_>| {
+        super::get_or_make(cache, &key_of(packages), |files, scratch| {
+            unpack(packages, files, scratch)?;
             configure(files).cannot("write to the cache")
         })
     };
-    pins::follow(cache, &note, update, &format!("{}--root {spec}", settings.arch().flag()), look_up, fetch)
+    name_of(suite, requests, settings).follow(
+        cache,
+        update,
+        look_up,
+        |packages| vec![key_of(packages)],
+        fetch,
+    )
 }
 
 /// Downloads `packages` into `scratch`, and unpacks them in `root`.
@@ -91,8 +91,7 @@ pub fn unpack(packages: &[Remote], root: &Path, scratch: &Path) -> Result<()> {
         merge_usr(root).and_then(|()| Tree::new(root, |_, _| true)).cannot("write to the cache")?;
     for remote in packages {
         let file = remote.fetch_under(&ProgressBar::hidden(), Client::Apt, scratch)?;
-        File::open(file)
-            .and_then(|deb| package::with_data_of_deb(deb, |data| tree.add(data, Archive::Package)))
+        package::add_deb(&file, &mut tree, Archive::Package)
             .cannot(format_args!("unpack {}", remote.name()))?;
         bar.inc(remote.size.unwrap_or(0));
     }

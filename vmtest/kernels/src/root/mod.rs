@@ -3,18 +3,18 @@
 pub(crate) mod debian;
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_messages::{Context, Error, Result};
+use kernbed_messages::{Error, Result};
 
 use crate::arch::Arch;
 use crate::cache::{Cache, Entry, Shelf};
 use crate::oci::{self, Image, ImageName};
+use crate::pins::Purpose;
 use crate::{KernelSettings, tree};
 
 /// The folder of an entry in the cache that has the root's files.
-pub(crate) const FILES: &str = "files";
+const FILES: &str = "files";
 
 /// The files that a guest has in place of the host's. One in the cache stays there while this is held.
 #[derive(Debug)]
@@ -42,9 +42,8 @@ impl Root {
     pub fn small(with_llvm: bool, settings: &KernelSettings, cache: &Cache, update: bool) -> Result<Self> {
         const LLVM: &[&str] = &["satisfy", "libllvm19 | libllvm21 | libllvm20 | libllvm18 | libllvm14"];
         let requests: &[_] = if with_llvm { &[debian::ESSENTIALS, LLVM] } else { &[debian::ESSENTIALS] };
-        let entry = debian::of_own_release(requests, settings, cache, update)
-            .map_err(|error| error.within(format_args!("cannot get a root for {}", settings.arch())))?;
-        Ok(Self { dir: entry.path().join(FILES), _entry: Some(entry) })
+        debian::of_own_release(requests, settings, cache, update)
+            .map_err(|error| error.within(format_args!("cannot get a root for {}", settings.arch())))
     }
 
     /// Refuses a folder that cannot be one. Any other name would take a download to check.
@@ -61,12 +60,11 @@ impl Root {
         } else if let Some(rest) = text.strip_prefix("oci:") {
             let image = ImageName::parse(rest, Path::new(""))?;
             let fetch = |image: Image| unpack_image(&image, settings, cache);
-            (image.to_string(), image.follow("--root ", settings.arch(), cache, update, fetch))
+            (image.to_string(), image.follow(Purpose::Root, settings.arch(), cache, update, fetch))
         } else {
             return Self::in_folder(name.as_ref());
         };
-        let entry = fetched.map_err(|error| error.within(format_args!("cannot get the root {shown}")))?;
-        Ok(Self { dir: entry.path().join(FILES), _entry: Some(entry) })
+        fetched.map_err(|error| error.within(format_args!("cannot get the root {shown}")))
     }
 
     fn in_folder(path: &Path) -> Result<Self> {
@@ -106,24 +104,16 @@ impl Root {
     }
 }
 
-/// The entry `key`. If it is missing, `fill` gets its folder of files, and another to work in.
-fn get_or_make(cache: &Cache, key: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<Entry> {
-    let stored = || cache.get(Shelf::Roots, key).filter(|entry| entry.path().join(FILES).is_dir());
-    if let Some(entry) = stored() {
-        return Ok(entry);
-    }
-    let _only_us = cache.exclusive(key)?;
-    if let Some(entry) = stored() {
-        return Ok(entry);
-    }
-    let (staging, scratch) = (cache.stage()?, cache.stage()?);
-    let files = staging.path().join(FILES);
-    fs::create_dir(&files).cannot("write to the cache")?;
-    fill(&files, scratch.path())?;
-    cache.commit(staging, Shelf::Roots, key)
+/// The root `key`. If it is missing, `fill` gets its folder of files, and another to work in.
+fn get_or_make(cache: &Cache, key: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<Root> {
+    let open = |entry: Entry| {
+        let dir = entry.path().join(FILES);
+        dir.is_dir().then_some(Root { dir, _entry: Some(entry) })
+    };
+    cache.get_or_mend(Shelf::Roots, key, open, |dir| fill(&dir.join(FILES), cache.stage()?.path()))
 }
 
-fn unpack_image(image: &Image, settings: &KernelSettings, cache: &Cache) -> Result<Entry> {
+fn unpack_image(image: &Image, settings: &KernelSettings, cache: &Cache) -> Result<Root> {
     get_or_make(cache, &image.key, |files, scratch| {
         let layers = image.open(scratch)?;
         let wanted = settings.arch().debian_name;
