@@ -7,7 +7,7 @@ use kernbed_fixtures::sh;
 use crate::project::Project;
 
 /// A project whose suite is `agent.c`, with these of its macros set otherwise than for a sound agent.
-fn with_agent(macros: &str) -> Project {
+pub fn with_agent(macros: &str) -> Project {
     let project = Project::new("gate.kernels = [\"apt:6.12\"]\n[suites.c]\ncommand = [\"./agent\"]\n");
     project.write("agent.c", include_str!("agent.c"));
     let sound = r#"-DPROTOCOL='"1"' -DTESTS='"2"' -DFIRST='"fails"' -DENDS=1"#;
@@ -57,4 +57,12 @@ fn one_that_has_tests_which_its_notes_do_not_list_is_an_error() {
 fn a_test_does_not_pass_by_the_second_end_of_the_one_before() {
     let project = with_agent(r#"-DFIRST='"ends_twice"' -DENDS=2"#);
     project.run("gate -j1").says("fail    passes (").says("its agent sent the end of another test");
+}
+
+#[test]
+fn a_file_without_notes_is_never_run_on_the_host_whatever_it_holds() {
+    let project = Project::new("[suites.s]\ncommand = [\"./old\"]\n");
+    project.write("old", "#!/bin/sh\n# --kernbed-agent=\ntouch was-run\n");
+    project.run("gate").exits(2).says("is no kernbed test binary").says("rebuild it");
+    assert!(!project.path().join("was-run").exists());
 }

@@ -46,6 +46,7 @@ mod side_by_side;
 mod starts;
 mod streams;
 mod structure;
+mod suite_flags;
 mod terminal;
 mod validate;
 mod validate_lines;
