@@ -44,6 +44,7 @@ mod reports;
 mod roots;
 mod side_by_side;
 mod starts;
+mod stored;
 mod streams;
 mod structure;
 mod terminal;
