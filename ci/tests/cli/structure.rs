@@ -1,8 +1,8 @@
-//! Which crate may use which, and that no crate's modules import each other in a circle.
+//! Which crate may use which, and that no modules import each other in a circle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use kernbed_fixtures::{output, repository, scrubbed};
 use proc_macro2::{TokenStream, TokenTree};
@@ -52,96 +52,137 @@ fn neither_the_runner_nor_the_agent_needs_libbpf() {
     assert_eq!(["kernbed-runner", "kernbed-agent", "kernbed-bpf"].map(uses_libbpf), [false, false, true]);
 }
 
-fn tokens(file: &Path) -> Vec<TokenTree> {
-    fs::read_to_string(file).unwrap().parse::<TokenStream>().unwrap().into_iter().collect()
-}
+/// The names that lead from a crate's root to a module or an item.
+type ItemPath = Vec<String>;
+/// For each of some modules, those among them that it imports.
+type Imports = BTreeMap<String, BTreeSet<String>>;
 
-/// Every word among `tokens`, at any depth.
-fn words(tokens: &[TokenTree]) -> Vec<String> {
-    let of = |token: &TokenTree| match token {
-        TokenTree::Ident(word) => vec![word.to_string()],
-        TokenTree::Group(group) => words(&Vec::from_iter(group.stream())),
-        _ => Vec::new(),
-    };
-    tokens.iter().flat_map(of).collect()
-}
+const ROOT: &str = "(the root)";
 
 fn is(token: Option<&TokenTree>, text: &str) -> bool {
     token.is_some_and(|token| !matches!(token, TokenTree::Group(_)) && token.to_string() == text)
 }
 
-/// Adds the first name of each path among `tokens` that starts at the crate's root, which lies `depth` above.
-fn add_names_from_root(tokens: &[TokenTree], depth: usize, names: &mut BTreeSet<String>) {
+/// The paths that `tokens` start with, each with the name that a `use` would give it. Braces make them several.
+fn paths(tokens: &[TokenTree]) -> Vec<(ItemPath, String)> {
+    match tokens {
+        [TokenTree::Group(list), ..] => {
+            Vec::from_iter(list.stream()).split(|token| is(Some(token), ",")).flat_map(paths).collect()
+        }
+        [first, rest @ ..] if is(rest.first(), ":") && is(rest.get(1), ":") => {
+            let lead = |(path, name): (ItemPath, String)| {
+                let name = if name == "self" { first.to_string() } else { name };
+                ([vec![first.to_string()], path].concat(), name)
+            };
+            paths(&rest[2..]).into_iter().map(lead).collect()
+        }
+        // What a macro expands to is no import.
+        [_, rest @ ..] if is(rest.first(), "!") => Vec::new(),
+        [last, word, alias, ..] if is(Some(word), "as") => vec![(vec![last.to_string()], alias.to_string())],
+        [last, ..] => vec![(vec![last.to_string()], last.to_string())],
+        [] => Vec::new(),
+    }
+}
+
+/// `path` from the root, as it is meant in `module`. `None` if it leads to another crate, or is a local name.
+fn from_root(module: &[String], children: &BTreeSet<String>, path: &[String]) -> Option<ItemPath> {
+    let ups = path.iter().take_while(|name| *name == "super").count();
+    match &path[0][..] {
+        "crate" => Some(path[1..].into()),
+        "self" => Some([module, &path[1..]].concat()),
+        name if ups > 0 || children.contains(name) => {
+            Some([&module[..module.len().checked_sub(ups)?], &path[ups..]].concat())
+        }
+        _ => None,
+    }
+}
+
+/// Adds each path among `tokens` that starts with `crate` or `super`. They lie in `module`.
+fn add_mentions(tokens: &[TokenTree], module: &[String], mentions: &mut Vec<ItemPath>) {
     for (place, token) in tokens.iter().enumerate() {
         let before = |steps| place.checked_sub(steps).map(|place| &tokens[place]);
         if let TokenTree::Group(group) = token {
-            let inner_depth = depth + usize::from(is(before(2), "mod"));
-            add_names_from_root(&Vec::from_iter(group.stream()), inner_depth, names);
+            let inline_module = before(1).filter(|_| is(before(2), "mod")).map(ToString::to_string);
+            let module = [module, inline_module.as_slice()].concat();
+            add_mentions(&Vec::from_iter(group.stream()), &module, mentions);
         }
-        // Each step of a path is a word and two colons. What a macro expands to is no import.
-        let is_from_crate = is(before(3), "crate") && !is(before(4), "$");
-        let is_from_above = (1..=depth).all(|step| is(before(step * 3), "super"));
-        let is_macro = is(tokens.get(place + 1), "!");
-        if !is(before(1), ":") || !is(before(2), ":") || !(is_from_crate || is_from_above) || is_macro {
-            continue;
+        let is_start = is(Some(token), "crate") || is(Some(token), "super") && !is(before(3), "super");
+        if is_start && is(tokens.get(place + 1), ":") && !is(before(1), "$") {
+            let found = paths(&tokens[place..]);
+            mentions.extend(found.iter().filter_map(|(path, _)| from_root(module, &BTreeSet::new(), path)));
         }
-        match token {
-            TokenTree::Group(group) => {
-                let listed = Vec::from_iter(group.stream());
-                names.extend(
-                    listed
-                        .split(|token| is(Some(token), ","))
-                        .filter_map(|path| words(path).first().cloned()),
-                );
+    }
+}
+
+/// A module that has a file.
+#[derive(Default)]
+struct Module {
+    children: BTreeSet<String>,
+    /// Where each name that it takes with `use` comes from. `None` is another crate.
+    taken: BTreeMap<String, Option<ItemPath>>,
+    mentions: Vec<ItemPath>,
+}
+
+/// Adds the module `path`, which is in `file`, and those under it. `dir` is the root's folder.
+fn add_modules(dir: &Path, file: &Path, path: ItemPath, all: &mut BTreeMap<ItemPath, Module>) {
+    let tokens = Vec::from_iter(fs::read_to_string(file).unwrap().parse::<TokenStream>().unwrap());
+    let declared = tokens.windows(3).filter(|it| is(it.first(), "mod") && is(it.last(), ";"));
+    let mut module = Module { children: declared.map(|it| it[1].to_string()).collect(), ..Module::default() };
+    for place in (0..tokens.len()).filter(|place| is(tokens.get(*place), "use")) {
+        for (source, name) in paths(&tokens[place + 1..]) {
+            module.taken.insert(name, from_root(&path, &module.children, &source));
+        }
+    }
+    add_mentions(&tokens, &path, &mut module.mentions);
+    for child in &module.children {
+        let child = [&path[..], std::slice::from_ref(child)].concat();
+        let place = dir.join(child.join("/"));
+        // One that `#[path]` takes from another crate is checked there.
+        if let Some(file) = [place.with_extension("rs"), place.join("mod.rs")].iter().find(|it| it.is_file())
+        {
+            add_modules(dir, file, child, all);
+        }
+    }
+    all.insert(path, module);
+}
+
+/// Where the ways to `user` and to `used` part: that module, and the child of it that leads to `used`. There is no such
+/// child for one of its own items. `None` if `used` is another crate's.
+fn fork(
+    all: &BTreeMap<ItemPath, Module>,
+    user: &[String],
+    used: &[String],
+) -> Option<(ItemPath, Option<String>)> {
+    let shared = user.iter().zip(used).take_while(|(one, other)| one == other).count();
+    let (parent, name) = (&user[..shared], used.get(shared)?);
+    match all[parent].taken.get(name) {
+        _ if all[parent].children.contains(name) => Some((parent.into(), Some(name.clone()))),
+        Some(source) => fork(all, user, &[source.as_deref()?, &used[shared + 1..]].concat()),
+        None => Some((parent.into(), None)),
+    }
+}
+
+/// For each module, how its children import each other, with all that lies under them.
+///
+/// A module may have items of its own for its children to use. The root may not: it imports them all.
+fn imports(root: &Path) -> BTreeMap<ItemPath, Imports> {
+    let mut all = BTreeMap::new();
+    add_modules(root.parent().unwrap(), root, Vec::new(), &mut all);
+    let of_root = Imports::from([(ROOT.into(), all[&Vec::new()].children.clone())]);
+    let mut levels = BTreeMap::from([(Vec::new(), of_root)]);
+    for (user, module) in &all {
+        for (parent, child) in module.mentions.iter().filter_map(|used| fork(&all, user, used)) {
+            let target = child.or(parent.is_empty().then(|| ROOT.into()));
+            if let Some((source, target)) = user.get(parent.len()).zip(target) {
+                levels.entry(parent).or_default().entry(source.clone()).or_default().insert(target);
             }
-            name => drop(names.insert(name.to_string())),
         }
     }
-}
-
-/// The files of the module at `path`, which has no ending, each with how far it lies below the root.
-fn files(path: &Path, depth: usize) -> Vec<(PathBuf, usize)> {
-    let mut found = vec![(path.with_extension("rs"), depth), (path.join("mod.rs"), depth)];
-    found.retain(|(file, _)| file.is_file());
-    let entries =
-        fs::read_dir(path).into_iter().flatten().map(|entry| entry.unwrap().path().with_extension(""));
-    found.extend(entries.filter(|inner| !inner.ends_with("mod")).flat_map(|inner| files(&inner, depth + 1)));
-    found
-}
-
-/// For each top-level module, the others that it imports. The root imports them all.
-fn imports(root: &Path) -> BTreeMap<String, BTreeSet<String>> {
-    const ROOT: &str = "(the root)";
-    let top = tokens(root);
-    let declared = top.windows(3).filter(|it| is(it.first(), "mod") && is(it.last(), ";"));
-    let modules: BTreeSet<_> = declared.map(|it| it[1].to_string()).collect();
-    // A name that the root takes from a module leads to that module, and one from another crate to none.
-    let mut leads_to: BTreeMap<_, _> =
-        modules.iter().map(|module| (module.clone(), Some(module.clone()))).collect();
-    for statement in top.split(|token| is(Some(token), ";")) {
-        let Some(start) = statement.iter().position(|token| is(Some(token), "use")) else { continue };
-        let path: Vec<_> =
-            words(&statement[start + 1..]).into_iter().filter(|word| word != "crate").collect();
-        for name in &path[1..] {
-            leads_to.entry(name.clone()).or_insert(modules.get(&path[0]).cloned());
-        }
-    }
-
-    let mut all = BTreeMap::from([(ROOT.to_owned(), modules.clone())]);
-    for module in &modules {
-        let mut names = BTreeSet::new();
-        for (file, depth) in files(&root.with_file_name(module), 1) {
-            add_names_from_root(&tokens(&file), depth, &mut names);
-        }
-        let targets =
-            names.iter().filter_map(|name| leads_to.get(name).cloned().unwrap_or(Some(ROOT.into())));
-        all.insert(module.clone(), targets.filter(|target| target != module).collect());
-    }
-    all
+    levels
 }
 
 /// What is left when every module that imports none of the others left, or that none imports, is taken away.
-fn in_circles(mut imports: BTreeMap<String, BTreeSet<String>>) -> BTreeMap<String, BTreeSet<String>> {
+fn in_circles(mut imports: Imports) -> Imports {
     loop {
         let before = imports.clone();
         imports.values_mut().for_each(|targets| targets.retain(|target| before.contains_key(target)));
@@ -154,28 +195,64 @@ fn in_circles(mut imports: BTreeMap<String, BTreeSet<String>>) -> BTreeMap<Strin
     }
 }
 
+/// A line for each import that is part of a circle, in the crate that starts from `root`.
+fn circles(root: &Path) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (parent, imports) in imports(root) {
+        let parent: String = parent.iter().map(|name| format!("{name}::")).collect();
+        for (module, targets) in in_circles(imports) {
+            lines.push(format!("{parent}{module} -> {}", Vec::from_iter(targets).join(", ")));
+        }
+    }
+    lines
+}
+
 #[test]
-fn no_top_level_modules_import_each_other_in_a_circle() {
+fn no_modules_import_each_other_in_a_circle_at_any_depth() {
     let roots = CRATES.map(|(_, root, _)| root).into_iter().chain(["vmtest/init/main.rs"]);
-    let circles: Vec<_> = roots.map(|root| (root, in_circles(imports(&repository().join(root))))).collect();
-    let circles: Vec<_> = circles.into_iter().filter(|(_, circle)| !circle.is_empty()).collect();
-    assert!(circles.is_empty(), "{circles:#?}");
+    let found = roots.map(|root| (root, circles(&repository().join(root))));
+    let found: Vec<_> = found.filter(|(_, circles)| !circles.is_empty()).collect();
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+fn circles_among(files: &[(&str, &str)]) -> Vec<String> {
+    let dir = tempfile::tempdir().unwrap();
+    for (file, text) in files {
+        let file = dir.path().join(file);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, text).unwrap();
+    }
+    circles(&dir.path().join("lib.rs"))
 }
 
 #[test]
 fn a_circle_is_found_by_whatever_path_it_runs() {
-    let dir = tempfile::tempdir().unwrap();
-    fs::create_dir(dir.path().join("b")).unwrap();
-    for (file, text) in [
+    let circles = circles_among(&[
         ("lib.rs", "mod a; mod b; mod c; mod leaf; pub use c::Thing;"),
         ("a.rs", "use crate::{leaf, b::Inner};"),
         ("b/mod.rs", "mod inner; use super::leaf;"),
         ("b/inner.rs", "fn f() -> super::super::Thing {}"),
         ("c.rs", "fn g() { crate::a::h() }"),
         ("leaf.rs", "mod tests { use super::*; }"),
-    ] {
-        fs::write(dir.path().join(file), text).unwrap();
-    }
-    let circle = in_circles(imports(&dir.path().join("lib.rs")));
-    assert_eq!(Vec::from_iter(circle.keys()), ["a", "b", "c"]);
+    ]);
+    assert_eq!(circles, ["a -> b", "b -> c", "c -> a"]);
+}
+
+#[test]
+fn a_circle_is_found_among_inner_modules_and_through_their_parent() {
+    let circles = circles_among(&[
+        ("lib.rs", "mod outer;"),
+        ("outer.rs", "mod a; mod b; mod leaf; pub use self::b::{Thing as Renamed}; struct Own;"),
+        ("outer/a.rs", "use super::{Own, Renamed, leaf};"),
+        ("outer/b/mod.rs", "mod deep;"),
+        ("outer/b/deep.rs", "fn f() { crate::outer::a::g() }"),
+        ("outer/leaf.rs", "use super::Own;"),
+    ]);
+    assert_eq!(circles, ["outer::a -> b", "outer::b -> a"]);
+}
+
+#[test]
+fn an_item_of_the_root_that_a_module_uses_closes_a_circle() {
+    let circles = circles_among(&[("lib.rs", "mod a; struct Own;"), ("a.rs", "use crate::Own;")]);
+    assert_eq!(circles, ["(the root) -> a", "a -> (the root)"]);
 }
