@@ -6,7 +6,7 @@ use super::unmarked;
 use crate::kmsg::Line;
 use crate::wire::{LOG_NO_SCAN, LOG_OVERRUN};
 
-pub const LEAKS: &str = "kmemleak: suspected memory leaks";
+const LEAKS: &str = "kmemleak: suspected memory leaks";
 
 /// What a fault means for the kernel that had it.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -21,7 +21,22 @@ pub enum Severity {
     Fatal,
 }
 
+/// The reports that are treated in a way of their own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Class {
+    /// That of the macro `WARN` and its like.
+    Warn,
+    /// Any other that starts with `WARNING:`. Without a stack it is only a notice.
+    WordedWarning,
+    /// One whose title starts with `BUG`.
+    Bug,
+    RcuStall,
+    Leak,
+    Other,
+}
+
 pub struct Headline {
+    pub class: Class,
     /// The start of the title.
     pub label: String,
     /// The function at fault, if this line names it.
@@ -36,36 +51,45 @@ pub struct Headline {
 }
 
 impl Headline {
+    /// One whose title is to name a function after `label`.
+    fn placed(label: impl Into<String>, severity: Severity) -> Self {
+        Self { has_place: true, ..Self::whole(label, severity) }
+    }
+
+    /// One whose title is `label` alone.
+    fn whole(label: impl Into<String>, severity: Severity) -> Self {
+        let label = label.into();
+        Self {
+            class: Class::Other,
+            label,
+            function: None,
+            has_place: false,
+            severity,
+            is_unmarked: false,
+            sequel: false,
+        }
+    }
+
     pub fn of(line: &Line, wording: &ReportWording, booted: bool) -> Option<Self> {
         use Severity::{Fatal, LockUp, Oops, Warning};
         let text = line.text.trim_start();
         let equivalent = wording.equivalents.iter().find(|(start, _)| text.starts_with(start));
         let text = equivalent.map_or(text, |(_, of_x86)| of_x86);
-        let new = |label: &str, severity, has_place| {
-            Some(Self {
-                label: label.to_owned(),
-                function: None,
-                has_place,
-                severity,
-                is_unmarked: false,
-                sequel: false,
-            })
-        };
         let level = line.kernel_level()?;
         if booted && level == 5 && text.starts_with("Linux version ") {
-            return new("the kernel booted a second time", Fatal, false);
+            return Some(Self::whole("the kernel booted a second time", Fatal));
         }
         if text.starts_with("kmemleak: ") && text.contains(" new suspected memory leaks") {
-            return Some(Self { sequel: true, ..new(LEAKS, Warning, false)? });
+            return Some(Self { class: Class::Leak, sequel: true, ..Self::whole(LEAKS, Warning) });
         }
         if text.starts_with("kmemleak: unreferenced object ") {
-            return new(LEAKS, Warning, true);
+            return Some(Self { class: Class::Leak, ..Self::placed(LEAKS, Warning) });
         }
         if text.starts_with("BUG: MAX_") && text.ends_with(" too low!") {
-            return new("lockdep has run out of room, and is off", Warning, false);
+            return Some(Self::whole("lockdep has run out of room, and is off", Warning));
         }
         if text.starts_with("Attempt to release alive unix socket: ") && !text.contains('[') {
-            return new("a live socket was released", Warning, false);
+            return Some(Self::whole("a live socket was released", Warning));
         }
         // Other mild lines can start with a name that a process chose, as a segfault's does.
         if level > 4 {
@@ -74,67 +98,74 @@ impl Headline {
         let watchdog =
             text.strip_prefix("watchdog: ").or(text.strip_prefix("NMI watchdog: ")).unwrap_or_default();
         let info = text.trim_start_matches("rcu: ").strip_prefix("INFO: ").unwrap_or_default();
-        if let Some(reason) = text.strip_prefix("Kernel panic - not syncing: ") {
+        Some(if let Some(reason) = text.strip_prefix("Kernel panic - not syncing: ") {
             // arm64 puts the kind of oops first.
             let sequel = reason.starts_with("Fatal exception") || reason.contains(": Fatal exception");
             let reason = &reason[reason.find("Fatal exception").unwrap_or(0)..];
-            Some(Self { sequel, ..new(&format!("kernel panic: {}", stable(reason)), Fatal, false)? })
+            Self { sequel, ..Self::whole(format!("kernel panic: {}", stable(reason)), Fatal) }
         } else if watchdog.starts_with("BUG: soft lockup") {
-            new("soft lockup", LockUp, true)
+            Self::placed("soft lockup", LockUp)
         } else if watchdog.contains("hard LOCKUP") {
-            new("hard lockup", LockUp, true)
+            Self::placed("hard lockup", LockUp)
         } else if info.starts_with("rcu_") && info.contains("stall") {
-            new("RCU stall", if info.starts_with("rcu_tasks") { Warning } else { LockUp }, true)
+            let severity = if info.starts_with("rcu_tasks") { Warning } else { LockUp };
+            Self { class: Class::RcuStall, ..Self::placed("RCU stall", severity) }
         } else if info.starts_with("task ")
             && (info.contains(" blocked for more than") || info.contains(" blocked in I/O wait"))
         {
-            new("hung task", Warning, true)
+            Self::placed("hung task", Warning)
         } else if info.starts_with("trying to register non-static key") {
-            new("lockdep: non-static key", Warning, true)
+            Self::placed("lockdep: non-static key", Warning)
         } else if let Some(rest) = text.strip_prefix("WARNING: ") {
             // `CPU: 0 PID: 1 at FILE:LINE FUNCTION+…` until Linux 6.18, then `FILE:LINE at FUNCTION+…, CPU#0: …`.
-            let from_warn = rest.starts_with("CPU: ") || rest.contains(", CPU#");
-            let label = if from_warn { "WARNING".to_owned() } else { format!("WARNING: {}", stable(rest)) };
-            Some(Self { function: symbol_in(rest), ..new(&label, Warning, true)? })
+            let (class, label) = match rest.starts_with("CPU: ") || rest.contains(", CPU#") {
+                true => (Class::Warn, "WARNING".into()),
+                false => (Class::WordedWarning, format!("WARNING: {}", stable(rest))),
+            };
+            Self { class, function: symbol_in(rest), ..Self::placed(label, Warning) }
         } else if let Some(rest) = text.strip_prefix("BUG: ") {
-            let oops = ["kernel NULL pointer", "unable to handle", "TASK stack guard"]
-                .iter()
-                .any(|start| rest.starts_with(start));
-            Some(Self {
-                function: symbol_in(rest),
-                ..new(&format!("BUG: {}", stable(rest)), if oops { Oops } else { Warning }, true)?
-            })
+            let oopses = ["kernel NULL pointer", "unable to handle", "TASK stack guard"];
+            let severity = if oopses.iter().any(|start| rest.starts_with(start)) { Oops } else { Warning };
+            let label = format!("BUG: {}", stable(rest));
+            Self { class: Class::Bug, function: symbol_in(rest), ..Self::placed(label, severity) }
         } else if let Some((_, problem)) = text.strip_prefix("BUG ").and_then(|rest| rest.split_once("): ")) {
-            new(&format!("BUG: slab: {}", stable(problem)), Warning, true)
+            Self { class: Class::Bug, ..Self::placed(format!("BUG: slab: {}", stable(problem)), Warning) }
         } else if text.starts_with("BUG ") && text.contains(" qlen ") {
-            new("BUG: a driver gave an unknown answer to a packet", Warning, false)
+            let label = "BUG: a driver gave an unknown answer to a packet";
+            Self { class: Class::Bug, ..Self::whole(label, Warning) }
         } else if text.starts_with("kernel BUG at ") || text.starts_with("Kernel BUG at ") {
-            new("kernel BUG", Oops, true)
+            Self::placed("kernel BUG", Oops)
         } else if let Some(rest) = text.strip_prefix("UBSAN: ") {
-            new(&format!("UBSAN: {}", stable(rest)), Warning, true)
+            Self::placed(format!("UBSAN: {}", stable(rest)), Warning)
         } else if text.starts_with("unregister_netdevice: waiting for ") {
-            new("leaked net device", Warning, false)
+            Self::whole("leaked net device", Warning)
+        } else if text.contains("[ BUG: Invalid wait context ]") {
+            Self {
+                class: Class::Bug,
+                is_unmarked: true,
+                ..Self::placed("BUG: Invalid wait context", Warning)
+            }
         } else if let Some(label) = unmarked::label_of(text) {
-            Some(Self { is_unmarked: true, ..new(label, Warning, true)? })
+            Self { is_unmarked: true, ..Self::placed(label, Warning) }
         } else if text == "reboot: System halted" {
-            new("the guest halted", Fatal, false)
+            Self::whole("the guest halted", Fatal)
         } else if text == LOG_NO_SCAN {
-            new("kmemleak is off or out of reach, so a leak may have been missed", Warning, false)
+            Self::whole("kmemleak is off or out of reach, so a leak may have been missed", Warning)
         } else if text == LOG_OVERRUN {
-            new("the kernel log overflowed, so a fault may have been lost", Warning, false)
+            Self::whole("the kernel log overflowed, so a fault may have been lost", Warning)
         } else {
             let cause = text.strip_prefix("Oops: ").unwrap_or(text);
-            let trap = wording.traps.iter().find(|trap| cause.starts_with(**trap));
+            let trap = wording.traps.iter().copied().find(|trap| cause.starts_with(trap));
+            let label = trap.or(text.starts_with("Oops").then_some("Oops"));
             // Every oops counts itself, as in `[#1]`.
-            let counted = text.contains(" [#") && (trap.is_some() || text.starts_with("Oops"));
-            Some(Self { sequel: true, ..new(trap.unwrap_or(&"Oops"), Oops, true)? }).filter(|_| counted)
-        }
+            Self { sequel: true, ..Self::placed(label.filter(|_| text.contains(" [#"))?, Oops) }
+        })
     }
 
     /// Whether this is more of the report that `first` started.
     pub fn continues(&self, first: &Self, first_has_ended: bool) -> bool {
-        if self.label == LEAKS {
-            return self.sequel && first.label == LEAKS;
+        if self.class == Class::Leak {
+            return self.sequel && first.class == Class::Leak;
         }
         self.sequel
             && first.severity == Severity::Oops

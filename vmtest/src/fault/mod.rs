@@ -12,8 +12,8 @@ use std::fmt;
 
 use kernbed_kernels::arch::{Arch, ReportWording};
 
-use self::headline::Headline;
 pub use self::headline::Severity;
+use self::headline::{Class, Headline};
 use self::silent::{Sign, Signs, StrayDumps};
 use self::title::Titles;
 use crate::excerpt::Excerpt;
@@ -106,7 +106,7 @@ struct Report {
 impl Report {
     /// Some notices start with `WARNING:` too. lockdep's reports and the like come with a stack.
     fn is_only_a_notice(&self) -> bool {
-        self.headline.label.starts_with("WARNING: ")
+        self.headline.class == Class::WordedWarning
             && self.lines.iter().all(|line| !line.text.contains("+0x"))
     }
 
@@ -225,7 +225,7 @@ impl Scanner {
 
     /// The count can come long after the objects, and would then be a second fault with another title.
     fn only_counts_known_leaks(&mut self, headline: &Headline) -> bool {
-        if headline.label != headline::LEAKS {
+        if headline.class != Class::Leak {
             return false;
         }
         let is_count = headline.sequel;

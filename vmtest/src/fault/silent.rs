@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::headline::{Headline, Severity};
+use super::headline::{Class, Headline, Severity};
 use super::unmarked;
 use crate::kmsg::Line;
 use crate::wire::{LOG_LOCKDEP_OFF, LOG_TAINT};
@@ -31,16 +31,15 @@ impl Sign {
 
     /// Whether the kernel shows this sign after such a report.
     pub fn comes_with(self, headline: &Headline, lines: &[Line]) -> bool {
-        let is_plain_warning = headline.label == "WARNING";
         match self {
             Self::Taint('W') => !headline.is_unmarked,
-            Self::Taint('B') => headline.label.starts_with("BUG"),
+            Self::Taint('B') => headline.class == Class::Bug,
             Self::Taint('D') => headline.severity >= Severity::Oops,
             Self::Taint(_) => headline.severity >= Severity::LockUp,
-            Self::LockdepOff if is_plain_warning => {
+            Self::LockdepOff if headline.class == Class::Warn => {
                 lines.iter().any(|line| line.text.starts_with("DEBUG_") && line.text.contains("_WARN_ON("))
             }
-            Self::LockdepOff => !headline.is_unmarked || headline.label.starts_with("BUG"),
+            Self::LockdepOff => !headline.is_unmarked || headline.class == Class::Bug,
         }
     }
 }

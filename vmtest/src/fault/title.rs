@@ -2,7 +2,7 @@
 
 use kernbed_kernels::arch::ReportWording;
 
-use super::headline::{Headline, LEAKS, Severity, symbol_in};
+use super::headline::{Class, Headline, Severity, symbol_in};
 use crate::kmsg::Line;
 
 /// Functions that lock, wait, copy or check on behalf of the one at fault, by how their names
@@ -101,9 +101,9 @@ pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> 
         Some(frame) => format!("{label} in {}", frame.name),
         None => label.to_owned(),
     };
-    if headline.label == LEAKS {
+    if headline.class == Class::Leak {
         let caller = frames.iter().find(|frame| !frame.is_one_of(ALLOCATORS));
-        return Titles { current: title(caller), former: caller.map(|_| LEAKS.into()) };
+        return Titles { current: title(caller), former: caller.map(|_| headline.label.clone()) };
     }
     let mut tasks_first: Vec<_> = frames.iter().collect();
     tasks_first.sort_by_key(|frame| frame.in_interrupt);
@@ -111,7 +111,7 @@ pub fn compose(headline: &Headline, lines: &[Line], wording: &ReportWording) -> 
         title(tasks_first.iter().find(|frame| frame.is_telling(wording)).or(tasks_first.first()).copied());
 
     // A watchdog reports from an interrupt, and what it has interrupted is at fault.
-    if headline.severity == Severity::LockUp || headline.label == "RCU stall" {
+    if headline.severity == Severity::LockUp || headline.class == Class::RcuStall {
         frames.sort_by_key(|frame| frame.in_interrupt);
     }
     let frames: Vec<_> =
@@ -136,7 +136,7 @@ fn frames(headline: &Headline, lines: &[Line], wording: &ReportWording) -> Vec<F
         let text = text
             .strip_prefix("[<")
             .and_then(|rest| rest.split_once(">] "))
-            .filter(|_| headline.label == LEAKS)
+            .filter(|_| headline.class == Class::Leak)
             .map_or(text, |(_, frame)| frame);
         in_interrupt =
             ["<IRQ>", "<NMI>"].contains(&text) || in_interrupt && !["</IRQ>", "</NMI>"].contains(&text);

@@ -6,7 +6,6 @@
 
 /// Words of a report's first line, and the start of its title.
 const REPORTS: &[(&str, &str)] = &[
-    ("[ BUG: Invalid wait context ]", "BUG: Invalid wait context"),
     ("pagealloc: memory corruption", "pagealloc: memory corruption"),
     ("pagealloc: single bit error", "pagealloc: memory corruption"),
     ("Slab corruption (", "slab corruption"),
