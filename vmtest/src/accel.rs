@@ -6,8 +6,9 @@ use std::str::FromStr;
 
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::fingerprint;
 use kernbed_messages::{Error, Result, notice};
+
+use crate::boot_notes;
 
 /// How guest code is run.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -45,14 +46,14 @@ impl fmt::Display for Accel {
     }
 }
 
-/// What has been found out about KVM. It holds until the host restarts.
+/// Why the user has been told that guests are emulated.
 #[derive(serde::Deserialize, serde::Serialize)]
-struct KvmNote {
-    host_boot: String,
-    guest_failed: bool,
+enum NoKvm {
+    Unavailable,
+    GuestFailed,
 }
 
-const NOTE: &str = "accelerator";
+const NOTE: &str = "kvm";
 
 /// Why KVM cannot be used, as far as can be told without starting a guest.
 pub fn kvm_problem(arch: &Arch) -> Option<String> {
@@ -89,10 +90,9 @@ pub fn choose(wanted: Accel, arch: &Arch, cache: &Cache) -> Accel {
     if arch.is_foreign() {
         return Accel::Tcg;
     }
-    let note = cache.recall::<KvmNote>(NOTE).filter(|note| note.host_boot == fingerprint::host_boot());
-    match (kvm_problem(arch), note) {
-        (None, None | Some(KvmNote { guest_failed: false, .. })) => return Accel::Kvm,
-        (Some(problem), None) => announce(cache, &problem, false),
+    match (kvm_problem(arch), boot_notes::recall(cache, NOTE)) {
+        (None, None | Some(NoKvm::Unavailable)) => return Accel::Kvm,
+        (Some(problem), None) => announce(cache, &problem, NoKvm::Unavailable),
         _ => {}
     }
     Accel::Tcg
@@ -100,11 +100,10 @@ pub fn choose(wanted: Accel, arch: &Arch, cache: &Cache) -> Accel {
 
 /// Records that a kernel which boots under emulation did not under KVM.
 pub fn kvm_failed(cache: &Cache, reason: &str) {
-    announce(cache, &format!("KVM could not run the guest: {reason}"), true);
+    announce(cache, &format!("KVM could not run the guest: {reason}"), NoKvm::GuestFailed);
 }
 
-fn announce(cache: &Cache, problem: &str, guest_failed: bool) {
+fn announce(cache: &Cache, problem: &str, why: NoKvm) {
     notice::say(format_args!("using emulation ({problem})"));
-    // Failing to note it only means saying it again.
-    let _ = cache.remember(NOTE, &KvmNote { host_boot: fingerprint::host_boot(), guest_failed });
+    boot_notes::remember(cache, NOTE, why);
 }

@@ -59,12 +59,8 @@ pub fn explain(guest: &mut Guest, kernel: &Kernel, accel: Accel, symptom: &str) 
     BootFailure { error, stage }
 }
 
-/// The first fault that the guest's console shows.
-pub fn fault_on_console(guest: &mut Guest, kernel: &Kernel) -> Option<Fault> {
-    first_fault(kernel, &guest.console.take())
-}
-
-fn first_fault(kernel: &Kernel, console: &[String]) -> Option<Fault> {
+/// The first fault that these lines of the console show.
+pub fn first_fault(kernel: &Kernel, console: &[String]) -> Option<Fault> {
     let mut scanner = Scanner::new(kernel.arch(), &[]);
     scanner.push_all(console.iter().filter_map(|line| Line::from_console(line)));
     scanner.take().faults.into_iter().next()

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use kernbed_messages::Result;
 
 use crate::accel::Accel;
-use crate::boot_failure;
 use crate::counts::{CounterFiles, Gathering};
 use crate::fault::{Fault, Scanner};
 use crate::guest::{Arrival, Finish};
@@ -49,15 +48,13 @@ pub fn watch(
 ) -> Result<WatchedBoot> {
     let mut idle = launcher.launch(accel, Purpose::ColdRun, launcher.kernel.arch().machine.no_hotplug)?;
     if idle.guest.qmp.greet().is_err() {
-        return Err(
-            boot_failure::explain(&mut idle.guest, &launcher.kernel, accel, "QEMU did not answer").error
-        );
+        return Err(launcher.explain(&mut idle, accel, "QEMU did not answer").error);
     }
     let mut deadline = Instant::now().checked_add(launcher.vm.boot_timeout);
     let mut on_console = Vec::new();
     let end = loop {
         let arrival = idle.guest.receive(Some(Instant::now() + BETWEEN_LOOKS));
-        for line in idle.guest.console.take().iter().filter_map(|line| Line::from_console(line)) {
+        for line in idle.guest.console.take_log() {
             deadline = limit_after(&line.text).map_or(deadline, |limit| Instant::now().checked_add(limit));
             on_console.push(line);
         }
@@ -77,10 +74,9 @@ pub fn watch(
     }
     let has_qemu_failed = end == BootEnd::Died && matches!(idle.guest.finish(), Finish::Qemu { .. });
     if has_qemu_failed || on_console.is_empty() {
-        let symptom = "it stopped before its init answered";
-        return Err(boot_failure::explain(&mut idle.guest, &launcher.kernel, accel, symptom).error);
+        return Err(launcher.explain(&mut idle, accel, "it stopped before its init answered").error);
     }
-    on_console.extend(idle.guest.console.take().iter().filter_map(|line| Line::from_console(line)));
+    on_console.extend(idle.guest.console.take_log());
     Ok(scan(launcher, on_console, end))
 }
 

@@ -68,30 +68,30 @@ impl Console {
         self.state.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits until the console has closed, or been silent for `quiet`. Returns whether it said more.
-    pub fn settle(&self, quiet: Duration) -> bool {
-        let mut state = self.lock();
+    /// Waits until the console has closed, or been silent for `quiet`.
+    pub fn settle(&self, quiet: Duration) {
+        let (mut state, changed) = (self.lock(), &self.state.1);
         let start = state.seen;
         // A console that never stops has said enough after one buffer's worth.
         while !state.closed && state.seen - start < MAX_LINES as u64 / 2 {
             let before = state.seen;
             let unchanged = |state: &mut State| state.seen == before && !state.closed;
-            state = self
-                .state
-                .1
-                .wait_timeout_while(state, quiet, unchanged)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
+            (state, _) =
+                changed.wait_timeout_while(state, quiet, unchanged).unwrap_or_else(PoisonError::into_inner);
             if state.seen == before {
                 break;
             }
         }
-        state.seen > start
     }
 
     /// The lines kept so far, which are then forgotten.
     pub fn take(&self) -> Vec<String> {
         self.lock().lines.drain(..).collect()
+    }
+
+    /// Those among them that are of the kernel's log.
+    pub fn take_log(&self) -> Vec<Line> {
+        self.take().iter().filter_map(|line| Line::from_console(line)).collect()
     }
 
     pub fn type_key(&self, key: u8) {

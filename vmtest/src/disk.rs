@@ -29,6 +29,14 @@ pub enum Disk {
     Image(PathBuf),
 }
 
+impl Disk {
+    /// Whether it is an image that a guest's writes reach. The `writable` folders have no links in their paths.
+    pub(crate) fn keeps_writes(&self, writable: &[PathBuf]) -> bool {
+        let Self::Image(path) = self else { return false };
+        matches!(checked_image(path, writable), Ok(CheckedDisk::Image { drive, .. }) if !drive.is_protected)
+    }
+}
+
 /// As a user writes it.
 impl Display for Disk {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {

@@ -27,14 +27,9 @@ impl Excerpt {
         self.cut += excess as u64;
     }
 
-    /// The head, the number of bytes cut after it, and the tail. The excerpt is then empty.
-    pub fn take_parts(&mut self) -> (Vec<u8>, u64, Vec<u8>) {
-        (std::mem::take(&mut self.head), std::mem::take(&mut self.cut), std::mem::take(&mut self.tail).into())
-    }
-
     /// The text, saying what was cut. Bytes that are not UTF-8 become `\xNN`. The excerpt is then empty.
     pub fn take(&mut self) -> String {
-        let (mut bytes, cut, tail) = self.take_parts();
+        let Self { head: mut bytes, cut, tail, .. } = std::mem::replace(self, Self::new(2 * self.half));
         if cut > 0 {
             bytes.extend(format!("\n[... {cut} bytes cut ...]\n").as_bytes());
         }

@@ -209,10 +209,9 @@ fn read_port(mut port: UnixStream, arrivals: &SyncSender<Arrival>) {
 fn write_port(mut port: UnixStream, messages: &Receiver<ToGuest>) {
     while let Ok(first) = messages.recv() {
         let mut frames = Vec::new();
-        [first]
-            .into_iter()
-            .chain(messages.try_iter())
-            .for_each(|message| codec::encode(&message, &mut frames));
+        for message in [first].into_iter().chain(messages.try_iter()) {
+            codec::encode(&message, &mut frames);
+        }
         if port.write_all(&frames).is_err() {
             return;
         }

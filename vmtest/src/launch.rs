@@ -22,7 +22,7 @@ use crate::qemu::{self, Invocation};
 use crate::qemu_program::{self, Qemu};
 use crate::setup::Plan;
 use crate::vm::Vm;
-use crate::wire::{FromGuest, ToGuest};
+use crate::wire::{self, FromGuest, ToGuest};
 use crate::{clock, init_program, initramfs, share};
 
 /// A kernel that has set its clock wrong is booted again, up to this often in all.
@@ -100,13 +100,9 @@ impl Launcher {
 
     /// Starts QEMU, with `args` after the usual ones.
     pub fn launch(&self, accel: Accel, purpose: Purpose, args: &[&str]) -> Result<Idle> {
-        let is_debugged = self.vm.gdb && !matches!(purpose, Purpose::Snapshot { .. });
-        let gdb = if is_debugged { Some(self.cache.stage()?) } else { None };
-        let drives = if matches!(purpose, Purpose::Snapshot { .. }) {
-            Vec::new()
-        } else {
-            self.plan.drives(&self.cache)?
-        };
+        let is_for_a_command = !matches!(purpose, Purpose::Snapshot { .. });
+        let gdb = if is_for_a_command && self.vm.gdb { Some(self.cache.stage()?) } else { None };
+        let drives = if is_for_a_command { self.plan.drives(&self.cache)? } else { Vec::new() };
         let (guest, memory) = self
             .spawn(accel, purpose, args, drives, gdb.as_ref())
             .cannot(format_args!("start {}", self.qemu.program.display()))?;
@@ -130,20 +126,19 @@ impl Launcher {
             invocation.memory(node, file.try_clone()?, mib);
             memory.push(file);
         }
-        let disks = drives.len();
         drives.into_iter().enumerate().for_each(|(index, drive)| invocation.drive(index, drive));
         // A restore needs the image too: it decides which boot ROM the machine has.
         invocation.file("-kernel", File::open(self.kernel.image())?);
         let share = self.share();
         if matches!(purpose, Purpose::Restore { .. }) {
-            invocation.await_snapshot();
+            invocation.args(&["-incoming", "defer"]);
         } else {
             invocation.file("-initrd", initramfs::build(&self.init, &self.kernel, share)?);
         }
 
-        let (shares, network) = match purpose {
-            Purpose::Snapshot { with_root_share } => (usize::from(with_root_share), false),
-            Purpose::Restore { .. } | Purpose::ColdRun => (self.plan.shares().count(), self.vm.network),
+        let shares = match purpose {
+            Purpose::Snapshot { with_root_share } => usize::from(with_root_share),
+            Purpose::Restore { .. } | Purpose::ColdRun => self.plan.shares().count(),
         };
         let (crowded, crowded_writer) = io::pipe()?;
         let mut servers = Vec::new();
@@ -153,18 +148,20 @@ impl Launcher {
                 continue;
             }
             let (server, connection) = share::start(dir, writable, crowded_writer.try_clone()?)?;
-            invocation.share(index, connection);
+            invocation.socket(&wire::share_tag(index), connection);
             servers.push(server);
         }
-        if network {
-            invocation.network();
+        if self.vm.network && !matches!(purpose, Purpose::Snapshot { .. }) {
+            invocation.args(&["-netdev", "user,id=net,ipv6=off"]);
         }
         let from_the_start = match purpose {
-            Purpose::Restore { with_root_share } => devices(share, usize::from(with_root_share), false, 0),
-            Purpose::Snapshot { .. } | Purpose::ColdRun => devices(share, shares, network, disks),
+            Purpose::Snapshot { with_root_share } | Purpose::Restore { with_root_share } => {
+                usize::from(with_root_share)
+            }
+            Purpose::ColdRun => usize::MAX,
         };
-        for device in from_the_start {
-            invocation.device(&device);
+        for device in self.devices().take(from_the_start) {
+            invocation.args(&["-device", &device.to_string()]);
         }
         if let Some(dir) = gdb {
             // By way of a descriptor, as a socket's own path can be 107 bytes at most.
@@ -172,6 +169,13 @@ impl Launcher {
             invocation.gdb(UnixListener::bind(format!("/proc/self/fd/{}/gdb", dir.as_raw_fd()))?);
         }
         Ok((Guest::spawn(invocation, servers, crowded, &self.vm, self.kernel.arch())?, memory))
+    }
+
+    /// Those of the shares, the root's first, of the network and of the disks.
+    fn devices(&self) -> impl Iterator<Item = serde_json::Value> {
+        let shares = (0..self.plan.shares().count()).map(|index| qemu::share_device(self.share(), index));
+        let network = self.vm.network.then(qemu::network_device);
+        shares.chain(network).chain((0..self.vm.disks.len()).map(qemu::disk_device))
     }
 
     /// QEMU's arguments that shape the booted kernel, and so its snapshot.
@@ -261,15 +265,15 @@ impl Launcher {
         }))
     }
 
-    fn explain(&self, idle: &mut Idle, accel: Accel, symptom: &str) -> BootFailure {
+    /// Ends a guest whose kernel has not come up, and says why.
+    pub fn explain(&self, idle: &mut Idle, accel: Accel, symptom: &str) -> BootFailure {
         boot_failure::explain(&mut idle.guest, &self.kernel, accel, symptom)
     }
 
     /// Plugs in the devices that no snapshot has, which are all but the root share's. Returns whether there are any.
     pub fn plug_other_devices(&self, guest: &mut Guest) -> Result<bool> {
-        let others =
-            &devices(self.share(), self.plan.shares().count(), self.vm.network, self.vm.disks.len())[1..];
-        for device in others {
+        let others: Vec<_> = self.devices().skip(1).collect();
+        for device in &others {
             let plugged = guest.qmp.execute("device_add", device.clone());
             plugged
                 .cannot("give the guest its writable folders, its disks or its network")
@@ -290,7 +294,7 @@ impl Launcher {
         };
         let error = Error::infrastructure("the guest cannot reach the host's files").detail(symptom);
         let error = error.details(idle.guest.dead_server());
-        Err(error.details(boot_failure::fault_on_console(&mut idle.guest, &self.kernel)))
+        Err(error.details(boot_failure::first_fault(&self.kernel, &idle.guest.console.take())))
     }
 }
 
@@ -310,14 +314,4 @@ fn known_share(kernel: &Kernel, wanted: Option<Share>, cache: &Cache) -> Result<
         let _ = cache.remember(&note, share);
     }
     Ok(share)
-}
-
-/// The devices of the first `shares` shares, of the network and of the disks.
-fn devices(share: Share, shares: usize, network: bool, disks: usize) -> Vec<serde_json::Value> {
-    let mut devices: Vec<_> = (0..shares).map(|index| qemu::share_device(share, index)).collect();
-    if network {
-        devices.push(qemu::network_device());
-    }
-    devices.extend((0..disks).map(qemu::disk_device));
-    devices
 }

@@ -19,6 +19,7 @@
 
 mod accel;
 mod boot_failure;
+mod boot_notes;
 mod boot_watch;
 mod clock;
 mod codec;

@@ -148,11 +148,6 @@ impl Invocation {
         self.command.arg("-chardev").arg(format!("socket,id={id},fd={fd}"));
     }
 
-    /// Connects share `index` to its server.
-    pub fn share(&mut self, index: usize, connection: OwnedFd) {
-        self.socket(&wire::share_tag(index), connection);
-    }
-
     /// Has QEMU itself serve `dir` as share `index`, over 9p.
     pub fn serve(&mut self, index: usize, dir: File, writable: bool) {
         const CAP_MKNOD: libc::c_ulong = 27;
@@ -181,29 +176,13 @@ impl Invocation {
         ));
     }
 
-    /// Makes the network, without its device.
-    pub fn network(&mut self) {
-        self.command.args(["-netdev", "user,id=net,ipv6=off"]);
-    }
-
-    pub fn device(&mut self, device: &Value) {
-        self.command.arg("-device").arg(device.to_string());
-    }
-
     pub fn gdb(&mut self, listener: impl Into<OwnedFd>) {
         let fd = self.pass(listener);
-        self.command
-            .arg("-chardev")
-            .arg(format!("socket,id=gdb,fd={fd},server=on,wait=off"))
-            .args(["-gdb", "chardev:gdb"]);
+        self.args(&["-chardev", &format!("socket,id=gdb,fd={fd},server=on,wait=off"), "-gdb", "chardev:gdb"]);
     }
 
     pub fn args(&mut self, args: &[&str]) {
         self.command.args(args);
-    }
-
-    pub fn await_snapshot(&mut self) {
-        self.command.args(["-incoming", "defer"]);
     }
 
     pub fn spawn(mut self, vm: &Vm) -> std::io::Result<Tethered> {

@@ -261,11 +261,6 @@ impl Session {
         self.guest.qmp.execute("stop", json!({})).map(drop).cannot("stop the guest")
     }
 
-    /// Whether the kernel is gone.
-    pub fn is_dead(&self) -> bool {
-        self.dead
-    }
-
     /// After the command's end, waits for an output to be flushed, and watches the kernel meanwhile.
     /// Returns `false` if the deadline, a signal or a kill came first.
     pub(crate) fn await_flush(&mut self, deadline: Option<Instant>) -> bool {
@@ -301,13 +296,13 @@ impl Session {
             self.guest.console.type_key(key);
             self.guest.console.settle(QUIET * 2);
         }
-        let mut lines = self.guest.console.take();
-        if !lines.iter().any(|line| line.contains("+0x")) {
+        let mut lines = self.guest.console.take_log();
+        if !lines.iter().any(|line| line.text.contains("+0x")) {
             let _ = self.guest.qmp.execute("inject-nmi", json!({}));
             self.guest.console.settle(QUIET * 2);
-            lines = self.guest.console.take();
+            lines = self.guest.console.take_log();
         }
-        let stacks = lines.iter().filter_map(|line| Line::from_console(line)).map(|line| format!("{line}\n"));
+        let stacks = lines.iter().map(|line| format!("{line}\n"));
         format!("the guest's init does not answer\n{}", stacks.collect::<String>())
     }
 
@@ -445,10 +440,7 @@ impl Session {
     /// Gives the scanner what the console has, and the init did not live to send.
     fn read_console(&mut self) {
         let known = self.scanner.last_micros();
-        let lines = self.guest.console.take();
-        self.scanner.push_all(
-            lines.iter().filter_map(|line| Line::from_console(line)).filter(|line| line.micros > known),
-        );
+        self.scanner.push_all(self.guest.console.take_log().into_iter().filter(|line| line.micros > known));
     }
 
     fn explain_disconnect(&mut self) -> Result<()> {

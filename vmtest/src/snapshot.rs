@@ -59,18 +59,9 @@ impl Snapshot {
     pub fn open(cache: &Cache, key: &str) -> Option<Self> {
         let entry = cache.get(Shelf::Snapshots, key)?;
         let record: Record = read_json(&entry.path().join("snapshot.json"))?;
-        let [pages, extents, devices] = FILES.map(|name| File::open(entry.path().join(name)).ok());
-        let files = [pages?, extents?, devices?];
-        let stamps: Vec<_> = files
-            .iter()
-            .filter_map(|file| file.metadata().ok())
-            .map(|meta| fingerprint::stamp(&meta))
-            .collect();
-        (stamps == record.stamps && record.host_boot == fingerprint::host_boot()).then_some(Self {
-            record,
-            files,
-            _entry: entry,
-        })
+        let files = open_files(entry.path()).ok()?;
+        let is_sound = record.stamps == stamps(&files).ok()? && record.host_boot == fingerprint::host_boot();
+        is_sound.then_some(Self { record, files, _entry: entry })
     }
 
     pub fn same_as(&self, other: &Self) -> bool {
@@ -112,10 +103,7 @@ impl Snapshot {
         let [pages, extents, stream] = FILES.map(|name| dir.join(name));
         fs::write(extents, save_memory(&memory, &pages)?)?;
         fs::write(stream, devices)?;
-        let stamps = FILES
-            .iter()
-            .map(|name| Ok(fingerprint::stamp(&dir.join(name).metadata()?)))
-            .collect::<io::Result<_>>()?;
+        let stamps = stamps(&open_files(dir)?)?;
         write_json(
             &dir.join("snapshot.json"),
             &Record { host_boot: fingerprint::host_boot(), qemu, stamps, alarming, kept_for_strategy },
@@ -143,6 +131,15 @@ impl Snapshot {
         log.clone_from(&self.record.alarming);
         await_migration(guest, log, patience)
     }
+}
+
+fn open_files(dir: &Path) -> io::Result<[File; 3]> {
+    let [pages, extents, devices] = FILES.map(|name| File::open(dir.join(name)));
+    Ok([pages?, extents?, devices?])
+}
+
+fn stamps(files: &[File]) -> io::Result<Vec<String>> {
+    files.iter().map(|file| Ok(fingerprint::stamp(&file.metadata()?))).collect()
 }
 
 fn read_all(file: &File) -> io::Result<Vec<u8>> {

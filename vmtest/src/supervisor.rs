@@ -52,6 +52,13 @@ impl Ends {
     }
 }
 
+/// How the wait for a command has ended.
+enum End {
+    /// The command has exited, or its kernel has died.
+    ByItself,
+    GivenUp,
+}
+
 /// `raw` says that the guest has been handed the terminal.
 pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Duration>) -> Result<Outcome> {
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -90,17 +97,17 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
             Ok(SessionEvent::Fault(..) | SessionEvent::OrderIsKnown(_) | SessionEvent::Flushed) => {}
             Ok(SessionEvent::Exited { status: exit, stdin_read: read }) => {
                 (status, stdin_read) = (Some(exit), read);
-                break Ok(true);
+                break Ok(End::ByItself);
             }
             Ok(SessionEvent::Abandoned(signal)) => {
                 status = Some(ExitStatus::from_raw(signal));
-                break Ok(false);
+                break Ok(End::GivenUp);
             }
             Ok(SessionEvent::Deadline) => {
                 stuck = Some(session.diagnose());
-                break Ok(false);
+                break Ok(End::GivenUp);
             }
-            Ok(SessionEvent::Died) => break Ok(true),
+            Ok(SessionEvent::Died) => break Ok(End::ByItself),
             Err(error) => break Err(error),
         }
     };
@@ -110,8 +117,11 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
     // Output that is still on its way is waited for as the command would have waited, unless we are giving up.
     let writers: Vec<_> = sinks.into_iter().map(Sink::close).collect();
     let soon = Instant::now() + Duration::from_secs(1);
-    let patience =
-        if matches!(ended, Ok(true)) { deadline.map(|deadline| deadline.max(soon)) } else { Some(soon) };
+    let patience = if matches!(ended, Ok(End::ByItself)) {
+        deadline.map(|deadline| deadline.max(soon))
+    } else {
+        Some(soon)
+    };
     let flushed = writers.iter().all(|_| session.await_flush(patience));
     if flushed {
         for writer in writers {
@@ -121,7 +131,7 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
                     Error::infrastructure("cannot write the command's output").detail(cause)
                 }));
         }
-    } else if ended.as_ref().is_ok_and(|by_itself| *by_itself) {
+    } else if matches!(ended, Ok(End::ByItself)) {
         let late = deadline.is_some_and(|deadline| deadline <= Instant::now());
         status = Some(ExitStatus::from_raw(libc::SIGKILL)).filter(|_| !late);
         stuck = late.then(|| "the command has ended, but nothing reads the rest of its output\n".into());

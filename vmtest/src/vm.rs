@@ -327,12 +327,8 @@ impl Vm {
     /// Whether one of its disks is an image that keeps the guest's writes. Only one guest at a time can have that.
     #[doc(hidden)]
     pub fn writes_to_an_image(&self) -> bool {
-        let is_writable = |file: PathBuf| {
-            self.writable.iter().any(|dir| dir.canonicalize().is_ok_and(|dir| file.starts_with(dir)))
-        };
-        self.disks
-            .iter()
-            .any(|disk| matches!(disk, Disk::Image(file) if file.canonicalize().is_ok_and(is_writable)))
+        let writable: Vec<_> = self.writable.iter().flat_map(|dir| dir.canonicalize()).collect();
+        self.disks.iter().any(|disk| disk.keeps_writes(&writable))
     }
 
     /// Whether its guests can change nothing outside themselves, so that one cannot get in another's way.

@@ -3,7 +3,6 @@
 //! The library has a backend that does this, but its server refuses `O_TMPFILE`, and here a request can be changed first.
 
 use std::io;
-use std::sync::{PoisonError, RwLock};
 
 use vhost::vhost_user::Backend;
 use vhost::vhost_user::message::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
@@ -28,12 +27,13 @@ const VERSION_1: u64 = 1 << 32;
 
 pub struct Queues<F: FileSystem + Sync> {
     server: Server<F>,
-    memory: RwLock<Memory>,
+    /// The daemon has a clone, through which it keeps this up to date.
+    memory: Memory,
 }
 
 impl<F: FileSystem + Sync> Queues<F> {
     pub fn new(files: F, memory: Memory) -> Self {
-        Self { server: Server::new(files), memory: memory.into() }
+        Self { server: Server::new(files), memory }
     }
 
     /// Returns the length of the answer.
@@ -49,7 +49,7 @@ impl<F: FileSystem + Sync> Queues<F> {
     }
 
     fn drain(&self, vring: &Vring) -> io::Result<()> {
-        let memory = self.memory.read().unwrap_or_else(PoisonError::into_inner).memory();
+        let memory = self.memory.memory();
         let mut vring = vring.get_mut();
         loop {
             vring.disable_notification().map_err(io::Error::other)?;
@@ -94,8 +94,7 @@ impl<F: FileSystem + Send + Sync> VhostUserBackend for Queues<F> {
     /// The queues are told themselves.
     fn set_event_idx(&self, _enabled: bool) {}
 
-    fn update_memory(&self, memory: Memory) -> io::Result<()> {
-        *self.memory.write().unwrap_or_else(PoisonError::into_inner) = memory;
+    fn update_memory(&self, _memory: Memory) -> io::Result<()> {
         Ok(())
     }
 

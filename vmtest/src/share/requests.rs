@@ -83,8 +83,8 @@ impl<L: DirectoryIterator> DirectoryIterator for TaggedListing<L> {
 
 /// Defines the requests whose answers hold no inode number.
 macro_rules! unchanged {
-    ($($name:ident($($parameter:ident: $type:ty),*) -> $answer:ty;)*) => {$(
-        fn $name(&self, context: Context, $($parameter: $type),*) -> Result<$answer> {
+    ($($name:ident $(<$generic:ident: $bound:ident>)? ($($parameter:ident: $type:ty),*) -> $answer:ty;)*) => {$(
+        fn $name $(<$generic: $bound>)? (&self, context: Context, $($parameter: $type),*) -> Result<$answer> {
             self.files.$name(context, $($parameter),*)
         }
     )*};
@@ -239,36 +239,6 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
         Ok((entry, handle, options))
     }
 
-    fn read<W: ZeroCopyWriter>(
-        &self,
-        context: Context,
-        node: Node,
-        handle: Handle,
-        into: W,
-        size: u32,
-        offset: u64,
-        owner: Option<u64>,
-        flags: u32,
-    ) -> Result<usize> {
-        self.files.read(context, node, handle, into, size, offset, owner, flags)
-    }
-
-    fn write<R: ZeroCopyReader>(
-        &self,
-        context: Context,
-        node: Node,
-        handle: Handle,
-        from: R,
-        size: u32,
-        offset: u64,
-        owner: Option<u64>,
-        is_delayed: bool,
-        drops_set_id: bool,
-        flags: u32,
-    ) -> Result<usize> {
-        self.files.write(context, node, handle, from, size, offset, owner, is_delayed, drops_set_id, flags)
-    }
-
     unchanged! {
         access(node: Node, mask: u32) -> ();
         copyfilerange(from: Node, input: Handle, at: u64, to: Node, output: Handle, to_at: u64, len: u64, flags: u64) -> usize;
@@ -279,6 +249,9 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
         lseek(node: Node, handle: Handle, offset: u64, whence: u32) -> u64;
         open(node: Node, drops_set_id: bool, flags: u32) -> (Option<Handle>, OpenOptions);
         opendir(node: Node, flags: u32) -> (Option<Handle>, OpenOptions);
+        read<W: ZeroCopyWriter>(
+            node: Node, handle: Handle, into: W, size: u32, offset: u64, owner: Option<u64>, flags: u32
+        ) -> usize;
         readlink(node: Node) -> Vec<u8>;
         releasedir(node: Node, flags: u32, handle: Handle) -> ();
         rename(parent: Node, name: &CStr, new_parent: Node, new_name: &CStr, flags: u32) -> ();
@@ -286,5 +259,9 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
         statfs(node: Node) -> libc::statvfs64;
         syncfs(node: Node) -> ();
         unlink(parent: Node, name: &CStr) -> ();
+        write<R: ZeroCopyReader>(
+            node: Node, handle: Handle, from: R, size: u32, offset: u64, owner: Option<u64>,
+            is_delayed: bool, drops_set_id: bool, flags: u32
+        ) -> usize;
     }
 }

@@ -10,12 +10,9 @@
 use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use kernbed_kernels::arch::PciPorts;
 
-use super::Strategy;
-use crate::guest::Guest;
 use crate::qemu::FIRST_SHARE_SLOT;
 
 /// The device's place in configuration space, behind the machine's one bridge.
@@ -53,46 +50,19 @@ const QUEUE: [Register; 9] = [
 const READY: u64 = 0xf;
 const DRIVER_OK: u64 = 4;
 
-pub struct Replug {
-    pub ports: PciPorts,
-}
-
-impl Strategy for Replug {
-    fn name(&self) -> &'static str {
-        "replug"
-    }
-
-    fn qemu_args(&self) -> &'static [&'static str] {
-        &["-object", "qtest,id=registers,chardev=qtest,log=none"]
-    }
-
-    fn boots_with_the_device(&self) -> bool {
-        true
-    }
-
-    fn before_save(&self, guest: &mut Guest) -> io::Result<String> {
-        Buses { qtest: BufReader::new(&guest.qtest), ports: self.ports }.unplug()
-    }
-
-    fn after_restore(&self, guest: &mut Guest, script: &str) -> io::Result<()> {
-        Buses { qtest: BufReader::new(&guest.qtest), ports: self.ports }.replay(script)
-    }
-
-    /// A device that was set up wrongly shows no error, and only never answers.
-    fn patience(&self, boot_timeout: Duration) -> Duration {
-        boot_timeout / 4
-    }
-}
-
 /// The machine's buses.
-struct Buses<'a> {
+pub struct Buses<'a> {
     qtest: BufReader<&'a UnixStream>,
     ports: PciPorts,
 }
 
-impl Buses<'_> {
+impl<'a> Buses<'a> {
+    pub fn new(qtest: &'a UnixStream, ports: PciPorts) -> Self {
+        Self { qtest: BufReader::new(qtest), ports }
+    }
+
     /// Sets a new device up, by a script from [`Self::unplug`].
-    fn replay(&mut self, script: &str) -> io::Result<()> {
+    pub fn replay(&mut self, script: &str) -> io::Result<()> {
         // Any write is answered with OK, whether or not a device has taken it.
         if self.run(script)? & 0xff == READY {
             Ok(())
@@ -119,7 +89,7 @@ impl Buses<'_> {
     }
 
     /// Removes the device. Returns the script that makes a new one what it was.
-    fn unplug(&mut self) -> io::Result<String> {
+    pub fn unplug(&mut self) -> io::Result<String> {
         let PciPorts { config_address, eject_bus, eject_slots, .. } = self.ports;
         // The kernel may be between the two halves of an access of its own.
         let put_back = format!("outl {config_address} {}\n", self.run(&format!("inl {config_address}\n"))?);

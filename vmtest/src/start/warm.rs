@@ -5,7 +5,9 @@ use kernbed_kernels::fingerprint;
 use kernbed_messages::{Context, Error, Result, notice};
 use serde_json::json;
 
-use super::{Strategy, WarmFailure};
+use super::WarmFailure;
+use super::replug::Buses;
+use super::strategy::Strategy;
 use crate::accel::Accel;
 use crate::boot_failure::{BootFailure, Stage};
 use crate::guest::Finish;
@@ -31,7 +33,7 @@ pub fn start(
     launcher: &Launcher,
     accel: Accel,
     machine_id: &str,
-    strategy: &dyn Strategy,
+    strategy: Strategy,
 ) -> Result<Idle, WarmFailure> {
     let this = WarmStart { launcher, accel, strategy, key: fingerprint::key([machine_id, strategy.name()]) };
     let cache = &launcher.cache;
@@ -55,13 +57,9 @@ pub fn start(
 struct WarmStart<'a> {
     launcher: &'a Launcher,
     accel: Accel,
-    strategy: &'a dyn Strategy,
+    strategy: Strategy,
     /// Of the snapshot in the cache.
     key: String,
-}
-
-fn fatal(error: Error) -> WarmFailure {
-    WarmFailure::Fatal(error.into())
 }
 
 impl WarmStart<'_> {
@@ -87,7 +85,12 @@ impl WarmStart<'_> {
         let Launcher { cache, vm, kernel, .. } = self.launcher;
         let staging = cache.stage()?;
         idle.guest.qmp.execute("stop", json!({})).cannot("stop the guest")?;
-        let kept = self.strategy.before_save(&mut idle.guest).cannot("save a snapshot")?;
+        let kept = match self.strategy {
+            Strategy::Replug(ports) => {
+                Buses::new(&idle.guest.qtest, ports).unplug().cannot("save a snapshot")?
+            }
+            Strategy::Kept | Strategy::Plain => String::new(),
+        };
         Snapshot::save(idle, kernel.arch(), qemu_version, kept, staging.path(), vm.boot_timeout)
             .cannot("save a snapshot")?;
         let _held = cache.commit(staging, Shelf::Snapshots, &self.key)?;
@@ -97,22 +100,23 @@ impl WarmStart<'_> {
 
     fn restore(&self, snapshot: &Snapshot) -> Result<Idle, WarmFailure> {
         let launcher = self.launcher;
-        let mut idle = launcher
-            .launch(
-                self.accel,
-                Purpose::Restore { with_root_share: self.strategy.saves_the_device() },
-                self.strategy.qemu_args(),
-            )
-            .map_err(WarmFailure::Strategy)?;
+        let purpose = Purpose::Restore { with_root_share: self.strategy.saves_the_device() };
+        let mut idle =
+            launcher.launch(self.accel, purpose, self.strategy.qemu_args()).map_err(WarmFailure::Strategy)?;
         if let Err(error) = self.resume(snapshot, &mut idle).cannot("restore the snapshot") {
             return Err(WarmFailure::Strategy(match idle.guest.finish() {
                 Finish::Qemu { said, .. } => error.detail(said),
                 Finish::PoweredOff | Finish::Reset => error,
             }));
         }
-        let has_other_devices = launcher.plug_other_devices(&mut idle.guest).map_err(fatal)?;
+        let has_other_devices =
+            launcher.plug_other_devices(&mut idle.guest).map_err(|error| WarmFailure::Fatal(error.into()))?;
         let scan_bus = has_other_devices || !self.strategy.boots_with_the_device();
-        let patience = self.strategy.patience(launcher.vm.boot_timeout);
+        let patience = match self.strategy {
+            // A device that was set up wrongly shows no error, and only never answers.
+            Strategy::Replug(_) => launcher.vm.boot_timeout / 4,
+            Strategy::Kept | Strategy::Plain => launcher.vm.boot_timeout,
+        };
         launcher.mount_host(&mut idle, scan_bus, patience).map_err(WarmFailure::Strategy)?;
         Ok(idle)
     }
@@ -122,7 +126,9 @@ impl WarmStart<'_> {
         if !self.strategy.saves_the_device() {
             idle.guest.qmp.execute("device_add", qemu::share_device(self.launcher.share(), 0))?;
         }
-        self.strategy.after_restore(&mut idle.guest, snapshot.kept_for_strategy())?;
+        if let Strategy::Replug(ports) = self.strategy {
+            Buses::new(&idle.guest.qtest, ports).replay(snapshot.kept_for_strategy())?;
+        }
         idle.guest.qmp.execute("cont", json!({})).map(drop)
     }
 }
