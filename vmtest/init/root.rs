@@ -36,8 +36,14 @@ pub fn enter(setup: &Setup) -> Result<bool> {
         }
         None => HOST,
     };
-    add_links_to_the_layer(&setup.links)?;
-    add_files_to_the_layer(&setup.files)?;
+    for Link { path, target } in &setup.links {
+        add_to_the_layer(path, |place| symlink(target, place))?;
+    }
+    for OwnFile { path, mode, content } in &setup.files {
+        add_to_the_layer(path, |place| {
+            File::options().write(true).create_new(true).mode(*mode).open(place)?.write_all(&content.0)
+        })?;
+    }
     let mut root = Root { lower, has_layer: mount_layer(lower, LAYERS[0], ROOT)?, covered: Vec::new() };
     if setup.root.is_some() || !root.has_layer {
         make_dirs(HOST_FILES).cannot("make a mount point")?;
@@ -63,28 +69,16 @@ fn inside(root: impl AsRef<Path>, path: impl AsRef<Path>) -> PathBuf {
     root.as_ref().join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// Made in the upper layer before it is mounted, they cost no trip to the host.
-fn add_links_to_the_layer(links: &[Link]) -> Result<()> {
-    for link in links {
-        let path = inside(format!("{}/upper", LAYERS[0]), &link.path);
-        path.parent()
-            .map_or(Ok(()), make_dirs)
-            .and_then(|()| symlink(&link.target, &path))
-            .cannot(format_args!("make {}", link.path.display()))?;
-    }
-    Ok(())
+fn in_the_layer(path: &Path) -> PathBuf {
+    inside(format!("{}/upper", LAYERS[0]), path)
 }
 
-fn add_files_to_the_layer(files: &[OwnFile]) -> Result<()> {
-    for file in files {
-        let path = inside(format!("{}/upper", LAYERS[0]), &file.path);
-        path.parent()
-            .map_or(Ok(()), make_dirs)
-            .and_then(|()| File::options().write(true).create_new(true).mode(file.mode).open(&path))
-            .and_then(|mut made| made.write_all(&file.content.0))
-            .cannot(format_args!("make {}", file.path.display()))?;
-    }
-    Ok(())
+/// What is made in the upper layer before that is mounted costs no trip to the host.
+fn add_to_the_layer(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let place = in_the_layer(path);
+    make_dirs(place.with_file_name(""))
+        .and_then(|()| make(&place))
+        .cannot(format_args!("make {}", path.display()))
 }
 
 /// Mounts `lower` at `place`, under the throwaway `layer` if the kernel has overlayfs. Returns whether it has.
@@ -129,19 +123,13 @@ impl Root {
             for link in &setup.links {
                 self.add_link(link).cannot(format_args!("make {}", link.path.display()))?;
             }
-        }
-        for file in setup.files.iter().filter(|_| !self.has_layer) {
-            // It can be shown only over a file that is there.
-            let _ = sys::mount(
-                inside(format!("{}/upper", LAYERS[0]), &file.path),
-                inside(ROOT, &file.path),
-                "",
-                MS_BIND,
-                "",
-            );
-        }
-        for place in setup.disks.iter().flatten().filter(|_| !self.has_layer).collect::<Vec<_>>() {
-            self.make_folder(place).cannot(format_args!("make {}", place.display()))?;
+            for file in &setup.files {
+                // It can be shown only over a file that is there.
+                let _ = sys::mount(in_the_layer(&file.path), inside(ROOT, &file.path), "", MS_BIND, "");
+            }
+            for place in setup.disks.iter().flatten() {
+                self.make_folder(place).cannot(format_args!("make {}", place.display()))?;
+            }
         }
         for path in setup.needed.iter().filter(|path| !path.starts_with("/dev/shm")) {
             // The host's own root hides only what lies in /tmp.
