@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use rustix::thread::futex;
 
-use crate::sys;
 use kernbed_agent::{During, Error, Result};
 
 struct Slot {
@@ -93,7 +93,9 @@ impl Signals {
             match (self.seen(), within.checked_sub(start.elapsed())) {
                 (seen, _) if seen >= count => return Ok(()),
                 (seen, Some(left)) => {
-                    sys::futex_wait(&self.slot.seen, seen as u32, left.min(Duration::from_secs(3600)))
+                    let limit = left.min(Duration::from_secs(3600)).try_into()?;
+                    // Whatever has ended the wait, the count is looked at again.
+                    let _ = futex::wait(&self.slot.seen, futex::Flags::PRIVATE, seen as u32, Some(&limit));
                 }
                 (seen, None) => {
                     let waiting = format_args!(
@@ -148,6 +150,6 @@ extern "C" fn dispatch(number: c_int, info: &SignalInfo, _context: *mut c_void) 
         handler(info);
     }
     slot.seen.fetch_add(1, Ordering::SeqCst);
-    sys::futex_wake(&slot.seen);
+    let _ = futex::wake(&slot.seen, futex::Flags::PRIVATE, i32::MAX as u32);
     Errno::set_raw(errno);
 }

@@ -4,11 +4,11 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use kernbed_agent::{During, Result};
 use libbpf_rs::{MapType, ProgramType, libbpf_sys};
-use nix::errno::Errno;
 
 use super::load::Load;
 use super::pattern::Mismatch;
 use super::spec::{Expected, Retval, Spec, TEST_DATA_LEN};
+use crate::sys;
 
 const STDOUT: u32 = 1;
 const STDERR: u32 = 2;
@@ -62,8 +62,7 @@ fn run(program: BorrowedFd, kind: ProgramType, linear_size: Option<u32>) -> Resu
     }
     // SAFETY: the kernel reads the packet and the context, and writes only numbers in the options.
     let result = unsafe { libbpf_sys::bpf_prog_test_run_opts(program.as_raw_fd(), &raw mut options) };
-    Errno::result(result.max(-1))
-        .during("__retval: the kernel will not run a program of this type as a test")?;
+    sys::check(result).during("__retval: the kernel will not run a program of this type as a test")?;
     Ok(options.retval as i32)
 }
 
@@ -79,6 +78,6 @@ fn read_stream(program: BorrowedFd, stream: u32) -> Result<String> {
             std::ptr::null_mut(),
         )
     };
-    let len = Errno::result(len.max(-1)).during("reading what the program has printed")?;
+    let len = sys::check(len).during("reading what the program has printed")?;
     Ok(String::from_utf8_lossy(&bytes[..len as usize]).into())
 }

@@ -146,25 +146,16 @@ impl Patterns {
         for index in (0..=self.list.len())
             .filter(|index| self.list.get(*index).is_none_or(|pattern| !pattern.forbidden))
         {
-            let found =
-                match self.list.get(index).map(|pattern| (pattern, pattern.find(text, last.end..text.len())))
-                {
-                    Some((_, None)) => {
-                        return Err(mismatch(
-                            index,
-                            if last.end == 0 { "is not in" } else { "is not in the rest of" },
-                            last.end,
-                        ));
-                    }
-                    Some((pattern, Some(found)))
-                        if pattern.on_next_line
-                            && text[last.start..found.start].matches('\n').count() != 1 =>
-                    {
-                        return Err(mismatch(index, "is not on the next line of", last.end));
-                    }
-                    Some((_, Some(found))) => found,
-                    None => text.len()..text.len(),
-                };
+            let mut found = text.len()..text.len();
+            if let Some(pattern) = self.list.get(index) {
+                let absent = if last.end == 0 { "is not in" } else { "is not in the rest of" };
+                found = pattern
+                    .find(text, last.end..text.len())
+                    .ok_or_else(|| mismatch(index, absent, last.end))?;
+                if pattern.on_next_line && text[last.start..found.start].matches('\n').count() != 1 {
+                    return Err(mismatch(index, "is not on the next line of", last.end));
+                }
+            }
             for forbidden in unchecked..index {
                 if let Some(unwanted) = self.list[forbidden].find(text, last.end..found.start) {
                     return Err(mismatch(forbidden, "must not be in", unwanted.start));

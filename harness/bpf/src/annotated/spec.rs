@@ -77,14 +77,10 @@ impl Spec {
     pub fn parse(program: &str, tags: &[Tag]) -> Result<Self, String> {
         let mut spec = Self { program: program.into(), ..Self::default() };
         for tag in tags {
-            let shown = || {
-                format!(
-                    "{}{:.200}",
-                    tag.key,
-                    tag.value.as_ref().map(|value| format!("={value}")).unwrap_or_default()
-                )
-            };
-            spec.take(tag).map_err(|cause| format!("the tag `{}` is malformed: {cause}", shown()))?;
+            spec.take(tag).map_err(|cause| {
+                let value = tag.value.as_ref().map(|value| format!("={value}")).unwrap_or_default();
+                format!("the tag `{}{value:.200}` is malformed: {cause}", tag.key)
+            })?;
         }
         let [privileged, unprivileged] = &mut spec.modes;
         privileged.present |= !unprivileged.present;
@@ -127,19 +123,12 @@ impl Spec {
         match &tag.key[..] {
             "test_description" => self.description = Some(value()?.into()),
             "test_log_level" => {
-                self.log_level = number(value()?)
-                    .and_then(|level| level.try_into().ok())
-                    .filter(|level| *level < 16)
-                    .ok_or("a level is 0 to 15")?
+                self.log_level = unsigned(value()?).filter(|level| *level < 16).ok_or("a level is 0 to 15")?
             }
             "test_btf_path" => self.btf_path = Some(value()?.into()),
             "test_btf_func_path" => self.btf_func_path = Some(value()?.into()),
             "test_linear_size" => {
-                self.linear_size = Some(
-                    number(value()?)
-                        .and_then(|size| size.try_into().ok())
-                        .ok_or("it is a number of bytes")?,
-                )
+                self.linear_size = Some(unsigned(value()?).ok_or("it is a number of bytes")?)
             }
             "test_arch" => self.arches.push(value()?.into()),
             "test_prog_flags" => match value()?.trim().strip_prefix('!') {
@@ -220,6 +209,10 @@ fn number(text: &str) -> Option<i64> {
     Some((u64::from_str_radix(digits, radix).ok()? as i64).wrapping_mul(sign))
 }
 
+fn unsigned(text: &str) -> Option<u32> {
+    number(text)?.try_into().ok()
+}
+
 fn retval(text: &str) -> Result<Retval, String> {
     match text.trim() {
         text if ANY_VALUE.contains(&text) => Ok(Retval::Any),
@@ -238,9 +231,7 @@ fn flag(name: &str) -> Result<u32, String> {
     }
     let flags = named!(BPF_F_STRICT_ALIGNMENT BPF_F_ANY_ALIGNMENT BPF_F_TEST_RND_HI32 BPF_F_TEST_STATE_FREQ BPF_F_SLEEPABLE BPF_F_XDP_HAS_FRAGS BPF_F_XDP_DEV_BOUND_ONLY BPF_F_TEST_REG_INVARIANTS);
     let known = flags.iter().find(|(known, _)| *known == name.trim()).map(|(_, flag)| *flag);
-    known
-        .or_else(|| number(name)?.try_into().ok())
-        .ok_or("write one BPF_F_… flag of a program's load, or a number".into())
+    known.or_else(|| unsigned(name)).ok_or("write one BPF_F_… flag of a program's load, or a number".into())
 }
 
 /// As in `CAP_BPF|CAP_NET_ADMIN`, or `39|12`.

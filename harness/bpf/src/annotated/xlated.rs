@@ -94,16 +94,9 @@ impl Instruction {
         let source = if by_register { format!("{width}{src}") } else { imm.to_string() };
         Some(match (self.code >> 4, offset) {
             (8, _) => format!("{width}{dst} = -{width}{dst}"),
-            (13, _) => format!(
-                "r{dst} = {}{imm} r{dst}",
-                if wide {
-                    "bswap"
-                } else if by_register {
-                    "be"
-                } else {
-                    "le"
-                }
-            ),
+            (13, _) if wide => format!("r{dst} = bswap{imm} r{dst}"),
+            (13, _) if by_register => format!("r{dst} = be{imm} r{dst}"),
+            (13, _) => format!("r{dst} = le{imm} r{dst}"),
             (11, 1) if wide && by_register => {
                 format!("r{dst} = addr_space_cast(r{src}, {}, {})", imm as u32 >> 16, imm as u16)
             }

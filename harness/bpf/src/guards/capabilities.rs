@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
 use super::ThisThread;
-use crate::sys;
 use kernbed_agent::{During, Error, Result};
 
 macro_rules! capabilities {
@@ -53,7 +54,7 @@ impl FromStr for Capability {
 #[derive(Debug)]
 #[must_use = "dropping this gives the capabilities back"]
 pub struct DroppedCapabilities {
-    taken: u64,
+    taken: CapabilitySet,
     thread: ThisThread,
 }
 
@@ -66,15 +67,23 @@ impl DroppedCapabilities {
 
     #[track_caller]
     pub(crate) fn of_mask(mask: u64) -> Result<Self> {
-        let before = sys::change_capabilities(|held| held & !mask).during("dropping capabilities")?;
+        let mask = CapabilitySet::from_bits_retain(mask);
+        let before = change_effective(|held| held - mask).during("dropping capabilities")?;
         Ok(Self { taken: before & mask, thread: ThisThread::default() })
     }
 }
 
 impl Drop for DroppedCapabilities {
     fn drop(&mut self) {
-        super::restored(sys::change_capabilities(|held| held | self.taken), "give capabilities back");
+        super::restored(change_effective(|held| held | self.taken), "give capabilities back");
     }
+}
+
+/// Changes the calling thread's effective capabilities, and returns what they were.
+fn change_effective(change: impl FnOnce(CapabilitySet) -> CapabilitySet) -> std::io::Result<CapabilitySet> {
+    let before = thread::capabilities(None)?;
+    thread::set_capabilities(None, CapabilitySets { effective: change(before.effective), ..before })?;
+    Ok(before.effective)
 }
 
 #[cfg(test)]

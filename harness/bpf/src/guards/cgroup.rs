@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::sys;
 use kernbed_agent::{During, Error, Result};
 
 /// A new, empty cgroup (version 2). When this is dropped, its processes go back to the cgroup that
@@ -29,7 +29,6 @@ impl Cgroup {
     /// Makes one below the cgroup that this process is in.
     #[track_caller]
     pub fn new() -> Result<Self> {
-        static COUNT: AtomicU32 = AtomicU32::new(0);
         let root = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
             .map(Path::new)
             .into_iter()
@@ -40,8 +39,7 @@ impl Cgroup {
         let memberships = fs::read_to_string("/proc/self/cgroup")?;
         let home =
             root.join(memberships.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
-        let path =
-            home.join(format!("kernbed-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
+        let path = home.join(format!("kernbed-{}", sys::unique_suffix('-')));
         fs::create_dir(&path).during(format_args!("making the cgroup {}", path.display()))?;
         let opened = File::open(&path).and_then(|dir| Ok((dir.metadata()?.ino(), dir)));
         let (id, dir) = opened.inspect_err(|_| drop(fs::remove_dir(&path)))?;

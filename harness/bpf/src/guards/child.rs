@@ -8,6 +8,7 @@ use std::process::ExitStatus;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, ForkResult, Pid};
+use rustix::process::{WaitOptions, waitpid};
 
 use crate::sys;
 use kernbed_agent::{During, Error, Result, attempt, record};
@@ -101,7 +102,12 @@ impl CuedChild {
         // A child that has already ended has its status all the same.
         let _ = self.cue();
         self.reaped = true;
-        sys::wait_for_child(self.pid).map(ExitStatus::from_raw).during("waiting for a child")
+        // nix would lose a child that a real-time signal has killed.
+        let pid = rustix::process::Pid::from_raw(self.pid.as_raw());
+        let ended =
+            rustix::io::retry_on_intr(|| waitpid(pid, WaitOptions::empty())).map_err(std::io::Error::from);
+        let (_, status) = ended.during("waiting for a child")?.expect("the call waits");
+        Ok(ExitStatus::from_raw(status.as_raw()))
     }
 }
 
@@ -112,7 +118,7 @@ impl Drop for CuedChild {
         }
         // A test that is already failing may never give the child what that waits for.
         if !self.cued.get() || std::thread::panicking() {
-            let _ = kill(self.pid, Signal::SIGKILL).and_then(|()| sys::wait_for_child(self.pid));
+            let _ = kill(self.pid, Signal::SIGKILL).map(|()| self.wait());
         } else if let Err(error) = self.succeed() {
             record::fail("", 0, format_args!("{error}"));
         }

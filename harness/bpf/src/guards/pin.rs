@@ -3,10 +3,8 @@
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
 
-use nix::errno::Errno;
-
+use crate::sys;
 use kernbed_agent::{During, Result};
 
 /// A map, a program or a link that has a path in bpffs, which is removed when this is dropped.
@@ -18,15 +16,12 @@ impl BpfPin {
     /// Pins `object` under a new name in `/sys/fs/bpf`.
     #[track_caller]
     pub fn new(object: &impl AsFd) -> Result<Self> {
-        static COUNT: AtomicU32 = AtomicU32::new(0);
-        let path =
-            format!("/sys/fs/bpf/kernbed_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let path = format!("/sys/fs/bpf/kernbed_{}", sys::unique_suffix('_'));
         let text = CString::new(&path[..])?;
         // SAFETY: the call reads a C string.
-        match unsafe { libbpf_rs::libbpf_sys::bpf_obj_pin(object.as_fd().as_raw_fd(), text.as_ptr()) } {
-            0 => Ok(Self(path.into())),
-            error => Err(Errno::from_raw(-error)).during(format_args!("pinning {path}")),
-        }
+        let result = unsafe { libbpf_rs::libbpf_sys::bpf_obj_pin(object.as_fd().as_raw_fd(), text.as_ptr()) };
+        sys::check(result).during(format_args!("pinning {path}"))?;
+        Ok(Self(path.into()))
     }
 
     /// Where it is pinned.

@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::sys;
 use kernbed_agent::{During, Error, Result};
@@ -18,9 +17,8 @@ pub struct TracefsProbe {
 
 impl TracefsProbe {
     pub fn create(symbol: &str, on_return: bool) -> Result<Self> {
-        static COUNT: AtomicU32 = AtomicU32::new(0);
         let tracefs = sys::tracefs().ok_or_else(|| Error::msg("tracefs is not mounted"))?;
-        let name = format!("probe_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let name = format!("probe_{}", sys::unique_suffix('_'));
         command(tracefs, &format!("{}:{GROUP}/{name} {symbol}", if on_return { 'r' } else { 'p' }))
             .during("writing kprobe_events")?;
         Ok(Self { tracefs, name })

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 
 use crate::plain::Plain;
+use crate::sys;
 
 const VETH_INFO_PEER: u16 = 1;
 const HEADER_LEN: usize = 16;
@@ -37,10 +37,7 @@ fn request(kind: u16, flags: i32, body: &[u8]) -> nix::Result<()> {
     // The kernel has answered by now. After its header comes 0, or a negative errno.
     let mut answer = [0; HEADER_LEN + 4];
     socket::recv(socket.as_raw_fd(), &mut answer, MsgFlags::MSG_DONTWAIT)?;
-    match i32::from_bytes(&answer[HEADER_LEN..]) {
-        0 => Ok(()),
-        error => Err(Errno::from_raw(-error)),
-    }
+    sys::check(i32::from_bytes(&answer[HEADER_LEN..])).map(drop)
 }
 
 pub fn bring_up(index: u32) -> nix::Result<()> {

@@ -148,7 +148,7 @@ impl NotifierGroup {
             let link = match &notify.source {
                 Source::Tracepoint(name) => PerfAttr::tracepoint(name)
                     .and_then(|attr| attr.open_for(-1, 0)?.attach(&programs.on_tracepoint)),
-                Source::Kprobe(probe) | Source::Kretprobe { probe, .. } => {
+                Source::Kprobe(probe) | Source::Kretprobe(probe) => {
                     probe.open().and_then(|event| event.attach(&programs.on_entry))
                 }
                 Source::Uprobe(target) => programs
@@ -158,15 +158,9 @@ impl NotifierGroup {
             };
             links.push(link.during(shown(0))?);
         }
-        if let Source::Kretprobe { probe, exit: true, .. } = &notify.source {
-            links.push(
-                probe
-                    .clone()
-                    .on_return()
-                    .open()
-                    .and_then(|event| event.attach(&programs.on_exit))
-                    .during(shown(1))?,
-            );
+        if let (Source::Kretprobe(probe), Some(_)) = (&notify.source, &names[1]) {
+            let link = probe.clone().on_return().open().and_then(|event| event.attach(&programs.on_exit));
+            links.push(link.during(shown(1))?);
         }
         let most = types::notification::default().values.len();
         let args = notify.capture.then(|| fields.map_or(most, |fields| fields.len().min(most)));
@@ -191,7 +185,7 @@ impl NotifierGroup {
         let on_tracepoint = matches!(notify.source, Source::Tracepoint(_));
         open.progs.on_tracepoint.set_autoload(on_tracepoint);
         open.progs.on_entry.set_autoload(!on_tracepoint);
-        open.progs.on_exit.set_autoload(matches!(notify.source, Source::Kretprobe { .. }));
+        open.progs.on_exit.set_autoload(matches!(notify.source, Source::Kretprobe(_)));
         Ok(open.load()?)
     }
 

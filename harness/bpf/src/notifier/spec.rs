@@ -14,7 +14,14 @@ pub(super) enum Source {
     Tracepoint(String),
     Kprobe(Kprobe),
     Uprobe(UprobeTarget),
-    Kretprobe { probe: Kprobe, entry: bool, exit: bool },
+    Kretprobe(Kprobe),
+}
+
+/// One of a kretprobe's pair.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Half {
+    Entry,
+    Exit,
 }
 
 /// What a notifier is called and what it reports, for [`NotifierGroup::add`](super::NotifierGroup::add).
@@ -26,13 +33,12 @@ pub struct Notify {
     pub(super) token: u64,
     pub(super) pid: u32,
     pub(super) capture: bool,
-    /// One half was asked of what is no pair.
-    halved: bool,
+    only: Option<Half>,
 }
 
 impl Notify {
     fn new(name: &str, source: Source) -> Self {
-        Self { name: name.into(), source, token: 0, pid: 0, capture: false, halved: false }
+        Self { name: name.into(), source, token: 0, pid: 0, capture: false, only: None }
     }
 
     /// On a tracepoint, such as `"sched/sched_switch"`. Its arguments are the first six numbers and
@@ -58,24 +64,17 @@ impl Notify {
 
     /// A pair on a kernel function: `NAME_entry` and `NAME_exit`, which are made and switched together.
     pub fn kretprobe(name: &str, symbol: &str) -> Self {
-        Self::new(name, Source::Kretprobe { probe: Kprobe::function(symbol), entry: true, exit: true })
+        Self::new(name, Source::Kretprobe(Kprobe::function(symbol)))
     }
 
     /// Makes only the `NAME_entry` of a kretprobe's pair.
     pub fn entry_only(self) -> Self {
-        self.half(true)
+        Self { only: Some(Half::Entry), ..self }
     }
 
     /// Makes only the `NAME_exit` of a kretprobe's pair.
     pub fn exit_only(self) -> Self {
-        self.half(false)
-    }
-
-    fn half(mut self, first: bool) -> Self {
-        if let Source::Kretprobe { entry, exit, .. } = &mut self.source {
-            (*entry, *exit) = (first, !first);
-        }
-        Self { halved: true, ..self }
+        Self { only: Some(Half::Exit), ..self }
     }
 
     /// A number of the caller's, which each notification carries. The default is 0.
@@ -98,10 +97,10 @@ impl Notify {
     pub(super) fn names(&self) -> Result<[Option<String>; 2]> {
         let name = &self.name;
         let names = match self.source {
-            Source::Kretprobe { entry, exit, .. } => {
-                [entry.then(|| format!("{name}_entry")), exit.then(|| format!("{name}_exit"))]
-            }
-            _ if self.halved => {
+            Source::Kretprobe(_) => [(Half::Entry, "entry"), (Half::Exit, "exit")].map(|(half, suffix)| {
+                self.only.is_none_or(|only| only == half).then(|| format!("{name}_{suffix}"))
+            }),
+            _ if self.only.is_some() => {
                 return Err(Error::msg(format_args!(
                     "the notifier {name:.80} is no kretprobe, so it has no halves"
                 )));

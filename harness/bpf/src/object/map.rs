@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 
 use libbpf_rs::{MapCore, libbpf_sys};
-use nix::errno::Errno;
 
 use crate::plain::{Plain, check_size};
+use crate::sys;
 use kernbed_agent::{During, Error, Result};
 
 /// Reads and writes a map by the types of its key and value. It keeps the map alive.
@@ -122,11 +122,7 @@ impl<K: Plain, V: Plain> TypedMap<K, V> {
 
     #[track_caller]
     fn check(&self, doing: &str, result: i32) -> Result<()> {
-        if result < 0 {
-            Err(Errno::from_raw(-result)).during(format_args!("{doing} {}", self.name))
-        } else {
-            Ok(())
-        }
+        sys::check(result).map(drop).during(format_args!("{doing} {}", self.name))
     }
 
     fn buffer(&self) -> Vec<u8> {

@@ -2,9 +2,8 @@
 
 use libbpf_rs::libbpf_sys::{self, perf_event_attr};
 
-use super::PerfEvent;
-use crate::{sys, tracepoint};
-use kernbed_agent::{During, Result};
+use crate::tracepoint;
+use kernbed_agent::Result;
 
 const HW_BREAKPOINT_W: u32 = 2;
 const HW_BREAKPOINT_RW: u32 = 3;
@@ -117,17 +116,5 @@ impl PerfAttr {
         sigtrap => set_sigtrap,
         /// `exec` removes the event.
         remove_on_exec => set_remove_on_exec,
-    }
-
-    /// Opens the event for the calling thread, on any CPU.
-    #[track_caller]
-    pub fn open(&self) -> Result<PerfEvent> {
-        self.open_for(0, -1)
-    }
-
-    /// Opens the event with the `pid` and `cpu` of `perf_event_open`, where -1 means any.
-    #[track_caller]
-    pub fn open_for(&self, pid: i32, cpu: i32) -> Result<PerfEvent> {
-        sys::perf_event_open(&self.0, pid, cpu).map(PerfEvent).during("perf_event_open")
     }
 }

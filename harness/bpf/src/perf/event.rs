@@ -8,6 +8,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::{PerfAttr, SampleBuffer};
 use crate::plain::Plain;
+use crate::sys;
 use kernbed_agent::{During, Error, Result};
 
 mod ioctl {
@@ -36,6 +37,20 @@ pub struct PerfEvent(pub(crate) OwnedFd);
 impl AsFd for PerfEvent {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+impl PerfAttr {
+    /// Opens the event for the calling thread, on any CPU.
+    #[track_caller]
+    pub fn open(&self) -> Result<PerfEvent> {
+        self.open_for(0, -1)
+    }
+
+    /// Opens the event with the `pid` and `cpu` of `perf_event_open`, where -1 means any.
+    #[track_caller]
+    pub fn open_for(&self, pid: i32, cpu: i32) -> Result<PerfEvent> {
+        sys::perf_event_open(&self.0, pid, cpu).map(PerfEvent).during("perf_event_open")
     }
 }
 

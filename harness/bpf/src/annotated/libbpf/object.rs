@@ -13,13 +13,10 @@ use libbpf_rs::{MapType, OpenObject, ProgramType};
 use nix::errno::Errno;
 
 use super::{Libbpf, Types, text_at};
+use crate::sys::check;
 
 /// The limit of a verifier's log. Only the pages that the kernel writes to are ever touched.
 const LOG_BYTES: usize = 32 << 20;
-
-fn check(result: i32) -> nix::Result<()> {
-    if result < 0 { Err(Errno::from_raw(-result)) } else { Ok(()) }
-}
 
 fn c_string(bytes: &[u8]) -> nix::Result<CString> {
     CString::new(bytes).map_err(|_| Errno::EINVAL)
@@ -111,12 +108,12 @@ impl Object {
     /// Makes the maps and relocates the programs.
     pub fn prepare(&mut self) -> nix::Result<()> {
         // SAFETY: the object is open.
-        check(unsafe { (self.lib.bpf_object__prepare)(self.raw.as_ptr()) })
+        check(unsafe { (self.lib.bpf_object__prepare)(self.raw.as_ptr()) }).map(drop)
     }
 
     pub fn load(&mut self) -> nix::Result<()> {
         // SAFETY: the object is open.
-        check(unsafe { (self.lib.bpf_object__load)(self.raw.as_ptr()) })
+        check(unsafe { (self.lib.bpf_object__load)(self.raw.as_ptr()) }).map(drop)
     }
 
     fn link(&self, raw: *mut bpf_link) -> nix::Result<Link> {
@@ -215,6 +212,7 @@ impl<'a> Program<'a> {
         let function = c_string(function.as_bytes())?;
         // SAFETY: the call reads a C string.
         check(unsafe { (self.object.lib.bpf_program__set_attach_target)(self.raw, 0, function.as_ptr()) })
+            .map(drop)
     }
 
     /// To what its title names.

@@ -12,6 +12,7 @@ use libbpf_rs::libbpf_sys::btf;
 use nix::errno::Errno;
 
 use super::{Libbpf, text_at};
+use crate::sys;
 
 pub struct Types<'a> {
     lib: &'static Libbpf,
@@ -110,9 +111,9 @@ impl Types<'_> {
         // SAFETY: the calls add to the BTF, into which nothing of ours points. Adding has moved it to writable
         // memory, in which the third word of a function is its prototype.
         unsafe {
-            let copy = Errno::result((lib.btf__add_func_proto)(btf, prototype.size_or_type as i32).max(-1))?;
+            let copy = sys::check((lib.btf__add_func_proto)(btf, prototype.size_or_type as i32))?;
             for (name, parameter) in names.iter().zip(prototype.rest.chunks(2)) {
-                Errno::result((lib.btf__add_func_param)(btf, name.as_ptr(), parameter[1] as i32).max(-1))?;
+                sys::check((lib.btf__add_func_param)(btf, name.as_ptr(), parameter[1] as i32))?;
             }
             (lib.btf__type_by_id)(btf, id).cast::<u32>().cast_mut().add(2).write(copy as u32);
         }
