@@ -22,10 +22,7 @@ pub fn install() {
     // A panic in any thread fails the test, whether or not the thread is joined.
     std::panic::set_hook(Box::new(|info| {
         let _ = std::io::stdout().flush();
-        let payload = info.payload();
-        let message =
-            payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        let message = message.unwrap_or("with a value that is not text");
+        let message = info.payload_as_str().unwrap_or("with a value that is not text");
         if message.len() > MAX_RECORD / 2 {
             let _ = writeln!(std::io::stderr(), "{message}");
         }

@@ -73,25 +73,29 @@ impl<E: std::error::Error + 'static> From<E> for Error {
                 message = format!("{message}: {cause}");
             }
         }
-        // libbpf-rs gives its `errno` in no other way than in its text.
-        let in_text = || message.rsplit_once("(os error ")?.1.split_once(')')?.0.parse().ok();
-        Self {
-            errno: errno_of(&error).or_else(|| errno_named(&error)).or_else(in_text),
-            ..Self::msg(&message)
-        }
+        let errno = errno_of(&error, &error).or_else(|| errno_in_text(message.as_bytes()));
+        Self { errno, ..Self::msg(&message) }
     }
 }
 
-/// The `errno` in an error of one of the types that hold one. This allocates nothing.
-pub(crate) fn errno_of(error: &dyn Any) -> Option<i32> {
+/// The `errno` of an error, which is given twice: by its type, and as it shows itself. This allocates nothing.
+pub(crate) fn errno_of(error: &dyn Any, shown: &dyn fmt::Debug) -> Option<i32> {
     let io = || error.downcast_ref::<std::io::Error>()?.raw_os_error();
     let nix = || error.downcast_ref::<Errno>().map(|errno| *errno as i32);
-    io().or_else(nix).or_else(|| error.downcast_ref::<Error>()?.errno)
+    let ours = || error.downcast_ref::<Error>()?.errno;
+    io().or_else(nix).or_else(ours).or_else(|| errno_named(shown))
+}
+
+/// libbpf-rs gives its `errno` in no other way than in its text. The innermost cause comes last there.
+pub(crate) fn errno_in_text(text: &[u8]) -> Option<i32> {
+    const BEFORE: &[u8] = b"(os error ";
+    let rest = &text[memchr::memmem::rfind(text, BEFORE)? + BEFORE.len()..];
+    str::from_utf8(&rest[..memchr::memchr(b')', rest)?]).ok()?.parse().ok()
 }
 
 /// The `errno` of an error that shows itself as `EINVAL`, as those of any version of nix do. This
 /// allocates nothing.
-pub(crate) fn errno_named(error: &dyn fmt::Debug) -> Option<i32> {
+fn errno_named(error: &dyn fmt::Debug) -> Option<i32> {
     let name = |error: &dyn fmt::Debug| {
         let mut name = [0; 16];
         std::io::Write::write_fmt(&mut &mut name[..], format_args!("{error:?}")).ok().map(|()| name)

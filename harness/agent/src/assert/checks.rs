@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fmt::{self, Arguments, Debug, Display};
+use std::io::Write;
 use std::panic::Location;
 
 use nix::errno::Errno;
 
-use crate::error::{errno_named, errno_of};
+use crate::error::{errno_in_text, errno_of};
 use crate::record;
 
 /// How much of a string or of memory a failure shows.
@@ -123,18 +124,12 @@ pub fn same_text(
     label: Arguments,
 ) -> bool {
     let [actual, expected] = [actual.text(), expected.text()].map(|text| &text[..text.len().min(len)]);
-    match first_difference(actual, expected) {
+    let at = first_difference(actual, expected);
+    let [ours, theirs] = [actual, expected].map(|text| Quoted(if at < SHOWN { text } else { &text[at..] }));
+    match at {
         _ if actual == expected => true,
-        at @ SHOWN.. => verdict(
-            false,
-            label,
-            format_args!(
-                "from byte {at}, {} != {} (expected)",
-                Quoted(&actual[at..]),
-                Quoted(&expected[at..])
-            ),
-        ),
-        _ => verdict(false, label, format_args!("{} != {} (expected)", Quoted(actual), Quoted(expected))),
+        SHOWN.. => verdict(false, label, format_args!("from byte {at}, {ours} != {theirs} (expected)")),
+        _ => verdict(false, label, format_args!("{ours} != {theirs} (expected)")),
     }
 }
 
@@ -179,23 +174,15 @@ impl Returned<'_> {
 
     fn errno(&self) -> Option<i32> {
         match (self, self.code()) {
-            (Self::Err(error, any), _) => {
-                errno_of(*any).or_else(|| errno_named(*error)).or_else(|| errno_in_text(*error))
-            }
+            (Self::Err(error, any), _) => errno_of(*any, *error).or_else(|| {
+                let mut text = [0; 512];
+                let _ = write!(&mut text[..], "{error:?}");
+                errno_in_text(&text)
+            }),
             (_, Some(code @ -4095..0)) => Some(-code as i32),
             _ => None,
         }
     }
-}
-
-/// libbpf-rs gives its `errno` in no other way than in its text.
-fn errno_in_text(error: &dyn Debug) -> Option<i32> {
-    use std::io::Write;
-    let mut text = [0; 512];
-    let _ = write!(&mut text[..], "{error:?}");
-    let number =
-        text[memchr::memmem::find(&text, b"(os error ")? + 10..].split(|byte| *byte == b')').next()?;
-    str::from_utf8(number).ok()?.parse().ok()
 }
 
 /// With `errno` as the call left it.
@@ -281,22 +268,14 @@ returns! {
 
 #[track_caller]
 pub fn ok(call: &impl Call, label: Arguments) -> bool {
-    expect(
-        call.returned(),
-        |returned| matches!(returned, Returned::Ok | Returned::Code(0)),
-        &"a success",
-        label,
-    )
+    let holds = |returned: &Returned| matches!(returned, Returned::Ok | Returned::Code(0));
+    expect(call.returned(), holds, &"a success", label)
 }
 
 #[track_caller]
 pub fn err(call: &impl Call, label: Arguments) -> bool {
-    expect(
-        call.returned(),
-        |returned| matches!(returned, Returned::Err(..) | Returned::Code(..0)),
-        &"an error",
-        label,
-    )
+    let holds = |returned: &Returned| matches!(returned, Returned::Err(..) | Returned::Code(..0));
+    expect(call.returned(), holds, &"an error", label)
 }
 
 #[track_caller]
@@ -308,22 +287,14 @@ pub fn errno(call: &impl Call, wanted: i32, label: Arguments) -> bool {
 
 #[track_caller]
 pub fn ok_fd(call: &impl Call, label: Arguments) -> bool {
-    expect(
-        call.returned(),
-        |returned| matches!(returned, Returned::Ok | Returned::Code(0..)),
-        &"a descriptor",
-        label,
-    )
+    let holds = |returned: &Returned| matches!(returned, Returned::Ok | Returned::Code(0..));
+    expect(call.returned(), holds, &"a descriptor", label)
 }
 
 #[track_caller]
 pub fn null(pointer: &impl Nullable, label: Arguments) -> bool {
-    expect(
-        pointer.returned(),
-        |returned| matches!(returned, Returned::None | Returned::Pointer(0)),
-        &"null",
-        label,
-    )
+    let holds = |returned: &Returned| matches!(returned, Returned::None | Returned::Pointer(0));
+    expect(pointer.returned(), holds, &"null", label)
 }
 
 #[track_caller]
