@@ -66,31 +66,26 @@ impl Progs {
                 );
             }
             // Our own headers are written during the build, so Cargo would see them as changed since.
-            inputs
-                .into_iter()
-                .filter(|input| !input.starts_with(out_dir))
-                .for_each(|input| rerun_if_changed(input));
-            built
-                .iter()
-                .flat_map(|built| built.warnings.lines())
-                .for_each(|line| println!("cargo::warning={line}"));
+            for input in inputs.into_iter().filter(|input| !input.starts_with(out_dir)) {
+                rerun_if_changed(input);
+            }
+            for line in built.iter().flat_map(|built| built.warnings.lines()) {
+                println!("cargo::warning={line}");
+            }
             Ok(())
         });
     }
 
     fn build_in(&self, out_dir: &Path) -> Result<Vec<Built>> {
         let dir = self.dir.canonicalize().map_err(cannot("find the folder of BPF programs", &self.dir))?;
-        let mut sources: Vec<(String, PathBuf)> = Vec::new();
-        for source in find(&dir, ".bpf.c")? {
-            let name = module_name(&source, ".bpf.c")?;
-            if let Some((_, other)) = sources.iter().find(|(other, _)| type_name(other) == type_name(&name)) {
-                return Err(format!(
-                    "{} and {} would have the same name\n  help: rename one",
-                    other.display(),
-                    source.display()
-                ));
+        let mut sources: Vec<Source> = Vec::new();
+        for path in find(&dir, ".bpf.c")? {
+            let name = module_name(&path, ".bpf.c")?;
+            if let Some(other) = sources.iter().find(|other| type_name(&other.name) == type_name(&name)) {
+                let (first, second) = (other.path.display(), path.display());
+                return Err(format!("{first} and {second} would have the same name\n  help: rename one"));
             }
-            sources.push((name, source));
+            sources.push(Source { name, path, args: Vec::new() });
         }
         let mut args = self.args.clone();
         args.extend(["-I".into(), dir.clone().into()]);
@@ -101,8 +96,6 @@ impl Progs {
             &out_dir.join("progs"),
             true,
         )?;
-        let sources: Vec<_> =
-            sources.into_iter().map(|(name, path)| Source { name, path, args: Vec::new() }).collect();
         let (built, errors): (Vec<_>, Vec<_>) =
             compiler.build_all(&sources).into_iter().partition(Result::is_ok);
         if !errors.is_empty() {

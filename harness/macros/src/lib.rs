@@ -24,12 +24,9 @@ pub fn selftest(
 
 #[derive(Default)]
 struct Options {
-    serial: bool,
-    group: Option<LitStr>,
-    pristine: bool,
-    timeout: Option<u64>,
+    has_group: bool,
     requires: Vec<TokenStream>,
-    /// The parts of the test's note that say which options and modules it requires.
+    /// The parts of the test's note that say what it asks for.
     note: Vec<TokenStream>,
 }
 
@@ -47,19 +44,23 @@ impl Options {
                         "a group's name is made of letters, digits, `_` and `-`",
                     ));
                 }
-                if self.group.replace(group).is_some() {
+                if std::mem::replace(&mut self.has_group, true) {
                     return Err(option.error("a test can be in one group only"));
                 }
+                self.note.push(quote!("\0group=", #group));
             }
-            "serial" => self.serial = true,
-            "pristine" => self.pristine = true,
+            "serial" => self.note.push(quote!("\0serial")),
+            "pristine" => self.note.push(quote!("\0pristine")),
             "timeout" => {
                 let seconds: LitInt = option.value()?.parse()?;
-                self.timeout =
-                    Some(seconds.base10_parse()?).filter(|value| *value > 0 && seconds.suffix().is_empty());
-                self.timeout.ok_or_else(|| {
-                    Error::new(seconds.span(), "the time limit is a number of seconds, from 1 up")
-                })?;
+                if seconds.base10_parse::<u64>()? == 0 || !seconds.suffix().is_empty() {
+                    return Err(Error::new(
+                        seconds.span(),
+                        "the time limit is a number of seconds, from 1 up",
+                    ));
+                }
+                let digits = seconds.base10_digits();
+                self.note.push(quote!("\0timeout=", #digits));
             }
             "requires" => option.parse_nested_meta(|need| {
                 self.requires.push(requirement(&need, &mut self.note)?);
@@ -145,21 +146,9 @@ fn expand(arguments: TokenStream, function: TokenStream) -> Result<TokenStream> 
     let call =
         quote_spanned!(signature.output.span()=> ::kernbed::internal::TestReturn::into_result(#ident()));
     let name = ident.unraw().to_string();
-    let Options { serial, group, pristine, timeout, requires, mut note } = options;
+    let Options { requires, mut note, .. } = options;
     if let Some(reason) = take_ignore(&mut function)? {
         note.push(quote!("\0ignored=", #reason));
-    }
-    if serial {
-        note.push(quote!("\0serial"));
-    }
-    if let Some(group) = group {
-        note.push(quote!("\0group=", #group));
-    }
-    if pristine {
-        note.push(quote!("\0pristine"));
-    }
-    if let Some(seconds) = timeout.map(|seconds| seconds.to_string()) {
-        note.push(quote!("\0timeout=", #seconds));
     }
     Ok(quote! {
         #function
