@@ -7,14 +7,14 @@ mod tests;
 mod title;
 mod unmarked;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use kernbed_kernels::arch::{Arch, ReportWording};
 
 pub use self::headline::Severity;
 use self::headline::{Class, Headline};
-use self::silent::{Sign, Signs, StrayDumps};
+use self::silent::{Sign, StrayDumps};
 use self::title::Titles;
 use crate::excerpt::Excerpt;
 use crate::kmsg::Line;
@@ -132,7 +132,8 @@ pub struct Scanner {
     newest_report: ReportId,
     titles: HashMap<ReportId, String>,
     last_micros: u64,
-    signs: Signs,
+    /// The signs that the reports so far account for.
+    explained: HashSet<Sign>,
     stray_dumps: StrayDumps,
 }
 
@@ -154,7 +155,7 @@ impl Scanner {
             newest_report: ReportId::default(),
             titles: HashMap::new(),
             last_micros: 0,
-            signs: Signs::default(),
+            explained: HashSet::new(),
             stray_dumps: StrayDumps::default(),
         }
     }
@@ -234,14 +235,13 @@ impl Scanner {
 
     fn take_sign(&mut self, sign: Sign) -> Option<Severity> {
         // The report that accounts for it may still be going on.
-        if self.open.as_ref().is_some_and(|open| open.explains(sign)) {
+        if self.explained.contains(&sign) || self.open.as_ref().is_some_and(|open| open.explains(sign)) {
             return None;
         }
-        let title = self.signs.title_for(sign)?;
         self.close();
         self.newest_report.0 += 1;
-        self.titles.insert(self.newest_report, title.clone());
-        self.add(title, "It logged no report that kernbed knows.\n".into(), Severity::Warning);
+        self.titles.insert(self.newest_report, sign.title());
+        self.add(sign.title(), "It logged no report that kernbed knows.\n".into(), Severity::Warning);
         Some(Severity::Warning)
     }
 
@@ -271,7 +271,8 @@ impl Scanner {
         if open.is_only_a_notice() {
             return;
         }
-        self.signs.note_report(&open.headline, &open.lines);
+        self.explained
+            .extend(Sign::ALL.into_iter().filter(|sign| sign.comes_with(&open.headline, &open.lines)));
         let Titles { current: title, former } =
             title::compose(&open.headline, &open.lines[open.start..], self.wording);
         if self.titles.len() < MAX_REPORTS {

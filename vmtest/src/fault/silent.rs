@@ -12,7 +12,7 @@ const LINES_BEFORE_A_DUMP: usize = 16;
 const MAX_NOTES: usize = 8;
 
 /// What a look at the kernel's health has found. The kernel shows each only once.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
 pub enum Sign {
     /// By its letter.
     Taint(char),
@@ -20,6 +20,9 @@ pub enum Sign {
 }
 
 impl Sign {
+    pub const ALL: [Self; 5] =
+        [Self::Taint('W'), Self::Taint('B'), Self::Taint('D'), Self::Taint('L'), Self::LockdepOff];
+
     /// If `line` is one of those that we add to the log.
     pub fn of(line: &Line) -> Option<Self> {
         line.kernel_level()?;
@@ -42,34 +45,17 @@ impl Sign {
             Self::LockdepOff => !headline.is_unmarked || headline.class == Class::Bug,
         }
     }
-}
 
-/// The signs that the reports so far account for.
-#[derive(Default)]
-pub struct Signs {
-    explained: Vec<Sign>,
-}
-
-impl Signs {
-    pub fn note_report(&mut self, headline: &Headline, lines: &[Line]) {
-        for sign in ['W', 'B', 'D', 'L'].map(Sign::Taint).into_iter().chain([Sign::LockdepOff]) {
-            if sign.comes_with(headline, lines) && !self.explained.contains(&sign) {
-                self.explained.push(sign);
-            }
-        }
-    }
-
-    /// The title of the fault that `sign` is, unless a report has told of it.
-    pub fn title_for(&self, sign: Sign) -> Option<String> {
-        let (meaning, letter) = match sign {
-            _ if self.explained.contains(&sign) => return None,
-            Sign::LockdepOff => return Some("lockdep has turned itself off".into()),
-            Sign::Taint(letter @ 'W') => ("a warning", letter),
-            Sign::Taint(letter @ 'B') => ("bad memory", letter),
-            Sign::Taint(letter @ 'D') => ("an oops", letter),
-            Sign::Taint(letter) => ("a lock-up", letter),
+    /// The title of the fault that it is, unless a report has told of it.
+    pub fn title(self) -> String {
+        let (meaning, letter) = match self {
+            Self::LockdepOff => return "lockdep has turned itself off".into(),
+            Self::Taint(letter @ 'W') => ("a warning", letter),
+            Self::Taint(letter @ 'B') => ("bad memory", letter),
+            Self::Taint(letter @ 'D') => ("an oops", letter),
+            Self::Taint(letter) => ("a lock-up", letter),
         };
-        Some(format!("the kernel is tainted by {meaning} ({letter})"))
+        format!("the kernel is tainted by {meaning} ({letter})")
     }
 }
 
