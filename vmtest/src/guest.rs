@@ -13,6 +13,7 @@ use crate::codec;
 use crate::console::Console;
 use crate::qemu::Invocation;
 use crate::qmp::Qmp;
+use crate::terminal::size;
 use crate::vm::Vm;
 use crate::wire::{Bytes, FromGuest, Stream, ToGuest};
 use kernbed_kernels::child::Tethered;
@@ -78,7 +79,7 @@ impl Control {
 
     /// Gives the guest's terminal the size of ours.
     pub fn resize(&self) {
-        if let Some(size) = [1, 2, 0].into_iter().find_map(crate::terminal::size) {
+        if let Some(size) = size(io::stdout()).or_else(|| size(io::stderr())).or_else(|| size(io::stdin())) {
             self.send(ToGuest::Resize { size });
         }
     }

@@ -70,7 +70,7 @@ impl Machine {
             }
             Err(failure) => return Err(failure.error),
         };
-        let setup = plan.setup(kernel, &mut job)?;
+        let setup = plan.setup(kernel, vm, &mut job)?;
         Session::begin(idle, setup, job, &self.launcher)
     }
 

@@ -1,18 +1,14 @@
 //! The host's terminal, as far as a guest's must copy it.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::termios::{self, SetArg, Termios};
 
 use crate::wire::{Bytes, Terminal, WindowSize};
 
-nix::ioctl_read_bad!(window_size, libc::TIOCGWINSZ, libc::winsize);
-
-pub fn size(fd: RawFd) -> Option<WindowSize> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: the request writes one `winsize`.
-    unsafe { window_size(fd, &raw mut size) }.ok()?;
+pub fn size(fd: impl AsFd) -> Option<WindowSize> {
+    let size = rustix::termios::tcgetwinsize(fd).ok()?;
     Some(WindowSize { rows: size.ws_row, columns: size.ws_col })
 }
 
@@ -25,7 +21,7 @@ pub fn describe(fd: &OwnedFd, raw: bool) -> Option<Terminal> {
     }
     let flags = [modes.c_iflag, modes.c_oflag, modes.c_cflag, modes.c_lflag].map(u32::to_ne_bytes);
     let bytes = [flags.as_flattened(), &[modes.c_line], &modes.c_cc].concat();
-    Some(Terminal { size: size(fd.as_raw_fd())?, modes: Bytes(bytes) })
+    Some(Terminal { size: size(fd)?, modes: Bytes(bytes) })
 }
 
 /// Whether `fd` is a terminal that another job has, so that reading it would stop us.

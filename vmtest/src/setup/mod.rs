@@ -26,13 +26,11 @@ use crate::{etc_files, qemu, wrong_arch};
 pub struct Plan {
     writable: Vec<PathBuf>,
     modules: Vec<Module>,
-    network: bool,
     root: Option<Root>,
     /// What keeps its path under that root.
     in_reach: Vec<PathBuf>,
     disks: Vec<CheckedDisk>,
     headers: Option<Headers>,
-    is_debugged: bool,
     pub dump: Option<Arc<DumpFile>>,
     /// Those whose modules have been built, and their copies.
     pub module_folders: Vec<PathBuf>,
@@ -59,11 +57,9 @@ impl Plan {
             module_folders: Vec::new(),
             disks,
             headers: None,
-            is_debugged: vm.gdb,
             _built: Vec::new(),
             writable,
             modules: checked_modules(&vm.modules)?,
-            network: vm.network,
             root: None,
             // The kernel's modules are in the cache, and so is what kernbed builds for a suite.
             in_reach: vm.in_reach.iter().cloned().chain([cache.root().into()]).collect(),
@@ -126,7 +122,7 @@ impl Plan {
     }
 
     /// Under another root, `job` is changed to find that root's programs.
-    pub fn setup(&self, kernel: &Kernel, job: &mut Job) -> Result<Setup> {
+    pub fn setup(&self, kernel: &Kernel, vm: &Vm, job: &mut Job) -> Result<Setup> {
         let working_dir = real(&job.cwd);
         let hides_it = |place: &PathBuf| working_dir.starts_with(real(place));
         if let Some(place) = self.disks.iter().filter_map(CheckedDisk::place).find(hides_it) {
@@ -166,20 +162,20 @@ impl Plan {
             writable: self.writable.clone(),
             needed,
             root: self.root.as_ref().map(|root| root.dir().into()),
-            links: self.links(kernel),
+            links: self.links(kernel, vm),
             modules_dir: kernel.modules_dir(),
             modules: self.modules.clone(),
-            network: self.network,
+            network: vm.network,
             files: etc_files::of_guest(|path| {
                 self.root.as_ref().map_or(path.into(), |root| root.on_host(path))
             }),
             disks: self.disks.iter().map(CheckedDisk::place).collect(),
-            is_debugged: self.is_debugged,
+            is_debugged: vm.gdb,
             is_dumped: self.dump.is_some(),
         })
     }
 
-    fn links(&self, kernel: &Kernel) -> Vec<Link> {
+    fn links(&self, kernel: &Kernel, vm: &Vm) -> Vec<Link> {
         let real = |dir: &Path| self.root.as_ref().map_or_else(|| real(dir), |root| root.real(dir));
         let link =
             |dir: &str, name: &str, target: PathBuf| Link { path: real(dir.as_ref()).join(name), target };
@@ -199,7 +195,7 @@ impl Plan {
         if !self.root.as_ref().map_or_else(|| modprobe.exists(), |root| root.has(modprobe)) {
             links.push(link("/sbin", "modprobe", "/proc/1/exe".into()));
         }
-        if self.network {
+        if vm.network {
             links.push(link("/etc", "resolv.conf", Path::new(wire::GUEST_MARKER).join("resolv.conf")));
         }
         links
