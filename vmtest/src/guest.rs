@@ -13,6 +13,7 @@ use crate::codec;
 use crate::console::Console;
 use crate::qemu::Invocation;
 use crate::qmp::Qmp;
+use crate::terminal::size;
 use crate::vm::Vm;
 use crate::wire::{Bytes, FromGuest, Stream, ToGuest};
 use kernbed_kernels::child::Tethered;
@@ -78,7 +79,7 @@ impl Control {
 
     /// Gives the guest's terminal the size of ours.
     pub fn resize(&self) {
-        if let Some(size) = [1, 2, 0].into_iter().find_map(crate::terminal::size) {
+        if let Some(size) = size(io::stdout()).or_else(|| size(io::stderr())).or_else(|| size(io::stdin())) {
             self.send(ToGuest::Resize { size });
         }
     }
@@ -209,10 +210,9 @@ fn read_port(mut port: UnixStream, arrivals: &SyncSender<Arrival>) {
 fn write_port(mut port: UnixStream, messages: &Receiver<ToGuest>) {
     while let Ok(first) = messages.recv() {
         let mut frames = Vec::new();
-        [first]
-            .into_iter()
-            .chain(messages.try_iter())
-            .for_each(|message| codec::encode(&message, &mut frames));
+        for message in [first].into_iter().chain(messages.try_iter()) {
+            codec::encode(&message, &mut frames);
+        }
         if port.write_all(&frames).is_err() {
             return;
         }
