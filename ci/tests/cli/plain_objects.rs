@@ -32,7 +32,7 @@ SEC("tc") int locks(void *ctx) { bpf_rcu_read_lock(); bpf_rcu_read_unlock(); ret
 SEC("tc") int needs_neither(void *ctx) { return 0; }
 "#;
 
-fn with_objects(settings: &str) -> Project {
+pub fn with_objects(settings: &str) -> Project {
     let project = Project::new(settings);
     project.write("tool.bpf.c", &format!("{PRELUDE}{TOOL}"));
     project.write("newer.bpf.c", &format!("{PRELUDE}{NEWER}"));

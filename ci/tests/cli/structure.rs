@@ -8,23 +8,29 @@ use kernbed_fixtures::{output, repository, scrubbed};
 use proc_macro2::{TokenStream, TokenTree};
 
 /// Each package, the file that its modules start from, and those of ours that it may depend on.
-const CRATES: [(&str, &str, &str); 16] = [
+const CRATES: [(&str, &str, &str); 18] = [
     ("kernbed-messages", "vmtest/messages/src/lib.rs", ""),
     ("kernbed-kernels", "vmtest/kernels/src/lib.rs", "messages"),
     ("kernbed-vm", "vmtest/src/lib.rs", "kernels messages"),
     ("kernbed-pattern", "harness/pattern/src/lib.rs", ""),
-    ("kernbed-results", "harness/results/src/lib.rs", "pattern"),
+    ("kernbed-results", "harness/results/src/lib.rs", "messages pattern"),
     ("kernbed-protocol", "harness/protocol/src/lib.rs", "pattern"),
     ("kernbed-runner", "harness/runner/src/lib.rs", "kernels messages protocol results vm"),
     ("kernbed-agent", "harness/agent/src/lib.rs", "protocol"),
     ("kernbed-bpf", "harness/bpf/src/lib.rs", "agent"),
-    ("kernbed-plain-agent", "harness/plain-agent/src/main.rs", "agent bpf protocol"),
-    ("kernbed-change", "harness/change/src/lib.rs", "kernels messages results"),
+    ("kernbed-verify", "harness/verify/src/lib.rs", "bpf build kernels messages protocol results runner vm"),
+    ("kernbed-origin", "ci/origin/src/lib.rs", "kernels messages runner vm"),
+    ("kernbed-scaffold", "ci/scaffold/src/lib.rs", "kernels messages origin results"),
+    ("kernbed-change", "harness/change/src/lib.rs", "build kernels messages results runner verify"),
     ("kernbed-macros", "harness/macros/src/lib.rs", ""),
     ("kernbed-build", "harness/build/src/lib.rs", ""),
     ("kernbed-lite", "harness/lite/src/lib.rs", "agent bpf macros protocol"),
     ("kernbed", "harness/src/lib.rs", "agent bpf macros protocol runner"),
-    ("kernbed-cli", "ci/src/main.rs", "agent bpf build change kernels messages protocol results runner vm"),
+    (
+        "kernbed-cli",
+        "ci/src/main.rs",
+        "agent bpf build change kernels messages origin protocol results runner scaffold verify vm",
+    ),
 ];
 
 /// The names of the packages under `package`, as `cargo tree` gives them with `flags`.

@@ -9,6 +9,7 @@ use kernbed_runner::flags::SuiteFlags;
 use kernbed_verify::Loading;
 
 use crate::agents::with_agent;
+use crate::plain_objects::with_objects;
 use crate::project::{Project, with_toy};
 
 /// Some kselftests, and what the gate makes of them under each of some flags. The first flags are the control.
@@ -73,7 +74,7 @@ const MEETING: Scene = Scene {
 };
 
 const LATE_FAULT: Scene = Scene {
-    programs: &[("a", "echo timer > /proc/toy")],
+    programs: &[("a", "echo late 1500 > /proc/toy")],
     results: &[("--settle 0 --retries 0", "a pass"), ("--settle 3", "a fail, fault")],
 };
 
@@ -129,7 +130,7 @@ const REFUSED: [(&str, &str); 18] = [
     ("--include-ignored", "has no ignored tests"),
 ];
 
-/// Those that have a test of their own: here, and in `plain_objects.rs` and `verify.rs` for a suite of objects.
+/// Those that have a test of their own.
 const OTHERS: &str = "--accel --symbols --no-vm --set --target --attach --drop-cap";
 
 const SCENES: [Scene; 9] = [SELECTING, SHOWING, FAILING, SLOW, MEETING, LATE_FAULT, WARNING, PANIC, BOOTING];
@@ -144,11 +145,15 @@ const KEYS: [(&str, Scene, usize); 4] = [
 
 #[test]
 fn no_flag_and_no_key_is_left_out_of_this_file() {
-    let flags = SCENES.iter().flat_map(|scene| scene.results).chain(&MACHINE).chain(&REFUSED).map(|row| row.0);
+    let flags =
+        SCENES.iter().flat_map(|scene| scene.results).chain(&MACHINE).chain(&REFUSED).map(|row| row.0);
     let walked: BTreeSet<_> = flags.chain([OTHERS]).flat_map(|flags| flags.split(' ')).collect();
     let declared = Loading::augment_args(SuiteFlags::augment_args(Command::new("")));
     for flag in declared.get_arguments().filter(|flag| !flag.is_positional()) {
-        let name = flag.get_long().map(|long| format!("--{long}")).or(flag.get_short().map(|short| format!("-{short}")));
+        let name = flag
+            .get_long()
+            .map(|long| format!("--{long}"))
+            .or(flag.get_short().map(|short| format!("-{short}")));
         assert!(walked.contains(name.as_deref().unwrap()), "{name:?}");
     }
     let all_keys = "expected one of `jobs`, `timeout`, `settle`, `retries`, `allow-skips`\n";
@@ -161,7 +166,8 @@ fn project_of(programs: &[(&str, &str)], all_flags: &[&str], keys: &str) -> Proj
     project.write("shared/empty", "");
     let mut settings = project.read("kernbed.toml");
     for (place, flags) in all_flags.iter().enumerate() {
-        let (flags, shared) = (Vec::from_iter(flags.split_whitespace()), project.path().join(format!("shared/{place}")));
+        let (flags, shared) =
+            (Vec::from_iter(flags.split_whitespace()), project.path().join(format!("shared/{place}")));
         settings += &format!(
             "[suites.{place}]\nkind = \"kselftest\"\ndir = \"{place}/in\"\nflags = {flags:?}\n\
              env = {{ SUITE = {place}, SHARED = {shared:?} }}\n"
@@ -180,7 +186,7 @@ fn project_of(programs: &[(&str, &str)], all_flags: &[&str], keys: &str) -> Proj
 fn results_of(project: &Project) -> Vec<String> {
     let screen = project.run("gate --report-dir out").stdout;
     let of_test = |test: &Test| {
-        let tries = ["", " twice", " thrice"][test.earlier_attempts.len()];
+        let tries = ["", " twice", " thrice"][test.attempts.len()];
         format!("{} {}{tries}", test.name.trim_start_matches("s:"), test.status.word())
     };
     let of_run = |run: &Run| {
@@ -216,18 +222,21 @@ fn each_key_acts_as_its_flag_does() {
     }
     let project = project_of(FAILING.programs, &["--retries 2"], "allow-skips = [\"a\"]");
     project.run("gate --retries 0 --report-dir out").exits(1).says("tests.allow-skips is for nextest alone");
-    assert_eq!(project.test("out", "s:a").earlier_attempts.len(), 0, "the gate's own flag is the strongest");
+    assert_eq!(project.test("out", "s:a").attempts.len(), 0, "the gate's own flag is the strongest");
 }
 
 #[test]
 fn each_flag_of_the_machine_changes_the_guest() {
-    let probes: String = MACHINE.iter().map(|(_, probe)| format!("{probe} && echo ok || echo not ok\n")).collect();
+    let probes: String =
+        MACHINE.iter().map(|(_, probe)| format!("{probe} && echo ok || echo not ok\n")).collect();
     let flags = MACHINE.map(|row| row.0).join(" ");
-    let project = project_of(&[("a", &format!("echo 1..{}\n{probes}", MACHINE.len()))], &["", &flags], "retries = 0");
+    let project =
+        project_of(&[("a", &format!("echo 1..{}\n{probes}", MACHINE.len()))], &["", &flags], "retries = 0");
     project.write("1/in/open/empty", "");
     project.run("gate --report-dir out").exits(1);
     for (run, expected) in project.runs("out").iter().zip(["fail", "pass"]) {
-        let found = MACHINE.iter().zip(&run.tests[0].subtests).map(|(row, probe)| (row.0, probe.status.word()));
+        let found =
+            MACHINE.iter().zip(&run.tests[0].subtests).map(|(row, probe)| (row.0, probe.status.word()));
         assert_eq!(Vec::from_iter(found), MACHINE.map(|row| (row.0, expected)));
     }
 }
@@ -262,4 +271,22 @@ fn the_other_flags_are_refused_with_the_reason() {
     for (flags, reason) in REFUSED {
         project_of(&[], &[flags], "").run("gate").exits(2).says("in the suite 0").says(reason);
     }
+}
+
+#[test]
+fn a_suite_of_objects_has_flags_of_its_own() {
+    let project = with_objects("");
+    let failures = |flags: &str| {
+        let flags = Vec::from_iter(flags.split_whitespace().chain(["--retries=0"]));
+        project.write(
+            "kernbed.toml",
+            &format!("[suites.s]\nkind = \"verify\"\nobjects = [\"tool.bpf.c\"]\nflags = {flags:?}"),
+        );
+        project.run("gate -k apt:6.12 --report-dir out").exits(1);
+        let subtests = project.test("out", "tool").subtests.into_iter();
+        subtests.filter(|case| case.status.is_failure()).map(|case| case.name).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(failures(""), "gone");
+    assert_eq!(failures("--set enabled=1 --target gone=vfs_read --attach"), "guarded probe");
+    assert_eq!(failures("--drop-cap CAP_SYS_ADMIN --drop-cap CAP_BPF"), "guarded on_read gone probe");
 }

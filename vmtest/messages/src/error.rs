@@ -95,12 +95,6 @@ impl Error {
         self
     }
 
-    #[doc(hidden)]
-    pub fn map_details(mut self, change: impl Fn(&str) -> String) -> Self {
-        self.details.iter_mut().for_each(|line| *line = change(line));
-        self
-    }
-
     /// The first line.
     #[doc(hidden)]
     pub fn summary(&self) -> &str {

@@ -79,6 +79,7 @@ fn installed_in(top: &Path, held: Option<Installed>, preparation: &Preparation) 
             .detail(cause)
             .help("`make -C tools/testing/selftests install` makes such a folder")
     })?;
+    let default_seconds = preparation.settings.tests.timeout.is_none().then_some(DEFAULT_SECONDS);
     let mut selftests = BTreeMap::new();
     for name in names.lines().map(str::trim).filter(|name| !name.is_empty()) {
         let (folder, file) = name.split_once(':').ok_or_else(|| {
@@ -88,7 +89,7 @@ fn installed_in(top: &Path, held: Option<Installed>, preparation: &Preparation) 
         let dir = top.join(folder);
         let seconds = match preparation.timeout {
             Some(_) => None,
-            None => Some(time_limit(&dir.join("settings"))?),
+            None => time_limit(&dir.join("settings"))?.or(default_seconds),
         };
         let args = preparation.variable(&variable_of_arguments(file)).unwrap_or_default();
         selftests.insert(name.to_owned(), Selftest { path: dir.join(file), seconds, args });
@@ -97,15 +98,15 @@ fn installed_in(top: &Path, held: Option<Installed>, preparation: &Preparation) 
     Ok(Suite { inputs, dir: top.into(), ..preparation.suite(Kselftests { by_name: selftests, _held: held }) })
 }
 
-/// In seconds.
-fn time_limit(settings: &Path) -> Result<u64> {
+/// In seconds, if this file sets one.
+fn time_limit(settings: &Path) -> Result<Option<u64>> {
     let text = text::read(settings).unwrap_or_default();
     let Some(value) = text.lines().filter_map(|line| line.trim().strip_prefix("timeout=")).next_back() else {
-        return Ok(DEFAULT_SECONDS);
+        return Ok(None);
     };
     match value.split('#').next().unwrap_or_default().trim().parse() {
-        Ok(0) => Ok(u32::MAX.into()),
-        Ok(seconds) => Ok(seconds),
+        Ok(0) => Ok(Some(u32::MAX.into())),
+        Ok(seconds) => Ok(Some(seconds)),
         Err(_) => Err(Error::usage(format_args!("{} has the timeout {value:?}", settings.display()))
             .help("write whole seconds, or 0 for no limit")),
     }
@@ -119,7 +120,7 @@ fn variable_of_arguments(file: &str) -> String {
 
 struct Selftest {
     path: PathBuf,
-    /// `None` if the suite sets a limit of its own.
+    /// `None` if the limit of the suite, or of `[tests]`, holds.
     seconds: Option<u64>,
     args: String,
 }
@@ -221,7 +222,7 @@ impl Parser for Output {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kinds::tap_stream::tests::read_with;
+    use crate::kinds::tests::read_with;
 
     #[test]
     fn the_programs_own_tap_counts_whatever_its_status() {

@@ -12,6 +12,8 @@ pub mod selftests;
 mod tap;
 mod tap_stream;
 mod test_progs;
+#[cfg(test)]
+mod tests;
 
 use crate::kind::Kind;
 

@@ -203,7 +203,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::kinds::tap_stream::tests::{parse_with, read_with};
+    use crate::kinds::tests::{parse_with, read_with};
 
     const PASSING: &str = "=== RUN   T\n=== RUN   T/a\n=== RUN   T/a/x/y\n--- PASS: T (0.00s)\n    --- PASS: T/a (0.00s)\n        --- PASS: T/a/x/y (0.00s)";
 

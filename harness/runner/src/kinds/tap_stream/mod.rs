@@ -2,8 +2,6 @@
 
 mod line;
 mod remarks;
-#[cfg(test)]
-pub mod tests;
 
 use std::collections::HashSet;
 
