@@ -49,6 +49,12 @@ impl Compare {
             (base.and_then(|base| Ok((base, new?))), [&self.base, &self.new].map(Into::into));
         let ((base, new), mut reports) = Reports::begin_after(read, &inputs, self.flags.report_dir.clone())?;
         let request = (base.is_none() || new.is_none()).then(|| self.request(invocation)).transpose()?;
+        let is_for_a_run =
+            |id: &str| !["base", "new", "max_growth", "suite", "allow", "deny", "report_dir"].contains(&id);
+        if let Some(flag) = invocation.typed.words_if(is_for_a_run).first().filter(|_| request.is_none()) {
+            return Err(Error::usage(format_args!("{flag} has no effect, as both sides have run already"))
+                .help("leave it out"));
+        }
         let mut runs_of = |stored: Option<Vec<Run>>, name| match (stored, &request) {
             (None, Some(request)) => run_on(name, request, &mut reports),
             (stored, _) => Ok(stored.unwrap_or_default()),
@@ -72,7 +78,7 @@ fn run_on(kernel: &OsStr, request: &Request, reports: &mut Reports) -> Result<Ve
     let request =
         Request { kernels: vec![NamedKernel::typed(kernel, &request.settings)?], ..request.clone() };
     Ok(request
-        .run(&mut [&mut Screen::on_stdout(), reports])?
+        .run(&mut [reports, &mut Screen::on_stdout()])?
         .into_iter()
         .flatten()
         .map(|it| it.run)

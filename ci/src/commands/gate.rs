@@ -79,7 +79,7 @@ impl Gate {
 
         let mut judged = Vec::new();
         for (kernel, runs) in
-            request.kernels.iter().zip(request.run(&mut [&mut Screen::on_stdout(), reports])?)
+            request.kernels.iter().zip(request.run(&mut [reports, &mut Screen::on_stdout()])?)
         {
             judged.extend(self.judge(&request, kernel, runs, &scope)?);
         }

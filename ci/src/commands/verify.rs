@@ -75,6 +75,7 @@ impl Verify {
             return Err(Error::usage("--allow-skip is for nextest, which takes a skip for a failure")
                 .help("leave it out"));
         }
+        self.flags.refuse_a_vm_without_one(&invocation.typed)?;
         let (settings, here) = (invocation.settings(&self.flags.vm)?, current_dir()?);
         let mut request = Request {
             kernels: self.kernels(&settings)?,
@@ -101,7 +102,7 @@ impl Verify {
         }
         let mut kernels = Vec::new();
         for text in typed {
-            kernels.push(NamedKernel::unnamed(Some(text), settings)?.called(text.display().to_string()));
+            kernels.push(NamedKernel::unnamed(Some(text), settings)?.called_by_its_spec());
         }
         NamedKernel::refuse_twins(&kernels).map(|()| kernels)
     }

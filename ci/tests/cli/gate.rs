@@ -153,7 +153,7 @@ fn mistakes_in_the_settings_and_the_lists_are_named_before_any_boot() {
     project.run("gate --suite t").exits(2).says("there is no suite called t");
     project.run("gate --shard 4/3").exits(2).says("is no shard");
     for (settings, cause) in [
-        ("\n[suites.s]\nkind = \"tap\"\n", "kernbed.toml:2: the keys of the suite s do not suit its kind"),
+        ("\n[suites.s]\nkind = \"tap\"\n", "kernbed.toml:2: in the suite s: its keys do not suit its kind"),
         ("[suites.\"a b\"]\n", "kernbed.toml:1: a name has"),
         ("[suites.s]\ncommand = [\"true\"]\n", "is no kernbed test binary"),
         ("[suites.s]\nkind = \"tap\"\ncommand = [\"./absent\"]\n", "there is no program"),
@@ -224,7 +224,7 @@ fn a_kernel_has_its_own_settings_and_an_unknown_name_is_answered_with_the_names(
     project.write("kernbed.toml", "\ngate.kernels = [{ kernel = \"apt:6.12\", vm = { cpu = 1 } }]");
     project.run("gate").exits(2).says("kernbed.toml:2: unknown field `cpu`");
     project.write("kernbed.toml", "[suites.s]\nkind = \"pytest\"\npackages = [\".\"]");
-    project.run("gate").exits(2).says("that key is for kind = \"go\"");
+    project.run("gate").exits(2).says("those keys are for kind = \"go\"");
 }
 
 #[test]

@@ -271,6 +271,12 @@ fn the_other_flags_are_refused_with_the_reason() {
     for (flags, reason) in REFUSED {
         project_of(&[], &[flags], "").run("gate").exits(2).says("in the suite 0").says(reason);
     }
+    project_of(&[], &["--no-vm --module veth"], "")
+        .run("gate")
+        .exits(2)
+        .says("--module has no effect without a VM");
+    let tap = with_toy("[suites.s]\nkind = \"tap\"\ncommand = [\"true\"]\nflags = [\"--skip\", \"b\"]");
+    tap.run("gate").exits(3).says("a filter cannot choose");
 }
 
 #[test]

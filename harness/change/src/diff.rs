@@ -20,7 +20,7 @@ pub struct Diff {
     pub after: Content,
     /// Of every file that differs, those that are gone too.
     pub paths: Vec<String>,
-    /// It is past the [`LIMITS`], so its lines are not looked at.
+    /// It is past the `LIMITS`, so its lines are not looked at.
     pub is_too_large: bool,
     /// Those that `after` has.
     pub(crate) files: Vec<FileDiff>,

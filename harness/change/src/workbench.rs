@@ -118,7 +118,7 @@ impl<'a> Workbench<'a> {
             suites: vec![suite.clone()],
             ..self.request.clone()
         };
-        let mut sinks: Vec<&mut dyn Sink> = vec![&mut self.screen, self.reports];
+        let mut sinks: Vec<&mut dyn Sink> = vec![self.reports, &mut self.screen];
         sinks.extend(kernel.tally.as_mut().map(|tally| tally as &mut dyn Sink));
         let new: Vec<_> = request.run(&mut sinks)?.into_iter().flatten().collect();
 

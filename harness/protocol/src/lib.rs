@@ -1,8 +1,6 @@
 //! What the runner and an agent say to each other, and the notes by which an agent is known.
 //!
-//! Users keep agents, in the form of their test binaries, so the protocol has a [`VERSION`], and the
-//! runner speaks every one that was released. docs/protocol.md describes it. Within a version, both
-//! sides pass over the fields and records that they do not know.
+//! docs/protocol.md describes it. Within a [`VERSION`], both sides pass over the fields and records that they do not know.
 //!
 //! The crate's Rust interface serves kernbed's other crates, and is promised to no one else.
 #![allow(missing_docs, reason = "this is no public interface")]

@@ -72,9 +72,9 @@ impl Reports {
         if let Some(dir) = &self.dir {
             let written = match &self.sharing {
                 None => files::write_all_reports(dir, &Overview::new(runs, self.validation.as_ref())),
-                Some(sharing) => runs
-                    .iter()
-                    .try_for_each(|run| files::write_reports(dir, &sharing.label(run), sharing.merge)),
+                Some(sharing) => runs.iter().try_for_each(|run| {
+                    files::write_reports(dir, &sharing.label(run.clone()), sharing.merge)
+                }),
             };
             written.cannot_write(format_args!("reports to {}", dir.display()))?;
         }
@@ -97,8 +97,8 @@ impl Reports {
 }
 
 impl Sharing {
-    fn label(&self, run: &Run) -> Run {
-        Run { invocation: self.invocation.clone(), ..run.clone() }
+    fn label(&self, run: Run) -> Run {
+        Run { invocation: self.invocation.clone(), ..run }
     }
 }
 
@@ -111,9 +111,7 @@ impl Sink for Reports {
         let _ = match &self.sharing {
             // Each of nextest's processes has only one test.
             Some(Sharing { merge: Merge::Part, .. }) => Ok(()),
-            Some(Sharing { invocation, .. }) => runs.try_for_each(|run| {
-                files::write_results_so_far(dir, &Run { invocation: invocation.clone(), ..run })
-            }),
+            Some(sharing) => runs.try_for_each(|run| files::write_results_so_far(dir, &sharing.label(run))),
             None => {
                 // With the last of these, the file is never that of a command that has passed.
                 let all = self.earlier.iter().cloned().chain(runs).chain([Run::of_the_command(UNFINISHED)]);

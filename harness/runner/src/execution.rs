@@ -25,7 +25,8 @@ pub struct Execution {
 }
 
 impl Request {
-    /// Carries it out, and gives the runs on each kernel.
+    /// Carries it out, and gives the runs on each kernel. Reports come first among `sinks`, so that they have all that
+    /// has been shown.
     pub fn run(&self, sinks: &mut [&mut dyn Sink]) -> Result<Vec<Vec<Recorded>>> {
         let mut by_kernel = Vec::from_iter(self.kernels.iter().map(|_| Vec::new()));
         for (id, run) in self.start()?.finish(sinks)? {
@@ -47,18 +48,17 @@ impl Request {
         let request = self.clone();
         thread::spawn(move || {
             let run = AssertUnwindSafe(|| matrix::run(request, &|message| messages.send(message).is_ok()));
-            let bug = |_| Err(Error::infrastructure("the runner panicked, which is a bug in kernbed"));
-            let ending = panic::catch_unwind(run).unwrap_or_else(bug);
+            let ending = panic::catch_unwind(run).unwrap_or_else(|_| Err(matrix::panicked()));
             let _ = messages.send(interrupts::caught().map_or(Message::Ended(ending), Message::Interrupted));
         });
         let mut to_come = BTreeMap::new();
         for (kernel, named) in self.kernels.iter().enumerate() {
             for (suite, requested) in self.suites.iter().enumerate() {
-                let name = match requested.parts() {
-                    [only] => &only.name,
-                    _ => &requested.settings.name,
+                let blank = match requested.parts() {
+                    [only] => Run { package: only.package.clone(), ..self.blank_run(named, &only.name) },
+                    _ => self.blank_run(named, &requested.settings.name),
                 };
-                to_come.insert(RunId { kernel, suite, part: 0 }, self.blank_run(named, name));
+                to_come.insert(RunId { kernel, suite, part: 0 }, blank);
             }
         }
         let (runs, pace) = Default::default();

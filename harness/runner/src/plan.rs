@@ -101,6 +101,10 @@ impl Plan {
         if let Some(error) = suite.adapter.why_empty().filter(|_| all.is_empty()) {
             return Err(error.into());
         }
+        if suite.adapter.reports_tests() && filters.are_given() {
+            let error = Error::usage("a filter cannot choose among the results that a command prints");
+            return Err(error.help("in the suite's flags, use -t and -b").into());
+        }
         // Which tests such a program has is known only once it has run, so the lists apply afterwards.
         let no_lists = Selection::default();
         let selection = if suite.adapter.reports_tests() { &no_lists } else { &options.selection };

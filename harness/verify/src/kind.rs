@@ -111,7 +111,7 @@ impl Keys for VerifyKeys {
     }
 
     fn are_built_late(&self) -> bool {
-        matches!(self.cases, Cases::Tree(_) | Cases::KernelsTree)
+        matches!(self.cases, Cases::Tree(_))
     }
 
     fn kernel_options(&self) -> &'static [&'static str] {

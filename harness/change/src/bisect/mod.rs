@@ -35,9 +35,9 @@ pub struct Bisection {
     /// A command to run in each kernel instead, which passes if it exits with 0 and the kernel has no fault
     #[arg(last = true, value_name = "CMD", conflicts_with_all = ["kselftest", "kunit"])]
     command: Vec<String>,
-    /// For a flaky test: a commit is good only if it passes this many times
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    repeat: u32,
+    /// For a flaky test: a commit is good only if it passes this many times [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    repeat: Option<u32>,
     /// Forget what an interrupted run has found
     #[arg(long)]
     restart: bool,
@@ -77,7 +77,7 @@ impl Bisection {
             return Err(Error::usage("a search retries nothing, as one failure makes a commit bad")
                 .help("for a flaky test, give --repeat N"));
         }
-        (request.policy.retries, request.policy.repeat) = (Some(0), NonZeroU32::new(self.repeat));
+        (request.policy.retries, request.policy.repeat) = (Some(0), self.repeat.and_then(NonZeroU32::new));
         request.purpose = Purpose::Search;
         if let Some(test) = &self.test {
             request.selection.add(List::Allow, Mode::Glob, test, "".as_ref())?;

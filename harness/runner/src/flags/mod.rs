@@ -7,11 +7,12 @@ mod typed;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use kernbed_messages::{Error, Result};
 
 pub use self::of_suite::SuiteFlags;
 pub use self::selection::{Filters, Lists};
 pub use self::typed::Typed;
-use crate::settings::{Policy, VmFlags};
+use crate::settings::{Policy, VmFlags, VmKeys};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -34,6 +35,16 @@ pub struct RunFlags {
     pub output: Output,
     #[command(flatten)]
     pub vm: VmFlags,
+}
+
+impl RunFlags {
+    /// `typed` is the command line that they were read from.
+    pub fn refuse_a_vm_without_one(&self, typed: &Typed) -> Result<()> {
+        let of_the_vm = typed.words_of::<VmKeys>(&["arch", "allow_faults"]);
+        let Some(flag) = of_the_vm.first().filter(|_| self.policy.no_vm) else { return Ok(()) };
+        Err(Error::usage(format_args!("{flag} has no effect without a VM"))
+            .help("leave it out, or else --no-vm"))
+    }
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]

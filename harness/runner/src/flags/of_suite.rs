@@ -58,10 +58,9 @@ impl SuiteFlags {
                 return Err(Error::usage(format_args!("a suite cannot have the flag {flag}")).help(help));
             }
         }
-        Ok((
-            Self::from_arg_matches(&matches).map_err(wrong)?,
-            More::from_arg_matches(&matches).map_err(wrong)?,
-        ))
+        let flags = Self::from_arg_matches(&matches).map_err(wrong)?;
+        flags.run.refuse_a_vm_without_one(&typed)?;
+        Ok((flags, More::from_arg_matches(&matches).map_err(wrong)?))
     }
 }
 

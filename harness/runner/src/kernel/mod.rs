@@ -3,5 +3,5 @@
 mod named;
 mod ready;
 
-pub use self::named::NamedKernel;
+pub use self::named::{NamedKernel, without_login};
 pub use self::ready::{ReadyKernel, leave, snapshot_of};

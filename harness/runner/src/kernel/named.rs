@@ -32,6 +32,7 @@ pub struct NamedKernel {
 
 #[derive(Clone)]
 pub struct Spec {
+    /// As it may be shown.
     pub written: String,
     /// The same, with its path made absolute.
     absolute: OsString,
@@ -40,10 +41,18 @@ pub struct Spec {
 impl Spec {
     fn new(written: &OsStr, base: &Path) -> Self {
         Self {
-            written: written.display().to_string(),
+            written: without_login(&written.to_string_lossy()),
             absolute: relative_to(base, at_home(written).as_os_str()),
         }
     }
+}
+
+/// `spec` without the password or the token that a URL may hold. Its checksum still finds it in the cache.
+pub fn without_login(spec: &str) -> String {
+    let Some((scheme, rest)) = spec.split_once("://") else { return spec.into() };
+    let (address, checksum) = rest.split_at(rest.find('#').unwrap_or(rest.len()));
+    let address = address.split('?').next().unwrap_or_default();
+    format!("{scheme}://{}{checksum}", address.rsplit('@').next().unwrap_or_default())
 }
 
 /// What a kernel that has no name is called: `apt:6.1` gives `apt-6.1`.
@@ -69,8 +78,9 @@ impl NamedKernel {
         })
     }
 
-    pub fn called(self, name: String) -> Self {
-        Self { name, ..self }
+    /// It with the name that was typed for it.
+    pub fn called_by_its_spec(self) -> Self {
+        Self { name: self.spec.iter().map(|spec| &spec.written[..]).collect(), ..self }
     }
 
     /// One that has no spec but its folder in the cache.
@@ -228,5 +238,11 @@ mod tests {
         let specs =
             ["apt:trixie-backports/7.3", "../linux/", "https://user:word@host/k_1.deb#sha256=00", "."];
         assert_eq!(specs.map(super::name_for), ["apt-trixie-backports-7.3", "linux", "k_1.deb", "kernel"]);
+    }
+
+    #[test]
+    fn a_urls_login_is_never_shown() {
+        let specs = ["https://user:w/@d@host/k.deb?token=t#sha256=00", "oci:host/k@sha256:00"];
+        assert_eq!(specs.map(super::without_login), ["https://host/k.deb#sha256=00", specs[1]]);
     }
 }

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 pub use self::preparation::Preparation;
 pub use self::suite_settings::SuiteSettings;
 use crate::flags::SuiteFlags;
+use crate::settings::SuiteTable;
 use crate::suite::Suite;
 use crate::tree::InTree;
 
@@ -35,8 +36,8 @@ pub trait Keys: Send + Sync {
     /// Builds or finds what is to be run. There are several parts where Cargo builds several binaries.
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError>;
 
-    /// Whether those that are given go together.
-    fn are_complete(&self) -> bool {
+    /// Whether those that are given go together, and with the rest of `table`.
+    fn are_complete(&self, _table: &SuiteTable) -> bool {
         true
     }
 
@@ -50,9 +51,9 @@ pub trait Keys: Send + Sync {
         false
     }
 
-    /// Whether its tests are built for each kernel, once that is known.
+    /// Whether its tests are built only once a kernel is known, though they are not in that kernel's tree.
     fn are_built_late(&self) -> bool {
-        self.in_tree().is_some()
+        false
     }
 
     /// What a kernel that is built for such a suite must have, whatever its tests are.
@@ -72,13 +73,9 @@ impl Kind {
         Self {
             name,
             help,
-            read: |keys, flags| Ok((Arc::new(read_keys::<K>(keys)?), SuiteFlags::parse(flags)?)),
+            read: |keys, flags| Ok((Arc::new(read_table::<K>(keys)?), SuiteFlags::parse(flags)?)),
         }
     }
-}
-
-pub fn read_keys<K: Keys + DeserializeOwned>(table: &toml::Table) -> Result<K> {
-    Some(read_table(table)?).filter(K::are_complete).ok_or_else(|| Error::usage(UNSUITED))
 }
 
 pub fn read_table<T: DeserializeOwned>(table: &toml::Table) -> Result<T> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use kernbed_kernels::CrossCompiler;
 use kernbed_kernels::arch::Arch;
@@ -11,6 +10,7 @@ use kernbed_kernels::search::find_program;
 use kernbed_messages::{Error, Result};
 use kernbed_protocol::Program;
 
+use crate::flags::SuiteFlags;
 use crate::kernel::ReadyKernel;
 use crate::settings::Settings;
 use crate::suite::{Adapter, Suite};
@@ -33,8 +33,7 @@ pub struct Preparation<'a> {
     /// The suite's `dir`, or that of the settings.
     pub dir: PathBuf,
     pub has_its_own_dir: bool,
-    /// The time limit that the suite sets for its tests.
-    pub timeout: Option<Duration>,
+    pub flags: &'a SuiteFlags,
     pub settings: &'a Settings,
     /// Of the guests that it is for.
     pub arch: &'static Arch,
@@ -83,7 +82,7 @@ impl Preparation<'_> {
     }
 
     /// The same for an `adapter` that runs `program`.
-    pub fn suite_of<A: Adapter + 'static>(&self, program: Program, adapter: fn(Program) -> A) -> Suite {
+    pub fn suite_of<A: Adapter + 'static>(&self, program: Program, adapter: impl Fn(Program) -> A) -> Suite {
         let mut inputs: Vec<_> = program.args.iter().map(|word| self.dir.join(word)).collect();
         inputs.push(program.path.clone());
         Suite { inputs, program: Some(program.path.clone()), ..self.suite(adapter(program)) }

@@ -11,7 +11,7 @@ use kernbed_protocol::Program;
 use kernbed_results::{List, Mode, Selection};
 
 use super::placeholders::{fill_in, is_for_one_kernel, names_the_tree};
-use super::{Keys, Kind, Preparation};
+use super::{Keys, Kind, Preparation, UNSUITED};
 use crate::flags::SuiteFlags;
 use crate::kernel::ReadyKernel;
 use crate::settings::{Settings, SuiteTable};
@@ -59,6 +59,9 @@ impl SuiteSettings {
 
     fn read_as(table: &SuiteTable, kind: Kind) -> Result<Self> {
         let (keys, mut flags) = (kind.read)(&table.own, &table.flags)?;
+        if !keys.are_complete(table) {
+            return Err(Error::usage(UNSUITED));
+        }
         if flags.filters.run_ignored_tests() && !keys.has_ignored_tests() {
             return Err(Error::usage(format_args!("a suite of the kind {} has no ignored tests", kind.name))
                 .help("take --ignored and --include-ignored out of its flags"));
@@ -127,8 +130,8 @@ impl SuiteSettings {
     ) -> Result<Vec<Suite>, BuildError> {
         let dir = settings.place(self.dir.as_deref().unwrap_or(""));
         let (name, env, has_its_own_dir) = (&self.name, &self.env, self.dir.is_some());
-        let timeout = self.flags.run.policy.timeout;
-        let preparation = Preparation { name, env, dir, has_its_own_dir, timeout, settings, arch, kernel };
+        let flags = &self.flags;
+        let preparation = Preparation { name, env, dir, has_its_own_dir, flags, settings, arch, kernel };
         let prepared =
             self.run_build(&preparation).map_err(Into::into).and_then(|()| self.keys.prepare(&preparation));
         prepared.map_err(|error| match error {
@@ -159,7 +162,9 @@ impl SuiteSettings {
 
 /// What `kind` needs, and which others of `kinds` would take the keys of `table`.
 fn help_with_keys(table: &SuiteTable, kind: &Kind, kinds: &[Kind]) -> String {
-    let suited = kinds.iter().filter(|other| !table.own.is_empty() && (other.read)(&table.own, &[]).is_ok());
+    let suited = kinds.iter().filter(|other| {
+        !table.own.is_empty() && (other.read)(&table.own, &[]).is_ok_and(|(keys, _)| keys.are_complete(table))
+    });
     match suited.map(|other| other.name).collect::<Vec<_>>().join("\" or \"") {
         others if others.is_empty() => kind.help.into(),
         others => format!("{}; those keys are for kind = \"{others}\"", kind.help),

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::kind::Preparation;
 use crate::settings::units::words;
-use crate::suite::Suite;
+use crate::suite::{Agent, Suite};
 
 /// What we need of a `compiler-artifact` message. Cargo's other messages lack these fields.
 #[derive(Deserialize)]
@@ -80,6 +80,9 @@ pub fn prepare(
         }
         // As Cargo would run it.
         suite.dir = artifact.manifest_path.with_file_name("").components().collect();
+        if matches!(suite.adapter.agent(), Agent::Command(_)) {
+            suite.root.clone_from(&suite.dir);
+        }
         suite.env.push(("CARGO_MANIFEST_DIR".into(), Some(suite.dir.clone().into())));
         all.push(suite);
     }

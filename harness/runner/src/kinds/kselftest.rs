@@ -20,7 +20,8 @@ use serde::Deserialize;
 
 use super::program;
 use super::tap_stream::{Belong, Expect, TapStream, rest_of};
-use crate::kind::{Keys, Kind, Preparation, UNSUITED};
+use crate::kind::{Keys, Kind, Preparation};
+use crate::settings::SuiteTable;
 use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
 use crate::tree::InTree;
 use crate::tree::kselftests::{self, Installed};
@@ -42,9 +43,7 @@ pub struct KselftestKeys {
 
 impl Keys for KselftestKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
-        if preparation.has_its_own_dir != self.targets.is_empty() {
-            return Err(Error::usage(UNSUITED).help(HELP).into());
-        } else if self.targets.is_empty() {
+        if self.targets.is_empty() {
             return Ok(vec![installed_in(&preparation.dir, None, preparation)?]);
         }
         let Some((kernel, content)) = preparation.kernel.and_then(|it| Some((it, it.tests_from.as_ref()?)))
@@ -64,6 +63,10 @@ impl Keys for KselftestKeys {
         let built = kernel.build.as_deref().map(|dir| (kernel.kernel.sha256(), dir));
         let installed = kselftests::install(content, &targets, built)?;
         Ok(vec![installed_in(&installed.dir(), Some(installed), preparation)?])
+    }
+
+    fn are_complete(&self, table: &SuiteTable) -> bool {
+        table.dir.is_some() == self.targets.is_empty()
     }
 
     fn in_tree(&self) -> Option<InTree> {
@@ -87,7 +90,7 @@ fn installed_in(top: &Path, held: Option<Installed>, preparation: &Preparation) 
                 .help("a line is FOLDER:PROGRAM")
         })?;
         let dir = top.join(folder);
-        let seconds = match preparation.timeout {
+        let seconds = match preparation.flags.run.policy.timeout {
             Some(_) => None,
             None => time_limit(&dir.join("settings"))?.or(default_seconds),
         };

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use super::{cargo, program};
 use crate::agent_file::AgentFile;
 use crate::kind::{Keys, Kind, Preparation};
+use crate::settings::SuiteTable;
 use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
 
 pub const KIND: Kind = Kind::of::<LibtestKeys>("libtest", cargo::HELP);
@@ -23,16 +24,18 @@ struct LibtestKeys(cargo::Binaries);
 
 impl Keys for LibtestKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
+        let runs_ignored_tests = preparation.flags.filters.run_ignored_tests();
+        let adapter = |program| Libtest { program, runs_ignored_tests };
         let Some(args) = &self.0.cargo else {
-            return Ok(vec![preparation.suite_of(preparation.find(&self.0.command)?, Libtest)]);
+            return Ok(vec![preparation.suite_of(preparation.find(&self.0.command)?, adapter)]);
         };
         Ok(cargo::prepare(preparation, args, "a kernbed binary needs no `kind`", |binary: &Path| {
             let is_ordinary = AgentFile::open(binary)?.is_none();
-            Ok(is_ordinary.then(|| preparation.suite_of(Program::at(binary), Libtest)))
+            Ok(is_ordinary.then(|| preparation.suite_of(Program::at(binary), adapter)))
         })?)
     }
 
-    fn are_complete(&self) -> bool {
+    fn are_complete(&self, _table: &SuiteTable) -> bool {
         self.0.are_named()
     }
 
@@ -41,21 +44,18 @@ impl Keys for LibtestKeys {
     }
 }
 
-struct Libtest(Program);
-
-impl Libtest {
-    fn runs_ignored_tests(&self) -> bool {
-        self.0.args.iter().any(|arg| arg == "--ignored" || arg == "--include-ignored")
-    }
+struct Libtest {
+    program: Program,
+    runs_ignored_tests: bool,
 }
 
 impl Adapter for Libtest {
     fn list(&self, suite: &Suite, vm: &Vm) -> Result<TestList> {
         let list = |lister: &Program| program::list(lister, suite, vm, |line| line.strip_suffix(": test"));
-        let lister = self.0.with_args(["--list", "--format", "terse"]);
+        let lister = self.program.with_args(["--list", "--format", "terse"]);
         let mut tests = list(&lister)?;
-        // The binary's own arguments may ask for the ignored tests, and libtest takes only one such flag.
-        if !tests.is_empty() && !self.runs_ignored_tests() {
+        // Otherwise the binary itself says of each that it is ignored.
+        if self.runs_ignored_tests {
             let ignored = list(&lister.with_args(["--ignored"]))?;
             for test in tests.iter_mut().filter(|test| ignored.iter().any(|other| other.name == test.name)) {
                 *test = TestInfo { ignored: Some(String::new()), ..TestInfo::named(&test.name) }.into();
@@ -65,7 +65,7 @@ impl Adapter for Libtest {
     }
 
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
-        let program = self.0.with_args(test.ignored.as_ref().map(|_| "--ignored"));
+        let program = self.program.with_args(test.ignored.as_ref().map(|_| "--ignored"));
         Ok(Work::Program(program.with_args(["--exact", "--nocapture", "--color=never", "--", &test.name])))
     }
 

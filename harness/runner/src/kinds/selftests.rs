@@ -14,7 +14,8 @@ use serde::Deserialize;
 use super::cargo;
 use crate::agent_file::AgentFile;
 use crate::flags::SuiteFlags;
-use crate::kind::{Keys, Kind, Preparation, read_keys};
+use crate::kind::{Keys, Kind, Preparation, read_table};
+use crate::settings::SuiteTable;
 use crate::suite::{Adapter, Agent, Parser, Place, Suite, TestList};
 
 pub const KIND: Kind = Kind { name: "kernbed", help: cargo::HELP, read };
@@ -24,7 +25,7 @@ pub struct SelftestKeys(cargo::Binaries);
 
 /// What follows the binary in `command` is flags too.
 fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFlags)> {
-    let mut keys: SelftestKeys = read_keys(table)?;
+    let mut keys: SelftestKeys = read_table(table)?;
     let own_flags = keys.0.command.split_off(keys.0.command.len().min(1));
     Ok((Arc::new(keys), SuiteFlags::parse(&[&own_flags, flags].concat())?))
 }
@@ -62,7 +63,7 @@ impl Keys for SelftestKeys {
         Ok(vec![accept(&binary)?.ok_or_else(has_no_notes)?])
     }
 
-    fn are_complete(&self) -> bool {
+    fn are_complete(&self, _table: &SuiteTable) -> bool {
         self.0.are_named()
     }
 

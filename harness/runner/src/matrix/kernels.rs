@@ -7,6 +7,7 @@ use kernbed_messages::Result;
 use kernbed_protocol::GUEST_MARKER;
 use kernbed_vm::Vm;
 
+use crate::interrupts;
 use crate::kernel::{NamedKernel, ReadyKernel, leave, snapshot_of};
 use crate::request::Request;
 use crate::tree::InTree;
@@ -30,7 +31,8 @@ pub fn with_ready(
     if request.policy.no_vm || kernel.spec.is_none() && Path::new(GUEST_MARKER).exists() {
         return work(None);
     }
-    let ready = kernel.ready.clone().unwrap_or_else(|| get(request, kernel));
+    let ready =
+        interrupts::caught().map(Err).or(kernel.ready.clone()).unwrap_or_else(|| get(request, kernel));
     let source = ready.as_ref().ok().and_then(|ready| Some(ready.tests_from.as_ref()?.source.clone()));
     let result = work(Some(ready));
     source.map_or(Ok(()), leave).and(result)

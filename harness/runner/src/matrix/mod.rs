@@ -2,31 +2,19 @@
 
 mod kernels;
 mod lanes;
+mod message;
 mod turn;
 
 use std::sync::Arc;
 
-use kernbed_messages::{Error, Result, notice};
-use kernbed_results::{Event, Recorder, RunId};
+use kernbed_messages::{Result, notice};
 
+use self::message::Post;
+pub use self::message::{Message, panicked};
 use self::turn::Turn;
 use crate::kernel::NamedKernel;
 use crate::request::Request;
 use crate::seats::{Seats, guests_that_fit_in_memory};
-
-/// What the threads that carry a request out say to the one that reads its events.
-pub enum Message {
-    Begun(RunId, Box<Recorder>),
-    Event(RunId, Event),
-    /// All the parts of the suite of this run have ended.
-    SuiteEnded(RunId),
-    Interrupted(Error),
-    /// Nothing follows. An error here is the user's. Any other ends only a run, and is in that.
-    Ended(Result<()>),
-}
-
-/// Returns whether anyone still listens.
-pub type Post<'a> = &'a (dyn Fn(Message) -> bool + Sync);
 
 /// The kernels that can share the host run side by side, and then the others one after another.
 pub fn run(mut request: Request, send: Post) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Runs the suites of a request on one of its kernels.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use kernbed_kernels::BuildError;
@@ -7,7 +8,7 @@ use kernbed_kernels::arch::Arch;
 use kernbed_messages::{Error, Result};
 use kernbed_results::{Abort, Event, Kernel, Recorder, Run, RunId, Selection};
 
-use super::{Message, Post};
+use super::message::{Message, Post, panicked};
 use crate::kernel::{NamedKernel, ReadyKernel};
 use crate::kind::SuiteSettings;
 use crate::options::{Options, Purpose};
@@ -32,16 +33,15 @@ impl Turn<'_> {
     pub fn run_suites(&self) -> Result<()> {
         for (place, suite) in self.request.suites.iter().enumerate() {
             let id = RunId { kernel: self.place, suite: place, part: 0 };
-            if let Some(interruption) = interrupts::caught() {
-                return Err(interruption);
-            }
+            interrupts::caught().map_or(Ok(()), Err)?;
             match self.prepare(suite) {
                 Ok((settings, parts)) => {
                     for (place, part) in parts.iter().enumerate() {
                         let (id, selection) =
                             (RunId { part: place, ..id }, self.selection(&settings, &part.name)?);
                         self.begin(id, &part.name, &part.package, selection.clone());
-                        self.finish(id, self.run(id, &settings, part, selection));
+                        let run = AssertUnwindSafe(|| self.run(id, &settings, part, selection));
+                        self.finish(id, panic::catch_unwind(run).unwrap_or_else(|_| Err(panicked().into())));
                     }
                 }
                 Err(error) => {
@@ -98,8 +98,7 @@ impl Turn<'_> {
     fn begin(&self, id: RunId, suite: &str, package: &str, selection: Selection) {
         let mut run = Run { package: package.into(), ..self.request.blank_run(self.kernel, suite) };
         if let Some(identity) = self.kernel_if_ready().map(ReadyKernel::identity) {
-            let spec = if run.kernel.spec.is_empty() { identity.spec } else { run.kernel.spec };
-            run.kernel = Kernel { name: run.kernel.name, spec, ..identity };
+            run.kernel = Kernel { name: run.kernel.name, ..identity };
         }
         (self.send)(Message::Begun(id, Recorder::new(run, selection).into()));
     }
@@ -111,10 +110,14 @@ impl Turn<'_> {
     }
 
     fn run(&self, id: RunId, suite: &SuiteSettings, part: &Suite, selection: Selection) -> Result<(), Abort> {
-        let ready = self.ready.clone().transpose()?;
+        let ready = self.ready.clone().transpose();
+        // Without a kernel, only a test binary can say which tests have not run.
+        if let (Err(error), Agent::Command(_)) = (&ready, part.adapter.agent()) {
+            return Err(error.clone().into());
+        }
         let options = self.options(id, suite, part, selection)?;
         let mut vm = self.request.machine(self.kernel, Some((suite, part)))?;
-        if let Some(ready) = ready {
+        if let Ok(Some(ready)) = ready.clone() {
             vm.counter_files = ready.counter_files;
             vm = vm.resolved_kernel(ready.kernel);
         }
@@ -134,6 +137,7 @@ impl Turn<'_> {
         let (plan, planned) = Plan::new(Suite { adapter, ..part.clone() }, agent, options, vm)?;
         let emit = |event| (self.send)(Message::Event(id, event));
         emit(Event::Planned(planned.into()));
+        ready?;
         schedule::run(&plan, &emit)
     }
 

@@ -124,7 +124,8 @@ impl<'a> TestBinary<'a> {
 
     /// The request, and what the reports have until it has been carried out.
     fn request(&self, line: &CommandLine, blank: &Run) -> Result<(Request, Run)> {
-        let settings = self.settings(&line.flags.vm)?;
+        line.flags.refuse_a_vm_without_one(&line.typed)?;
+        let mut settings = self.settings(&line.flags.vm)?;
         let jobs = console::select(&self.suite, &line.flags, &line.filters)?;
         jobs.iter().take(1).try_for_each(|job| nextest::refuse_retry_after_fault(blank, &job.test.name))?;
 
@@ -132,7 +133,7 @@ impl<'a> TestBinary<'a> {
         let mut kernel = NamedKernel::unnamed(line.flags.vm.kernel.last().map(AsRef::as_ref), &settings)?;
         if jobs.iter().all(|job| job.ignored.is_some()) {
             // No test will run, so no kernel is fetched.
-            (policy.no_vm, kernel) = (true, NamedKernel::default());
+            (policy.no_vm, kernel, settings) = (true, NamedKernel::default(), Settings::default());
         }
         let mut request = Request {
             settings,
