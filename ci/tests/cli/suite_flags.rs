@@ -30,7 +30,6 @@ const SELECTING: Scene = Scene {
         ("--allow *b", "b pass"),
         ("--deny *b", "a pass, c skip"),
         ("--num 1,3", "a pass, c skip"),
-        ("--shard 2/2", "b pass"),
         ("--no-skips", "a pass, b pass, c fail twice"),
         ("--repeat 2", "a pass, b pass, c skip, a pass, b pass, c skip"),
         ("--shuffle-seed 2", "c skip, a pass, b pass, shuffled"),
@@ -109,7 +108,7 @@ const MACHINE: [(&str, &str); 10] = [
 ];
 
 /// Each with a part of the reason.
-const REFUSED: [(&str, &str); 18] = [
+const REFUSED: [(&str, &str); 19] = [
     ("--kernel apt:6.1", "the gate chooses the kernels"),
     ("--arch arm64", "the gate chooses the kernels"),
     ("--config other.toml", "give --config to the command"),
@@ -121,6 +120,7 @@ const REFUSED: [(&str, &str); 18] = [
     ("--list", "would run no test"),
     ("-l", "would run no test"),
     ("--count", "would run no test"),
+    ("--shard 1/2", "give --shard to the gate"),
     ("--gdb", "no debugger"),
     ("--allow-skip a", "that is for nextest"),
     ("--bench", "only so that IDEs"),
@@ -276,7 +276,7 @@ fn the_other_flags_are_refused_with_the_reason() {
         .exits(2)
         .says("--module has no effect without a VM");
     let tap = with_toy("[suites.s]\nkind = \"tap\"\ncommand = [\"true\"]\nflags = [\"--skip\", \"b\"]");
-    tap.run("gate").exits(3).says("a filter cannot choose");
+    tap.run("gate").exits(2).says("its command runs whole");
 }
 
 #[test]
@@ -295,4 +295,12 @@ fn a_suite_of_objects_has_flags_of_its_own() {
     assert_eq!(failures(""), "gone");
     assert_eq!(failures("--set enabled=1 --target gone=vfs_read --attach"), "guarded probe");
     assert_eq!(failures("--drop-cap CAP_SYS_ADMIN --drop-cap CAP_BPF"), "guarded on_read gone probe");
+}
+
+#[test]
+fn the_gates_list_replaces_a_suites_and_a_run_that_stopped_early_is_not_blessed() {
+    let project = project_of(FAILING.programs, &["-a s:a,s:b --fail-fast -j1"], "retries = 0");
+    project.run("gate -a s:b").exits(0).omits("s:a");
+    project.run("gate --bless").exits(1).says("stay as they are");
+    assert!(!project.path().join("expectations").exists());
 }

@@ -51,10 +51,10 @@ impl Selection {
         Ok(())
     }
 
-    /// Adds the entries of `other`.
-    pub fn extend(&mut self, other: &Self) {
-        self.restricted |= other.restricted;
-        other.entries.iter().for_each(|entry| self.push(entry.clone()));
+    /// Adds the entries of `other` that are of this `list`.
+    pub fn extend(&mut self, other: &Self, list: List) {
+        self.restricted |= other.restricted && list == List::Allow;
+        other.entries.iter().filter(|entry| entry.list == list).for_each(|entry| self.push(entry.clone()));
     }
 
     /// Each entry as the user wrote it, and where.

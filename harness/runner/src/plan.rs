@@ -101,10 +101,6 @@ impl Plan {
         if let Some(error) = suite.adapter.why_empty().filter(|_| all.is_empty()) {
             return Err(error.into());
         }
-        if suite.adapter.reports_tests() && filters.are_given() {
-            let error = Error::usage("a filter cannot choose among the results that a command prints");
-            return Err(error.help("in the suite's flags, use -t and -b").into());
-        }
         // Which tests such a program has is known only once it has run, so the lists apply afterwards.
         let no_lists = Selection::default();
         let selection = if suite.adapter.reports_tests() { &no_lists } else { &options.selection };
@@ -116,9 +112,9 @@ impl Plan {
         };
         if must_leave_a_test && selected.iter().all(|job| job.ignored.is_some()) {
             let help = if selected.is_empty() {
-                "correct the filters"
+                format!("correct the filters: {}", filters.names.join(" "))
             } else {
-                "--include-ignored runs ignored tests too"
+                "--include-ignored runs ignored tests too".into()
             };
             return Err(Abort::NothingSelected(
                 Error::usage("the selection leaves no test to run").help(help),

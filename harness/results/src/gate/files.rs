@@ -60,7 +60,7 @@ impl ExpectationFiles {
 
     /// Accepts what `runs` show, and judges them by the files that come of that.
     pub fn bless(&self, runs: &[Recorded]) -> Result<Vec<Run>> {
-        if runs.iter().any(|it| it.run.error.is_some()) {
+        if runs.iter().any(|it| it.run.is_incomplete()) {
             say(format_args!(
                 "the files of {} stay as they are, since not everything ran on it",
                 self.kernel

@@ -402,6 +402,11 @@ impl Run {
         faults.chain(self.error.iter().map(|error| failed("(run)", error))).collect()
     }
 
+    /// Whether not all that it was to run has run.
+    pub fn is_incomplete(&self) -> bool {
+        self.error.is_some() || self.tests.iter().any(|test| test.status == Status::NotRun)
+    }
+
     pub fn failed(&self) -> bool {
         self.tests.iter().any(|test| test.status.is_failure()) || !self.own_failures().is_empty()
     }

@@ -61,11 +61,9 @@ impl<'a> Overview<'a> {
     }
 
     pub fn conclusion(&self) -> Conclusion {
-        let incomplete =
-            |run: &Run| run.error.is_some() || run.tests.iter().any(|test| test.status == Status::NotRun);
         match self.findings.iter().any(|(_, finding)| finding.blocks) {
             true => Conclusion::Worse,
-            false if self.runs.iter().any(incomplete) => Conclusion::Incomplete,
+            false if self.runs.iter().any(Run::is_incomplete) => Conclusion::Incomplete,
             false => Conclusion::Good,
         }
     }

@@ -6,7 +6,7 @@ use kernbed_messages::{Error, Result};
 use super::{Filters, RunFlags, Typed};
 
 /// The flags that mean nothing for one suite among several, by the names of their fields, and what to do instead.
-const REFUSED: [(&[&str], &str); 8] = [
+const REFUSED: [(&[&str], &str); 9] = [
     (
         &["kernel", "arch"],
         "the gate chooses the kernels and their architectures; name them in [gate], or with -k",
@@ -18,6 +18,7 @@ const REFUSED: [(&[&str], &str); 8] = [
     ),
     (&["format", "quiet", "color"], "all suites share one screen; --report-dir writes other formats"),
     (&["list", "list_names", "count"], "the suite would run no test; give that flag to a test binary"),
+    (&["shard"], "nothing would run its other tests; give --shard to the gate"),
     (&["gdb"], "no debugger can be attached to a gate; give --gdb to a test binary, or to `kernbed run`"),
     (
         &["allow_skips"],
@@ -67,7 +68,7 @@ impl SuiteFlags {
 fn wrong(error: clap::Error) -> Error {
     let text = error.to_string();
     let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
-    Error::usage("the suite's flags are wrong")
-        .detail(cause)
-        .help("`cargo test -- --help` lists the runner's")
+    Error::usage("the suite's flags are wrong").detail(cause).help(
+        "`kernbed verify --help` lists the runner's, under Selection, Running, Output, and Kernel and VM",
+    )
 }

@@ -1,9 +1,10 @@
 //! `kind = "tap"`: a command that prints TAP or KTAP. Each outermost result is a test, and so is the command.
 
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use kernbed_kernels::BuildError;
-use kernbed_messages::Result;
+use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, Status, SubtestFilter, Verdict};
@@ -12,17 +13,30 @@ use serde::Deserialize;
 
 use super::program;
 use super::tap_stream::{Belong, Expect, TapStream};
-use crate::kind::{Keys, Kind, Preparation};
+use crate::flags::{RunFlags, SuiteFlags};
+use crate::kind::{Keys, Kind, Preparation, read_table};
 use crate::settings::units::words;
 use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
 
-pub const KIND: Kind = Kind::of::<TapKeys>("tap", "give it `command`");
+pub const KIND: Kind = Kind { name: "tap", help: "give it `command`", read };
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct TapKeys {
     #[serde(deserialize_with = "words")]
     command: Vec<String>,
+}
+
+fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFlags)> {
+    let flags = SuiteFlags::parse(flags)?;
+    let RunFlags { lists, policy, .. } = &flags.run;
+    if flags.filters.are_given() || !lists.num.is_empty() || policy.shuffle || policy.shuffle_seed.is_some() {
+        return Err(Error::usage(
+            "its command runs whole, in its own order, so filters, -n and --shuffle have no effect",
+        )
+        .help("-a, -d, -t and -b choose among its results by name"));
+    }
+    Ok((Arc::new(read_table::<TapKeys>(table)?), flags))
 }
 
 impl Keys for TapKeys {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kernbed_kernels::BuildError;
 use kernbed_kernels::arch::Arch;
 use kernbed_messages::{Error, Result};
-use kernbed_results::{Abort, Event, Kernel, Recorder, Run, RunId, Selection};
+use kernbed_results::{Abort, Event, Kernel, List, Recorder, Run, RunId, Selection};
 
 use super::message::{Message, Post, panicked};
 use crate::kernel::{NamedKernel, ReadyKernel};
@@ -149,7 +149,11 @@ impl Turn<'_> {
         mut selection: Selection,
     ) -> Result<Options> {
         let (request, mut policy) = (self.request, self.request.policy_for(suite));
-        selection.extend(&suite.flags.run.lists.read(&part.dir)?);
+        let own_lists = suite.flags.run.lists.read(&part.dir)?;
+        selection.extend(&own_lists, List::Deny);
+        if !request.selection.is_restricted() {
+            selection.extend(&own_lists, List::Allow);
+        }
         // A command that reports many tests runs whole, so its failure may not be that of the test that is looked at.
         policy.fail_fast |= request.purpose == Purpose::Search && !part.adapter.reports_tests();
         if let Some((index, count)) = request.policy.shard {

@@ -15,6 +15,7 @@ use super::units::{self, parse_jobs, parse_seconds, parse_shard};
 pub struct Policy {
     /// VMs side by side [default: as many as suit this machine]
     #[arg(short, long, visible_aliases = ["test-threads", "workers"], value_name = "N", value_parser = parse_jobs)]
+    #[serde(deserialize_with = "units::jobs")]
     pub jobs: Option<Option<NonZeroUsize>>,
     /// The time limit of a test that sets none; 0 for no limit [default: 120]
     #[arg(short = 'w', long, alias = "watchdog-timeout", value_name = "SECS", value_parser = parse_seconds)]
@@ -26,6 +27,7 @@ pub struct Policy {
     pub settle: Option<Duration>,
     /// Run a failed test up to N more times; one that then passes is flaky
     #[arg(long, value_name = "N")]
+    #[serde(deserialize_with = "units::count")]
     pub retries: Option<u32>,
     /// Run every test N times
     #[arg(long, value_name = "N")]

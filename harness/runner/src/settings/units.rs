@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -89,6 +90,14 @@ pub(super) fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Durat
     parsed(from, parse_seconds)
 }
 
+pub(super) fn jobs<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<NonZeroUsize>>, D::Error> {
+    parsed(from, |text| Ok(Some(parse_jobs(text)?)))
+}
+
+pub(super) fn count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {
+    parsed(from, |text| text.parse().map_err(|_| "write a whole number from 0 up".into()))
+}
+
 pub(super) fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     parsed(from, parse_mib)
 }
@@ -139,7 +148,7 @@ pub fn split_module(text: &str) -> (&str, &str) {
 }
 
 /// How many VMs run side by side.
-pub fn parse_jobs(text: &str) -> Result<std::num::NonZeroUsize, &'static str> {
+pub fn parse_jobs(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().map_err(|_| "write 1 or more, or leave it out to get as many as suit this machine")
 }
 
