@@ -19,6 +19,7 @@ mod leaks;
 mod lock_ups;
 mod modprobe;
 mod network;
+mod pending_work;
 mod port;
 mod processes;
 mod refresh;
@@ -27,6 +28,7 @@ mod root;
 mod sequencer;
 mod shares;
 mod sys;
+mod timers;
 #[allow(dead_code, reason = "the host uses the other half")]
 #[path = "../src/wire.rs"]
 mod wire;

@@ -9,14 +9,15 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::codec;
 use crate::error::{Context, Result};
 use crate::health::{self, Health};
+use crate::pending_work::PendingWork;
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
 use crate::wire::{self, Bytes, FromGuest, ToGuest};
-use crate::{counters, leaks, processes};
+use crate::{codec, counters, leaks, processes};
 
 /// With this much unsent, the kernel's log is left in the kernel's buffer.
 const BACKLOG: usize = 4 << 20;
@@ -26,6 +27,7 @@ pub struct Port {
     log: File,
     health: Health,
     has_kmemleak: bool,
+    pending_work: Rc<PendingWork>,
     opened: Instant,
     inbox: Vec<u8>,
     outbox: VecDeque<u8>,
@@ -49,6 +51,7 @@ impl Port {
             log: open(Path::new("/dev/kmsg"))?,
             health: Health::watch(),
             has_kmemleak: leaks::prepare(),
+            pending_work: PendingWork::watch().into(),
             opened: Instant::now(),
             inbox: Vec::new(),
             outbox: VecDeque::new(),
@@ -77,8 +80,12 @@ impl Port {
         self.send_after_log_and(signs, message);
     }
 
-    /// The same, after a scan for leaks if the kernel can make one.
+    /// The same, after the kernel's pending work, and a scan for leaks if it can make one.
     pub fn send_after_scan(&mut self, message: FromGuest) {
+        self.pending_work.clone().wait(|| {
+            self.send(&FromGuest::Scanning);
+            self.flush();
+        });
         let mut signs = Vec::new();
         if self.has_kmemleak {
             self.send(&FromGuest::Scanning);

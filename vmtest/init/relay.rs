@@ -131,6 +131,11 @@ pub fn run(
     }
     // What the command closed is freed after a grace period, and a fault in that is its doing too.
     sys::await_grace_period();
+    if job.settle_millis > 0 {
+        port.send(&FromGuest::Scanning);
+        port.flush();
+        std::thread::sleep(std::time::Duration::from_millis(job.settle_millis));
+    }
     let unread = running.unread.as_ref().map_or(0, sys::unread_bytes) as u64;
     port.send_after_scan(FromGuest::Exited { status, stdin_read: input.written.saturating_sub(unread) });
     port.flush();

@@ -56,6 +56,7 @@ mod c {
 
     unsafe extern "C" {
         pub static mut environ: *const *const c_char;
+        pub fn clock_getres(clock: c_int, resolution: *mut [i64; 2]) -> c_int;
         pub fn clock_settime(clock: c_int, time: *const [i64; 2]) -> c_int;
         pub fn execvp(file: *const c_char, argv: *const *const c_char) -> c_int;
         pub fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
@@ -171,6 +172,15 @@ pub fn unload_module(name: &str) -> io::Result<()> {
 pub fn await_grace_period() {
     // SAFETY: MEMBARRIER_CMD_GLOBAL takes only numbers.
     unsafe { c::syscall(number::MEMBARRIER, 1, 0, 0) };
+}
+
+/// The time from one of the kernel's ticks to the next.
+pub fn tick() -> std::time::Duration {
+    const CLOCK_MONOTONIC_COARSE: c_int = 6;
+    let mut resolution = [0, 1_000_000];
+    // SAFETY: `resolution` is laid out as a 64-bit `timespec`.
+    unsafe { c::clock_getres(CLOCK_MONOTONIC_COARSE, &mut resolution) };
+    std::time::Duration::from_nanos(resolution[1] as u64)
 }
 
 pub fn set_clock(unix_nanos: u64) -> io::Result<()> {

@@ -50,12 +50,15 @@ pub fn watch(
     if idle.guest.qmp.greet().is_err() {
         return Err(launcher.explain(&mut idle, accel, "QEMU did not answer").error);
     }
-    let mut deadline = Instant::now().checked_add(launcher.vm.boot_timeout);
+    let mut since = Instant::now();
+    let mut deadline = since.checked_add(launcher.vm.boot_timeout);
     let mut on_console = Vec::new();
     let end = loop {
         let arrival = idle.guest.receive(Some(Instant::now() + BETWEEN_LOOKS));
         for line in idle.guest.console.take_log() {
-            deadline = limit_after(&line.text).map_or(deadline, |limit| Instant::now().checked_add(limit));
+            if let Some(limit) = limit_after(&line.text) {
+                (since, deadline) = (Instant::now(), Instant::now().checked_add(limit));
+            }
             on_console.push(line);
         }
         match arrival {
@@ -64,7 +67,12 @@ pub fn watch(
             }
             Some(Arrival::Message(_)) => break BootEnd::Ready,
             Some(Arrival::Closed) => break BootEnd::Died,
-            _ if deadline.is_some_and(|deadline| deadline < Instant::now()) => break BootEnd::OutOfTime,
+            _ if deadline.is_some_and(|deadline| deadline < Instant::now()) => {
+                match idle.guest.stolen_time.take(since) {
+                    Some(stolen) => deadline = deadline.map(|deadline| deadline + stolen),
+                    None => break BootEnd::OutOfTime,
+                }
+            }
             _ => {}
         }
     };

@@ -86,6 +86,7 @@ pub struct Command {
     cwd: Option<PathBuf>,
     stdio: [Option<Stdio>; 3],
     timeout: Option<Duration>,
+    settle: Duration,
     interactive: bool,
     exact_order: bool,
     vm: Option<Vm>,
@@ -101,6 +102,7 @@ impl Command {
             cwd: None,
             stdio: [None, None, None],
             timeout: None,
+            settle: Duration::ZERO,
             interactive: false,
             exact_order: false,
             vm: None,
@@ -180,6 +182,13 @@ impl Command {
     /// Ends the VM once the command has run this long. Fetching and booting do not count.
     pub fn timeout(&mut self, limit: Duration) -> &mut Self {
         self.timeout = Some(limit);
+        self
+    }
+
+    /// Watches the kernel for this long after the command has ended. Work that the command has left pending there is
+    /// waited for in any case, if it is due within five seconds.
+    pub fn settle(&mut self, time: Duration) -> &mut Self {
+        self.settle = time;
         self
     }
 
@@ -293,6 +302,7 @@ impl Command {
             terminal: None,
             exact_order: self.exact_order,
             follows_the_host: false,
+            settle_millis: self.settle.as_millis() as u64,
         })
     }
 }

@@ -7,16 +7,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use kernbed_kernels::arch::Arch;
+use kernbed_kernels::child::Tethered;
 use serde_json::json;
 
 use crate::codec;
 use crate::console::Console;
 use crate::qemu::Invocation;
 use crate::qmp::Qmp;
+use crate::stolen_time::StolenTime;
 use crate::terminal::size;
 use crate::vm::Vm;
 use crate::wire::{Bytes, FromGuest, Stream, ToGuest};
-use kernbed_kernels::child::Tethered;
 
 pub enum Arrival {
     Message(FromGuest),
@@ -93,6 +94,7 @@ pub struct Guest {
     pub qtest: UnixStream,
     pub console: Console,
     pub control: Control,
+    pub stolen_time: StolenTime,
     arrivals: Receiver<Arrival>,
 }
 
@@ -127,8 +129,9 @@ impl Guest {
             }
         });
         let sender = to_session.clone();
+        // It waits for room. Nothing else tells of a panic that leaves the machine standing, as for a dump.
         let console =
-            Console::new(console, arch, move |halted| drop(sender.try_send(Arrival::Alarm { halted })))?;
+            Console::new(console, arch, move |halted| drop(sender.send(Arrival::Alarm { halted })))?;
         let sender = to_session.clone();
         let qmp =
             Qmp::new(qmp, vm.boot_timeout, move |event, data| match (event, data["status"].as_str()) {
@@ -136,7 +139,16 @@ impl Guest {
                 ("MIGRATION", Some(status)) => drop(sender.try_send(Arrival::Migration(status.to_owned()))),
                 _ => {}
             })?;
-        Ok(Self { qemu, servers, qmp, qtest, console, control: Control { to_guest, to_session }, arrivals })
+        Ok(Self {
+            stolen_time: StolenTime::of(qemu.id()),
+            qemu,
+            servers,
+            qmp,
+            qtest,
+            console,
+            control: Control { to_guest, to_session },
+            arrivals,
+        })
     }
 
     /// The next arrival, or `None` once `deadline` has passed.

@@ -50,6 +50,7 @@ mod setup;
 mod share;
 mod snapshot;
 mod start;
+mod stolen_time;
 mod streams;
 mod supervisor;
 mod terminal;

@@ -76,7 +76,7 @@ pub struct Session {
     processes: Option<String>,
     started: bool,
     dead: bool,
-    /// While the kernel looks for leaks, no deadline comes before this.
+    /// While the init waits for late faults or has the kernel look for leaks, no deadline comes before this.
     scan_due: Option<Instant>,
     symbols: Arc<Symbols>,
     working_dir: PathBuf,
@@ -183,6 +183,11 @@ impl Session {
         }))
     }
 
+    /// For how long since `start` and the last call the guest was ready to run, and the host did not run it.
+    pub fn stolen_time(&mut self, start: Instant) -> Option<Duration> {
+        self.guest.stolen_time.take(start)
+    }
+
     /// The kernel's log and faults since the last call. A report in progress is waited for.
     /// If the kernel has died, this is also when it is dumped, or held for gdb.
     pub fn findings(&mut self) -> Findings {
@@ -191,6 +196,9 @@ impl Session {
 
     /// The same, where gdb has only until `deadline`.
     pub(crate) fn findings_by(&mut self, deadline: Option<Instant>) -> Findings {
+        // The console may have told of a panic that has yet to be confirmed.
+        let _ =
+            self.wait_until(None, |session| session.answer_due.is_none_or(|(_, signal)| signal.is_some()));
         self.await_end_of_report();
         let mut findings = self.scanner.take();
         self.annotate(&mut findings.faults);

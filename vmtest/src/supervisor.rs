@@ -61,7 +61,8 @@ enum End {
 
 /// `raw` says that the guest has been handed the terminal.
 pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Duration>) -> Result<Outcome> {
-    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let start = Instant::now();
+    let mut deadline = timeout.and_then(|timeout| start.checked_add(timeout));
     let control = session.control();
     let keyboard = ends.stdin.as_ref().filter(|_| raw);
     let raw_mode =
@@ -104,6 +105,10 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
                 break Ok(End::GivenUp);
             }
             Ok(SessionEvent::Deadline) => {
+                if let Some(stolen) = session.stolen_time(start) {
+                    deadline = deadline.map(|deadline| deadline + stolen);
+                    continue;
+                }
                 stuck = Some(session.diagnose());
                 break Ok(End::GivenUp);
             }

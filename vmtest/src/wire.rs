@@ -161,6 +161,8 @@ record! {
         exact_order: bool,
         /// What changes on the host while it runs is to show in the guest.
         follows_the_host: bool,
+        /// How long the kernel is watched for late faults after it, whether or not it has left work pending.
+        settle_millis: u64,
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use kernbed_messages::{Error, Result};
 use kernbed_results::gate::{compare, is_part_of, merge};
-use kernbed_results::{Reports, Run, Screen, conclude};
+use kernbed_results::{Reports, Run, Screen, Test, conclude};
 use kernbed_runner::kernel::NamedKernel;
 use kernbed_runner::settings::units::parse_percent;
 use kernbed_runner::{Invocation, JudgingFlags, Request};
@@ -60,12 +60,19 @@ impl Compare {
             (stored, _) => Ok(stored.unwrap_or_default()),
         };
         let (mut base, mut new) = (runs_of(base, &self.base)?, runs_of(new, &self.new)?);
+        let is_unknown = |name: &&String| !base.iter().chain(&new).any(|run| is_part_of(&run.suite, name));
+        if let Some(name) = self.flags.suite.iter().find(is_unknown).filter(|_| request.is_none()) {
+            return Err(Error::usage(format_args!(
+                "neither side has selected results of a suite called {name}"
+            ))
+            .help("`kernbed report` shows the suites of each"));
+        }
         compare(&mut base, &mut new, self.max_growth)?;
         // Each side needs columns of its own.
         if base.iter().any(|old| new.iter().any(|run| run.kernel.label() == old.kernel.label())) {
             base.iter_mut().for_each(|run| run.kernel.name = format!("{} (base)", run.kernel.label()));
         }
-        conclude(&[base, new].concat(), &reports)
+        conclude([base, new].concat(), &self.flags.selection()?, &reports)
     }
 
     fn request(&self, invocation: &Invocation) -> Result<Request> {
@@ -97,12 +104,16 @@ fn stored(path: &Path, flags: &JudgingFlags) -> Result<Vec<Run>> {
     })?;
     runs.retain(|run| flags.suite.is_empty() || flags.suite.iter().any(|name| is_part_of(&run.suite, name)));
     let selection = flags.selection()?;
+    let subtests = |test: &Test| Vec::from_iter(test.subtests.iter().map(|it| (it.name.clone(), it.number)));
+    let tests: Vec<_> = runs.iter().flat_map(|run| &run.tests).map(|test| (test, subtests(test))).collect();
+    let stale = selection
+        .stale(tests.iter().map(|(test, subtests)| (&test.name[..], test.number, Some(&subtests[..]))));
     for run in &mut runs {
+        run.unmatched = stale.iter().map(ToString::to_string).collect();
         run.tests.retain(|test| selection.includes(&test.name, None));
         run.tests.iter_mut().for_each(|test| {
             test.subtests.retain(|subtest| selection.includes(&test.name, Some(&subtest.name)))
         });
-        run.unmatched.clear();
     }
     runs.retain(|run| !run.tests.is_empty() || run.error.is_some() || !flags.narrow());
     Ok(runs)

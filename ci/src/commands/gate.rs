@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kernbed_messages::notice::say;
 use kernbed_messages::{Error, Result};
-use kernbed_results::gate::{Baseline, ExpectationFiles};
+use kernbed_results::gate::{Baseline, ExpectationFiles, suite_of};
 use kernbed_results::text::one_line;
 use kernbed_results::{Recorded, Reports, Run, Scope, Screen, conclude};
 use kernbed_runner::kernel::NamedKernel;
@@ -53,7 +53,7 @@ impl Gate {
         let mut reports = self.flags.reports().begin()?;
         let runs =
             self.judged_runs(invocation, &mut reports).inspect_err(|error| reports.record_failure(error))?;
-        conclude(&runs, &reports)
+        conclude(runs, &self.flags.selection()?, &reports)
     }
 
     fn judged_runs(&self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {
@@ -127,12 +127,18 @@ impl Gate {
         }
         let mut for_no_suite = Vec::new();
         let is_whole = request.suite_names.is_empty() && self.flags.allow.is_empty();
-        if is_whole && runs.iter().all(|it| it.run.error.is_none()) {
-            for_no_suite = files
-                .expectations
-                .for_other_suites(&Vec::from_iter(runs.iter().map(|it| it.run.suite.clone())));
-            for gone in files.suites_beyond(&runs) {
-                runs.push(Run { kernel: identity.clone(), ..request.blank_run(kernel, &gone) }.into());
+        if runs.iter().all(|it| it.run.error.is_none()) {
+            if is_whole {
+                let ran = Vec::from_iter(runs.iter().map(|it| it.run.suite.clone()));
+                for_no_suite = files.expectations.for_other_suites(&ran);
+            }
+            let is_wanted = |part: &String| {
+                let is_named = |name| name == part || Some(name) == suite_of(part, &scope.suites);
+                request.suite_names.is_empty() || request.suite_names.iter().any(is_named)
+            };
+            for gone in files.suites_beyond(&runs, &request.selection).into_iter().filter(is_wanted) {
+                let run = Run { kernel: identity.clone(), ..request.blank_run(kernel, &gone) };
+                runs.push(Recorded { selection: request.selection.clone(), ..run.into() });
             }
         }
         runs.iter_mut().for_each(|it| it.run.gate = Some(scope.clone()));

@@ -6,7 +6,7 @@ use kernbed_messages::notice::say;
 use kernbed_messages::{Error, Result};
 use kernbed_results::gate::{absent, judge_plainly, merge};
 use kernbed_results::text::one_line;
-use kernbed_results::{Reports, Run, conclude, read};
+use kernbed_results::{Reports, Run, Selection, conclude, read};
 
 const NOTES: &str = "\
 The verdicts are in the files, so this needs no kernbed.toml. In results that no gate has judged,
@@ -51,7 +51,7 @@ impl Report {
                 ));
             }
         }
-        conclude(&runs, &Reports { validation, ..reports })
+        conclude(runs, &Selection::default(), &Reports { validation, ..reports })
     }
 
     fn merged(&self) -> Result<Vec<Run>> {

@@ -45,6 +45,9 @@ pub struct Run {
     /// End the VM when the command has run this long, and show what it was doing
     #[arg(long, value_name = "SECS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
+    /// Watch for late kernel faults this long after the command has ended
+    #[arg(long, value_name = "SECS", value_parser = parse_seconds)]
+    settle: Option<Duration>,
     /// Hand over the whole terminal, keys included, as a full-screen program needs
     #[arg(short, long)]
     tty: bool,
@@ -110,13 +113,18 @@ impl Run {
         vm.writable.extend(self.command.iter().filter_map(|word| folder_for_go_coverage(word)));
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).current_dir(&folder).interactive(self.tty).vm(vm);
+        command.settle(self.settle.unwrap_or_default());
         run_to_its_end(command, self.timeout.filter(|limit| !limit.is_zero()))
     }
 
     fn run_tests_of(self, agent: AgentFile, folder: &Path, invocation: &Invocation) -> Result<u8> {
-        if self.timeout.is_some() || self.tty || self.guest.gdb_wait || self.guest.build.are_given() {
+        if self.timeout.or(self.settle).is_some()
+            || self.tty
+            || self.guest.gdb_wait
+            || self.guest.build.are_given()
+        {
             return Err(Error::usage("a test binary of another architecture takes only the flags of the VM")
-                .help("give the binary -w or --gdb, and put [build] in kernbed.toml"));
+                .help("give the binary -w, --settle or --gdb, and put [build] in kernbed.toml"));
         }
         Ok(run_foreign_test_binary(agent, self.command, (&self.guest.vm, &invocation.typed), folder))
     }

@@ -40,9 +40,10 @@ impl Validate {
         let mut validation = Validation { command, ..Validation::default() };
         let mut reports =
             Reports { validation: Some(validation.clone()), ..self.flags.judging.reports() }.begin()?;
+        let typed = self.flags.judging.selection()?;
         let mut bench = Workbench::open(self.flags, invocation, Screen::on_stdout(), &mut reports)?;
         let runs = self.change.validate(&mut bench, &mut validation)?;
         bench.close()?;
-        conclude(&runs, &Reports { validation: Some(validation), ..reports })
+        conclude(runs, &typed, &Reports { validation: Some(validation), ..reports })
     }
 }

@@ -1,29 +1,28 @@
 //! What `kernbed gate --bless` must never accept, or lose.
 
-use crate::project::Project;
+use crate::project::scripted;
 
-/// A TAP suite that is the script `tests`, on one kernel. The script can write to its folder.
-fn scripted(script: &str) -> Project {
-    let project = Project::new(
-        "vm.rw = [\".\"]\ngate.kernels = [{ name = \"k\", kernel = \"apt:6.12\" }]\n\
-         [suites.s]\nkind = \"tap\"\ncommand = [\"sh\", \"tests\"]\n",
-    );
-    project.write("tests", script);
-    project
+#[test]
+fn a_test_that_both_fails_and_passes_is_only_suggested() {
+    let project = scripted("echo 1..1; if mkdir seen; then echo not ok 1 a; else echo ok 1 a; fi");
+    project.run("gate --bless").exits(1).says("\n  flaky  s  a  # failed 1 of 5");
+    assert!(!project.path().join("expectations/k.expect").exists());
 }
 
 #[test]
-fn a_flaky_test_is_only_suggested_and_one_that_is_listed_and_never_passes_is_counted_apart() {
-    let project = scripted("echo 1..1; if mkdir seen; then echo not ok 1 a; else echo ok 1 a; fi");
-    project.run("gate --bless").exits(0).says("\n  flaky  s  a  # passed in a fresh VM");
-    assert!(!project.path().join("expectations/k.expect").exists());
+fn the_tests_after_a_skip_half_way_keep_their_lines() {
+    let project = scripted("echo 1..2; echo ok 1 a; echo ok 2 b");
+    project.run("gate --bless").exits(0);
+    project.write("tests", "echo 1..2; echo ok 1 a; exit 4");
+    project.run("gate --bless").exits(0);
+    assert!(project.read("expectations/k.baseline").contains("pass     s  b  # not reached\n"));
+}
 
-    project.write(
-        "tests",
-        "echo 1..2; echo not ok 1 a; if mkdir again; then echo not ok 2 b; else echo ok 2 b; fi",
-    );
-    project.write("expectations/k.expect", "flaky s a # by hand\nflaky s b # by hand\n");
-    project.run("gate").exits(0).says("passed: 1 flaky, 1 flaky but failed every attempt");
+#[test]
+fn more_results_than_can_be_recorded_are_neither_blessed_nor_excused() {
+    let project = scripted("echo 1..1; yes '  ok' | head -n 100001; echo ok 1 a");
+    project.write("expectations/k.expect", "fail s * # no excuse\n");
+    project.run("gate --bless").exits(1).says("more than the limit of 100,000").says("stay as they are");
 }
 
 #[test]

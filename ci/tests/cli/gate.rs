@@ -110,17 +110,8 @@ fn each_kind_of_change_gets_its_verdict_and_blessing_accepts_them() {
     let baseline = project.read("expectations/k.baseline");
     assert_eq!(
         baseline.lines().skip(1).take(3).collect::<Vec<_>>(),
-        ["pass     s  a, \\#b", "fail     s  breaks", "pass     s  comes"]
+        ["pass     s  a, \\#b", "fail     s  breaks  # cause: not ok", "pass     s  comes"]
     );
-}
-
-#[test]
-fn a_failure_that_a_fresh_vm_does_not_repeat_is_flaky() {
-    let project = Project::new(
-        "vm.rw = [\".\"]\n[suites.s]\nkind = \"command\"\ncommand = [\"sh\", \"-c\", \"! mkdir seen\"]\n",
-    );
-    project.run("gate -k apt:6.12 --report-dir out").exits(0);
-    assert_eq!(project.findings("out"), ["flaky s"]);
 }
 
 #[test]

@@ -52,13 +52,13 @@ fn go_tests_get_all_five_verdicts_and_parallel_ones_their_own_output() {
             "pass TestBFails/two",
             "skip TestCSkips",
             "timeout TestDHangs",
-            "skip TestDHangs/ends",
+            "not_run TestDHangs/ends",
             "timeout TestDHangs/waits",
             "crash TestEPanicsTheKernel",
             "crash TestEPanicsTheKernel/there",
             "fail TestFExits",
             "pass in.ner.TestAfter",
-            "skip leaves.TestMain"
+            "skip leaves.TestNever"
         ]
     );
     let failed = project.test("out", "TestBFails");
@@ -72,6 +72,83 @@ fn go_tests_get_all_five_verdicts_and_parallel_ones_their_own_output() {
             .lines()
             .any(|line| line.starts_with("not ok") && line.contains("TheKernel/there"))
     );
+}
+
+fn with_go(source: &str) -> Project {
+    let project = with_toy("[suites.s]\nkind = \"go\"\nenv = { CGO_ENABLED = 0 }\n");
+    project.write("go.mod", "module example.org/m\ngo 1.19\n");
+    project.write(
+        "m_test.go",
+        &format!(
+            "package m\nimport (\"fmt\"; \"os\"; \"testing\")\nvar _, _ = fmt.Print, os.Exit\n{source}\n"
+        ),
+    );
+    project
+}
+
+#[test]
+fn neither_test_main_nor_a_process_for_each_test_hides_a_failure() {
+    let project = with_go(
+        r#"var isTaken bool
+        func TestMain(m *testing.M) { fmt.Print("loading... "); os.Exit(m.Run()) }
+        func TestAFirst(t *testing.T) { t.Run("x", func(t *testing.T) { t.Error("wrong") }); t.Run("y", func(*testing.T) { go panic("oh"); select {} }) }
+        func TestBTakes(t *testing.T) { isTaken = true }
+        func TestCNeeds(t *testing.T) { if isTaken { t.Fail() } }"#,
+    );
+    let in_package = |name: &str, source: &str| {
+        project
+            .write(&format!("{name}/a_test.go"), &format!("package {name}\nimport \"testing\"\n{source}\n"));
+    };
+    in_package("ordinary", "func TestMain(t *testing.T) { t.Fail() }");
+    in_package("silent", "func TestMain(*testing.M) { println(\"PASS\") }\nfunc TestNever(*testing.T) {}");
+    project
+        .run("gate --retries 0 --report-dir out")
+        .exits(1)
+        .says("TestCNeeds fails among the others, and not alone");
+    assert_eq!(
+        project.statuses("out").join(", "),
+        "fail TestAFirst, fail TestAFirst/x, fail TestAFirst/y, pass TestBTakes, pass TestCNeeds, \
+         fail ordinary.TestMain, skip silent.TestNever, fail (together)"
+    );
+    project.run("gate -a 'TestB*,TestC*' -d '(together)'").exits(0).omits("matches nothing");
+}
+
+#[test]
+fn a_denied_subtest_does_not_run() {
+    let project = with_go(
+        r#"func TestA(t *testing.T) {
+            for _, name := range []string{"a", "ab", "abc", "b.c", "bxc", "in/x", "in/xy", "slow1", "slo"} {
+                t.Run(name, func(t *testing.T) { fmt.Println("ran", t.Name()) })
+            }
+        }"#,
+    );
+    project.write(
+        "expectations/k.expect",
+        &["ab", "b.c", "in/x", "slow*"].map(|it| format!("deny s TestA/{it} # why\n")).concat(),
+    );
+    let ran = || {
+        let output = project.test("out", "TestA").output;
+        Vec::from_iter(output.lines().filter_map(|line| line.strip_prefix("ran TestA/"))).join(" ")
+    };
+    project.run("gate --report-dir out").exits(0).omits("matches nothing");
+    assert_eq!(ran(), "a abc bxc in/xy slo");
+    project.write("expectations/k.expect", "");
+    project.run("gate -a TestA/bxc --report-dir out").exits(0);
+    assert_eq!(ran(), "bxc");
+}
+
+#[test]
+fn a_blessed_parent_that_has_logged_excuses_no_later_subtest() {
+    let source = |names| {
+        format!(
+            "func TestA(t *testing.T) {{ t.Log(\"hello\"); for _, name := range []string{{{names}}} {{ t.Run(name, (*testing.T).Fail) }} }}"
+        )
+    };
+    let project = with_go(&source("\"old\""));
+    project.run("gate --bless").exits(0);
+    project.write("m_test.go", &with_go(&source("\"old\", \"new\"")).read("m_test.go"));
+    project.run("gate --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["still failing TestA", "new! TestA/new", "still failing TestA/old"]);
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn each_result_of_a_retried_command_gets_one_line_for_each_verdict_and_stays_in_
         Project::new("vm.rw = [\".\"]\n[suites.s]\nkind = \"tap\"\ncommand = [\"sh\", \"tests\"]\n");
     let lines = |script| {
         project.write("tests", script);
-        let ran = project.run("gate -k apt:6.12 --report-dir out");
+        let ran = project.run("gate -k apt:6.12 --retries 1 --report-dir out");
         let lines = ran.stdout.lines().take_while(|line| !line.is_empty());
         lines.map(|line| line.split(" (").next().unwrap().replace("    ", " ")).collect::<Vec<_>>()
     };

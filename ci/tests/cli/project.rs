@@ -29,6 +29,16 @@ pub fn with_toy(suites: &str) -> Project {
     ))
 }
 
+/// A TAP suite that is the script `tests`, on one kernel. The script can write to its folder.
+pub fn scripted(script: &str) -> Project {
+    let project = Project::new(
+        "vm.rw = [\".\"]\ngate.kernels = [{ name = \"k\", kernel = \"apt:6.12\" }]\n\
+         [suites.s]\nkind = \"tap\"\ncommand = [\"sh\", \"tests\"]\n",
+    );
+    project.write("tests", script);
+    project
+}
+
 impl Project {
     pub fn new(settings: &str) -> Self {
         let project = Self(scratch());

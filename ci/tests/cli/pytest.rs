@@ -25,7 +25,7 @@ def test_f_captures(capsys):
     assert capsys.readouterr().out == "mine\n"
     with capsys.disabled(): print("." * 5000, end="")
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def spoilt():
     yield
     raise OSError("in the teardown")
@@ -69,4 +69,27 @@ fn pytest_gets_all_five_verdicts_and_each_traceback_is_on_its_test() {
     );
     assert_eq!(test("c_is_expected_to_fail").reason.unwrap(), "expected to fail: known");
     assert!(test("d_hangs").output.contains("line 14 in test_d_hangs"));
+}
+
+#[test]
+fn a_sessions_fixture_is_set_up_once_and_what_goes_wrong_at_the_end_fails_the_suite() {
+    let project = with_toy(
+        "vm.rw = [\".\"]\n[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n",
+    );
+    project.write(
+        "conftest.py",
+        "import pytest\n@pytest.fixture(scope='session')\ndef shared():\n    with open('log', 'a') as log: log.write('set up\\n')\n    return []\n\
+         def pytest_sessionfinish(session): session.exitstatus = 1\n",
+    );
+    project.write("test_all.py", "def test_z(shared): shared.append(1)\ndef test_a(shared): assert shared\n");
+    project.run("gate -j1 --report-dir out").exits(1);
+    assert_eq!(project.statuses("out"), ["pass test_all::test_a", "pass test_all::test_z", "fail (at exit)"]);
+    assert_eq!(project.read("log"), "set up\n");
+
+    project.write(
+        "conftest.py",
+        "def pytest_unconfigure():\n    with open('/proc/toy', 'w') as toy: toy.write('warn')\n",
+    );
+    project.write("test_all.py", "def test_a(): pass\n");
+    project.run("gate").exits(1).says("WARNING in toy_warn");
 }

@@ -72,9 +72,10 @@ const MEETING: Scene = Scene {
     results: &[("--jobs 2 --retries 0", "a pass, b pass"), ("--jobs 1 --retries 0", "a fail, b pass")],
 };
 
+/// The work is due too late to be waited for, unless some time passes first.
 const LATE_FAULT: Scene = Scene {
-    programs: &[("a", "echo late 1500 > /proc/toy")],
-    results: &[("--settle 0 --retries 0", "a pass"), ("--settle 3", "a fail, fault")],
+    programs: &[("a", "echo late 6000 > /proc/toy")],
+    results: &[("--settle 0 --retries 0", "a pass"), ("--settle 2", "a fail, fault")],
 };
 
 const WARNING: Scene = Scene {
@@ -90,7 +91,7 @@ const PANIC: Scene = Scene {
 /// It passes on a retry if both guests come from one boot.
 const BOOTING: Scene = Scene {
     programs: &[("a", "dmesg | head -200 | cmp - $SHARED || { dmesg | head -200 > $SHARED; false; }")],
-    results: &[("", "a pass twice"), ("--cold", "a fail twice")],
+    results: &[("--retries 1", "a pass twice"), ("--retries 1 --cold", "a fail twice")],
 };
 
 /// Each flag of the machine, with a command that succeeds only under it.
@@ -140,7 +141,7 @@ const KEYS: [(&str, Scene, usize); 4] = [
     ("retries = 0", FAILING, 1),
     ("timeout = 0.5", SLOW, 1),
     ("jobs = 1\nretries = 0", MEETING, 1),
-    ("settle = 3", LATE_FAULT, 1),
+    ("settle = 2", LATE_FAULT, 1),
 ];
 
 #[test]

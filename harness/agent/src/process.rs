@@ -62,7 +62,9 @@ fn work(order: &Order, registry: &Registry, toolkit: &dyn Toolkit) -> Result<()>
                 .unwrap_or_else(|| Err(Error::msg("the test binary has no such test").nowhere())),
         },
         Work::Annotated(object) => toolkit.run_object(object),
-        Work::Program(program) | Work::Resident { program, .. } => run_program(program),
+        Work::Program(program) | Work::Resident { program, .. } | Work::Farewell { program, .. } => {
+            run_program(program)
+        }
     }
 }
 

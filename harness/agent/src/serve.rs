@@ -81,7 +81,11 @@ impl<'a> Agent<'a> {
 
     fn run(&mut self, order: &Order) -> io::Result<()> {
         record::tally().reset();
-        if let Work::Resident { program, request } = &order.work {
+        if matches!(order.work, Work::Farewell { .. }) && self.resident.is_none() {
+            send_end(order, Some(0), Duration::ZERO);
+            return Ok(());
+        }
+        if let Work::Resident { program, request } | Work::Farewell { program, request } = &order.work {
             return self.ask_resident(order, program, request);
         }
         let find_leaks = order.check_leaks.then(|| self.toolkit.watch_for_leaks());
@@ -157,7 +161,9 @@ impl<'a> Agent<'a> {
     /// Shows where a test that is out of time has got to, in the kernel and in its own code.
     fn show_where_it_is(&self, pid: Pid, work: &Work) {
         let program = match work {
-            Work::Program(program) | Work::Resident { program, .. } => Some(program),
+            Work::Program(program) | Work::Resident { program, .. } | Work::Farewell { program, .. } => {
+                Some(program)
+            }
             Work::Linked | Work::Annotated(_) => None,
         };
         let _ = unistd::write(io::stdout(), children::kernel_stacks(program.map(|_| pid)).as_bytes());

@@ -44,6 +44,8 @@ pub enum Work {
     /// started if it is not running. It reads such lines from the file in `KERNBED_REQUESTS`, and writes a
     /// byte to that in `KERNBED_ANSWERS` when it is done with one.
     Resident { program: Program, request: String },
+    /// The same with a line that has the program exit. If it is not running, there is nothing to do.
+    Farewell { program: Program, request: String },
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -15,6 +15,8 @@ pub enum Cause {
     ReportedPass,
     /// It was selected for the sake of subtests that it does not have.
     NoSubtestSelected,
+    /// It is a subtest that had ended when its program died, and its result was lost with that.
+    ResultLost,
 
     /// An assertion, an error or a panic, with its message.
     Assertion(String),
@@ -58,6 +60,8 @@ pub enum Cause {
     AgentLost(String),
     /// It could not be run or recorded, for this reason.
     Harness(String),
+    /// It has passed this limit of what can be recorded.
+    PastLimit(&'static str),
     /// Its program could not be started, for this reason. That is an error of the whole run.
     CannotStart(String),
 
@@ -119,6 +123,7 @@ impl Cause {
             | Self::ReportedPass
             | Self::Skip(_)
             | Self::NoSubtestSelected
+            | Self::ResultLost
             | Self::Fault { .. } => return None,
             Self::GuestLost(how) => (Stopped, Status::Crash, how.clone()),
             Self::GuestHung => (Stopped, Status::Timeout, GUEST_HUNG.into()),
@@ -128,6 +133,7 @@ impl Cause {
             Self::ReportedTimeout(text) => (Died, Status::Timeout, text.clone()),
             Self::AgentLost(how) => fail(Stopped, format!("the process that runs the tests ended ({how})")),
             Self::Harness(why) | Self::CannotStart(why) => fail(Stopped, why.clone()),
+            Self::PastLimit(which) => fail(Stopped, (*which).into()),
             Self::Signal(name) => fail(Died, format!("killed by {name}")),
             Self::EarlyExit(code) => fail(Died, format!("exited with status {code} before it had finished")),
             Self::Assertion(text)
@@ -188,6 +194,9 @@ pub fn verdict(causes: &[Cause]) -> Verdict {
     let (status, reason) = match (failures.iter().min_by_key(|failure| failure.rank), skip) {
         (Some(failure), _) => (failure.status, Some(failure.reason.clone())),
         _ if !causes.contains(&Cause::Finished) => (Status::Fail, Some("nothing shows that it ended".into())),
+        _ if causes.contains(&Cause::ResultLost) => {
+            (Status::NotRun, Some("its result was lost with its program".into()))
+        }
         (None, Some(reason)) => (Status::Skip, Some(reason.to_owned())),
         (None, None) => (Status::Pass, None),
     };
@@ -254,6 +263,7 @@ mod tests {
             (vec![Finished], "pass"),
             (vec![Finished, skipped()], "skip: S"),
             (vec![Finished, NoSubtestSelected], "skip: none of its subtests is selected"),
+            (vec![Finished, ResultLost], "not_run: its result was lost with its program"),
             (vec![asserted(), skipped(), Finished], "fail: A"),
             (vec![skipped(), Finished, ForbiddenSkip("F".into())], "fail: F"),
             (vec![subtest(), subtest(), Finished], "fail: B [subtests]"),

@@ -6,12 +6,14 @@ use std::io::IsTerminal;
 use kernbed_messages::notice::print;
 use kernbed_messages::{Error, Result};
 
+use crate::gate::untested::mistyped;
 use crate::model::Run;
 use crate::overview::{Conclusion, Overview, github, terminal};
 use crate::reports::Reports;
+use crate::select::Selection;
 
-/// Shows and writes judged runs, and gives the exit status.
-pub fn conclude(runs: &[Run], reports: &Reports) -> Result<u8> {
+/// Shows and writes judged runs, and gives the exit status. `typed` is what the command was told to select.
+pub fn conclude(mut runs: Vec<Run>, typed: &Selection, reports: &Reports) -> Result<u8> {
     let is_void = |run: &Run| {
         run.tests.is_empty()
             && !run.failed()
@@ -22,7 +24,12 @@ pub fn conclude(runs: &[Run], reports: &Reports) -> Result<u8> {
         return Err(Error::usage("the selection leaves no test to run")
             .help("-a takes whole names, with * for any part"));
     }
-    let (overview, written) = (Overview::new(runs, reports.validation.as_ref()), reports.write(runs));
+    let mistyped = mistyped(typed, &runs);
+    if !mistyped.is_empty() {
+        let error = Error::usage(format_args!("no test matches {}", mistyped.join(" or ")));
+        runs.push(Run::of_the_command(error.help("-a takes whole names, with * for any part")));
+    }
+    let (overview, written) = (Overview::new(&runs, reports.validation.as_ref()), reports.write(&runs));
     let has_colour =
         std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let screen = terminal::render(&overview, has_colour);
@@ -41,6 +48,7 @@ pub fn conclude(runs: &[Run], reports: &Reports) -> Result<u8> {
     Ok(match overview.conclusion() {
         Conclusion::Good => 0,
         Conclusion::Worse => 1,
+        Conclusion::Incomplete if !mistyped.is_empty() => 2,
         Conclusion::Incomplete => 3,
     })
 }

@@ -43,7 +43,9 @@ pub enum Event {
         index: usize,
         outcome: Box<Outcome>,
     },
-    /// A kernel fault whose owner is being looked for.
+    /// The suite has failed as a whole. This test, which is not in the plan, stands for that.
+    SuiteFailed(Box<Test>),
+    /// A kernel fault. It is the run's, unless a test turns out to have caused one of its title.
     FaultSeen(Fault),
     /// A kernel fault that no test was found to cause.
     UnownedFault(Fault),
@@ -64,6 +66,8 @@ pub struct Planned {
     /// The names of those that are left to other shards.
     pub elsewhere: Vec<String>,
     pub shuffle_seed: Option<u64>,
+    /// Those that the kernel had while the tests were listed.
+    pub faults: Vec<Fault>,
     /// The user has asked for the output of the tests that pass.
     pub shows_output: bool,
 }

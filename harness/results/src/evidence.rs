@@ -96,7 +96,7 @@ impl Evidence {
             }
             let Verdict { status, reason, .. } = subtest.verdict();
             match status {
-                Status::Pass => {}
+                Status::Pass | Status::NotRun => {}
                 Status::Skip => skips.push(subtest.innermost_skip().or(reason).unwrap_or_default()),
                 _ => causes.push(Cause::SubtestFailed(reason.unwrap_or_default())),
             }
@@ -180,6 +180,7 @@ impl Evidence {
             only_subtests_failed,
             only_faults,
             cut_short: self.is_cut_short(),
+            past_limit: causes.iter().any(|cause| matches!(cause, Cause::PastLimit(_))),
             duration_ms: self.duration.as_millis() as u64,
             output: self.output.clone(),
             kernel_log: self.kernel_log.clone(),
@@ -210,6 +211,7 @@ impl Evidence {
             duration_ms,
             output: self.output.clone(),
             flaky: false,
+            reruns: None,
             verifier,
         });
         for inner in &self.subtests {

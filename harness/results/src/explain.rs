@@ -32,7 +32,9 @@ pub fn explain(test: &Test) -> String {
     if let Some(reason) = test.reason.as_ref().filter(|reason| !asserted(reason)) {
         let _ = writeln!(text, "FAIL {reason}");
     }
-    if !test.attempts.is_empty() {
+    if let Some(reruns) = &test.reruns {
+        let _ = writeln!(text, "it {reruns}");
+    } else if !test.attempts.is_empty() {
         let _ = writeln!(text, "it failed in all {} attempts", test.attempts.len() + 1);
     }
     if !test.ran_after.is_empty() {

@@ -40,8 +40,8 @@ pub use explain::{explain, remarks};
 pub use files::{Merge, read, write_results};
 pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};
 pub use model::{
-    EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Results, Run, Scope, Shard,
-    Status, Subject, Subtest, Test, UNFINISHED, validation,
+    AT_EXIT, EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Reruns, Results,
+    Run, Scope, Shard, Status, Subject, Subtest, TOGETHER, Test, UNFINISHED, validation,
 };
 pub use pace::WritePace;
 pub use recorder::{Recorded, Recorder};

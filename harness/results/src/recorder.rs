@@ -69,6 +69,7 @@ impl Recorder {
             _ if self.is_finished() => {}
             Event::Planned(planned) => {
                 self.entries = planned.tests.iter().map(Entry::of).collect();
+                self.seen.clone_from(&planned.faults);
                 self.run.shuffle_seed = planned.shuffle_seed;
                 if let Some(shard) = &mut self.run.shard {
                     shard.elsewhere.clone_from(&planned.elsewhere);
@@ -105,6 +106,10 @@ impl Recorder {
                 entry.outcome.tests.append(tests);
                 entry.outcome.left_out = std::mem::take(left_out);
                 entry.is_decided = true;
+            }
+            Event::SuiteFailed(test) => {
+                let outcome = Outcome { tests: vec![*test], left_out: Vec::new() };
+                self.entries.push(Entry { outcome, is_decided: true });
             }
             Event::FaultSeen(fault) => self.seen.push(fault),
             Event::UnownedFault(fault) => add_if_new(&mut self.run.faults, fault),
@@ -181,7 +186,6 @@ impl Recorder {
             }
             run.faults.extend(test.faults.iter().cloned());
         }
-        // Only a run that was cut short has any that are not there yet.
         for fault in &self.seen {
             add_if_new(&mut run.faults, fault.clone());
         }

@@ -94,6 +94,7 @@ impl Sink for Screen {
                 }
                 shown.verdicts.retain(|(other, _), _| other != index);
             }
+            Event::SuiteFailed(test) => add_verdict(lines, test, run),
             Event::Output { index, bytes } => {
                 let open = shown.open_lines.entry(*index).or_default();
                 open.extend(bytes);

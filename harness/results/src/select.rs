@@ -18,6 +18,7 @@ pub enum List {
 struct Entry {
     /// As the user wrote it, and where.
     source: String,
+    is_in_a_file: bool,
     list: List,
     test: Pattern,
     subtest: Option<Pattern>,
@@ -62,6 +63,19 @@ impl Selection {
         self.entries.iter().map(|entry| entry.source.clone()).collect()
     }
 
+    /// The same of those that allow something, and are in no file. A file may be for other kernels too.
+    pub(crate) fn allowed_by_word(&self) -> impl Iterator<Item = String> {
+        let entries = self.entries.iter().filter(|entry| entry.list == List::Allow && !entry.is_in_a_file);
+        entries.map(|entry| entry.source.clone())
+    }
+
+    /// Whether an entry denies all of this test.
+    pub fn denies(&self, test: &str) -> bool {
+        let mut entries = self.index.within(test).map(|place| &self.entries[place]);
+        entries
+            .any(|entry| entry.list == List::Deny && entry.subtest.is_none() && entry.test.matches(test, 0))
+    }
+
     /// The same for lists that have the same entries.
     pub fn fingerprint(&self) -> String {
         format!("{} {:?}", self.restricted, self.entries)
@@ -84,6 +98,7 @@ impl Selection {
                 .map(|rest| Pattern::name(rest, mode));
             self.push(Entry {
                 source: format!("`{text}`{place}"),
+                is_in_a_file: !place.is_empty(),
                 list,
                 test: Pattern::name(test, mode),
                 subtest,
@@ -103,7 +118,13 @@ impl Selection {
             value.split_once('/').map_or((value, None), |(tests, rest)| (tests, Some(rest)));
         let (test, subtest) = (Pattern::numbers(tests)?, subtests.map(Pattern::numbers).transpose()?);
         self.restricted = true;
-        self.push(Entry { source: format!("`-n {value}`"), list: List::Allow, test, subtest });
+        self.push(Entry {
+            source: format!("`-n {value}`"),
+            is_in_a_file: false,
+            list: List::Allow,
+            test,
+            subtest,
+        });
         Ok(())
     }
 

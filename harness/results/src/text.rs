@@ -61,7 +61,7 @@ pub fn one_line(text: &str) -> String {
 
 /// Hands out names that differ, for formats that need them to.
 #[derive(Default)]
-pub(crate) struct UniqueNames {
+pub struct UniqueNames {
     taken: HashSet<String>,
     /// The last suffix given for a name, so that ten thousand repeats do not take quadratic time.
     counts: std::collections::HashMap<String, u32>,

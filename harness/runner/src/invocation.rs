@@ -39,7 +39,7 @@ pub struct JudgingFlags {
     /// VMs side by side [default: as many as suit this machine]
     #[arg(short, long, value_name = "N", value_parser = parse_jobs)]
     pub jobs: Option<NonZeroUsize>,
-    /// Run a failed test up to N more times; one that then passes is flaky [default: 1]
+    /// Run a failed test up to N more times; one that then passes is flaky, and fails nothing
     #[arg(long, value_name = "N")]
     pub retries: Option<u32>,
     /// Write results.json, junit.xml, results.ktap, report.html and summary.md here
@@ -85,14 +85,12 @@ impl Invocation {
             return Err(Error::usage("no debugger can be attached to this command")
                 .help("give --gdb to a test binary, or to `kernbed run`"));
         }
-        let mut settings = self.settings(&flags.vm)?;
+        let settings = self.settings(&flags.vm)?;
         if !settings.tests.allow_skips.is_empty() {
             say(
                 "note: tests.allow-skips is for nextest alone; here, an entry `skip` of the expectations lets a test skip",
             );
         }
-        // A failure is called one only when a fresh VM has shown it again.
-        settings.tests.retries.get_or_insert(1);
         Ok(Request {
             suite_names: flags.suite.clone(),
             selection: flags.selection()?,

@@ -10,10 +10,11 @@ use kernbed_results::{Abort, Evidence, Planned, PlannedTest, Selection, SubtestF
 use kernbed_vm::Vm;
 
 use crate::agent_file::AgentFile;
+use crate::causes::to_reported_fault;
 use crate::flags::Filters;
 use crate::options::{Options, Purpose};
 use crate::seats::guests_that_fit_in_memory;
-use crate::suite::{Place, Suite};
+use crate::suite::{Listing, Place, Suite, TestList};
 
 const MAX_RUNS: usize = 1_000_000;
 
@@ -24,12 +25,20 @@ pub struct Job {
     pub index: usize,
     pub test: Arc<TestInfo>,
     pub number: u32,
+    /// Its place in the suite's own list.
+    pub listed_at: usize,
     pub subtests: SubtestFilter,
     /// Why it is listed and not run. The reason may be empty.
     pub ignored: Option<String>,
 }
 
 impl Job {
+    /// For what is no test of the plan.
+    pub fn standing_for(test: TestInfo) -> Self {
+        let (index, number, listed_at, subtests, ignored) = Default::default();
+        Self { index, test: test.into(), number, listed_at, subtests, ignored }
+    }
+
     pub fn as_planned(&self) -> PlannedTest {
         PlannedTest { name: self.test.name.clone(), number: self.number, ignored: self.ignored.clone() }
     }
@@ -41,15 +50,20 @@ impl Job {
 
 /// A job for every test of `suite`, in the order that gives them their numbers.
 pub fn list(suite: &Suite, vm: &Vm) -> Result<Vec<Job>> {
-    let mut tests = suite.adapter.list(suite, vm)?;
-    tests.sort_by(|a, b| (&a.name, &a.module).cmp(&(&b.name, &b.module)));
-    if let Some([first, second]) = tests.windows(2).find(|pair| pair[0].name == pair[1].name) {
+    number(suite.adapter.list(&mut Listing { suite, vm, faults: Vec::new() })?)
+}
+
+fn number(tests: TestList) -> Result<Vec<Job>> {
+    let mut tests: Vec<_> = tests.into_iter().enumerate().collect();
+    tests.sort_by(|(_, a), (_, b)| (&a.name, &a.module).cmp(&(&b.name, &b.module)));
+    if let Some([(_, first), (_, second)]) = tests.windows(2).find(|pair| pair[0].1.name == pair[1].1.name) {
         return Err(Error::usage(format_args!("two tests are called {}", first.name))
             .detail(format_args!("in {} and in {}", first.module, second.module))
             .help("a test is known by the name of its function or its BPF file alone, so rename one"));
     }
-    let job = |(index, test): (usize, Arc<TestInfo>)| Job {
+    let job = |(index, (listed_at, test)): (usize, (usize, Arc<TestInfo>))| Job {
         index,
+        listed_at,
         number: index as u32 + 1,
         subtests: SubtestFilter::default(),
         ignored: test.ignored.clone(),
@@ -97,7 +111,9 @@ impl Plan {
         vm: Vm,
     ) -> Result<(Self, Planned), Abort> {
         let Options { filters, policy, .. } = &options;
-        let all = list(&suite, &vm)?;
+        let mut listing = Listing { suite: &suite, vm: &vm, faults: Vec::new() };
+        let all = number(suite.adapter.list(&mut listing)?)?;
+        let faults = listing.faults.iter().map(to_reported_fault).collect();
         if let Some(error) = suite.adapter.why_empty().filter(|_| all.is_empty()) {
             return Err(error.into());
         }
@@ -144,6 +160,7 @@ impl Plan {
             filtered_out: all.len() - selected.len(),
             elsewhere: elsewhere.unwrap_or_default(),
             shuffle_seed,
+            faults,
             shows_output: policy.show_output && policy.captures(),
         };
         let plan = Self { suite, agent, options, vm, all, jobs };

@@ -3,7 +3,7 @@
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::{BuildError, Content, Recipe};
 use kernbed_messages::{Error, Result};
-use kernbed_results::gate::is_part_of;
+use kernbed_results::gate::suite_of;
 use kernbed_results::{Kernel, Run, Selection, Shard};
 use kernbed_vm::Vm;
 
@@ -56,13 +56,12 @@ impl Request {
             Error::usage(format_args!("there is no suite called {wanted}"))
                 .help(format_args!("there are: {}", names.join(", ")))
         };
-        if let Some(wanted) =
-            self.suite_names.iter().find(|it| !names.iter().any(|name| is_part_of(it, name)))
-        {
+        if let Some(wanted) = self.suite_names.iter().find(|it| suite_of(it, &names).is_none()) {
             return Err(unknown(wanted));
         }
         if !self.suite_names.is_empty() {
-            suites.retain(|suite| self.suite_names.iter().any(|wanted| is_part_of(wanted, &suite.name)));
+            suites
+                .retain(|suite| self.suite_names.iter().any(|it| suite_of(it, &names) == Some(&suite.name)));
         }
         let vm = &self.settings.vm;
         let of_kernels = self.kernels.iter().map(|kernel| kernel.in_machine(vm).kernel.arch());
@@ -71,8 +70,13 @@ impl Request {
             let parts = (!settings.depends_on_the_kernel())
                 .then(|| self.prepare(&settings, arch, None))
                 .transpose()?;
-            if parts.as_ref().is_some_and(Vec::is_empty) {
-                return Err(unknown(&self.suite_names.join(" or ")));
+            let is_no_part = |wanted: &&String| {
+                suite_of(wanted, &names) == Some(&settings.name)
+                    && **wanted != settings.name
+                    && parts.as_ref().is_some_and(|parts| parts.iter().all(|part| part.name != **wanted))
+            };
+            if let Some(wanted) = self.suite_names.iter().find(is_no_part) {
+                return Err(unknown(wanted));
             }
             self.suites.push(RequestedSuite { settings, prepared: parts.map(|parts| (arch, parts)) });
         }

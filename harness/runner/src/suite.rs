@@ -11,7 +11,7 @@ use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Evidence, Selection, SubtestFilter};
 use kernbed_vm::internal::{CounterFiles, check_program, is_of_the_system};
-use kernbed_vm::{Command, Vm};
+use kernbed_vm::{Command, Fault, Vm};
 
 use crate::agent_file::AgentFile;
 
@@ -46,8 +46,13 @@ pub trait Adapter: Send + Sync {
         Agent::Command(Linking::StaticIfPossible)
     }
 
-    /// Its tests. If a program must be asked for them, that happens in a guest of `vm`.
-    fn list(&self, suite: &Suite, vm: &Vm) -> Result<TestList>;
+    /// Its tests.
+    fn list(&self, listing: &mut Listing) -> Result<TestList>;
+
+    /// Whether they are to start in the order of that list, and not in that of their names.
+    fn keeps_its_order(&self) -> bool {
+        false
+    }
 
     /// What the agent is to do to run these subtests of `test`. An error fails that test alone.
     fn command(&self, test: &TestInfo, subtests: &SubtestFilter) -> Result<Work>;
@@ -58,6 +63,16 @@ pub trait Adapter: Send + Sync {
     /// What each agent is to do before its first test, and outside that test's time.
     fn warm_up(&self) -> Option<Work> {
         None
+    }
+
+    /// What each agent is to do after its last test, where one process has run them all.
+    fn wind_down(&self) -> Option<Errand> {
+        None
+    }
+
+    /// What runs `tests` as the suite's own runner would, if that gives them one process. One may spoil it for another.
+    fn together(&self, _tests: &[&TestInfo]) -> Vec<Errand> {
+        Vec::new()
     }
 
     /// Runs `test`, if it is one that no agent can, as the kernel runs it while it boots.
@@ -77,6 +92,22 @@ pub trait Adapter: Send + Sync {
     }
 }
 
+/// Where an adapter can ask a program for its tests.
+pub struct Listing<'a> {
+    pub suite: &'a Suite,
+    pub vm: &'a Vm,
+    /// Those that the kernel has had meanwhile.
+    pub faults: Vec<Fault>,
+}
+
+/// Work that is no test, and that fails the suite unless it exits with 0.
+#[derive(Clone)]
+pub struct Errand {
+    pub work: Work,
+    /// Finds in a line of its output what has failed.
+    pub culprit: fn(&str) -> Option<&str>,
+}
+
 /// Where tests run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
@@ -94,6 +125,8 @@ pub struct BootOrder<'a> {
     pub selected: &'a dyn Fn() -> Vec<&'a str>,
     /// Takes what gcov has counted during the test's boot.
     pub counted: &'a dyn Fn(Option<CounterFiles>),
+    /// Takes a fault whose owner is not known.
+    pub fault_seen: &'a dyn Fn(kernbed_results::Fault),
 }
 
 /// What a line of a program's output has come to.

@@ -8,7 +8,7 @@ use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{AnnotatedObject, Work};
 use kernbed_results::{Selection, SubtestFilter};
 use kernbed_runner::kinds::selftests::has_jited;
-use kernbed_runner::suite::{Adapter, Agent, Linking, Parser, Place, Suite, TestList};
+use kernbed_runner::suite::{Adapter, Agent, Linking, Listing, Parser, Place, TestList};
 use kernbed_vm::Vm;
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Adapter for Objects {
         })
     }
 
-    fn list(&self, _suite: &Suite, _vm: &Vm) -> Result<TestList> {
+    fn list(&self, _listing: &mut Listing) -> Result<TestList> {
         Ok(self.by_name.keys().map(|name| TestInfo::named(name).into()).collect())
     }
 

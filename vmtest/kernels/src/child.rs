@@ -45,6 +45,10 @@ pub fn memory_file(name: &str) -> io::Result<File> {
 }
 
 impl Tethered {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Starts `command`, which inherits `passed` under their present numbers. Its standard error
     /// is kept for [`Self::stderr`]. It gets `last_signal` if this process dies.
     pub fn spawn(mut command: Command, mut passed: Vec<OwnedFd>, last_signal: i32) -> io::Result<Self> {

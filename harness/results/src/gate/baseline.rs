@@ -8,12 +8,15 @@ use kernbed_messages::{Error, Result};
 use kernbed_pattern::{split, unescape};
 
 use super::expectations::read_or_empty;
-use super::{Cuts, Key, columns, entry_for, items};
+use super::kind_of_failure::KindOfFailure;
+use super::{Cuts, Item, Key, columns, entry_for, items};
 use crate::{Finding, Run, Selection, Status, text};
 
 const HEADING: &str = "# Every test's status on this kernel. `kernbed gate --bless` writes this file.\n";
 /// The comment of a line whose test came after the place at which the blessed run stopped.
 const NOT_REACHED: &str = "not reached";
+/// Starts the comment that says in which way a test has failed.
+const CAUSE: &str = "cause:";
 /// Starts the comment that names the kernel's architecture. A file without one is of x86-64.
 const ARCH: &str = "architecture: ";
 const USUAL_ARCH: &str = "x86_64";
@@ -24,11 +27,28 @@ pub struct Baseline {
     arch: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Line {
     /// When it last ran.
     status: Status,
     was_reached: bool,
+    /// Of a failure. A file of an earlier release has none.
+    cause: Option<KindOfFailure>,
+}
+
+impl Line {
+    fn of(item: &Item) -> Self {
+        // What is to be known of a flaky test is that it can pass.
+        let status = if item.is_unsteady() { Status::Pass } else { item.status() };
+        Self { status, was_reached: true, cause: status.is_failure().then(|| KindOfFailure::of(item)) }
+    }
+
+    fn comment(&self) -> String {
+        let cause = self.cause.iter().map(|cause| format!("{CAUSE} {cause}"));
+        let parts: Vec<_> =
+            (!self.was_reached).then(|| NOT_REACHED.into()).into_iter().chain(cause).collect();
+        if parts.is_empty() { String::new() } else { format!("  # {}", parts.join(", ").trim_end()) }
+    }
 }
 
 impl Baseline {
@@ -52,7 +72,8 @@ impl Baseline {
                 Some(status) if !entry.is_empty() => {
                     let test = split(entry, '/')[0];
                     let key = (unescape(test), entry.get(test.len() + 1..).map(unescape));
-                    let line = Line { status, was_reached: comment != NOT_REACHED };
+                    let cause = comment.split_once(CAUSE).map(|(_, text)| KindOfFailure::parse(text));
+                    let line = Line { status, was_reached: !comment.starts_with(NOT_REACHED), cause };
                     baseline.suites.entry(suite.into()).or_default().insert(key, line);
                 }
                 _ => {
@@ -93,6 +114,10 @@ impl Baseline {
         self.suites.get(suite).is_some_and(|lines| lines.contains_key(&key))
     }
 
+    pub(super) fn cause_of(&self, suite: &str, key: &Key) -> Option<&KindOfFailure> {
+        self.suites.get(suite)?.get(key)?.cause.as_ref()
+    }
+
     /// Whether the blessed run, too, stopped before it came to `key`.
     pub(super) fn has_as_unreached(&self, suite: &str, key: &Key) -> bool {
         self.suites.get(suite).and_then(|lines| lines.get(key)).is_some_and(|line| !line.was_reached)
@@ -124,7 +149,7 @@ impl Baseline {
             cuts.may_hide(key)
         });
         for item in items {
-            let line = Line { status: item.status(), was_reached: true };
+            let line = Line::of(&item);
             lines.entry(item.key).or_insert(line);
         }
         unreached
@@ -135,7 +160,7 @@ impl Baseline {
         text.extend(self.arch.iter().map(|arch| format!("# {ARCH}{}\n", text::one_line(arch))));
         for (suite, lines) in &self.suites {
             for (key, line) in lines {
-                let comment = if line.was_reached { String::new() } else { format!("  # {NOT_REACHED}") };
+                let comment = line.comment();
                 let _ = writeln!(text, "{:7}  {suite}  {}{comment}", line.status.word(), entry_for(key));
             }
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use kernbed_messages::Result;
 
 use super::expectations::{Expectations, Kind, read_or_empty};
+use super::kind_of_failure::LONGEST_REASON;
 use super::{Item, Key, entry_for, items};
 use crate::text::one_line;
 use crate::{Judgement, Run, Status};
@@ -40,9 +41,14 @@ impl Blessing {
                 let key = (finding.test.clone(), finding.subtest.clone());
                 let Some(item) = items.get(&key) else { continue };
                 let entries = expectations.covering(&run.suite, &key);
-                let is_listed = |kind| entries.iter().any(|entry| entry.kind == kind);
+                // An entry for something around it has not excused it, and would not.
+                let is_listed = |kind| {
+                    entries
+                        .iter()
+                        .any(|entry| entry.kind == kind && (kind == Kind::Flaky || entry.names(&key)))
+                };
                 let fails_by_itself = item.status().is_failure() && !item.failure_is_not_its_own();
-                if finding.judgement == Judgement::Flaky && !is_listed(Kind::Flaky) {
+                if (finding.judgement == Judgement::Flaky || item.is_unsteady()) && !is_listed(Kind::Flaky) {
                     blessing.suggested.push(line("flaky", &run.suite, &key, &finding.note));
                 } else if finding.blocks && fails_by_itself && !is_listed(Kind::Fail) {
                     blessing.added.push(line("fail", &run.suite, &key, item.reason()));
@@ -71,5 +77,5 @@ fn passed_at_once(item: &Item) -> bool {
 
 fn line(kind: &str, suite: &str, key: &Key, reason: &str) -> String {
     let reason = reason.lines().next().filter(|line| !line.trim().is_empty()).unwrap_or("it failed");
-    format!("{kind:5}  {suite}  {}  # {:.200}", entry_for(key), one_line(reason))
+    format!("{kind:5}  {suite}  {}  # {:.LONGEST_REASON$}", entry_for(key), one_line(reason))
 }

@@ -155,10 +155,10 @@ impl Expectations {
         }
     }
 
-    /// Whether a test, or a subtest of it, is listed as failing.
-    pub fn has_as_failing(&self, suite: &str, test: &str, subtest: Option<&str>) -> bool {
+    /// Whether an entry of this `kind` holds for a test, or for a subtest of it.
+    pub fn has(&self, kind: Kind, suite: &str, test: &str, subtest: Option<&str>) -> bool {
         let key = (text::one_line(test), subtest.map(text::one_line));
-        self.covering(suite, &key).iter().any(|entry| entry.kind == Kind::Fail)
+        self.covering(suite, &key).iter().any(|entry| entry.kind == kind)
     }
 
     /// The entries that are for none of `suites`.

@@ -11,7 +11,7 @@ use super::bless::Blessing;
 use super::expectations::Expectations;
 use super::judge::{Standard, judge};
 use crate::text::{self, MAX_BLESSED_MIB, one_line};
-use crate::{Finding, Recorded, Run, write_atomically};
+use crate::{Finding, Recorded, Run, Selection, write_atomically};
 
 #[derive(Default)]
 pub struct ExpectationFiles {
@@ -44,9 +44,10 @@ impl ExpectationFiles {
         Ok(())
     }
 
-    /// The suites of the baseline that have no run. Their tests have vanished too.
-    pub fn suites_beyond(&self, runs: &[Recorded]) -> Vec<String> {
-        let names = self.baseline.iter().flat_map(Baseline::suite_names);
+    /// The suites of the baseline that have no run, and of which `selection` leaves a test. Those have vanished too.
+    pub fn suites_beyond(&self, runs: &[Recorded], selection: &Selection) -> Vec<String> {
+        let Some(baseline) = &self.baseline else { return Vec::new() };
+        let names = baseline.suite_names().filter(|name| baseline.has_any(name, selection));
         names.filter(|name| runs.iter().all(|it| it.run.suite != *name)).map(Into::into).collect()
     }
 
@@ -105,7 +106,7 @@ impl ExpectationFiles {
         let blessing = Blessing::new(&self.expectations, &expect_file, &judged);
         for line in &blessing.suggested {
             say(format_args!(
-                "a test passed only on a retry. To let it fail, add to {}:\n  {line}",
+                "a test both fails and passes. To let it fail, add to {}:\n  {line}",
                 expect_file.display()
             ));
         }

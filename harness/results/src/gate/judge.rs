@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use super::baseline::Baseline;
 use super::expectations::{Entry, Expectations, Kind};
-use super::rules::{Against, Before, Facts, Faults, Ground, Listed, Ruling, rule};
-use super::{Cuts, Item, Key, items};
+use super::kind_of_failure::{KindOfFailure, is_quoted};
+use super::rules::{Against, Before, Facts, Faults, Ground, Listed, Ruling, Steadiness, rule};
+use super::{ATTEMPTS_AT_A_FLAKY_TEST, Cuts, Item, Key, items};
 use crate::model::KERNEL_TEST;
 use crate::text::one_line;
-use crate::{Fault, Finding, Judgement, Run, Selection, Status, Subject};
+use crate::{AT_EXIT, Fault, Finding, Judgement, Run, Selection, Status, Subject, TOGETHER};
 
 /// What a run is held against.
 #[derive(Clone, Copy)]
@@ -63,6 +64,7 @@ pub fn judge(mut run: Run, standard: Standard) -> Run {
     findings.extend(run.unowned_faults().map(|fault| judge.unowned(fault)));
     findings.sort_by(|a, b| (&a.test, &a.subtest).cmp(&(&b.test, &b.subtest)));
     let unmatched = judge.unmatched(&run, &items);
+    run.has_unaccepted_skip = items.iter().any(|item| judge.is_unaccepted_skip(item));
     run.unmatched.extend(unmatched);
     run.findings = Some(findings);
     run
@@ -115,7 +117,10 @@ impl Judge<'_> {
         };
         let (test, subtest) = item.key.clone();
         let before = if let Before::Was(status) = facts.before { Some(status) } else { None };
-        let note = one_line(note.lines().next().unwrap_or_default());
+        let mut note = one_line(note.lines().next().unwrap_or_default());
+        if let Some(reruns) = item.reruns().filter(|reruns| reruns.passes > 0) {
+            note = format!("{}: {note}", one_line(&reruns.to_string()));
+        }
         Some(Finding {
             subject: Subject::Test,
             test,
@@ -138,6 +143,13 @@ impl Judge<'_> {
             now: item.status(),
             before,
             passed_on_retry: item.passed_on_retry(),
+            steadiness: match item.reruns() {
+                _ if item.is_unsteady() => Steadiness::SometimesPasses,
+                Some(reruns) if reruns.attempts >= ATTEMPTS_AT_A_FLAKY_TEST => Steadiness::NeverPasses,
+                _ => Steadiness::Unknown,
+            },
+            has_new_cause: item.status().is_failure() && self.other_known_cause(item, before).is_some(),
+            is_past_limit: item.test.past_limit && item.subtest.is_none(),
             faults: match self.unexcused_fault(item) {
                 Some(_) => Faults::SomeUnexcused,
                 None if item.faults().is_empty() => Faults::None,
@@ -145,7 +157,7 @@ impl Judge<'_> {
             },
             failure_is_not_its_own: item.failure_is_not_its_own(),
             listed: Listed {
-                as_failing: self.known_failure(item, before).is_some(),
+                as_failing: !self.known_failures(item, before).is_empty(),
                 as_failing_by_name: item.status() == Status::Pass && is_named(),
                 as_flaky: self.entry(Kind::Flaky, &item.key).is_some(),
                 as_skipping: self.entry(Kind::Skip, &item.key).is_some(),
@@ -156,6 +168,7 @@ impl Judge<'_> {
                     let is_excused = |base: &Item| base.subtest.is_none() && base.failure_is_not_its_own();
                     Against::Base {
                         failure_was_not_its_own: self.base_items.get(&item.key).is_some_and(is_excused),
+                        sometimes_passed: self.base_items.get(&item.key).is_some_and(Item::is_unsteady),
                     }
                 }
             },
@@ -166,13 +179,46 @@ impl Judge<'_> {
         item.faults().iter().find(|fault| self.excuse(fault).is_none())
     }
 
-    /// What has been working is excused only by its own name, not by that of something around it.
-    fn known_failure(&self, item: &Item, before: Before) -> Option<&Entry> {
-        if !item.status().is_failure() {
-            return None;
+    /// The entries that list its failure. One for something around it covers only what is known to have failed with that.
+    fn known_failures(&self, item: &Item, before: Before) -> Vec<&Entry> {
+        let has_its_test = |known: &HashMap<Key, Status>| known.contains_key(&(item.key.0.clone(), None));
+        let needs_its_own = match before {
+            Before::Was(status) => !status.is_failure(),
+            Before::Absent | Before::Unknown => self.before.as_ref().is_some_and(has_its_test),
+        };
+        let mut entries = self.entries(Kind::Fail, &item.key);
+        entries.retain(|entry| item.status().is_failure() && (!needs_its_own || entry.names(&item.key)));
+        entries
+    }
+
+    /// How `item` is known to fail, if it fails in another way now.
+    fn other_known_cause(&self, item: &Item, before: Before) -> Option<String> {
+        let recorded = match self.standard {
+            Standard::Gate { baseline, .. } => {
+                baseline.and_then(|it| it.cause_of(self.suite, &item.key)).cloned()
+            }
+            Standard::Base { .. } => self.base_items.get(&item.key).map(KindOfFailure::of),
+        };
+        // Nothing but a baseline or a quotation can make a known failure of a hang or a crash.
+        let known_status = match before {
+            Before::Was(status) if status.is_failure() => status,
+            _ => Status::Fail,
+        };
+        if let Some(known) = recorded {
+            let is_same = item.status() == known_status && known.covers(&KindOfFailure::of(item));
+            return (!is_same).then(|| known.to_string());
         }
-        let was_working = matches!(before, Before::Was(status) if !status.is_failure());
-        self.entries(Kind::Fail, &item.key).into_iter().find(|entry| !was_working || entry.names(&item.key))
+        let entries = self.known_failures(item, before);
+        let is_for_it =
+            |entry: &&Entry| is_quoted(&entry.reason, item.reason()).unwrap_or(item.status() == known_status);
+        entries.first().filter(|_| !entries.iter().any(is_for_it)).map(|entry| entry.reason.clone())
+    }
+
+    fn is_unaccepted_skip(&self, item: &Item) -> bool {
+        let is_blessed = matches!(self.standard, Standard::Gate { .. })
+            && self.before.as_ref().is_some_and(|before| before.get(&item.key) == Some(&Status::Skip));
+        let is_accepted = || is_blessed || self.entry(Kind::Skip, &item.key).is_some();
+        item.subtest.is_none() && item.status() == Status::Skip && !is_accepted()
     }
 
     fn note(&self, item: &Item, facts: &Facts, ground: Ground) -> String {
@@ -187,9 +233,21 @@ impl Judge<'_> {
             }
             Ground::ExcusedFault => item.faults().first().and_then(|fault| self.excuse(fault)),
             Ground::ListedAsFailing => {
-                self.known_failure(item, facts.before).map(|entry| listed(item, entry))
+                self.known_failures(item, facts.before).first().map(|entry| listed(item, entry))
             }
             Ground::ListedAsFlaky => self.entry(Kind::Flaky, &item.key).map(|entry| entry.reason.clone()),
+            Ground::NewCause => self.other_known_cause(item, facts.before).map(|known| {
+                format!(
+                    "{} (the known failure is another: {known})",
+                    item.reason().lines().next().unwrap_or_default()
+                )
+            }),
+            Ground::NoLongerFlaky => Some(format!(
+                "it is listed as flaky, and failed all {ATTEMPTS_AT_A_FLAKY_TEST} attempts, as a test that passes half of the time \
+                 does once in {}: {}",
+                2u32.pow(ATTEMPTS_AT_A_FLAKY_TEST),
+                item.reason()
+            )),
             Ground::StaleEntry => Some("it is still listed as a known failure".into()),
             Ground::NoEntry => Some(format!("{} (no entry expects that)", item.reason())),
         };
@@ -268,7 +326,11 @@ impl Judge<'_> {
         };
         let is_gone = |key: &Key| {
             let ran_unselected = key.1.is_none() && left_out.contains(&key.0);
-            let is_missing = !present.contains_key(key) && !ran_unselected && !elsewhere.contains(&key.0);
+            let has_passed_unsaid = [TOGETHER, AT_EXIT].contains(&&key.0[..]);
+            let is_missing = !present.contains_key(key)
+                && !ran_unselected
+                && !has_passed_unsaid
+                && !elsewhere.contains(&key.0);
             is_missing && !is_said_of_its_test(key) && !is_still_unreached(key) && self.is_selected(key)
         };
         let finding = |(key, before): (&Key, &Status)| Finding {

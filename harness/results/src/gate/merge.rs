@@ -88,6 +88,7 @@ fn join(mut parts: Vec<(String, Run)>) -> Result<Run, String> {
             (whole.kernel, whole.accelerator) = (part.kernel, part.accelerator);
         }
         whole.error = whole.error.or(part.error);
+        whole.has_unaccepted_skip |= part.has_unaccepted_skip;
         whole.tests.extend(part.tests);
         whole.left_out.extend(part.left_out);
         whole.faults.extend(part.faults);

@@ -1,37 +1,43 @@
 //! Judging runs: against expectations and a baseline, or against other runs.
 
+mod attempts;
 mod baseline;
 mod bless;
 mod compare;
 mod expectations;
 mod files;
 mod judge;
+mod kind_of_failure;
 mod merge;
 mod rules;
 mod scope;
 #[cfg(test)]
 mod tests;
 mod unselected;
+pub(crate) mod untested;
 
+pub use attempts::{ATTEMPTS_AT_A_FLAKY_TEST, Attempts, Failed};
 pub use baseline::Baseline;
 pub use compare::compare;
-pub use expectations::Expectations;
+pub use expectations::{Expectations, Kind as EntryKind};
 pub use files::ExpectationFiles;
 pub use judge::judge_plainly;
 pub use merge::merge;
-pub use scope::{absent, is_part_of};
+pub use scope::{absent, is_part_of, suite_of};
 pub use unselected::drop_runs_meant_for_others;
 
 use std::collections::HashSet;
 
 use crate::text::UniqueNames;
-use crate::{Effort, Fault, Run, Status, Subtest, Test};
+use crate::{Effort, Fault, Reruns, Run, Status, Subtest, Test};
 
 /// A test, or one of its subtests.
 #[derive(Clone)]
 pub(crate) struct Item<'a> {
     pub test: &'a Test,
     pub subtest: Option<&'a Subtest>,
+    /// The subtests that lie in it, at any depth.
+    pub inner: &'a [Subtest],
     /// The two names, with a suffix where one is repeated.
     pub key: Key,
 }
@@ -55,6 +61,15 @@ impl<'a> Item<'a> {
         }
     }
 
+    pub fn reruns(&self) -> Option<&'a Reruns> {
+        self.subtest.map_or(&self.test.reruns, |subtest| &subtest.reruns).as_ref()
+    }
+
+    /// Whether it has both failed and passed.
+    pub fn is_unsteady(&self) -> bool {
+        self.reruns().is_some_and(|reruns| reruns.passes > 0)
+    }
+
     /// Only a test owns faults.
     pub fn faults(&self) -> &'a [Fault] {
         if self.subtest.is_none() { &self.test.faults } else { &[] }
@@ -76,13 +91,19 @@ impl<'a> Item<'a> {
 
 /// Each test, followed by its subtests. A name's control characters are spelt out, as in a baseline.
 pub(crate) fn items(run: &Run) -> Vec<Item<'_>> {
+    items_of(&run.tests)
+}
+
+fn items_of(all: &[Test]) -> Vec<Item<'_>> {
     let (mut items, mut tests) = (Vec::new(), UniqueNames::default());
-    for test in &run.tests {
+    for test in all {
         let (name, mut subtests) = (tests.claim(&crate::text::one_line(&test.name)), UniqueNames::default());
-        items.push(Item { test, subtest: None, key: (name.clone(), None) });
-        for subtest in &test.subtests {
+        items.push(Item { test, subtest: None, inner: &test.subtests, key: (name.clone(), None) });
+        for (place, subtest) in test.subtests.iter().enumerate() {
             let key = (name.clone(), Some(subtests.claim(&crate::text::one_line(&subtest.name))));
-            items.push(Item { test, subtest: Some(subtest), key });
+            let (later, start) = (&test.subtests[place + 1..], format!("{}/", subtest.name));
+            let inner = &later[..later.iter().take_while(|other| other.name.starts_with(&start)).count()];
+            items.push(Item { test, subtest: Some(subtest), inner, key });
         }
     }
     items
@@ -99,7 +120,8 @@ pub(crate) struct Cuts {
 impl Cuts {
     pub fn of(run: &Run, items: &[Item]) -> Self {
         let is_cut = |test: &Test| {
-            test.cut_short || matches!(test.status, Status::Timeout | Status::Crash | Status::NotRun)
+            // A program may decide to skip half-way.
+            test.cut_short || !matches!(test.status, Status::Pass | Status::Fail)
         };
         let tests = || items.iter().filter(|item| item.subtest.is_none());
         Self {

@@ -9,6 +9,11 @@ pub struct Facts {
     pub before: Before,
     /// It passed, but only on a retry.
     pub passed_on_retry: bool,
+    pub steadiness: Steadiness,
+    /// It fails, and not in the way that is known of it.
+    pub has_new_cause: bool,
+    /// It has more results than can be recorded.
+    pub is_past_limit: bool,
     pub faults: Faults,
     /// It fails, but only through its subtests or a kernel fault, which are judged by themselves.
     pub failure_is_not_its_own: bool,
@@ -25,6 +30,16 @@ pub enum Before {
     /// The baseline, or the base, does not have it.
     Absent,
     Was(Status),
+}
+
+/// What running a failure again has shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Steadiness {
+    #[default]
+    Unknown,
+    SometimesPasses,
+    /// In so many attempts a flaky test would have passed.
+    NeverPasses,
 }
 
 /// The kernel faults that it owns.
@@ -52,7 +67,7 @@ pub enum Against {
     #[default]
     Expectations,
     /// A failure is excused if the base has it too.
-    Base { failure_was_not_its_own: bool },
+    Base { failure_was_not_its_own: bool, sometimes_passed: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +91,8 @@ pub enum Ground {
     /// It passes, and its entry is still there.
     StaleEntry,
     NoEntry,
+    NewCause,
+    NoLongerFlaky,
 }
 
 fn blocks(judgement: Judgement, ground: Ground) -> Option<Ruling> {
@@ -109,7 +126,7 @@ pub fn rule(facts: &Facts) -> Option<Ruling> {
 }
 
 fn rule_on_failure(facts: &Facts) -> Option<Ruling> {
-    let Facts { now, before, listed, .. } = *facts;
+    let Facts { before, listed, .. } = *facts;
     let worse = if matches!(before, Before::Was(_)) { Judgement::Regressed } else { Judgement::New };
     match facts.faults {
         Faults::SomeUnexcused => return blocks(worse, Ground::UnexcusedFault),
@@ -120,19 +137,28 @@ fn rule_on_failure(facts: &Facts) -> Option<Ruling> {
         Faults::AllExcused | Faults::None => {}
     }
     let failed_before = matches!(before, Before::Was(status) if status.is_failure());
-    // What excuses a plain failure does not excuse a hang or a crash.
-    let has_worsened = before == Before::Was(Status::Fail) && now != Status::Fail;
+    let sometimes_passes = facts.steadiness == Steadiness::SometimesPasses;
     match facts.against {
-        _ if listed.as_failing && (!has_worsened || listed.as_flaky) => {
+        _ if facts.is_past_limit => blocks(worse, Ground::Verdict),
+        // Both entries together are for a test that fails in more than one way.
+        _ if listed.as_failing && (!facts.has_new_cause || listed.as_flaky) => {
             notes(Judgement::StillFailing, Ground::ListedAsFailing)
         }
+        _ if listed.as_failing => blocks(Judgement::Regressed, Ground::NewCause),
+        _ if listed.as_flaky && facts.steadiness == Steadiness::NeverPasses => {
+            blocks(Judgement::Regressed, Ground::NoLongerFlaky)
+        }
         _ if listed.as_flaky => notes(Judgement::Flaky, Ground::ListedAsFlaky),
-        Against::Base { failure_was_not_its_own: false } if failed_before && !has_worsened => {
-            notes(Judgement::StillFailing, Ground::Verdict)
+        Against::Base { failure_was_not_its_own: false, sometimes_passed } if failed_before => {
+            if facts.has_new_cause {
+                blocks(worse, Ground::NewCause)
+            } else if sometimes_passed && !sometimes_passes {
+                blocks(worse, Ground::Verdict)
+            } else {
+                notes(Judgement::StillFailing, Ground::Verdict)
+            }
         }
-        Against::Expectations if failed_before && !listed.as_failing => {
-            blocks(Judgement::StillFailing, Ground::NoEntry)
-        }
+        Against::Expectations if failed_before => blocks(Judgement::StillFailing, Ground::NoEntry),
         _ => blocks(worse, Ground::Verdict),
     }
 }
@@ -150,6 +176,13 @@ mod tests {
             now,
             before,
             passed_on_retry: has("retried"),
+            steadiness: match (has("sometimes"), has("never")) {
+                (true, _) => Steadiness::SometimesPasses,
+                (_, true) => Steadiness::NeverPasses,
+                _ => Steadiness::Unknown,
+            },
+            has_new_cause: has("new-cause"),
+            is_past_limit: has("past-limit"),
             faults: match (has("fault"), has("excused-fault")) {
                 (true, _) => Faults::SomeUnexcused,
                 (_, true) => Faults::AllExcused,
@@ -163,7 +196,10 @@ mod tests {
                 as_skipping: has("skip"),
             },
             against: match has("base") {
-                true => Against::Base { failure_was_not_its_own: has("was-not-own") },
+                true => Against::Base {
+                    failure_was_not_its_own: has("was-not-own"),
+                    sometimes_passed: has("was-sometimes"),
+                },
                 false => Against::Expectations,
             },
         };
@@ -202,11 +238,18 @@ mod tests {
             (Was(Fail), Skip, "fail", "newly skipped!"),
             (Was(Fail), Fail, "", "still failing!"),
             (Was(Fail), Fail, "fail", "still failing"),
-            (Was(Fail), Crash, "fail", "regressed!"),
-            (Was(Crash), Fail, "fail", "still failing"),
+            (Was(Fail), Fail, "fail new-cause", "regressed!"),
+            (Unknown, Timeout, "fail new-cause", "regressed!"),
+            (Was(Fail), Crash, "fail flaky new-cause", "still failing"),
+            (Was(Fail), Fail, "fail past-limit", "regressed!"),
+            (Was(Pass), Fail, "sometimes", "regressed!"),
+            (Was(Pass), Fail, "flaky sometimes", "flaky"),
+            (Was(Pass), Fail, "flaky never", "regressed!"),
+            (Was(Fail), Fail, "base was-sometimes", "regressed!"),
+            (Was(Fail), Fail, "base was-sometimes sometimes", "still failing"),
             (Was(Pass), Fail, "base", "regressed!"),
             (Was(Fail), Fail, "base", "still failing"),
-            (Was(Fail), Timeout, "base", "regressed!"),
+            (Was(Fail), Timeout, "base new-cause", "regressed!"),
             (Was(Fail), Fail, "base was-not-own", "regressed!"),
         ];
         for (before, now, words, expected) in table {

@@ -9,6 +9,11 @@ pub fn is_part_of(part: &str, suite: &str) -> bool {
     suite.is_empty() || part.strip_prefix(suite).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
+/// The one of `suites` that `part` is of. The suite `net.ipv6`, if there is one, is no part of the suite `net`.
+pub fn suite_of<'a>(part: &str, suites: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
+    suites.into_iter().filter(|suite| is_part_of(part, suite)).max_by_key(|suite| suite.len())
+}
+
 /// A run with an error for each suite on each kernel that the gate was to run, and that `runs` lack in whole or in part.
 pub fn absent(runs: &[Run]) -> Vec<Run> {
     let mut wanted = BTreeSet::new();
@@ -17,14 +22,14 @@ pub fn absent(runs: &[Run]) -> Vec<Run> {
             wanted.extend(scope.suites.iter().map(|suite| (kernel, suite)));
         }
     }
-    // The suite `net.ipv6`, if there is one, is no part of the suite `net`.
     let suites: Vec<_> = runs.iter().flat_map(|run| &run.gate).flat_map(|scope| &scope.suites).collect();
-    let suite_of = |run: &Run| {
-        suites.iter().filter(|suite| is_part_of(&run.suite, suite)).max_by_key(|suite| suite.len())
-    };
     wanted.retain(|(kernel, suite)| {
-        let mut parts =
-            runs.iter().filter(|run| run.kernel.name == **kernel && suite_of(run) == Some(suite)).peekable();
+        let mut parts = runs
+            .iter()
+            .filter(|run| {
+                run.kernel.name == **kernel && suite_of(&run.suite, suites.iter().copied()) == Some(suite)
+            })
+            .peekable();
         parts.peek().is_none() || parts.flat_map(|run| &run.gate).any(|scope| scope.narrowed)
     });
     let lacking = |(kernel, suite): (&String, &String)| Run {

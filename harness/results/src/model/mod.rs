@@ -1,11 +1,13 @@
 //! `results.json`, format 1. Fields may be added, with defaults; none may change or go.
 
+mod reruns;
 pub mod validation;
 
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::reruns::Reruns;
 use self::validation::{COVERAGE_TEST, Validation};
 
 pub const FORMAT: u32 = 1;
@@ -16,6 +18,10 @@ pub const UNFINISHED: &str = "the run did not finish";
 const COMMAND: &str = "kernbed";
 /// What they show as the test of a fault that no test owns.
 pub(crate) const KERNEL_TEST: &str = "(kernel)";
+/// The tests that stand for a suite as a whole, and that are reported only if they fail: its tests in one process,
+/// and what its program does after the last of them.
+pub const TOGETHER: &str = "(together)";
+pub const AT_EXIT: &str = "(at exit)";
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Results {
@@ -60,6 +66,9 @@ pub struct Run {
     /// What a gate or a comparison made of it. The base of a comparison has an empty list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub findings: Option<Vec<Finding>>,
+    /// A test has skipped, and neither a baseline nor an entry accepts that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unaccepted_skip: bool,
     pub tests: Vec<Test>,
     /// The tests that ran though they were not selected, as those of a TAP command do. They count for nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -253,13 +262,18 @@ pub struct Test {
     /// It stopped half-way, so that it may have more results than it gave.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut_short: bool,
+    /// It has more results than can be recorded, so nothing can excuse it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub past_limit: bool,
     /// It is the command that has reported the other tests of its run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reports_tests: bool,
     /// One of nextest's processes has begun it, and not yet written its verdict.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub running: bool,
-    /// The failed attempts before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reruns: Option<Reruns>,
+    /// The other attempts at it that have failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<EarlierAttempt>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -292,6 +306,8 @@ pub struct Subtest {
     pub output: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub flaky: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reruns: Option<Reruns>,
     /// For an annotated case, what it cost the verifier.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verifier: Option<Effort>,
@@ -355,12 +371,13 @@ impl Test {
         for subtest in self.subtests.iter_mut().filter(|subtest| subtest.status == Status::Pass) {
             subtest.flaky = failed.contains(&(subtest.number, &subtest.name));
         }
+        let latest = earlier.as_attempt();
         self.attempts = earlier.attempts;
-        self.attempts.push(EarlierAttempt {
-            status: earlier.status,
-            reason: earlier.reason,
-            output: earlier.output,
-        });
+        self.attempts.push(latest);
+    }
+
+    pub(crate) fn as_attempt(&self) -> EarlierAttempt {
+        EarlierAttempt { status: self.status, reason: self.reason.clone(), output: self.output.clone() }
     }
 }
 
@@ -404,7 +421,7 @@ impl Run {
 
     /// Whether not all that it was to run has run.
     pub fn is_incomplete(&self) -> bool {
-        self.error.is_some() || self.tests.iter().any(|test| test.status == Status::NotRun)
+        self.error.is_some() || self.tests.iter().any(|test| test.status == Status::NotRun || test.past_limit)
     }
 
     pub fn failed(&self) -> bool {

@@ -11,10 +11,14 @@ mod unreached;
 use std::collections::BTreeMap;
 
 use crate::gate::items;
+use crate::gate::untested::only_skips;
 use crate::model::KERNEL_TEST;
 use crate::model::validation::{Change, Validation};
 use crate::text::one_line;
 use crate::{Finding, Judgement, Run, Status, Subject, Subtest, Test};
+
+const ONLY_SKIPS: &str = "every test skipped, so nothing was tested
+  help: choose a kernel that has what they need; in a gate, --bless or an entry `skip` accepts a skip";
 
 /// What a set of judged runs comes to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,9 +67,15 @@ impl<'a> Overview<'a> {
     pub fn conclusion(&self) -> Conclusion {
         match self.findings.iter().any(|(_, finding)| finding.blocks) {
             true => Conclusion::Worse,
-            false if self.runs.iter().any(Run::is_incomplete) => Conclusion::Incomplete,
+            false if self.runs.iter().any(Run::is_incomplete) || self.untested().next().is_some() => {
+                Conclusion::Incomplete
+            }
             false => Conclusion::Good,
         }
+    }
+
+    fn untested(&self) -> impl Iterator<Item = &'a Run> {
+        self.runs.iter().filter(|run| only_skips(run, self.runs))
     }
 
     /// What stands above each column: the kernel's name, and its architecture unless that is x86-64 or the name has it.
@@ -92,9 +102,11 @@ impl<'a> Overview<'a> {
             *counts.entry((!finding.blocks, finding.judgement, words(finding))).or_insert(0) += 1;
         }
         let errors = self.runs.iter().filter(|run| run.error.is_some()).count();
+        let untested = self.untested().count();
         let counts = counts.into_iter().map(|((.., words), count)| format!("{count} {words}"));
         let parts: Vec<_> = counts
             .chain((errors > 0).then(|| format!("{errors} of {} runs did not finish", self.runs.len())))
+            .chain((untested > 0).then(|| format!("{untested} of {} runs tested nothing", self.runs.len())))
             .collect();
         let opening = match self.conclusion() {
             Conclusion::Good => "passed",
@@ -115,7 +127,8 @@ impl<'a> Overview<'a> {
     /// Each error once, with the runs that it ended.
     fn errors(&self) -> Vec<(String, &'a str)> {
         let mut errors: Vec<(String, &str)> = Vec::new();
-        for (run, error) in self.runs.iter().filter_map(|run| Some((run, run.error.as_deref()?))) {
+        let cut_short = self.runs.iter().filter_map(|run| Some((run, run.error.as_deref()?)));
+        for (run, error) in cut_short.chain(self.untested().map(|run| (run, ONLY_SKIPS))) {
             match errors.iter_mut().find(|(_, known)| *known == error) {
                 Some((places, _)) => *places += &format!(", {}", place(run)),
                 None => errors.push((place(run), error)),
@@ -143,9 +156,6 @@ fn words(finding: &Finding) -> &'static str {
         (_, true) if finding.subject == Subject::Coverage => "below --min-coverage",
         (Judgement::New, true) => "new and failing",
         (Judgement::StillFailing, true) => "still failing, unexpected",
-        (Judgement::Flaky, _) if finding.now.is_some_and(Status::is_failure) => {
-            "flaky but failed every attempt"
-        }
         (Judgement::Costlier, true) => "too much costlier",
         (verdict, _) => verdict.words(),
     }

@@ -7,14 +7,13 @@ use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Evidence, SubtestFilter};
-use kernbed_vm::Vm;
 use serde::Deserialize;
 
 use super::program;
 use crate::kind::{Keys, Kind, Preparation, SuiteSettings};
 use crate::settings::current_dir;
 use crate::settings::units::words;
-use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 
 pub const KIND: Kind = Kind::of::<CommandKeys>("command", "give it `command`");
 
@@ -42,11 +41,11 @@ pub fn typed(words: &[String]) -> Result<Option<SuiteSettings>> {
     Ok(Some(suite))
 }
 
-struct PlainCommand(Program);
+pub(super) struct PlainCommand(pub Program);
 
 impl Adapter for PlainCommand {
-    fn list(&self, suite: &Suite, _vm: &Vm) -> Result<TestList> {
-        Ok(vec![TestInfo::named(&suite.name).into()])
+    fn list(&self, listing: &mut Listing) -> Result<TestList> {
+        Ok(vec![TestInfo::named(&listing.suite.name).into()])
     }
 
     fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
@@ -58,7 +57,7 @@ impl Adapter for PlainCommand {
     }
 }
 
-struct StatusOnly;
+pub(super) struct StatusOnly;
 
 impl Parser for StatusOnly {
     fn line(&mut self, _line: &str) -> Parsed {

@@ -15,14 +15,13 @@ use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter, text};
-use kernbed_vm::Vm;
 use serde::Deserialize;
 
 use super::program;
 use super::tap_stream::{Belong, Expect, TapStream, rest_of};
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
-use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 use crate::tree::InTree;
 use crate::tree::kselftests::{self, Installed};
 
@@ -32,6 +31,8 @@ const HELP: &str = "give it either `dir`, the folder that has kselftest-list.txt
 const LIST: &str = "kselftest-list.txt";
 const DEFAULT_SECONDS: u64 = 45;
 const SKIPPED: i32 = 4;
+/// A runner that knows `KSFT_XFAIL` takes this for a failure that was expected.
+const EXPECTED_FAILURE: i32 = 2;
 /// What `timeout` exits with.
 const TIMED_OUT: i32 = 124;
 
@@ -98,7 +99,13 @@ fn installed_in(top: &Path, held: Option<Installed>, preparation: &Preparation) 
         selftests.insert(name.to_owned(), Selftest { path: dir.join(file), seconds, args });
     }
     let inputs = selftests.values().map(|selftest| selftest.path.clone()).chain([list]).collect();
-    Ok(Suite { inputs, dir: top.into(), ..preparation.suite(Kselftests { by_name: selftests, _held: held }) })
+    let runner = text::read(&top.join("kselftest/runner.sh")).unwrap_or_default();
+    let skips: &[i32] = if runner.contains("KSFT_XFAIL") { &[SKIPPED, EXPECTED_FAILURE] } else { &[SKIPPED] };
+    Ok(Suite {
+        inputs,
+        dir: top.into(),
+        ..preparation.suite(Kselftests { by_name: selftests, skips, _held: held })
+    })
 }
 
 /// In seconds, if this file sets one.
@@ -151,11 +158,13 @@ impl Selftest {
 
 struct Kselftests {
     by_name: BTreeMap<String, Selftest>,
+    /// The exit statuses that its own runner takes for neither a pass nor a failure.
+    skips: &'static [i32],
     _held: Option<Installed>,
 }
 
 impl Adapter for Kselftests {
-    fn list(&self, _suite: &Suite, _vm: &Vm) -> Result<TestList> {
+    fn list(&self, _listing: &mut Listing) -> Result<TestList> {
         let test = |(name, selftest): (&String, &Selftest)| TestInfo {
             timeout_secs: selftest.seconds,
             ..TestInfo::named(name)
@@ -176,7 +185,7 @@ impl Adapter for Kselftests {
     }
 
     fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
-        Some(Box::new(Output::new()))
+        Some(Box::new(Output::new(self.skips)))
     }
 
     fn why_empty(&self) -> Option<Error> {
@@ -186,12 +195,13 @@ impl Adapter for Kselftests {
 
 struct Output {
     stream: TapStream,
+    skips: &'static [i32],
     has_failure: bool,
 }
 
 impl Output {
-    fn new() -> Self {
-        Self { stream: TapStream::new(Belong::ToTheNext), has_failure: false }
+    fn new(skips: &'static [i32]) -> Self {
+        Self { stream: TapStream::new(Belong::ToTheNext), skips, has_failure: false }
     }
 }
 
@@ -204,16 +214,18 @@ impl Parser for Output {
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
         let code = status.and_then(|status| status.code());
-        let has_skipped = code == Some(SKIPPED);
+        let skip = code.filter(|code| self.skips.contains(code));
+        let has_skipped = skip.is_some();
         // Many of the programs print no TAP at all.
         let whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::PlanIfAny });
         let mut causes: Vec<_> =
             whole.causes.iter().filter(|cause| matches!(cause, Cause::Skip(_))).cloned().collect();
-        causes.extend(has_skipped.then(|| Cause::Skip(format!("it exited with status {SKIPPED}"))));
+        causes.extend(skip.map(|code| Cause::Skip(format!("it exited with status {code}"))));
         causes.extend(
             (code == Some(TIMED_OUT))
                 .then(|| Cause::ReportedTimeout(format!("it exited with status {TIMED_OUT}"))),
         );
+        causes.extend(whole.causes.iter().filter(|cause| matches!(cause, Cause::PastLimit(_))).cloned());
         let subtests = rest_of(whole);
         let has_failure =
             self.has_failure || subtests.iter().any(|result| result.verdict().status.is_failure());
@@ -239,10 +251,12 @@ mod tests {
             ("1..5\nok 1 # SKIP needs root", 4, "needs root:skip; skip"),
             ("1..0 # SKIP needs root", 0, "skip"),
             ("", 1, "fail"),
+            ("", 2, "fail"),
+            ("testing b... not ok 2 b", 0, "fail[(the rest):fail]"),
             ("", 124, "timeout"),
         ] {
             assert_eq!(
-                read_with(Box::new(Output::new()), printed, code),
+                read_with(Box::new(Output::new(&[SKIPPED])), printed, code),
                 expected,
                 "{printed:?}, then {code}"
             );

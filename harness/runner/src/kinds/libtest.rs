@@ -2,37 +2,70 @@
 
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use kernbed_kernels::BuildError;
 use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter};
-use kernbed_vm::Vm;
-use serde::Deserialize;
 
+use super::cargo::doctests;
+use super::command::{PlainCommand, StatusOnly};
 use super::{cargo, program};
 use crate::agent_file::AgentFile;
+use crate::flags::SuiteFlags;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
-use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Suite, TestList};
 
-pub const KIND: Kind = Kind::of::<LibtestKeys>("libtest", cargo::HELP);
+pub const KIND: Kind = Kind { name: "libtest", help: cargo::HELP, read };
 
-#[derive(Deserialize)]
+/// Starts the line that libtest ends with.
+const SUMMARY: &str = "test result: ";
+/// In the place of the module of the test that is a whole binary.
+const WHOLE_BINARY: &str = "(whole)";
+/// Linux limits the length of a command.
+const MOST_NAMES: usize = 5000;
+
 struct LibtestKeys(cargo::Binaries);
+
+fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFlags)> {
+    let (binaries, own_flags) = cargo::Binaries::read(table)?;
+    Ok((Arc::new(LibtestKeys(binaries)), SuiteFlags::parse(&[&own_flags, flags].concat())?))
+}
 
 impl Keys for LibtestKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
         let runs_ignored_tests = preparation.flags.filters.run_ignored_tests();
-        let adapter = |program| Libtest { program, runs_ignored_tests };
+        let adapter = |program| Libtest { program, runs_ignored_tests, is_imitation: false };
         let Some(args) = &self.0.cargo else {
             return Ok(vec![preparation.suite_of(preparation.find(&self.0.command)?, adapter)]);
         };
-        Ok(cargo::prepare(preparation, args, "a kernbed binary needs no `kind`", |binary: &Path| {
-            let is_ordinary = AgentFile::open(binary)?.is_none();
-            Ok(is_ordinary.then(|| preparation.suite_of(Program::at(binary), adapter)))
-        })?)
+        let build = cargo::Build::run(preparation, args)?;
+        let mut parts = cargo::parts(preparation, &build, |binary| {
+            let program = Program::at(&binary.executable);
+            Ok(if AgentFile::open(&program.path)?.is_some() {
+                None
+            } else if !binary.has_its_own_harness() {
+                Some(preparation.suite_of(program, adapter))
+            } else if imitates_libtest(&program.path) {
+                Some(
+                    preparation
+                        .suite_of(program, |program| Libtest { is_imitation: true, ..adapter(program) }),
+                )
+            } else {
+                Some(preparation.suite_of(program, PlainCommand))
+            })
+        })?;
+        if build.may_have_doctests {
+            doctests::prepare(preparation, args)?
+                .into_iter()
+                .for_each(|part| cargo::add_part(&mut parts, part));
+        }
+        let library_path = build.library_path(preparation);
+        parts.iter_mut().for_each(|part| part.env.push(library_path.clone()));
+        Ok(cargo::refuse_none(parts, "a kernbed binary needs no `kind`")?)
     }
 
     fn are_complete(&self, _table: &SuiteTable) -> bool {
@@ -44,16 +77,28 @@ impl Keys for LibtestKeys {
     }
 }
 
+/// Whether a binary with a harness of its own can print libtest's summary, as one from `libtest-mimic` can.
+fn imitates_libtest(binary: &Path) -> bool {
+    memchr::memmem::find(&std::fs::read(binary).unwrap_or_default(), SUMMARY.as_bytes()).is_some()
+}
+
 struct Libtest {
     program: Program,
     runs_ignored_tests: bool,
+    /// It may not know libtest's flags, and is then one test.
+    is_imitation: bool,
 }
 
 impl Adapter for Libtest {
-    fn list(&self, suite: &Suite, vm: &Vm) -> Result<TestList> {
-        let list = |lister: &Program| program::list(lister, suite, vm, |line| line.strip_suffix(": test"));
+    fn list(&self, listing: &mut Listing) -> Result<TestList> {
+        let whole = TestInfo { module: WHOLE_BINARY.into(), ..TestInfo::named(&listing.suite.name) };
+        let mut list = |lister: &Program| program::list(lister, listing, |line| line.strip_suffix(": test"));
         let lister = self.program.with_args(["--list", "--format", "terse"]);
-        let mut tests = list(&lister)?;
+        let mut tests = match list(&lister) {
+            Ok(tests) if !tests.is_empty() => tests,
+            _ if self.is_imitation => return Ok(vec![whole.into()]),
+            other => return other,
+        };
         // Otherwise the binary itself says of each that it is ignored.
         if self.runs_ignored_tests {
             let ignored = list(&lister.with_args(["--ignored"]))?;
@@ -65,32 +110,66 @@ impl Adapter for Libtest {
     }
 
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        if test.module == WHOLE_BINARY {
+            return Ok(Work::Program(self.program.clone()));
+        }
         let program = self.program.with_args(test.ignored.as_ref().map(|_| "--ignored"));
         Ok(Work::Program(program.with_args(["--exact", "--nocapture", "--color=never", "--", &test.name])))
     }
 
-    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
-        Some(Box::new(LastSummary(None)))
+    fn together(&self, tests: &[&TestInfo]) -> Vec<Errand> {
+        let program = self.program.with_args(self.runs_ignored_tests.then_some("--include-ignored"));
+        let program = program.with_args(["--exact", "--color=never", "--"]);
+        // An imitation may take only one name.
+        let groups = tests.chunks(MOST_NAMES).filter(|group| group.len() > 1 && !self.is_imitation);
+        groups
+            .map(|group| Errand {
+                work: Work::Program(program.with_args(group.iter().map(|test| &test.name))),
+                culprit: |line| line.strip_prefix("---- ")?.strip_suffix(" stdout ----"),
+            })
+            .collect()
+    }
+
+    fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some(if test.module == WHOLE_BINARY { Box::new(StatusOnly) } else { Box::<Verdict>::default() })
     }
 }
 
-/// What the last line of the form `test result: ok. 1 passed; 0 failed; 0 ignored; …` has said.
-struct LastSummary(Option<Vec<Cause>>);
+#[derive(Default)]
+struct Verdict {
+    /// What the last line of the form `test result: ok. 1 passed; 0 failed; 0 ignored; …` has said.
+    summary: Option<Vec<Cause>>,
+    /// The first panic's place, and from the line after that its message.
+    panic: Vec<String>,
+}
 
-impl Parser for LastSummary {
+impl Parser for Verdict {
     fn line(&mut self, line: &str) -> Parsed {
-        let Some(counts) = line.strip_prefix("test result: ") else { return Parsed::Nothing };
-        self.0 = Some(if counts.starts_with("ok. 1 passed; 0 failed") {
+        match self.panic.len() {
+            0 => {
+                self.panic.extend(line.split_once(" panicked at ").map(|(_, place)| format!("{place:.100}")))
+            }
+            1 => self.panic.push(format!("{line:.200}")),
+            _ => {}
+        }
+        let Some(counts) = line.strip_prefix(SUMMARY) else { return Parsed::Nothing };
+        self.summary = Some(if counts.starts_with("ok. 1 passed; 0 failed") {
             Vec::new()
         } else if counts.starts_with("ok. 0 passed; 0 failed; 1 ignored") {
             vec![Cause::Skip("ignored".into())]
-        } else {
+        } else if self.panic.is_empty() {
             vec![Cause::ReportedFailure(counts.split("; finished").next().unwrap_or(counts).into())]
+        } else {
+            vec![Cause::ReportedFailure(self.panic.join(" "))]
         });
         Parsed::Nothing
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        Evidence { causes: program::with_printed_verdict(self.0, status, false), ..Evidence::default() }
+        let is_explained = matches!(self.summary.as_deref(), Some([Cause::ReportedFailure(_)]));
+        Evidence {
+            causes: program::with_printed_verdict(self.summary, status, is_explained),
+            ..Evidence::default()
+        }
     }
 }

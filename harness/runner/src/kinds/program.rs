@@ -1,5 +1,6 @@
 //! What the adapters of other people's programs share.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -13,46 +14,39 @@ use kernbed_vm::internal::text_of;
 use kernbed_vm::{Command, Vm};
 
 use crate::causes::killed_by;
-use crate::suite::{Suite, TestList};
+use crate::suite::{Listing, TestList};
 
 /// With these a wrapper says that its child ran out of time, could not start, or died of a signal.
 const NO_FAILED_TEST: RangeInclusive<i32> = 124..=192;
 
-/// Makes a test of each line of [`listing`] that `name_in` finds a name in.
-pub fn list(
-    program: &Program,
-    suite: &Suite,
-    vm: &Vm,
-    name_in: fn(&str) -> Option<&str>,
-) -> Result<TestList> {
-    let listing = listing(program, suite, vm)?;
-    let mut names: Vec<_> = listing.lines().filter_map(name_in).collect();
-    names.sort_unstable();
-    names.dedup();
-    Ok(names.into_iter().map(|name| TestInfo::named(name).into()).collect())
+/// Makes a test of each line that `program` prints and `name_in` finds a name in.
+pub fn list(program: &Program, listing: &mut Listing, name_in: fn(&str) -> Option<&str>) -> Result<TestList> {
+    let (printed, mut seen) = (output_of(program, listing.vm, listing)?, HashSet::new());
+    let names = printed.lines().filter_map(name_in).filter(|name| seen.insert(*name));
+    Ok(names.map(|name| TestInfo::named(name).into()).collect())
 }
 
-/// What `program` prints in a guest.
+/// What `program` prints in a guest of `vm`.
 ///
 /// Never on the host: it may be of another architecture, and `test_progs` loads a module even for this.
-pub fn listing(program: &Program, suite: &Suite, vm: &Vm) -> Result<String> {
+pub fn output_of(program: &Program, vm: &Vm, listing: &mut Listing) -> Result<String> {
     let mut command = Command::new(&program.path);
     command.args(&program.args).vm(vm.clone()).timeout(Duration::from_secs(600));
-    suite.enter(&mut command).envs(program.env.iter().cloned());
+    listing.suite.enter(&mut command).envs(program.env.iter().cloned());
     if let Some(dir) = &program.dir {
         command.current_dir(dir);
     }
     let output = command.output()?;
-    let listing = text_of(&output.stdout);
-    // A fault that does not stop it will come again, with a test to blame.
+    let printed = text_of(&output.stdout);
     if !output.outcome.exit_status().is_some_and(|status| status.success()) {
         let (path, code) = (program.path.display(), output.outcome.code());
         return Err(Error::infrastructure(format_args!("{path} did not list its tests (status {code})"))
-            .details(listing.lines().rev().take(10).collect::<Vec<_>>().iter().rev())
+            .details(printed.lines().rev().take(10).collect::<Vec<_>>().iter().rev())
             .detail(text_of(&output.stderr))
             .details(output.outcome.faults()));
     }
-    Ok(listing)
+    listing.faults.extend(output.outcome.faults().iter().cloned());
+    Ok(printed)
 }
 
 /// For a listing of one name a line, among remarks such as on a module that cannot be loaded.

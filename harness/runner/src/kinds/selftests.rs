@@ -9,25 +9,23 @@ use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Selection, SubtestFilter};
 use kernbed_vm::Vm;
-use serde::Deserialize;
 
 use super::cargo;
 use crate::agent_file::AgentFile;
 use crate::flags::SuiteFlags;
-use crate::kind::{Keys, Kind, Preparation, read_table};
+use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
-use crate::suite::{Adapter, Agent, Parser, Place, Suite, TestList};
+use crate::suite::{Adapter, Agent, Listing, Parser, Place, Suite, TestList};
 
 pub const KIND: Kind = Kind { name: "kernbed", help: cargo::HELP, read };
 
-#[derive(Deserialize)]
 pub struct SelftestKeys(cargo::Binaries);
 
 /// What follows the binary in `command` is flags too.
 fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFlags)> {
-    let mut keys: SelftestKeys = read_table(table)?;
-    let own_flags = keys.0.command.split_off(keys.0.command.len().min(1));
-    Ok((Arc::new(keys), SuiteFlags::parse(&[&own_flags, flags].concat())?))
+    let (mut binaries, mut own_flags) = cargo::Binaries::read(table)?;
+    own_flags.extend(binaries.command.split_off(binaries.command.len().min(1)));
+    Ok((Arc::new(SelftestKeys(binaries)), SuiteFlags::parse(&[&own_flags, flags].concat())?))
 }
 
 impl SelftestKeys {
@@ -47,12 +45,10 @@ impl Keys for SelftestKeys {
             }))
         };
         if let Some(args) = &self.0.cargo {
-            return Ok(cargo::prepare(
-                preparation,
-                args,
-                "for ordinary tests, give a suite kind = \"libtest\"",
-                accept,
-            )?);
+            let parts = cargo::parts(preparation, &cargo::Build::run(preparation, args)?, |it| {
+                accept(&it.executable)
+            })?;
+            return Ok(cargo::refuse_none(parts, "for ordinary tests, give a suite kind = \"libtest\"")?);
         }
         let binary = preparation.find(&self.0.command)?.path;
         let has_no_notes = || {
@@ -103,7 +99,7 @@ impl Adapter for Selftests {
         Agent::Own(self.0.clone())
     }
 
-    fn list(&self, _suite: &Suite, _vm: &Vm) -> Result<TestList> {
+    fn list(&self, _listing: &mut Listing) -> Result<TestList> {
         Ok(self.0.tests.clone())
     }
 

@@ -8,7 +8,6 @@ use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, Status, SubtestFilter, Verdict};
-use kernbed_vm::Vm;
 use serde::Deserialize;
 
 use super::program;
@@ -16,7 +15,7 @@ use super::tap_stream::{Belong, Expect, TapStream};
 use crate::flags::{RunFlags, SuiteFlags};
 use crate::kind::{Keys, Kind, Preparation, read_table};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 
 pub const KIND: Kind = Kind { name: "tap", help: "give it `command`", read };
 
@@ -51,8 +50,8 @@ const SKIPPED: i32 = 4;
 struct TapCommand(Program);
 
 impl Adapter for TapCommand {
-    fn list(&self, suite: &Suite, _vm: &Vm) -> Result<TestList> {
-        Ok(vec![TestInfo::named(&suite.name).into()])
+    fn list(&self, listing: &mut Listing) -> Result<TestList> {
+        Ok(vec![TestInfo::named(&listing.suite.name).into()])
     }
 
     fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {

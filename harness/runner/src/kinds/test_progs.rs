@@ -6,14 +6,13 @@ use kernbed_kernels::BuildError;
 use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
-use kernbed_results::{Cause, Evidence, Pattern, SubtestFilter};
-use kernbed_vm::Vm;
+use kernbed_results::{Cause, Evidence, MAX_FAILURES, Pattern, SubtestFilter};
 use serde::Deserialize;
 
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 
 pub const KIND: Kind = Kind::of::<TestProgsKeys>("test_progs", "give it `command`");
 
@@ -47,8 +46,8 @@ impl Keys for TestProgsKeys {
 struct TestProgs(Program);
 
 impl Adapter for TestProgs {
-    fn list(&self, suite: &Suite, vm: &Vm) -> Result<TestList> {
-        program::list(&self.0.with_args(["-l"]), suite, vm, program::single_word)
+    fn list(&self, listing: &mut Listing) -> Result<TestList> {
+        program::list(&self.0.with_args(["-l"]), listing, program::single_word)
     }
 
     fn command(&self, test: &TestInfo, subtests: &SubtestFilter) -> Result<Work> {
@@ -66,7 +65,7 @@ impl Adapter for TestProgs {
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
-        Some(Box::new(Lines { test: test.name.clone(), verdict: None, has_failed_subtest: false }))
+        Some(Box::new(Lines { test: test.name.clone(), ..Lines::default() }))
     }
 
     fn why_empty(&self) -> Option<Error> {
@@ -74,11 +73,15 @@ impl Adapter for TestProgs {
     }
 }
 
+#[derive(Default)]
 struct Lines {
     test: String,
     /// What it has said of the test as a whole.
     verdict: Option<Vec<Cause>>,
     has_failed_subtest: bool,
+    /// The failed checks since the last result. Those of the test itself come first, whenever they have failed.
+    checks: Vec<Cause>,
+    own_checks: Vec<Cause>,
 }
 
 impl Lines {
@@ -87,6 +90,9 @@ impl Lines {
         // After its verdict, test_progs repeats the lines of what failed.
         if self.verdict.is_some() {
             return None;
+        }
+        if line.contains(":FAIL:") && !line.starts_with('#') && self.checks.len() < MAX_FAILURES {
+            self.checks.push(Cause::ReportedFailure(format!("{:.300}", line.trim())));
         }
         let (number, rest) = line.strip_prefix('#')?.split_once(' ')?;
         if number.split('/').any(|part| part.parse::<u32>().is_err()) {
@@ -98,9 +104,14 @@ impl Lines {
             return None;
         }
         let (name, word) = rest.strip_prefix('/')?.rsplit_once(':')?;
-        let subtest = Evidence::finished(&format!("{name:.200}"), causes(word)?);
-        self.has_failed_subtest |= subtest.verdict().status.is_failure();
-        Some(subtest)
+        let (mut causes, checks) = (causes(word)?, std::mem::take(&mut self.checks));
+        if is_failure(&causes) {
+            self.has_failed_subtest = true;
+            causes = or_checks(causes, checks);
+        } else {
+            self.own_checks.extend(checks);
+        }
+        Some(Evidence::finished(&format!("{name:.200}"), causes))
     }
 }
 
@@ -110,14 +121,28 @@ impl Parser for Lines {
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        // It fails a test for a failed subtest, and does not say whether for anything else.
-        let is_explained = self.has_failed_subtest && self.verdict.is_some();
-        let printed = if is_explained { Some(Vec::new()) } else { self.verdict };
+        // It fails a test for a failed subtest, and only the checks say whether for anything else.
+        let is_explained = self.verdict.as_deref().is_some_and(is_failure);
+        let checks = [self.own_checks, self.checks].concat();
+        let verdict = self.verdict;
+        let printed = match verdict {
+            Some(_) if self.has_failed_subtest => Some(checks),
+            Some(causes) if is_explained => Some(or_checks(causes, checks)),
+            verdict => verdict,
+        };
         Evidence {
             causes: program::with_printed_verdict(printed, status, is_explained),
             ..Evidence::default()
         }
     }
+}
+
+fn is_failure(causes: &[Cause]) -> bool {
+    matches!(causes, [Cause::ReportedFailure(_)])
+}
+
+fn or_checks(bare_failure: Vec<Cause>, checks: Vec<Cause>) -> Vec<Cause> {
+    if checks.is_empty() { bare_failure } else { checks }
 }
 
 fn causes(verdict: &str) -> Option<Vec<Cause>> {
@@ -126,5 +151,27 @@ fn causes(verdict: &str) -> Option<Vec<Cause>> {
         "SKIP" => Some(vec![Cause::Skip("test_progs skipped it".into())]),
         "FAIL" => Some(vec![Cause::ReportedFailure("test_progs failed it".into())]),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::tests::parse_with;
+
+    #[test]
+    fn a_failed_subtest_hides_no_failed_check_of_its_test() {
+        let reasons = |text: &str| {
+            let results = parse_with(Box::new(Lines { test: "t".into(), ..Lines::default() }), text, 1);
+            let of = |it: &Evidence| {
+                Vec::from_iter(it.to_test().failures.into_iter().map(|failure| failure.message))
+            };
+            Vec::from_iter(results.iter().map(|it| of(it).join(" and ")))
+        };
+        let (own, a, b) = ("t:FAIL:own\n", "#1/1 t/a:OK\n", "b:FAIL:check\n#1/2 t/b:FAIL\n");
+        assert_eq!(reasons(&[a, b, "#1 t:FAIL\n", b].concat()), ["", "b:FAIL:check", ""]);
+        assert_eq!(reasons(&[own, a, b, "#1 t:FAIL"].concat()), ["", "b:FAIL:check", "t:FAIL:own"]);
+        // Here nothing tells whose the first check is, and the subtest's failure is no longer the known one.
+        assert_eq!(reasons(&[own, b, "#1 t:FAIL"].concat()), ["t:FAIL:own and b:FAIL:check", ""]);
     }
 }

@@ -52,7 +52,17 @@ fn results_directives_and_plans_are_read() {
             "a # b:pass; c:fail; d:skip; e:skip; test 5:pass; pass",
         ),
         ("ok 1 case #2 # SKIP\n1..1", 0, "case #2:skip; skip"),
-        ("not ok 1 a # SKIP\n1..1", 0, "a:skip; skip"),
+        ("not ok 1 a # SKIP\n1..1", 0, "a:fail; pass"),
+        ("KTAP version 1\nnot ok 1 a # SKIP\n1..1", 0, "a:skip; skip"),
+        (
+            "1..3\nok 1 fixes #12 # skip\nnot ok 2 fixes #13\nok 3 a # b #skip",
+            0,
+            "fixes #12:skip; fixes #13:fail; a # b:skip; pass",
+        ),
+        ("1..2\nok 1 a # XFAIL\nok 2 # XFAIL b", 0, "a:skip; b:skip; skip"),
+        ("ok 1 a\ntesting b... not ok 2 b\n1..1", 0, "a:pass; fail"),
+        ("ok 1 a\n# it was not ok 2 years ago\n1..1", 0, "a:pass; pass"),
+        ("1..2\n\x1b[32mok\x1b[0m 1 a\n\x1b[1;31mnot ok 2 b\x1b[m", 0, "a:pass; b:fail; pass"),
         (
             "1..3\nnot ok 1 a # skipper broke\nnot ok 2 b # skip_list\nok 3 c # Skipped: why",
             0,
@@ -126,10 +136,7 @@ fn a_remark_belongs_to_the_result_before_it_in_tap_and_to_the_one_after_it_in_kt
         ),
         (
             "1..2\nDiff too high: 55..not ok 1 x\nnot ok 2 y",
-            [
-                "not ok",
-                "it planned 2 tests, and reported 1; \"Diff too high: 55..not ok 1 x\" could not be read",
-            ],
+            ["not ok", "it printed a failure inside a line: Diff too high: 55..not ok 1 x"],
         ),
     ] {
         let all = parse_with(Box::<TapOutput>::default(), text, 0);

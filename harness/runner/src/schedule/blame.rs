@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::Cause;
 use kernbed_vm::Fault;
 use kernbed_vm::internal::Severity;
 
+use super::fresh_kernels::FreshKernels;
 use crate::plan::Job;
 use crate::session::Attempt;
 
@@ -27,19 +27,6 @@ pub struct Suspect<'a> {
     pub late_by: Option<Duration>,
 }
 
-/// The ways of running tests again that blaming needs.
-pub trait Reruns {
-    /// Whether a pristine kernel can be had. This machine's own cannot.
-    fn has_pristine_kernels(&self) -> bool;
-
-    /// Runs `jobs` in a pristine kernel until one has a fault, and waits `linger` for late ones. Returns
-    /// the titles of the faults.
-    fn replay(&self, jobs: &[&Job], linger: Duration) -> Vec<String>;
-
-    /// Runs `job` as the only test of a kernel, and blames it for any fault there.
-    fn attempt_alone(&self, job: &Job) -> Result<Attempt>;
-}
-
 /// A fault, and whose it has turned out to be.
 struct Case<'a> {
     fault: &'a Fault,
@@ -52,7 +39,7 @@ struct Case<'a> {
 /// Blames `suspects`, the tests of one session in order, for the faults that surfaced `during` the last
 /// of them and `after` it. Returns those that have no owner.
 pub fn assign(
-    reruns: &dyn Reruns,
+    reruns: &dyn FreshKernels,
     suspects: &mut [Suspect],
     during: &[Fault],
     after: &[Fault],
@@ -94,8 +81,8 @@ pub fn assign(
     unowned
 }
 
-fn run_bystander_again(reruns: &dyn Reruns, suspect: &mut Suspect, fault: &Fault) {
-    match reruns.attempt_alone(suspect.job) {
+fn run_bystander_again(reruns: &dyn FreshKernels, suspect: &mut Suspect, fault: &Fault) {
+    match reruns.attempt_after(&[], suspect.job) {
         Ok(again) => suspect.attempt = Attempt { ended: suspect.attempt.ended, ..again },
         Err(error) => {
             let test = &mut suspect.attempt.test;
@@ -115,7 +102,7 @@ fn is_in_own_process(fault: &Fault, job: &Job) -> bool {
 }
 
 struct Search<'a> {
-    reruns: &'a dyn Reruns,
+    reruns: &'a dyn FreshKernels,
     suspects: &'a [Suspect<'a>],
     surfaced: Instant,
     /// The titles that each run of suspects has given.

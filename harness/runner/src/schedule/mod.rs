@@ -4,33 +4,37 @@
 //! few seconds, which also keeps the suspects few when there is such a fault.
 
 mod blame;
+mod fresh_kernels;
 mod locks;
 mod long_tests;
 mod outcome;
 mod queue;
+mod reruns;
 mod unmatched;
+mod whole_suite;
 
-use std::panic;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{panic, thread};
 
 use kernbed_messages::{Error, Result};
-use kernbed_results::{Abort, Boot, Cause, CountedDuring, Event, Outcome, Status};
+use kernbed_results::{Abort, Boot, Cause, CountedDuring, Event, Status};
 use kernbed_vm::Fault;
 
-use self::blame::{Reruns, Suspect};
+use self::blame::Suspect;
+use self::fresh_kernels::FreshKernels;
 use self::locks::Locks;
 use self::long_tests::LongTests;
 use self::queue::Queue;
 use self::unmatched::SeenNames;
+use self::whole_suite::WholeSuite;
 use crate::causes::to_reported_fault;
 use crate::options::FailedTest;
 use crate::plan::{Job, Plan};
 use crate::seats::Use;
-use crate::session::{AgentSession, Attempt, Site};
+use crate::session::{AgentSession, Attempt, SessionEnd, Site};
 use crate::settings::Policy;
-use crate::suite::Place;
+use crate::suite::{Errand, Place};
 
 const SESSION_LIFE: Duration = Duration::from_secs(10);
 /// A session that was slow to warm up lives longer, so that most of its time goes to tests.
@@ -58,6 +62,7 @@ struct Scheduler<'a> {
     booted: Once,
     seen_names: Mutex<SeenNames>,
     long_tests: Mutex<LongTests>,
+    whole_suite: Mutex<WholeSuite<'a>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -70,8 +75,11 @@ impl<'a> Scheduler<'a> {
         let seats = plan.seats(site.cores());
         let (mut queue, long_tests) = (Queue::new(plan), LongTests::recall(plan));
         let Policy { shuffle, shuffle_seed, repeat, .. } = plan.options.policy;
-        // With one at a time the order makes no run shorter, and the user may count on it.
-        if seats > 1 && !shuffle && shuffle_seed.is_none() && repeat.is_none() {
+        let has_its_order = shuffle || shuffle_seed.is_some() || repeat.is_some();
+        if !has_its_order && plan.suite.adapter.keeps_its_order() {
+            queue.put_as_listed();
+        } else if !has_its_order && seats > 1 {
+            // With one at a time the order makes no run shorter, and the user may count on it.
             queue.put_first(&long_tests);
         }
         Ok(Self {
@@ -83,6 +91,7 @@ impl<'a> Scheduler<'a> {
             queue,
             booted: Once::new(),
             seen_names: Mutex::default(),
+            whole_suite: Mutex::default(),
             long_tests: long_tests.into(),
         })
     }
@@ -98,6 +107,13 @@ impl<'a> Scheduler<'a> {
                 .try_for_each(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
         })?;
         lock(&self.long_tests).remember();
+        if !self.queue.is_closed() {
+            let whole_suite = std::mem::take(&mut *lock(&self.whole_suite));
+            whole_suite
+                .failure(self.plan, self)?
+                .into_iter()
+                .for_each(|test| self.emit(Event::SuiteFailed(test.into())));
+        }
         let seen_names = std::mem::take(&mut *lock(&self.seen_names));
         for entry in seen_names.unmatched(self.plan)? {
             self.emit(Event::Unmatched(entry));
@@ -228,10 +244,12 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Ends the session, and makes the verdicts of all that ran in it final.
-    fn conclude(&self, session: AgentSession, mut suspects: Vec<Suspect>) -> Result<()> {
+    fn conclude(&self, session: AgentSession, mut suspects: Vec<Suspect<'a>>) -> Result<()> {
         // A session ends with the first test during which a fault surfaces.
         let during = suspects.last().map(|last| last.attempt.faults.clone()).unwrap_or_default();
-        let after = session.settle(self.plan.options.policy.settle(), &|event| self.emit(event));
+        let SessionEnd { faults: after, exit } =
+            session.end(self.plan.options.policy.settle(), &|event| self.emit(event));
+        lock(&self.whole_suite).note_exit(exit);
         for fault in during.iter().chain(&after) {
             self.emit(Event::FaultSeen(to_reported_fault(fault)));
         }
@@ -240,22 +258,23 @@ impl<'a> Scheduler<'a> {
         }
         let mut ran_before = Vec::new();
         for suspect in suspects {
-            let name = suspect.job.test.name.clone();
+            let job = suspect.job;
             self.decide(suspect, &ran_before)?;
-            ran_before.push(name);
+            ran_before.push(job);
         }
         Ok(())
     }
 
-    fn decide(&self, Suspect { job, attempt, late_by }: Suspect, ran_before: &[String]) -> Result<()> {
+    fn decide(&self, Suspect { job, attempt, late_by }: Suspect<'a>, ran_before: &[&Job]) -> Result<()> {
         let options = &self.plan.options;
         let mut outcome = outcome::of(self.plan, &attempt);
         let skipped = attempt.test.verdict().status == Status::Skip;
         lock(&self.seen_names).note(self.plan, job, attempt, &outcome);
         for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
-            test.ran_after = ran_before.to_vec();
+            test.ran_after = ran_before.iter().map(|job| job.test.name.clone()).collect();
         }
-        outcome = self.retry(job, outcome)?;
+        outcome = reruns::run_again(self.plan, self, job, outcome, ran_before)?;
+        lock(&self.whole_suite).note_outcome(self.plan, job, &outcome);
         if options.policy.fail_fast && outcome.failed() {
             self.queue.close();
         }
@@ -274,22 +293,6 @@ impl<'a> Scheduler<'a> {
         self.emit(Event::Decided { index: job.index, outcome: outcome.into() });
         Ok(())
     }
-
-    fn retry(&self, job: &Job, mut outcome: Outcome) -> Result<Outcome> {
-        let options = &self.plan.options;
-        let mut rounds_left = options.policy.retries();
-        let mut has_been_extended = false;
-        while rounds_left > 0 && outcome::is_worth_a_retry(&outcome, self.plan) {
-            let failed_before = outcome::names_of_failures(&outcome);
-            outcome = outcome::after_retry(outcome, outcome::of(self.plan, &self.attempt_alone(job)?));
-            rounds_left -= 1;
-            // Among a command's tests, one may fail for the first time in a retry. It gets a retry too.
-            if !has_been_extended && !outcome::names_of_failures(&outcome).is_subset(&failed_before) {
-                (rounds_left, has_been_extended) = (options.policy.retries(), true);
-            }
-        }
-        Ok(outcome)
-    }
 }
 
 /// A program that cannot start says nothing of the kernel, unless the kernel had a fault meanwhile.
@@ -302,7 +305,7 @@ fn failure_to_start(attempt: &Attempt) -> Option<Error> {
     Some(Error::infrastructure(format_args!("{} cannot start: {why}", attempt.test.name)).details(said))
 }
 
-impl Reruns for Scheduler<'_> {
+impl FreshKernels for Scheduler<'_> {
     fn has_pristine_kernels(&self) -> bool {
         self.plan.in_vm()
     }
@@ -317,23 +320,39 @@ impl Reruns for Scheduler<'_> {
             }
         }
         let linger = if faults.is_empty() { linger } else { Duration::ZERO };
-        faults.extend(session.settle(linger, &|_| {}));
+        faults.extend(session.end(linger, &|_| {}).faults);
         faults.iter().map(|fault| fault.title().to_owned()).collect()
     }
 
-    fn attempt_alone(&self, job: &Job) -> Result<Attempt> {
+    fn attempt_after(&self, earlier: &[&Job], job: &Job) -> Result<Attempt> {
         let mut session = self.new_session()?;
+        for job in earlier {
+            let faults = self.attempt(&mut session, job, &|_| {}).faults;
+            faults.iter().for_each(|fault| self.emit(Event::FaultSeen(to_reported_fault(fault))));
+            if !session.is_answering() {
+                session = self.new_session()?;
+            }
+        }
         // The tests that its program reports have been heard of once.
         let emit = |event| match event {
             Event::Reported { .. } => {}
             event => self.emit(event),
         };
-        let mut attempt = self.attempt(&mut session, job, &emit);
-        let mut faults = std::mem::take(&mut attempt.faults);
-        faults.extend(session.settle(self.plan.options.policy.settle(), &emit));
-        for fault in &faults {
-            attempt.blame_for(fault, false);
-        }
-        Ok(attempt)
+        let attempt = self.attempt(&mut session, job, &emit);
+        Ok(with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &emit)))
     }
+
+    fn run_errand(&self, job: &Job, errand: Errand) -> Result<Attempt> {
+        let mut session = self.new_session()?;
+        let attempt = session.run_errand(job, errand);
+        Ok(with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &|_| {})))
+    }
+}
+
+/// Blames the last that has run in a session for the faults during it, and for those at the `end`.
+fn with_all_faults(mut attempt: Attempt, end: SessionEnd) -> Attempt {
+    for fault in std::mem::take(&mut attempt.faults).iter().chain(&end.faults) {
+        attempt.blame_for(fault, false);
+    }
+    attempt
 }

@@ -18,6 +18,11 @@ impl<'a> Queue<'a> {
         Self { jobs: plan.runnable().collect(), next: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
     }
 
+    /// In the order of the suite's own list.
+    pub fn put_as_listed(&mut self) {
+        self.jobs.sort_by_key(|job| job.listed_at);
+    }
+
     /// Moves the long tests to the front, so that none of them is left running by itself at the end.
     pub fn put_first(&mut self, long_tests: &LongTests) {
         self.jobs.sort_by_cached_key(|job| Reverse(long_tests.millis(&job.test.name)));
@@ -29,7 +34,7 @@ impl<'a> Queue<'a> {
 
     /// The next job, if that `suits`. Otherwise it stays the next.
     pub fn take_if(&self, suits: impl Fn(&Job) -> bool) -> Option<&'a Job> {
-        if self.is_closed.load(Ordering::SeqCst) {
+        if self.is_closed() {
             return None;
         }
         let step = |place: usize| suits(self.jobs.get(place)?).then_some(place + 1);
@@ -37,7 +42,11 @@ impl<'a> Queue<'a> {
     }
 
     pub fn has_more(&self) -> bool {
-        !self.is_closed.load(Ordering::SeqCst) && self.next.load(Ordering::SeqCst) < self.jobs.len()
+        !self.is_closed() && self.next.load(Ordering::SeqCst) < self.jobs.len()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst)
     }
 
     /// No more jobs are handed out.

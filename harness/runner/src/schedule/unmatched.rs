@@ -4,11 +4,12 @@
 use std::collections::HashMap;
 
 use kernbed_messages::Error;
-use kernbed_results::{Abort, Outcome, Status};
+use kernbed_results::{Abort, Outcome, Status, TOGETHER};
 
 use super::outcome::has_no_selected_subtest;
 use crate::plan::{Job, Plan};
 use crate::session::Attempt;
+use crate::suite::Agent;
 
 type Names = Vec<(String, u32)>;
 
@@ -31,7 +32,10 @@ impl SeenNames {
         let came_to_all = status == Status::Pass
             || came_up_empty
             || status == Status::Skip && !attempt.test.subtests.is_empty();
-        if came_to_all {
+        // Another project's program says nothing of the subtests that it was told to leave out.
+        let may_have_more =
+            !job.subtests.except.is_empty() && matches!(plan.suite.adapter.agent(), Agent::Command(_));
+        if came_to_all && !may_have_more {
             self.subtests.insert((job.test.name.clone(), job.number), Some(attempt.subtests_seen));
         }
         for reported in attempt.reported {
@@ -47,7 +51,8 @@ impl SeenNames {
         }
         let tests =
             self.subtests.iter().map(|((name, number), subtests)| (&name[..], *number, subtests.as_deref()));
-        let stale = plan.options.selection.stale(tests);
+        let together = Some((TOGETHER, 0, None)).filter(|_| plan.options.selection.denies(TOGETHER));
+        let stale = plan.options.selection.stale(tests.chain(together));
         // Another process, or another shard, may have what the lists are for.
         if self.ran_something || plan.options.is_under_nextest() || plan.options.policy.shard.is_some() {
             return Ok(stale.into_iter().map(String::from).collect());

@@ -1,7 +1,7 @@
 //! The line to an agent: in a guest, or under `--no-vm` in a child process.
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
@@ -31,6 +31,10 @@ pub trait Link {
     }
     /// Reads these `files` of gcov, and clears the kernel's counters.
     fn take_counts(&mut self, _files: &[PathBuf], _deadline: Instant) -> Option<CounterFiles> {
+        None
+    }
+    /// For how long since `start` and the last call the kernel was ready to run, and the host did not run it.
+    fn stolen_time(&mut self, _start: Instant) -> Option<Duration> {
         None
     }
     /// What a guest that does not answer is doing.
@@ -77,6 +81,10 @@ impl Link for Session {
 
     fn take_counts(&mut self, files: &[PathBuf], deadline: Instant) -> Option<CounterFiles> {
         Session::take_counts(self, files, deadline)
+    }
+
+    fn stolen_time(&mut self, start: Instant) -> Option<Duration> {
+        Session::stolen_time(self, start)
     }
 
     fn diagnose(&mut self) -> String {

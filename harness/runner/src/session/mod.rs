@@ -2,6 +2,7 @@
 
 mod attempt;
 mod backtrace;
+mod errand;
 mod link;
 mod local;
 mod other_root;
@@ -17,11 +18,15 @@ use std::time::{Duration, Instant};
 
 use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Error, Result};
+use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Order, Piece, Record, Request, Splitter, SubtestFilter, Work};
 use kernbed_results::text::one_line;
-use kernbed_results::{Cause, CountedDuring, Counts, Event, Evidence, GUEST_HUNG};
+use kernbed_results::{AT_EXIT, Cause, CountedDuring, Counts, Event, Evidence, GUEST_HUNG};
 use kernbed_vm::Fault;
 use kernbed_vm::internal::{Excerpt, Findings, Severity};
+
+use self::errand::ErrandOutput;
+use crate::suite::{Errand, Parser};
 
 pub use self::attempt::Attempt;
 use self::link::{Link, LinkEvent};
@@ -54,6 +59,13 @@ pub struct AgentSession<'a> {
     warm_up_time: Duration,
 }
 
+/// What has come after a session's last test.
+pub struct SessionEnd {
+    pub faults: Vec<Fault>,
+    /// How the suite's program has exited, if it was one that stays from test to test.
+    pub exit: Option<Evidence>,
+}
+
 /// What comes from an agent and its kernel.
 enum Incoming {
     Piece(Piece),
@@ -69,6 +81,15 @@ struct Timers {
     /// The guest is given up.
     give_up: Option<Instant>,
     has_oopsed: bool,
+}
+
+impl Timers {
+    /// Gives the test back the time that was `stolen` from its guest. Returns whether there was any.
+    fn make_up_for(&mut self, stolen: Option<Duration>) -> bool {
+        let Some(stolen) = stolen else { return false };
+        [&mut self.stop, &mut self.give_up].into_iter().flatten().for_each(|timer| *timer += stolen);
+        true
+    }
 }
 
 impl<'a> AgentSession<'a> {
@@ -216,7 +237,14 @@ impl<'a> AgentSession<'a> {
         let during = || CountedDuring::Test(job.test.name.clone());
         let counted = |files| emit(Event::Counted(Counts { during: during(), files }));
         let time_limit = plan.time_limit(job);
-        let boot = BootOrder { vm: &plan.vm, time_limit, selected: &selected, counted: &counted };
+        let fault_seen = |fault| emit(Event::FaultSeen(fault));
+        let boot = BootOrder {
+            fault_seen: &fault_seen,
+            vm: &plan.vm,
+            time_limit,
+            selected: &selected,
+            counted: &counted,
+        };
         if let Some(mut evidence) = plan.suite.adapter.run_at_boot(&job.test, &boot) {
             evidence
                 .set_aside_subtests(&|name, number, is_inner| job.subtests.allows(name, number, is_inner));
@@ -226,6 +254,24 @@ impl<'a> AgentSession<'a> {
             Ok(work) => work,
             Err(error) => return Attempt::cannot_run(job, &error),
         };
+        let attempt = self.carry_out(job, work, plan.suite.adapter.parser(&job.test), emit);
+        self.report_counts(during(), emit);
+        attempt
+    }
+
+    /// Runs what is no test. `job` stands for it.
+    pub fn run_errand(&mut self, job: &Job, errand: Errand) -> Attempt {
+        self.carry_out(job, errand.work, Some(Box::new(ErrandOutput::new(errand.culprit))), &|_| {})
+    }
+
+    fn carry_out(
+        &mut self,
+        job: &Job,
+        work: Work,
+        parser: Option<Box<dyn Parser>>,
+        emit: &dyn Fn(Event),
+    ) -> Attempt {
+        let plan = self.plan;
         self.orders_sent += 1;
         let order = Order {
             id: self.orders_sent,
@@ -242,7 +288,7 @@ impl<'a> AgentSession<'a> {
             );
         }
 
-        let mut transcript = Transcript::new(plan, job, self.orders_sent, emit);
+        let mut transcript = Transcript::new(plan, job, self.orders_sent, parser, emit);
         let cut_short_by = self.follow(job, &mut transcript, emit);
         self.is_answering = cut_short_by.is_none();
         let hang = (cut_short_by == Some(Cause::GuestHung))
@@ -255,9 +301,7 @@ impl<'a> AgentSession<'a> {
         {
             findings.faults.push(Fault::observed(LOST, how.clone()));
         }
-        let attempt = transcript.finish(cut_short_by, findings);
-        self.report_counts(during(), emit);
-        attempt
+        transcript.finish(cut_short_by, findings)
     }
 
     /// Reads to the test's end. Returns what has come between, if the agent never said that it had ended.
@@ -293,6 +337,7 @@ impl<'a> AgentSession<'a> {
                     timers.slow = None;
                     emit(Event::Slow { index: job.index, after: SLOW });
                 }
+                LinkEvent::Deadline if timers.make_up_for(self.link.stolen_time(start)) => {}
                 LinkEvent::Deadline if deadline == timers.stop => {
                     timers.stop = None;
                     let _ = self.request(&Request::Stop);
@@ -311,8 +356,16 @@ impl<'a> AgentSession<'a> {
         None
     }
 
-    /// Gives what the tests have set going in the kernel `linger` more to go wrong, and ends the session.
-    pub fn settle(mut self, linger: Duration, emit: &dyn Fn(Event)) -> Vec<Fault> {
+    /// Lets the suite's program exit, and gives what the tests have set going in the kernel `linger` more to go wrong.
+    pub fn end(mut self, linger: Duration, emit: &dyn Fn(Event)) -> SessionEnd {
+        let errand = self.plan.suite.adapter.wind_down().filter(|_| self.is_answering);
+        let exit = errand.map(|errand| self.run_errand(&Job::standing_for(TestInfo::named(AT_EXIT)), errand));
+        let (mut faults, exit) = exit.map_or((Vec::new(), None), |exit| (exit.faults, Some(exit.test)));
+        faults.extend(self.settle(linger, emit));
+        SessionEnd { faults, exit }
+    }
+
+    fn settle(mut self, linger: Duration, emit: &dyn Fn(Event)) -> Vec<Fault> {
         if !self.is_answering {
             return self.take_faults();
         }

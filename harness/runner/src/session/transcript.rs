@@ -17,6 +17,7 @@ use super::printed::{Printed, PrintedLine, PrintedResult};
 use super::snapshots::PendingSnapshot;
 use super::subtests::Subtests;
 use crate::plan::{Job, Plan};
+use crate::suite::Parser;
 
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
 /// Once the tests that one program reports have printed this much, little is kept of each further one.
@@ -49,7 +50,13 @@ pub struct Transcript<'a> {
 }
 
 impl<'a> Transcript<'a> {
-    pub fn new(plan: &'a Plan, job: &'a Job, order_id: u32, emit: &'a dyn Fn(Event)) -> Self {
+    pub fn new(
+        plan: &'a Plan,
+        job: &'a Job,
+        order_id: u32,
+        parser: Option<Box<dyn Parser>>,
+        emit: &'a dyn Fn(Event),
+    ) -> Self {
         Self {
             plan,
             job,
@@ -59,7 +66,7 @@ impl<'a> Transcript<'a> {
             test: job.blank_evidence(),
             output: Excerpt::new(MAX_OUTPUT_BYTES),
             is_mid_line: false,
-            printed: plan.suite.adapter.parser(&job.test).map(Printed::new),
+            printed: parser.map(Printed::new),
             reported: Vec::new(),
             reported_bytes: 0,
             subtests: Subtests::default(),
@@ -149,7 +156,7 @@ impl<'a> Transcript<'a> {
 
     fn take_result(&mut self, mut result: PrintedResult) {
         if self.reported.len() + self.test.subtests.len() >= MAX_SUBTESTS {
-            return self.cannot_record(TOO_MANY_SUBTESTS);
+            return self.test.add_if_first_of_kind(Cause::PastLimit(TOO_MANY_SUBTESTS));
         }
         if !self.plan.suite.adapter.reports_tests() {
             return self.test.subtests.push(result.evidence);
@@ -182,7 +189,7 @@ impl<'a> Transcript<'a> {
             Record::SubtestStart { .. } | Record::SubtestLeftOut { .. }
                 if self.subtests_seen.len() >= MAX_SUBTESTS =>
             {
-                self.cannot_record(TOO_MANY_SUBTESTS);
+                self.test.add_if_first_of_kind(Cause::PastLimit(TOO_MANY_SUBTESTS));
             }
             Record::SubtestStart { id, outer, number, newest_thread, name } => {
                 let whole_name = self.subtests.begin(id, outer, number, newest_thread, &name);

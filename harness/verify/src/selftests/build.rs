@@ -16,7 +16,7 @@ use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{AnnotatedObject, Work};
 use kernbed_results::{Selection, SubtestFilter, write_atomically};
-use kernbed_runner::suite::{Adapter, Parser, Place, Suite, TestList};
+use kernbed_runner::suite::{Adapter, Listing, Parser, Place, TestList};
 use kernbed_vm::Vm;
 
 use super::{Selftests, read};
@@ -32,7 +32,7 @@ impl Adapter for Selftests {
         Ok(Some(Arc::new(objects)))
     }
 
-    fn list(&self, _suite: &Suite, _vm: &Vm) -> Result<TestList> {
+    fn list(&self, _listing: &mut Listing) -> Result<TestList> {
         Ok(self.files.keys().map(|name| TestInfo::named(name).into()).collect())
     }
 

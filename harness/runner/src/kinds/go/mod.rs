@@ -1,7 +1,9 @@
 //! `kind = "go"`: the tests of Go packages, built on the host. Each top-level test is run in a process of its own.
 
 mod output;
+mod selection;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -11,18 +13,17 @@ use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::SubtestFilter;
-use kernbed_vm::Vm;
 use serde::Deserialize;
 
-use self::output::{GoOutput, TEST_MAIN};
-use super::program;
+use self::output::GoOutput;
 use crate::kind::{Keys, Kind, Preparation};
-use crate::suite::{Adapter, Parser, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parser, Suite, TestList};
 
 pub const KIND: Kind = Kind::of::<GoKeys>("go", "give it `packages`, as in [\"./...\"]");
 
-/// For `go list`: a line for each package that has tests.
-const WITH_TESTS: &str = "{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}\t{{.Dir}}{{end}}";
+/// For `go list -test`: a line for each package that has tests, with the source that Go makes to run them.
+const WITH_TESTS: &str =
+    "{{if and (eq .Name \"main\") .GoFiles}}{{.ImportPath}}\t{{.Dir}}\t{{index .GoFiles 0}}{{end}}";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -35,7 +36,7 @@ impl Keys for GoKeys {
         let Preparation { name, env, dir, arch, .. } = preparation;
         let compiler = cross_compiler(preparation)?;
         let go = |args: &[&str]| go(preparation, compiler.as_ref(), args);
-        let mut list = vec!["list", "-f", WITH_TESTS, "--"];
+        let mut list = vec!["list", "-test", "-f", WITH_TESTS, "--"];
         list.extend(self.packages.iter().map(String::as_str));
         list.extend(self.packages.is_empty().then_some("./..."));
         let listing = go(&list)?;
@@ -44,19 +45,37 @@ impl Keys for GoKeys {
         let purpose = ["go".to_owned(), format!("{dir:?} {name} {env:?} {arch}")];
         let workshop = preparation.cache()?.workshop(purpose)?;
         let mut packages = Vec::new();
-        for (import_path, folder) in listing.lines().filter_map(|line| line.split_once('\t')) {
+        for line in listing.lines() {
+            let [program, folder, main] = line.split('\t').collect::<Vec<_>>()[..] else { continue };
+            // The files of a command of the user's are named from its folder.
+            let Some(import_path) = program.strip_suffix(".test").filter(|_| main.starts_with('/')) else {
+                continue;
+            };
+            let functions = functions_in(&std::fs::read_to_string(main).cannot(format_args!("read {main}"))?);
             let file = format!("{}.test", import_path.rsplit('/').next().unwrap_or_default());
             let binary = workshop.path().join(fingerprint::key([import_path])).join(file);
             go(&["test", "-c", "-o", &binary.to_string_lossy(), import_path])?;
             packages.push(Package {
                 prefix: prefix(import_path, folder.as_ref(), dir),
                 dir: folder.into(),
+                can_skip: memchr::memmem::find(&std::fs::read(&binary).unwrap_or_default(), b"test.skip")
+                    .is_some(),
                 binary,
+                functions,
             });
         }
         let inputs = packages.iter().map(|package| package.binary.clone()).collect();
         Ok(vec![Suite { inputs, ..preparation.suite(GoTests { packages, _binaries: workshop.leave()? }) }])
     }
+}
+
+/// The tests, examples and fuzz targets in the source of a test binary's `main`, which has a line such as
+/// `{"TestA", _test.TestA},` for each. The binary's own list comes through `TestMain`, which may print into it, or exit.
+///
+/// A package and its external tests may each have one of a name. They are run together.
+fn functions_in(main: &str) -> BTreeSet<String> {
+    let names = main.lines().filter_map(|line| Some(line.trim().strip_prefix("{\"")?.split_once('"')?.0));
+    names.filter(|name| !name.starts_with("Benchmark")).map(Into::into).collect()
 }
 
 /// For this machine, Go turns cgo on if it finds a C compiler. For another it never does, and the tests that need
@@ -100,17 +119,20 @@ struct Package {
     prefix: String,
     dir: PathBuf,
     binary: PathBuf,
+    functions: BTreeSet<String>,
+    /// Its Go has `-test.skip`.
+    can_skip: bool,
 }
 
 impl Package {
     fn program(&self) -> Program {
-        Program { dir: Some(self.dir.clone()), shows_stacks: true, ..Program::at(&self.binary) }
+        let program =
+            Program { dir: Some(self.dir.clone()), shows_stacks: true, ..Program::at(&self.binary) };
+        program.with_args(["-test.paniconexit0"])
     }
 
-    /// Its `TestMain` may exit first, and then the package lists no test, whatever it has.
-    fn reaches_its_tests(&self, suite: &Suite, vm: &Vm) -> Result<bool> {
-        let printed = program::listing(&self.program().with_args(["-test.run=^$"]), suite, vm)?;
-        Ok(printed.lines().any(|line| line == "PASS"))
+    fn has(&self, test: &TestInfo) -> bool {
+        self.dir == Path::new(&test.module)
     }
 }
 
@@ -125,36 +147,44 @@ fn function_of(test: &TestInfo) -> &str {
 }
 
 impl Adapter for GoTests {
-    fn list(&self, suite: &Suite, vm: &Vm) -> Result<TestList> {
-        let is_test = |line: &&str| {
-            ["Test", "Example", "Fuzz"].iter().any(|start| line.starts_with(start))
-                && line.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
-        };
+    fn list(&self, _listing: &mut Listing) -> Result<TestList> {
         let mut tests = Vec::new();
-        for package in &self.packages {
-            let listing = program::listing(&package.program().with_args(["-test.list=."]), suite, vm)?;
-            let mut functions: Vec<_> = listing.lines().filter(is_test).collect();
-            if functions.is_empty() && !package.reaches_its_tests(suite, vm)? {
-                functions.push(TEST_MAIN);
-            }
-            // A package and its external tests may each have one of a name. They are run together.
-            functions.sort_unstable();
-            functions.dedup();
-            for function in functions {
-                let name = format!("{}{function}", package.prefix);
-                tests.push(
-                    TestInfo { module: package.dir.display().to_string(), ..TestInfo::named(name) }.into(),
-                );
-            }
+        for Package { prefix, dir, functions, .. } in &self.packages {
+            let test = |function| TestInfo {
+                module: dir.display().to_string(),
+                ..TestInfo::named(format!("{prefix}{function}"))
+            };
+            tests.extend(functions.iter().map(|function| test(function).into()));
         }
         Ok(tests)
     }
 
-    fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
-        let package = self.packages.iter().find(|package| package.dir == Path::new(&test.module));
-        let program = package.expect("the test was listed").program();
-        let only_it = format!("-test.run=^{}$", function_of(test));
-        Ok(Work::Program(program.with_args(["-test.v", "-test.paniconexit0", &only_it])))
+    fn command(&self, test: &TestInfo, subtests: &SubtestFilter) -> Result<Work> {
+        let package = self.packages.iter().find(|package| package.has(test)).expect("the test was listed");
+        let selection::Flags { run, skip } = selection::for_subtests(function_of(test), subtests);
+        if skip.is_some() && !package.can_skip {
+            return Err(Error::usage(
+                "a Go older than 1.20 cannot leave out subtests by a pattern with * before its end",
+            )
+            .help("deny them by their names, or by how those start"));
+        }
+        Ok(Work::Program(package.program().with_args(["-test.v".into(), run]).with_args(skip)))
+    }
+
+    fn together(&self, tests: &[&TestInfo]) -> Vec<Errand> {
+        let mut errands = Vec::new();
+        for package in &self.packages {
+            let functions: Vec<_> =
+                tests.iter().filter(|test| package.has(test)).map(|test| function_of(test)).collect();
+            // A package with no tests still has its `init` and its `TestMain`.
+            if functions.len() > 1 || package.functions.is_empty() {
+                errands.extend(selection::for_tests(&functions).into_iter().map(|run| Errand {
+                    work: Work::Program(package.program().with_args([run])),
+                    culprit: |line| line.split_once("--- FAIL: ")?.1.split(' ').next(),
+                }));
+            }
+        }
+        errands
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {

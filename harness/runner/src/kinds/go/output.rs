@@ -9,14 +9,14 @@ use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
 use crate::kinds::program;
 use crate::suite::{Parsed, Parser};
 
-/// It stands for the tests of a package that never comes to run them.
-pub const TEST_MAIN: &str = "TestMain";
 /// Of the output that is kept for each subtest, and for all of them.
 const ROOM_EACH: usize = 16 << 10;
 const ROOM: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Said {
+    /// It has ended all the same.
+    Nothing,
     Skip,
     Pass,
     Fail,
@@ -47,6 +47,8 @@ pub struct GoOutput {
     speaker: usize,
     kept_bytes: usize,
     panic: Option<String>,
+    /// A `TestMain` has not exited before them.
+    has_reached_the_tests: bool,
 }
 
 impl GoOutput {
@@ -57,6 +59,7 @@ impl GoOutput {
             speaker: 0,
             kept_bytes: 0,
             panic: None,
+            has_reached_the_tests: false,
         }
     }
 
@@ -86,7 +89,7 @@ impl GoOutput {
             ("---", "FAIL:") => Some(Said::Fail),
             _ => return None,
         };
-        self.speaker = place;
+        (self.speaker, self.has_reached_the_tests) = (place, true);
         let node = &mut self.nodes[place];
         node.is_parallel |= *word == "PAUSE";
         if said > node.said {
@@ -114,16 +117,14 @@ impl GoOutput {
         }
     }
 
-    /// Go keeps the subtests' results back until their test ends. If that never comes, this spares those the blame
-    /// that had made way for another.
-    fn skip_those_that_ended_unreported(&mut self) {
+    /// Go keeps the subtests' results back until their test ends. If that never comes, this finds those that had made
+    /// way for another.
+    fn find_those_that_ended_unreported(&mut self) {
         for place in 1..self.nodes.len() {
             let (node, outer) = (&self.nodes[place], &self.nodes[self.nodes[place].outer]);
             let has_ended = outer.said.is_some() || !node.is_parallel && outer.latest_inner != place;
             if has_ended && node.said.is_none() {
-                let node = &mut self.nodes[place];
-                node.said = Some(Said::Skip);
-                node.message = format!("Go never said how it ended. {}", node.message).trim().into();
+                self.nodes[place].said = Some(Said::Nothing);
             }
         }
     }
@@ -132,15 +133,19 @@ impl GoOutput {
     fn causes(&self, node: &Node, subtests: &[Evidence]) -> Option<Vec<Cause>> {
         let message = Some(node.message.clone()).filter(|message| !message.is_empty());
         Some(match node.said? {
+            // Go prints a failed check as it does any other message.
+            Said::Nothing => vec![message.map_or(Cause::ResultLost, |message| {
+                Cause::ReportedFailure(format!("Go never said how it ended, and it had logged: {message}"))
+            })],
             Said::Pass => vec![Cause::ReportedPass],
             Said::Skip => vec![Cause::Skip(message.unwrap_or("it gave no reason".into()))],
-            Said::Fail => match (message, subtests.iter().find(|subtest| subtest.has_complained())) {
-                (message, None) => vec![Cause::ReportedFailure(message.unwrap_or("it failed".into()))],
+            Said::Fail => match (message, subtests.iter().any(Evidence::has_complained)) {
+                (message, false) => vec![Cause::ReportedFailure(message.unwrap_or("it failed".into()))],
                 // Go fails a test for a failed subtest, and does not say whether for anything else.
-                (None, Some(_)) => Vec::new(),
-                (Some(message), Some(Evidence { name, .. })) => {
+                (None, true) => Vec::new(),
+                (Some(message), true) => {
                     vec![Cause::ReportedFailure(format!(
-                        "{name} failed, and the test itself said: {message}"
+                        "a subtest failed, and the test itself said: {message}"
                     ))]
                 }
             },
@@ -152,6 +157,7 @@ impl Parser for GoOutput {
     fn line(&mut self, line: &str) -> Parsed {
         // A test may have left its last line open.
         let mut starts = line.match_indices("=== ").chain(line.match_indices("--- "));
+        self.has_reached_the_tests |= line.ends_with("testing: warning: no tests to run");
         if line == "PASS" || line == "FAIL" {
             self.speaker = 0;
         } else if !starts.any(|(start, _)| self.take_frame(&line[start..]).is_some()) {
@@ -161,11 +167,11 @@ impl Parser for GoOutput {
     }
 
     fn finish(mut self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        if self.places.contains_key(TEST_MAIN) && status.is_some_and(|status| status.success()) {
+        if !self.has_reached_the_tests && status.is_some_and(|status| status.success()) {
             return Evidence::finished("", [Cause::Skip("TestMain exited without running the tests".into())]);
         }
         if self.nodes[0].said.is_none() {
-            self.skip_those_that_ended_unreported();
+            self.find_those_that_ended_unreported();
         }
         let has_too_many = self.nodes.len() > MAX_SUBTESTS + 1;
         let mut inside: Vec<Vec<Evidence>> = vec![Vec::new(); self.nodes.len()];
@@ -191,7 +197,7 @@ impl Parser for GoOutput {
         let printed =
             panic.map(|text| vec![Cause::ReportedFailure(text)]).or_else(|| self.causes(test, &subtests));
         let mut causes = program::with_printed_verdict(printed, status, test.said == Some(Said::Fail));
-        causes.extend(has_too_many.then(|| Cause::Harness(TOO_MANY_SUBTESTS.into())));
+        causes.extend(has_too_many.then_some(Cause::PastLimit(TOO_MANY_SUBTESTS)));
         Evidence { causes, subtests, ..Evidence::default() }
     }
 }
@@ -222,6 +228,12 @@ mod tests {
             ("=== RUN   T/a\n--- PASS: T (0.00s)\n--- SKIP: T/a (0.00s)", 0, "pass[a:skip]"),
             ("=== RUN   T/---\n--- PASS: T (0.00s)\n    --- PASS: T/--- (0.00s)", 0, "pass[---:pass]"),
             ("testing: warning: no tests to run\nPASS", 0, "fail"),
+            ("PASS", 0, "skip"),
+            (
+                "=== RUN   T\n=== RUN   T/a\n    a_test.go:7: want 1\n=== RUN   T/b\n=== RUN   T/c\npanic: oh",
+                2,
+                "fail[a:fail, b:not_run, c:fail]",
+            ),
         ] {
             assert_eq!(read(text, code), expected, "{text:?}");
         }

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use kernbed_messages::Result;
-use kernbed_results::{Cause, Evidence, Pattern};
+use kernbed_results::{Cause, Evidence, Fault, Pattern};
 use kernbed_vm::internal::{BootEnd, Machine, WatchedBoot};
 
 use super::log::{self, Results};
@@ -43,7 +43,10 @@ impl BuiltIn {
             let glob = if is_counted { case.into() } else { self.widest_glob(case, order) };
             match boot(&glob, order) {
                 Ok(boot) => {
-                    self.share_out(&glob, &boot, order);
+                    let last = self.share_out(&glob, &boot, order);
+                    if let Some(suspect) = last.filter(|_| glob != case && boot.end != BootEnd::Ready) {
+                        self.clear_if_sound_alone(&suspect, order);
+                    }
                     if is_counted {
                         (order.counted)(boot.counts);
                     }
@@ -54,6 +57,20 @@ impl BuiltIn {
                 return Evidence::finished(case, [Cause::NoVerdict]);
             }
         }
+    }
+
+    /// A boot of many cases has ended in `suspect`. That may be the doing of an earlier one, or of a later one if
+    /// lines are missing from the console.
+    fn clear_if_sound_alone(&mut self, suspect: &str, order: &BootOrder) {
+        let Some(alone) = boot(suspect, order).ok().filter(|boot| boot.end == BootEnd::Ready) else { return };
+        let blamed = self.waiting.remove(suspect).unwrap_or_default();
+        let mut faults: Vec<_> = blamed.faults().cloned().collect();
+        if faults.is_empty() {
+            let title = "the kernel stopped among its built-in KUnit cases".into();
+            faults.push(Fault { title, former_title: None, report: blamed.kernel_log, owner: None });
+        }
+        faults.into_iter().for_each(order.fault_seen);
+        self.share_out(suspect, &alone, order);
     }
 
     fn matching(&self, glob: &str) -> Vec<String> {
@@ -69,8 +86,8 @@ impl BuiltIn {
         ["*".into(), whole_suite_of(case)].into_iter().find(is_wanted).unwrap_or(case.into())
     }
 
-    /// Gives each case that `boot` has come to its result, its lines of the log and its faults.
-    fn share_out(&mut self, glob: &str, boot: &WatchedBoot, order: &BootOrder) {
+    /// Gives each case that `boot` has come to its result, its lines of the log and its faults. Returns the last of them.
+    fn share_out(&mut self, glob: &str, boot: &WatchedBoot, order: &BootOrder) -> Option<String> {
         let results = Results::read(boot.lines.iter().map(String::as_str));
         let planned = self.matching(glob);
         // Each with the places of its lines.
@@ -105,6 +122,7 @@ impl BuiltIn {
             self.spent.insert(whole_suite_of(case));
         }
         self.spent.extend(["*".into(), glob.into()]);
+        reached.pop().map(|(case, _)| case)
     }
 }
 

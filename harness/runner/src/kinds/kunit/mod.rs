@@ -25,6 +25,7 @@ pub use self::log::failures_in;
 use super::program;
 use crate::kernel::ReadyKernel;
 use crate::kind::{Keys, Kind, Preparation};
+use crate::suite::Listing;
 use crate::suite::{Adapter, BootOrder, Parsed, Parser, Place, Suite, TestList};
 use crate::tree::{InTree, kunit};
 
@@ -108,33 +109,35 @@ impl Adapter for Kunit {
     fn equip(&self, vm: &mut Vm, _selection: &Selection, _place: Place) -> Result<Option<Arc<dyn Adapter>>> {
         let kernel = vm.resolve_kernel()?;
         // Some distributions turn it off by default. No suite has this name, so none runs at the boot.
-        vm.kernel_args.extend(["kunit.enable=1".into(), "kunit.filter_glob=kernbed".into()]);
+        vm.kernel_args
+            .extend(["kunit.enable=1", "kunit.autorun=1", "kunit.filter_glob=kernbed"].map(Into::into));
         match kernel.config().as_ref().map(|config| config.get("KUNIT")) {
             Some(None) => {
                 return Err(Error::infrastructure(format_args!("kernel {} has no KUnit", kernel.release()))
                     .help("name a source tree as the kernel, or one that was built with CONFIG_KUNIT"));
             }
-            Some(Some("m")) => vm.modules.push(("kunit".into(), "enable=1".into())),
+            Some(Some("m")) => vm.modules.push(("kunit".into(), "enable=1 autorun=1".into())),
             _ => {}
         }
         let (own_modules, targets) = (self.own_modules.clone(), self.targets.clone());
         Ok(Some(Arc::new(Self { own_modules, targets, built_in: Mutex::default() })))
     }
 
-    fn list(&self, suite: &Suite, vm: &Vm) -> Result<TestList> {
-        let modules = modules::with_suites(&*vm.resolve_kernel()?, &self.own_modules);
-        let mut vm = vm.clone().cold(true).kernel_arg("kunit.action=list").kernel_arg("kunit.filter_glob=*");
+    fn list(&self, listing: &mut Listing) -> Result<TestList> {
+        let modules = modules::with_suites(&*listing.vm.resolve_kernel()?, &self.own_modules);
+        let mut vm =
+            listing.vm.clone().cold(true).kernel_arg("kunit.action=list").kernel_arg("kunit.filter_glob=*");
         for (_, parameters) in vm.modules.iter_mut().filter(|(name, _)| name == "kunit") {
             *parameters += " action=list";
         }
         let lister =
             Program::at("sh").with_args(["-c", LIST, "sh"]).with_args(modules.iter().map(|it| &it.name));
-        let listing = program::listing(&lister, suite, &vm)?;
+        let printed = program::output_of(&lister, &vm, listing)?;
 
         let (mut tests, mut built_in) = (BTreeMap::new(), Vec::new());
         let (mut module, mut suites) = (None, HashSet::new());
         // KUnit prints each suite's name, and then `suite.case` for each of its cases.
-        for line in listing.lines() {
+        for line in printed.lines() {
             if let Some(name) = line.strip_prefix("kernbed: module ") {
                 module = modules.iter().find(|it| it.name == name);
             } else if line.match_indices('.').any(|(dot, _)| dot > 0 && suites.contains(&line[..dot])) {

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import faulthandler
+import itertools
 import json
 import os
 import signal
 import sys
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -76,34 +78,57 @@ def give_verdict(all_reports: list[TestReport] | list[CollectReport]) -> None:
         say("failed: pytest did not call it")
 
 
-def run(name: str, items: list[pytest.Item]) -> None:
-    if name in uncollected:
-        give_verdict([uncollected[name]])
-        return
-    if not items:
-        say("failed: pytest no longer collects it; the ids of parameters must be the same in every run")
-        return
-    reports.clear()
-    for item in items:
-        # With no next item every fixture is torn down, so an error in that lands on this test.
-        item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
-    sys.stdout.flush()
-    give_verdict(reports)
+class Server:
+    """Runs tests as pytest's own loop would, but only those that are asked for."""
 
+    def __init__(self, session: pytest.Session) -> None:
+        self.session = session
+        self.items: dict[str, list[pytest.Item]] = {}
+        for item in session.items:
+            self.items.setdefault(name_of(item.nodeid), []).append(item)
+        # A test leaves those fixtures standing that the one after it shares.
+        self.next_of: dict[pytest.Item, pytest.Item] = dict(zip(session.items, session.items[1:]))
+        self.failed_teardowns = 0
 
-def serve(requests: str, items: dict[str, list[pytest.Item]]) -> None:
-    faulthandler.register(signal.SIGQUIT, file=OUTPUT, chain=True)
-    server = os.getpid()
-    with open(requests, encoding="utf-8") as lines, open(ANSWERS, "wb", buffering=0) as answers:
-        for request in map(json.loads, lines):
-            if request is not None:
-                # By this name kernbed knows whose process a kernel fault has struck.
-                Path("/proc/self/comm").write_text(request["process"], encoding="utf-8")
-                run(request["test"], items.get(request["test"], []))
-            if os.getpid() != server:
-                # A child that the test forked has come back out of it.
-                os._exit(1)
-            answers.write(b".")
+    def make_way_for(self, item: pytest.Item) -> None:
+        """Tears down what was left for a test that another guest has taken."""
+        try:
+            self.session._setupstate.teardown_exact(item)
+        except (Exception, pytest.fail.Exception):
+            traceback.print_exc(file=OUTPUT)
+            self.failed_teardowns += 1
+
+    def run(self, name: str) -> None:
+        if name in uncollected:
+            give_verdict([uncollected[name]])
+            return
+        if name not in self.items:
+            say("failed: pytest no longer collects it; the ids of parameters must be the same in every run")
+            return
+        reports.clear()
+        for item in self.items[name]:
+            self.make_way_for(item)
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=self.next_of.get(item))
+        sys.stdout.flush()
+        give_verdict(reports)
+
+    def serve(self, requests: str) -> list[str]:
+        """Gives the names of the tests that pytest is to run by itself before it exits."""
+        faulthandler.register(signal.SIGQUIT, file=OUTPUT, chain=True)
+        server = os.getpid()
+        with open(requests, encoding="utf-8") as lines, open(ANSWERS, "wb", buffering=0) as answers:
+            for request in map(json.loads, lines):
+                if "last" in request:
+                    return list(request["last"])
+                if "test" in request:
+                    # By this name kernbed knows whose process a kernel fault has struck.
+                    Path("/proc/self/comm").write_text(request["process"], encoding="utf-8")
+                    self.run(request["test"])
+                if os.getpid() != server:
+                    # A child that the test forked has come back out of it.
+                    os._exit(1)
+                answers.write(b".")
+        return []
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -130,13 +155,20 @@ def pytest_report_teststatus() -> Generator[None, Any, None]:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: pytest.Session) -> bool:
-    items: dict[str, list[pytest.Item]] = {}
-    for item in session.items:
-        items.setdefault(name_of(item.nodeid), []).append(item)
+    server = Server(session)
     if REQUESTS is None:
         print(file=OUTPUT)
-        for name in [*items, *uncollected]:
+        for name in [*server.items, *uncollected]:
             say(f"test {name}")
-        pytest.exit("listed", returncode=0)
-    serve(REQUESTS, items)
+        # What the session does at its end is judged where its tests have run.
+        os._exit(0)
+    last = [item for name in server.serve(REQUESTS) for item in server.items.get(name, [])]
+    # Its exit status is to tell only of what has had no verdict yet.
+    session.testsfailed = server.failed_teardowns
+    session.testscollected = max(session.testscollected, 1)
+    for item, next_item in itertools.zip_longest(last, last[1:]):
+        reports.clear()
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
+        if any(report.failed for report in reports):
+            say(f"culprit {name_of(item.nodeid)}")
     return True

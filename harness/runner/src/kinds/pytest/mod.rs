@@ -9,13 +9,12 @@ use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter, write_atomically};
-use kernbed_vm::Vm;
 use serde::Deserialize;
 
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Suite, TestList};
 
 pub const KIND: Kind =
     Kind::of::<PytestKeys>("pytest", "it needs nothing; `command` can name another pytest, or add arguments");
@@ -57,13 +56,36 @@ struct Pytest {
     _plug_in: Entry,
 }
 
+impl Pytest {
+    /// Has it run `tests` in a row, and end its session.
+    fn exit_after(&self, tests: &[&TestInfo]) -> Errand {
+        let request = serde_json::json!({ "last": Vec::from_iter(tests.iter().map(|test| &test.name)) });
+        Errand {
+            work: Work::Farewell { program: self.pytest.clone(), request: request.to_string() },
+            culprit: |line| line.split_once(MARK)?.1.strip_prefix("culprit "),
+        }
+    }
+}
+
 impl Adapter for Pytest {
-    fn list(&self, suite: &Suite, vm: &Vm) -> Result<TestList> {
-        program::list(&self.pytest, suite, vm, |line| line.strip_prefix(MARK)?.strip_prefix("test "))
+    fn list(&self, listing: &mut Listing) -> Result<TestList> {
+        program::list(&self.pytest, listing, |line| line.strip_prefix(MARK)?.strip_prefix("test "))
+    }
+
+    fn keeps_its_order(&self) -> bool {
+        true
+    }
+
+    fn wind_down(&self) -> Option<Errand> {
+        Some(self.exit_after(&[]))
+    }
+
+    fn together(&self, tests: &[&TestInfo]) -> Vec<Errand> {
+        Vec::from_iter((!tests.is_empty()).then(|| self.exit_after(tests)))
     }
 
     fn warm_up(&self) -> Option<Work> {
-        Some(Work::Resident { program: self.pytest.clone(), request: "null".into() })
+        Some(Work::Resident { program: self.pytest.clone(), request: "{}".into() })
     }
 
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {

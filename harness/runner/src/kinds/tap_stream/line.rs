@@ -11,6 +11,8 @@ pub struct ResultLine {
     name: String,
     /// What follows the `#`.
     comment: String,
+    /// It is in a stream of KTAP, or of a kselftest.
+    pub is_the_kernels: bool,
 }
 
 impl ResultLine {
@@ -29,12 +31,11 @@ impl ResultLine {
         } else {
             (None, rest)
         };
-        // The kernel's tests do not escape a `#` in a name, and that must not make a pass of a skip.
-        let start = rest.find(" # SKIP").filter(|_| is_ok).or(rest.find(" #"));
+        let start = start_of_comment(rest, is_ok);
         let (name, comment) = start.map_or((rest, ""), |start| (&rest[..start], &rest[start + " #".len()..]));
         let name = name.trim();
         let name = name.strip_prefix("- ").unwrap_or(name).replace("\\#", "#");
-        Some(Self { is_ok, number, name, comment: comment.trim().into() })
+        Some(Self { is_ok, number, name, comment: comment.trim().into(), is_the_kernels: true })
     }
 
     /// The directive's word, in capitals, and what follows it.
@@ -43,11 +44,15 @@ impl ResultLine {
         (word.to_ascii_uppercase(), text.trim())
     }
 
-    /// By the specification of KTAP, a skip may be `ok` or `not ok`. TAP lets the word go on, as in
-    /// `Skipped:`, but a failure must not be lost to a comment such as `skip_list is broken`.
+    /// TAP lets the word go on, as in `Skipped:`. KTAP alone lets a skip be `not ok`, and a failure must not be lost to
+    /// a comment such as `skip_list is broken`.
     pub fn is_skip(&self) -> bool {
         let (word, _) = self.directive();
-        if self.is_ok { word.starts_with("SKIP") } else { word.trim_end_matches(':') == "SKIP" }
+        if self.is_ok {
+            word.starts_with("SKIP")
+        } else {
+            self.is_the_kernels && word.trim_end_matches(':') == "SKIP"
+        }
     }
 
     /// `position` stands in for a name that is missing.
@@ -72,6 +77,8 @@ impl ResultLine {
             vec![Cause::ReportedTimeout(format!("it timed out: {}", self.comment))]
         } else if self.comment.starts_with("ERROR") {
             vec![Cause::ReportedFailure(self.comment.clone())]
+        } else if self.is_ok && word.trim_end_matches(':') == "XFAIL" {
+            vec![Cause::Skip(format!("expected to fail: {}", reason_or_none(text)))]
         } else if self.is_ok {
             Vec::new()
         } else if word == "TODO" {
@@ -82,6 +89,43 @@ impl ResultLine {
             vec![Cause::ReportedFailure(format!("{NOT_OK} {}", self.comment).trim().into())]
         }
     }
+}
+
+/// The place of the ` #` that ends the name. Few programs escape a `#` in a name, as in `fixes #12`.
+fn start_of_comment(rest: &str, is_ok: bool) -> Option<usize> {
+    let starts = || rest.match_indices(" #").map(|(start, _)| (start, &rest[start + " #".len()..]));
+    let is_directive = |text: &str| {
+        let words: &[&str] = if is_ok { &["SKIP", "XFAIL", "TODO"] } else { &["SKIP", "TODO", "TIMEOUT"] };
+        words.iter().any(|word| {
+            text.trim_start().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+        })
+    };
+    let is_apart = |text: &str| text.is_empty() || text.starts_with([' ', '\t']);
+    // A directive after another comment must not make a pass of a skip, nor a skip of a failure.
+    let directive = starts().find(|(_, text)| is_ok && is_directive(text));
+    directive
+        .or_else(|| starts().find(|(_, text)| is_apart(text) || is_directive(text)))
+        .map(|(start, _)| start)
+}
+
+/// `line` without the escape sequences that colour it.
+pub fn uncoloured(line: &str) -> String {
+    let mut parts = line.split("\x1b[");
+    let first = parts.next().unwrap_or_default();
+    let after_sequence = |part| {
+        str::split_once(part, |letter: char| letter.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)
+    };
+    [first].into_iter().chain(parts.map(after_sequence)).collect()
+}
+
+/// Whether `line` ends in a failure that other output has run into, as in `testing b... not ok 2 b`.
+pub fn has_a_failure_inside(line: &str) -> bool {
+    let is_numbered = |rest: &str| rest.starts_with(|next: char| next.is_ascii_digit());
+    let places =
+        line.match_indices("not ok ").filter(|(start, found)| is_numbered(&line[start + found.len()..]));
+    let fails = |result: ResultLine| result.causes(&[]).iter().any(|cause| !matches!(cause, Cause::Skip(_)));
+    !line.trim_start().starts_with('#')
+        && places.filter_map(|(start, _)| ResultLine::parse(&line[start..])).any(fails)
 }
 
 pub fn reason_or_none(text: &str) -> String {

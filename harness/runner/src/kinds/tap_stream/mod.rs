@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, THE_REST, TOO_MANY_SUBTESTS};
 
 pub use self::line::ResultLine;
-use self::line::{Line, reason_or_none};
+use self::line::{Line, has_a_failure_inside, reason_or_none, uncoloured};
 pub use self::remarks::Belong;
 use self::remarks::{Remarks, reason_after};
 use crate::suite::Parsed;
@@ -131,6 +131,8 @@ pub struct TapStream {
     /// Over all levels.
     results_seen: usize,
     past_limit: Option<&'static str>,
+    /// The first failure that was not at the start of its line.
+    spoilt_failure: Option<Cause>,
     remarks: Remarks,
     /// The depth of the last result, while the lines that follow may still belong to it.
     last_result: Option<usize>,
@@ -143,12 +145,14 @@ impl TapStream {
             levels: vec![Level::default()],
             results_seen: 0,
             past_limit: None,
+            spoilt_failure: None,
             remarks: Remarks::new(belong),
             last_result: None,
         }
     }
 
     pub fn line(&mut self, line: &str) -> Parsed {
+        let line = &uncoloured(line);
         if let Some(depth) = self.last_result.filter(|_| self.remarks.is_yaml(line)) {
             return self.add_to_last(depth, line);
         }
@@ -164,7 +168,10 @@ impl TapStream {
             Some((depth, Line::BailOut(reason))) => {
                 self.levels[depth].bail_out = Some(Cause::BailOut(reason.into()))
             }
-            Some((depth, Line::Result(result))) => return self.result(depth, &result),
+            Some((depth, Line::Result(mut result))) => {
+                result.is_the_kernels = self.remarks.belong == Belong::ToTheNext;
+                return self.result(depth, &result);
+            }
             None => match last_result.filter(|_| self.remarks.is_on_the_last(line)) {
                 Some(depth) => return self.add_to_last(depth, line),
                 None => self.keep_for_next(line),
@@ -189,6 +196,10 @@ impl TapStream {
     fn keep_for_next(&mut self, line: &str) {
         self.remarks.push(line);
         // A program that forgets to end a line spoils the result that follows.
+        if self.spoilt_failure.is_none() && has_a_failure_inside(line) {
+            self.spoilt_failure =
+                Some(Cause::ReportedFailure(format!("it printed a failure inside a line: {line:.200}")));
+        }
         let has_result =
             line.split("ok ").skip(1).any(|rest| rest.starts_with(|next: char| next.is_ascii_digit()));
         if let Some(level) =
@@ -255,7 +266,7 @@ impl TapStream {
         let subtests =
             self.close_inside(0, if expect == Expect::Nothing { expect } else { Expect::PlanIfAny });
         let mut whole = self.levels.remove(0).finish(expect);
-        whole.causes.extend(self.past_limit.map(|limit| Cause::Harness(limit.into())));
+        whole.causes.extend(self.past_limit.map(Cause::PastLimit).into_iter().chain(self.spoilt_failure));
         Evidence { subtests, ..whole }
     }
 }

@@ -1,0 +1,82 @@
+//! All that `cargo test` would run, as a suite.
+
+use crate::project::{Project, with_toy};
+
+const LIBRARY: &str = r#"
+/// ```
+/// assert!(std::path::Path::new("/proc/toy").exists());
+/// ```
+/// ```should_panic
+/// panic!();
+/// ```
+/// ```should_panic
+/// ```
+pub fn a() {}
+/// ```
+/// assert!(!std::path::Path::new("/proc/toy").exists());
+/// ```
+/// ```no_run
+/// panic!();
+/// ```
+/// ```ignore
+/// ```
+/// ```
+/// no_such_function();
+/// ```
+pub fn b() {}
+#[test] #[ignore] fn slow() { panic!("it ran") }
+"#;
+
+fn package(name: &str, edition: u32, more: &str) -> String {
+    format!("[package]\nname = \"{name}\"\nversion = \"0.1.0\"\nedition = \"{edition}\"\n{more}\n")
+}
+
+fn with_args(args: &str) -> Project {
+    with_toy(&format!(
+        "tests.retries = 0\n[suites.r]\nkind = \"libtest\"\ncargo = [{args}]\nenv = {{ CARGO_TARGET_DIR = \"target\" }}\n"
+    ))
+}
+
+#[test]
+fn doctests_run_in_the_guest_and_flags_for_the_binaries_take_effect() {
+    let project = with_args("'--', '--include-ignored'");
+    project.write("Cargo.toml", &package("p", 2021, "[workspace]"));
+    project.write("src/lib.rs", LIBRARY);
+    project.run("gate --report-dir out").exits(1).says("it ran").says("no_such_function");
+    let statuses = project.statuses("out").join(", ").replace("src.lib.rs - ", "");
+    assert_eq!(statuses, "fail slow, pass a, pass a.2, fail a.3, fail b, pass b.2, pass b.3, fail b.4");
+
+    project.write("Cargo.toml", &package("p", 2024, "[workspace]"));
+    project.write("src/lib.rs", &LIBRARY.replace("no_such_function();", ""));
+    project.run("gate --suite r.doctests --report-dir out").exits(1).says("assertion failed: !std");
+}
+
+#[test]
+fn a_harness_of_its_own_and_a_procedural_macro_get_verdicts_and_a_deleted_binary_has_vanished() {
+    let project = with_args("'--workspace'");
+    let own = "[[test]]\nname = \"own\"\nharness = false\n[workspace]\nmembers = [\"m\"]";
+    project.write("Cargo.toml", &package("p", 2021, own));
+    project.write("tests/own.rs", "fn main() { std::fs::write(\"/proc/toy\", \"warn\").unwrap() }");
+    project.write("tests/gone.rs", "#[test] fn here() {}");
+    project.write("m/Cargo.toml", &package("m", 2021, "[lib]\nproc-macro = true"));
+    project.write("m/src/lib.rs", "#[test] fn starts() {}");
+    project.run("gate --bless --report-dir out").exits(1).says("WARNING in toy_warn");
+    assert_eq!(project.statuses("out"), ["pass here", "pass starts", "fail r.own"]);
+
+    project.write("tests/own.rs", "fn main() {}");
+    std::fs::remove_file(project.path().join("tests/gone.rs")).unwrap();
+    project.run("gate --suite r --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["fixed r.own", "vanished! here"]);
+    project.run("gate --suite r.m --suite r.typo").exits(2).says("there is no suite called r.typo");
+}
+
+#[test]
+fn a_fault_while_the_tests_are_listed_fails_the_run() {
+    let project = with_toy("[suites.s]\nkind = \"libtest\"\ncommand = [\"./tests\"]\n");
+    project.write(
+        "tests",
+        "#!/bin/sh\n[ $1 != --list ] || echo warn > /proc/toy\necho 'a: test'; echo 'test result: ok. 1 passed; 0 failed'\n",
+    );
+    project.run("gate --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["regressed! (kernel)/WARNING in toy_warn"]);
+}

@@ -1,0 +1,56 @@
+//! A known failure is tied to its cause.
+
+use crate::plain_objects::with_objects;
+use crate::project::{Project, scripted};
+
+#[test]
+fn a_known_failure_that_fails_in_another_way_has_regressed() {
+    let project = Project::new("[suites.s]\nkind = \"command\"\ncommand = [\"sh\", \"test\"]\ntimeout = 2\n");
+    let gate = |script, flags| {
+        project.write("test", script);
+        project.run(&format!("gate -k apt:6.12 {flags}"))
+    };
+    gate("exit 1", "--bless").exits(0);
+    gate("kill -SEGV $$", "")
+        .exits(1)
+        .says("killed by SIGSEGV (the known failure is another: it exited with status 1)");
+
+    // As an earlier release has left them, and with no baseline at all.
+    project.write("expectations/apt-6.12.baseline", "fail s s\n");
+    gate("exit 1", "").exits(0);
+    gate("kill -SEGV $$", "").exits(1);
+    std::fs::remove_file(project.path().join("expectations/apt-6.12.baseline")).unwrap();
+    project.write("expectations/apt-6.12.expect", "fail s s # in our own words\n");
+    gate("exit 7", "").exits(0);
+    gate("sleep 100", "").exits(1).says("regressed");
+    gate("sleep 100", "--bless").exits(0);
+}
+
+#[test]
+fn addresses_ids_and_times_do_not_matter_and_compare_minds_the_cause_too() {
+    let says = |words| {
+        format!(
+            "echo 1..1; echo not ok 1 a; echo \"# {words} in $$ at 0x$(date +%N) on $(date) in $(mktemp)\""
+        )
+    };
+    let project = scripted(&says("no buffer"));
+    project.run("gate --bless --report-dir old").exits(0);
+    project.run("gate").exits(0).says("1 still failing");
+    project.write("tests", &says("wrong checksum"));
+    project.run("gate --report-dir new").exits(1);
+    project.run("compare old new").exits(1).says("the known failure is another: no buffer");
+}
+
+#[test]
+fn a_program_that_is_refused_for_another_reason_has_regressed() {
+    let project = with_objects("");
+    project.write("kernbed.toml", "[suites.s]\nkind = \"verify\"\nobjects = [\"p.bpf.c\"]\n");
+    let gate = |body: &str, flags| {
+        let program =
+            format!("__attribute__((section(\"xdp\"), used)) int p(unsigned *context) {{ return {body}; }}");
+        project.write("p.bpf.c", &program);
+        project.run(&format!("gate -k apt:6.12 {flags}"))
+    };
+    gate("((long (*)(void))9999)()", "--bless").exits(0);
+    gate("*(char *)(long)*context", "").exits(1).says("regressed  p/p").says("invalid access to packet");
+}

@@ -1,0 +1,56 @@
+//! What goes wrong in the kernel after a test has ended, and time that is not the test's.
+
+use kernbed_fixtures::{Running, output, scrubbed, toy_module};
+use nix::sys::signal::Signal;
+
+use crate::project::{Project, with_toy};
+use crate::{BUILD_DIR, KERNBED, on_host, run, scratch, text};
+
+#[test]
+fn work_that_is_left_pending_is_waited_for_if_it_is_due_within_five_seconds() {
+    let toy = toy_module(BUILD_DIR);
+    run(&["--module", text(&toy)], "echo late 4500 > /proc/toy").exits(123).says("WARNING in toy_late");
+    run(&["--module", text(&toy)], "echo late 6000 > /proc/toy").exits(0);
+    run(&["--module", text(&toy), "--settle=2"], "echo late 6000 > /proc/toy").exits(123);
+    let project = with_toy(
+        "[suites.s]\nkind = \"command\"\ncommand = [\"sh\", \"-c\", \"echo late 1000 > /proc/toy\"]\n",
+    );
+    project.run("gate").exits(1).says("kernel fault after the test had ended: WARNING in toy_late");
+}
+
+#[test]
+fn a_panic_that_leaves_the_machine_standing_is_seen_while_output_is_still_on_its_way() {
+    let (dir, toy) = (scratch(), toy_module(BUILD_DIR));
+    let guest = "(sleep 2; echo panic > /proc/toy) > /dev/null 2>&1 & yes | head -c 100000";
+    let script = format!(
+        "set -o pipefail; kernbed run --module {toy:?} --memory 256M --dump core -- sh -c '{guest}' | (read -rn1; sleep 8; cat > /dev/null)"
+    );
+    on_host(dir.path(), &script).exits(123).says("kernel panic");
+}
+
+#[test]
+fn time_in_which_the_host_did_not_run_the_guest_is_not_held_against_a_test() {
+    let project =
+        Project::new("[suites.s]\nkind = \"command\"\ncommand = [\"sh\", \"spins\"]\ntimeout = 3\n");
+    // Its guest is always ready to run, and gets at most a fifth of the core that it shares with four rivals.
+    project.write("spins", "timeout 5 sh -c 'while :; do :; done'; true");
+    let core = nix::sched::sched_getcpu().unwrap().to_string();
+    let on_that_core = |program| {
+        let mut command = scrubbed("taskset");
+        command.args(["-c", &core, program]).current_dir(project.path());
+        command
+    };
+    let gate =
+        || output(on_that_core(KERNBED).args(["gate", "-k", "apt:6.12", "--retries=0", "--accel=tcg"]));
+    project.run("gate -k apt:6.12 --accel=tcg -- true").exits(0);
+    let rivals = [(); 4].map(|()| Running::start(on_that_core("sh").args(["-c", "while :; do :; done"])));
+    let spinning = gate();
+    project.write("spins", "sleep 100");
+    let sleeping = gate();
+    for rival in rivals {
+        rival.signal(Signal::SIGKILL);
+        rival.finish();
+    }
+    spinning.exits(0);
+    sleeping.exits(1).says("still running after its limit");
+}

@@ -1,0 +1,137 @@
+//! Adds up the attempts at one test. They explain its failures, and remove none.
+
+use std::collections::HashMap;
+
+use super::{Item, Key, items_of};
+use crate::{Outcome, Reruns, Status, Test};
+
+/// A test that is listed as flaky has regressed if it fails so many times. One that passes half of the time does that
+/// once in 1,024 runs.
+pub const ATTEMPTS_AT_A_FLAKY_TEST: u32 = 10;
+
+pub struct Attempts {
+    /// The first, with each failure that has come only in a later one.
+    outcome: Outcome,
+    count: u32,
+    passes: HashMap<Key, u32>,
+}
+
+/// A test or a subtest that has failed by itself in one of the attempts.
+pub struct Failed<'a> {
+    pub test: &'a str,
+    pub subtest: Option<&'a str>,
+    pub passes: u32,
+}
+
+impl Attempts {
+    pub fn new(first: Outcome) -> Self {
+        let mut attempts = Self { outcome: Outcome::default(), count: 0, passes: HashMap::new() };
+        attempts.count_in(&first);
+        Self { outcome: first, ..attempts }
+    }
+
+    fn count_in(&mut self, outcome: &Outcome) {
+        self.count += 1;
+        for item in items_of(&outcome.tests).into_iter().filter(|item| item.status() == Status::Pass) {
+            *self.passes.entry(item.key).or_default() += 1;
+        }
+    }
+
+    pub fn add(&mut self, later: Outcome) {
+        self.count_in(&later);
+        let places: HashMap<_, _> = test_keys(&self.outcome.tests).into_iter().zip(0..).collect();
+        let mut new = Vec::new();
+        for (key, test) in test_keys(&later.tests).into_iter().zip(later.tests) {
+            match places.get(&key).map(|place: &usize| &mut self.outcome.tests[*place]) {
+                _ if !test.status.is_failure() => {}
+                Some(kept) if kept.status.is_failure() => add_failures(kept, test),
+                Some(kept) => *kept = test,
+                None => new.push(test),
+            }
+        }
+        // A command that reports tests stands after them.
+        let before_the_last = self.outcome.tests.len().saturating_sub(1);
+        self.outcome.tests.splice(before_the_last..before_the_last, new);
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.outcome.tests.iter().any(|test| !test.faults.is_empty())
+    }
+
+    pub fn failed(&self) -> Vec<Failed<'_>> {
+        let fails_by_itself = |item: &Item| item.status().is_failure() && !item.failure_is_not_its_own();
+        let items = items_of(&self.outcome.tests).into_iter().filter(fails_by_itself);
+        items
+            .map(|item| Failed {
+                test: &item.test.name,
+                subtest: item.subtest.map(|subtest| &subtest.name[..]),
+                passes: self.passes.get(&item.key).copied().unwrap_or(0),
+            })
+            .collect()
+    }
+
+    /// Each failure with its counts. `fails_after` has the tests after which the failures have been seen to come.
+    pub fn into_outcome(mut self, fails_after: &[String]) -> Outcome {
+        let reruns_of = |item: Item| {
+            let passes = self.passes.get(&item.key).copied().unwrap_or(0);
+            let reruns = || Reruns { attempts: self.count, passes, fails_after: fails_after.to_vec() };
+            (self.count > 1 && item.status().is_failure()).then(reruns)
+        };
+        let mut all = Vec::from_iter(items_of(&self.outcome.tests).into_iter().map(reruns_of)).into_iter();
+        for test in &mut self.outcome.tests {
+            test.reruns = all.next().flatten();
+            test.subtests.iter_mut().for_each(|subtest| subtest.reruns = all.next().flatten());
+        }
+        self.outcome
+    }
+}
+
+fn test_keys(tests: &[Test]) -> Vec<Key> {
+    items_of(tests).into_iter().filter(|item| item.subtest.is_none()).map(|item| item.key).collect()
+}
+
+/// Gives `kept` what has gone wrong only in `later`.
+fn add_failures(kept: &mut Test, later: Test) {
+    kept.attempts.push(later.as_attempt());
+    if kept.only_subtests_failed && !later.only_subtests_failed {
+        (kept.status, kept.reason, kept.only_subtests_failed) = (later.status, later.reason, false);
+    }
+    kept.faults.extend(later.faults);
+    let names = kept.subtests.iter().map(|subtest| (subtest.number, subtest.name.clone()));
+    let places: HashMap<_, usize> = names.zip(0..).collect();
+    for subtest in later.subtests.into_iter().filter(|subtest| subtest.status.is_failure()) {
+        match places.get(&(subtest.number, subtest.name.clone())) {
+            Some(place) if kept.subtests[*place].status.is_failure() => {}
+            Some(place) => kept.subtests[*place] = subtest,
+            None => kept.subtests.push(subtest),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Cause, Evidence};
+
+    /// Of the test `t`, whose subtests `a` and `b` fail if `failing` has their names.
+    fn outcome(failing: &str) -> Outcome {
+        let subtest =
+            |name| Evidence::finished(name, failing.contains(name).then(|| Cause::Assertion("A".into())));
+        let test = Evidence { subtests: vec![subtest("a"), subtest("b")], ..Evidence::finished("t", []) };
+        Outcome { tests: vec![test.to_test()], left_out: Vec::new() }
+    }
+
+    #[test]
+    fn a_failure_stands_in_whichever_attempt_it_came() {
+        let mut attempts = Attempts::new(outcome("a"));
+        ["", "b", "a"].into_iter().for_each(|failing| attempts.add(outcome(failing)));
+        let test = attempts.into_outcome(&[]).tests.remove(0);
+        let said = test.subtests.into_iter().map(|subtest| subtest.reruns.unwrap().to_string());
+        assert_eq!(Vec::from_iter(said), ["failed 2 of 4", "failed 1 of 4"]);
+        assert_eq!((test.status, test.reruns.unwrap().passes), (Status::Fail, 1));
+    }
+}

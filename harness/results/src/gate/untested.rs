@@ -1,0 +1,26 @@
+//! Finds what was asked for and has not been tested, though nothing has failed.
+
+use super::scope::suite_of;
+use crate::{Run, Selection, Status};
+
+/// Whether `run` has a skip that nothing accepts, and no part of its suite has done more than skip on its kernel.
+pub fn only_skips(run: &Run, all: &[Run]) -> bool {
+    let suite = |part: &Run| suite_of(&part.suite, run.gate.iter().flat_map(|scope| &scope.suites));
+    let is_of_its_suite =
+        |other: &&Run| other.kernel.label() == run.kernel.label() && suite(other) == suite(run);
+    let mut tests = all.iter().filter(is_of_its_suite).flat_map(|run| &run.tests);
+    // The other shards may have tested something.
+    let is_whole = run.shard.as_ref().is_none_or(|shard| shard.count == 1);
+    run.has_unaccepted_skip && is_whole && tests.all(|test| test.status == Status::Skip)
+}
+
+/// The entries that `typed` allows on the command line, and that match nothing in any of `runs`.
+pub fn mistyped(typed: &Selection, runs: &[Run]) -> Vec<String> {
+    let can_tell = runs.iter().all(|run| run.error.is_none() && run.shard.is_none());
+    let with_lists: Vec<_> = runs.iter().filter(|run| !run.tests.is_empty()).collect();
+    let matches_nothing = |entry: &String| with_lists.iter().all(|run| run.unmatched.contains(entry));
+    typed
+        .allowed_by_word()
+        .filter(|entry| can_tell && !with_lists.is_empty() && matches_nothing(entry))
+        .collect()
+}

@@ -1,0 +1,183 @@
+//! A crate's doctests. rustdoc builds each and runs it at once, so it is given a tool that keeps the program instead.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use kernbed_kernels::cache::Staging;
+use kernbed_messages::{Context, Error, Result};
+use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Program, Work};
+use kernbed_results::text::UniqueNames;
+use kernbed_results::{Cause, Evidence, SubtestFilter};
+
+use super::build::cargo_test;
+use crate::kind::Preparation;
+use crate::kinds::program;
+use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
+
+/// Stands in for rustdoc. Of two tools it would take neither, so the runner that Cargo may name is left out.
+const RUSTDOC: &str = r#"#!/bin/sh
+for word; do
+    shift
+    case $word in
+    --test-runtool | --test-runtool-arg) is_value=1 ;;
+    *) [ "$is_value" ] || set -- "$@" "$word"; is_value= ;;
+    esac
+done
+case " $* " in *" --test "*) set -- "$@" --test-runtool "$KERNBED_DOCTESTS/keep" ;; esac
+exec "$KERNBED_RUSTDOC" "$@"
+"#;
+/// rustdoc has by then begun the test's line in the log.
+const KEEP: &str = r#"#!/bin/sh
+copy=$(mktemp "$KERNBED_DOCTESTS/programs/XXXXXXXX") && cp "$1" "$copy" && chmod +x "$copy" &&
+    printf '[kept]\t%s\t%s\t' "$copy" "$PWD" >> "$KERNBED_DOCTESTS/log"
+"#;
+
+/// What is left to do about a doctest.
+#[derive(Debug, PartialEq)]
+enum Doctest {
+    Run {
+        copy: String,
+        dir: String,
+        must_panic: bool,
+    },
+    /// It is only to be compiled, or must fail to.
+    Passed,
+    FailedToBuild,
+    Ignored,
+}
+
+/// The part of a suite that has the doctests of `cargo test ARGS`, if there are any.
+pub fn prepare(preparation: &Preparation, args: &[String]) -> Result<Option<Suite>> {
+    let Preparation { name, flags, .. } = preparation;
+    let folder = preparation.cache()?.stage()?;
+    let log = furnish(folder.path()).cannot("write to the cache")?;
+
+    let args: Vec<_> =
+        args.iter().filter(|arg| !["--doc", "--no-fail-fast"].contains(&&arg[..])).cloned().collect();
+    let (mut cargo, _compiler) = cargo_test(preparation, &["--doc", "--no-fail-fast"], &args)?;
+    cargo.args(["--", "--test-threads=1", "--format=pretty", "--color=never"]);
+    cargo.args(flags.filters.run_ignored_tests().then_some("--include-ignored"));
+    cargo.env("RUSTDOC", folder.path().join("rustdoc")).env("KERNBED_DOCTESTS", folder.path());
+    cargo.env("KERNBED_RUSTDOC", preparation.variable("RUSTDOC").unwrap_or("rustdoc".into()));
+    // A test that must panic fails here, and Cargo's words on that would mislead.
+    let output = cargo.stdout(log).stderr(std::process::Stdio::piped()).output().cannot("run cargo")?;
+
+    let log = fs::read_to_string(folder.path().join("log")).cannot("read what rustdoc has printed")?;
+    let tests = read(&log);
+    let explains_a_failure = |(_, test): &(_, Doctest)| {
+        matches!(test, Doctest::FailedToBuild | Doctest::Run { must_panic: true, .. })
+    };
+    let failed_crates = String::from_utf8_lossy(&output.stderr).matches("error: doctest failed").count();
+    let is_explained =
+        tests.iter().any(explains_a_failure) && failed_crates <= log.matches("\ntest result: FAILED").count();
+    if !output.status.success() && !is_explained {
+        return Err(Error::usage("`cargo test --doc` failed")
+            .detail(String::from_utf8_lossy(&output.stderr))
+            .help("doctests take Rust 1.89 or later; `--tests` in `cargo` leaves them out"));
+    }
+    if tests.is_empty() {
+        return Ok(None);
+    }
+    let inputs = vec![folder.path().join("programs")];
+    let suite = preparation.suite(Doctests { tests, log, _programs: folder });
+    Ok(Some(Suite { name: format!("{name}.doctests"), inputs, ..suite }))
+}
+
+/// Gives the log, which is empty.
+fn furnish(folder: &Path) -> std::io::Result<File> {
+    for (name, script) in [("rustdoc", RUSTDOC), ("keep", KEEP)] {
+        fs::write(folder.join(name), script)?;
+        fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755))?;
+    }
+    fs::create_dir(folder.join("programs"))?;
+    File::options().create(true).append(true).open(folder.join("log"))
+}
+
+/// Reads lines such as `test src/lib.rs - add (line 3) ... ok`, into which [`KEEP`] may have written.
+fn read(log: &str) -> Vec<(String, Doctest)> {
+    let (mut tests, mut names) = (Vec::new(), UniqueNames::default());
+    for line in log.lines() {
+        let (title, result) =
+            line.strip_prefix("test ").and_then(|rest| rest.split_once(" ... ")).unwrap_or((MERGED, line));
+        let test = match result.split('\t').collect::<Vec<_>>()[..] {
+            ["[kept]", copy, dir, word, ..] => {
+                Doctest::Run { copy: copy.into(), dir: dir.into(), must_panic: word == "FAILED" }
+            }
+            _ if title == MERGED => continue,
+            ["ok"] => Doctest::Passed,
+            [word] if word.starts_with("ignored") => Doctest::Ignored,
+            _ => Doctest::FailedToBuild,
+        };
+        // Its line would change with every edit above it, and a slash would part a test from a subtest.
+        let name = title.split(" (line ").next().unwrap_or(title).trim_end_matches(" -").replace('/', ".");
+        tests.push((names.claim(&name), test));
+    }
+    tests
+}
+
+/// From the edition of 2024, rustdoc makes one program of most of a crate's doctests.
+const MERGED: &str = "(merged)";
+
+struct Doctests {
+    tests: Vec<(String, Doctest)>,
+    log: String,
+    _programs: Staging,
+}
+
+impl Doctests {
+    fn find(&self, test: &TestInfo) -> &Doctest {
+        &self.tests.iter().find(|(name, _)| *name == test.name).expect("the test was listed").1
+    }
+}
+
+impl Adapter for Doctests {
+    fn list(&self, _listing: &mut Listing) -> Result<TestList> {
+        let info = |(name, test): &(String, Doctest)| TestInfo {
+            ignored: (*test == Doctest::Ignored).then(String::new),
+            ..TestInfo::named(name)
+        };
+        Ok(self.tests.iter().map(|test| info(test).into()).collect())
+    }
+
+    fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
+        match self.find(test) {
+            Doctest::Run { copy, dir, .. } => {
+                let env = vec![("CARGO_MANIFEST_DIR".into(), dir.clone())];
+                Ok(Work::Program(Program { dir: Some(dir.into()), env, ..Program::at(copy) }))
+            }
+            Doctest::Passed | Doctest::Ignored => Ok(Work::Program(Program::at("true"))),
+            Doctest::FailedToBuild => {
+                let failures = self.log.split_once("\nfailures:\n").map_or("", |(_, failures)| failures);
+                Err(Error::usage("the compiler has not done with it what it expects")
+                    .detail(format_args!("{failures:.8000}")))
+            }
+        }
+    }
+
+    fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some(Box::new(Ending {
+            must_panic: matches!(self.find(test), Doctest::Run { must_panic: true, .. }),
+        }))
+    }
+}
+
+struct Ending {
+    must_panic: bool,
+}
+
+impl Parser for Ending {
+    fn line(&mut self, _line: &str) -> Parsed {
+        Parsed::Nothing
+    }
+
+    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        let mut causes = program::end_causes(status, self.must_panic);
+        if self.must_panic && status.is_some_and(|status| status.success()) {
+            causes.push(Cause::ReportedFailure("it must panic, and did not".into()));
+        }
+        Evidence { causes, ..Evidence::default() }
+    }
+}

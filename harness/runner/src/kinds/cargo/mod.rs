@@ -1,0 +1,83 @@
+//! Has Cargo build the test binaries of a suite that has the key `cargo`.
+
+mod build;
+pub mod doctests;
+
+use kernbed_messages::{Error, Result};
+use serde::Deserialize;
+
+pub use self::build::{Build, TestBinary};
+use crate::kind::{Preparation, read_table};
+use crate::settings::units::words;
+use crate::suite::{Agent, Suite};
+
+pub const HELP: &str = "give it `cargo`, with the arguments of `cargo test`, or `command`, with a binary";
+
+/// The keys of a kind whose binaries Cargo can build. It has one of them.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Binaries {
+    pub cargo: Option<Vec<String>>,
+    #[serde(deserialize_with = "words")]
+    pub command: Vec<String>,
+}
+
+impl Binaries {
+    /// Also gives the words after `--` in `cargo`. They are for the binaries, and so are flags of the suite.
+    pub fn read(table: &toml::Table) -> Result<(Self, Vec<String>)> {
+        let mut binaries: Self = read_table(table)?;
+        let flags = binaries.cargo.as_mut().and_then(|args| {
+            let start = args.iter().position(|arg| arg == "--")?;
+            Some(args.drain(start..).skip(1).collect())
+        });
+        Ok((binaries, flags.unwrap_or_default()))
+    }
+
+    pub fn are_named(&self) -> bool {
+        self.cargo.is_some() == self.command.is_empty()
+    }
+}
+
+/// A suite for each binary of `build` that `accept` makes one of. Where there are several, each adds its target to the name.
+pub fn parts(
+    preparation: &Preparation,
+    build: &Build,
+    accept: impl Fn(&TestBinary) -> Result<Option<Suite>>,
+) -> Result<Vec<Suite>> {
+    let (name, mut accepted) = (preparation.name, Vec::new());
+    for binary in &build.binaries {
+        accepted.extend(accept(binary)?.map(|suite| (binary, suite)));
+    }
+    let are_several = accepted.len() > 1;
+    let mut all: Vec<Suite> = Vec::new();
+    for (binary, mut suite) in accepted {
+        if name.is_empty() {
+            suite.name.clone_from(&binary.target.name);
+        } else if are_several {
+            suite.name = format!("{name}.{}", binary.target.name);
+        }
+        // As Cargo would run it.
+        suite.dir = binary.manifest_path.with_file_name("").components().collect();
+        if matches!(suite.adapter.agent(), Agent::Command(_)) {
+            suite.root.clone_from(&suite.dir);
+        }
+        suite.env.push(("CARGO_MANIFEST_DIR".into(), Some(suite.dir.clone().into())));
+        add_part(&mut all, suite);
+    }
+    Ok(all)
+}
+
+/// Under a name that no other has.
+pub fn add_part(all: &mut Vec<Suite>, mut part: Suite) {
+    while all.iter().any(|other| other.name == part.name) {
+        part.name += "+";
+    }
+    all.push(part);
+}
+
+pub fn refuse_none(parts: Vec<Suite>, help: &str) -> Result<Vec<Suite>> {
+    if parts.is_empty() {
+        return Err(Error::usage("Cargo built no test binary of that kind").help(help));
+    }
+    Ok(parts)
+}
