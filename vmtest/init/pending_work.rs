@@ -49,7 +49,8 @@ impl PendingWork {
     pub fn wait(&self, mut announce: impl FnMut()) {
         let (start, mut seen) = (Instant::now(), self.periodic.clone());
         let mut due = Vec::new();
-        let mut rest = start + precise_timers_end();
+        let may_hide_work = self.timers.is_none() && has_foreign_module();
+        let mut rest = start + if may_hide_work { HORIZON + TO_RUN } else { precise_timers_end() };
         loop {
             self.update(&mut due, &mut seen, HORIZON.saturating_sub(start.elapsed()));
             if !due.is_empty() {
@@ -74,6 +75,12 @@ impl PendingWork {
         due.retain(|timer| pending.contains(timer));
         due.extend(pending.into_iter().filter(|(address, _)| seen.insert(*address)));
     }
+}
+
+/// Whether a module from outside the kernel's tree has been loaded, which sets the taint `O`.
+fn has_foreign_module() -> bool {
+    let taints = fs::read_to_string("/proc/sys/kernel/tainted").unwrap_or_default();
+    taints.trim().parse().is_ok_and(|taints: u64| taints & 1 << 12 != 0)
 }
 
 /// How long the high-resolution timers of modules and BPF programs take to run out. `/proc/timer_list` has two lines for each:

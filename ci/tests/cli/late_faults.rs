@@ -12,6 +12,9 @@ fn work_that_is_left_pending_is_waited_for_if_it_is_due_within_five_seconds() {
     run(&["--module", text(&toy)], "echo late 4500 > /proc/toy").exits(123).says("WARNING in toy_late");
     run(&["--module", text(&toy)], "echo late 6000 > /proc/toy").exits(0);
     run(&["--module", text(&toy), "--settle=2"], "echo late 6000 > /proc/toy").exits(123);
+    let hides_its_timers = "--kernel-arg=initcall_blacklist=proc_kcore_init";
+    run(&["--module", text(&toy), hides_its_timers], "test ! -e /proc/kcore; echo late 2000 > /proc/toy")
+        .exits(123);
     let project = with_toy(
         "[suites.s]\nkind = \"command\"\ncommand = [\"sh\", \"-c\", \"echo late 1000 > /proc/toy\"]\n",
     );
