@@ -5,7 +5,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use crate::sys;
-use crate::timers::Timers;
+use crate::timers::{Timer, Timers};
 
 /// Work that is due later is not waited for.
 const HORIZON: Duration = Duration::from_secs(5);
@@ -44,19 +44,21 @@ impl PendingWork {
         Self { timers, housekeeping: housekeeping.unwrap_or_default(), periodic }
     }
 
-    /// Waits for each timer that is due within five seconds, and for those that it starts in turn. One that starts
-    /// itself again is waited for once. `announce` is called before any wait.
+    /// Waits for each timer that is due within five seconds, also if it is started only meanwhile. `announce` is called
+    /// before any wait.
     pub fn wait(&self, mut announce: impl FnMut()) {
-        let (start, mut seen) = (Instant::now(), self.periodic.clone());
-        let mut due = Vec::new();
+        let start = Instant::now();
         let may_hide_work = self.timers.is_none() && has_foreign_module();
-        let mut rest = start + if may_hide_work { HORIZON + TO_RUN } else { precise_timers_end() };
+        let mut end = start + if may_hide_work { HORIZON + TO_RUN } else { precise_timers_end() };
+        let last_tick = self
+            .timers
+            .as_ref()
+            .map(|timers| timers.now() + 1 + HORIZON.div_duration_f64(sys::tick()) as u64);
         loop {
-            self.update(&mut due, &mut seen, HORIZON.saturating_sub(start.elapsed()));
-            if !due.is_empty() {
-                rest = rest.max(Instant::now() + TO_RUN);
+            if last_tick.is_some_and(|last| self.is_any_due_by(last)) {
+                end = end.max(Instant::now() + TO_RUN);
             }
-            if rest <= Instant::now() || start.elapsed() > LATEST {
+            if end <= Instant::now() || start.elapsed() > LATEST {
                 return;
             }
             announce();
@@ -64,16 +66,14 @@ impl PendingWork {
         }
     }
 
-    /// Takes those out of `due` that have run out or been set anew, and adds the new ones that are due `within` this time.
-    fn update(&self, due: &mut Vec<(u64, u64)>, seen: &mut HashSet<u64>, within: Duration) {
-        let Some(timers) = &self.timers else { return };
-        let (now, mut pending) = (timers.now(), timers.pending());
-        let last = now + (within.as_nanos() / sys::tick().as_nanos()) as u64;
-        pending.retain(|timer| timer.expires <= last + 1 && !timer.calls_one_of(&self.housekeeping));
-        pending.retain(|timer| !timer.is_sleep || timer.expires > now + NAP);
-        let pending: HashSet<_> = pending.iter().map(|timer| (timer.address, timer.expires)).collect();
-        due.retain(|timer| pending.contains(timer));
-        due.extend(pending.into_iter().filter(|(address, _)| seen.insert(*address)));
+    fn is_any_due_by(&self, tick: u64) -> bool {
+        let Some(timers) = &self.timers else { return false };
+        let now = timers.now();
+        let is_routine = |timer: &Timer| {
+            let is_nap = timer.is_sleep && timer.expires <= now + NAP;
+            is_nap || self.periodic.contains(&timer.address) || timer.calls_one_of(&self.housekeeping)
+        };
+        timers.pending().iter().any(|timer| timer.expires <= tick && !is_routine(timer))
     }
 }
 

@@ -42,13 +42,22 @@ fn doctests_run_in_the_guest_and_flags_for_the_binaries_take_effect() {
     let project = with_args("'--', '--include-ignored'");
     project.write("Cargo.toml", &package("p", 2021, "[workspace]"));
     project.write("src/lib.rs", LIBRARY);
-    project.run("gate --report-dir out").exits(1).says("it ran").says("no_such_function");
+    project.write("tests/empty.rs", "");
+    project
+        .run("gate --report-dir out")
+        .exits(1)
+        .says("it ran, in `#[test] #[ignore] fn slow()")
+        .omits("leaves no test")
+        .says("no_such_function");
     let statuses = project.statuses("out").join(", ").replace("src.lib.rs - ", "");
     assert_eq!(statuses, "fail slow, pass a, pass a.2, fail a.3, fail b, pass b.2, pass b.3, fail b.4");
 
     project.write("Cargo.toml", &package("p", 2024, "[workspace]"));
-    project.write("src/lib.rs", &LIBRARY.replace("no_such_function();", ""));
-    project.run("gate --suite r.doctests --report-dir out").exits(1).says("assertion failed: !std");
+    project.write(
+        "src/lib.rs",
+        &LIBRARY.replace("no_such_function();", "").replacen("assert!", "std::process::exit(0); assert!", 1),
+    );
+    project.run("gate --suite r.doctests --report-dir out").exits(1).says("src.lib.rs - a has failed");
 }
 
 #[test]

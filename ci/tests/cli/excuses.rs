@@ -1,7 +1,7 @@
 //! A known failure is tied to its cause.
 
 use crate::plain_objects::with_objects;
-use crate::project::{Project, scripted};
+use crate::project::{Project, scripted, with_toy};
 
 #[test]
 fn a_known_failure_that_fails_in_another_way_has_regressed() {
@@ -53,4 +53,14 @@ fn a_program_that_is_refused_for_another_reason_has_regressed() {
     };
     gate("((long (*)(void))9999)()", "--bless").exits(0);
     gate("*(char *)(long)*context", "").exits(1).says("regressed  p/p").says("invalid access to packet");
+}
+
+#[test]
+fn a_known_fault_hides_no_new_way_of_failing() {
+    let project = with_toy("[suites.s]\nkind = \"command\"\ncommand = [\"sh\", \"test\"]\n");
+    project.write("expectations/all.expect", "fault s WARNING in toy_warn # known\n");
+    project.write("test", "echo warn > /proc/toy; exit 1");
+    project.run("gate --bless").exits(0);
+    project.write("test", "echo warn > /proc/toy; kill -SEGV $$");
+    project.run("gate").exits(1).says("regressed");
 }

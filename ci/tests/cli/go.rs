@@ -21,7 +21,7 @@ func TestBFails(t *testing.T) {
 }
 func TestCSkips(t *testing.T) { t.Skip("no device") }
 func TestDHangs(t *testing.T) { t.Run("ends", func(*testing.T) {}); t.Run("waits", func(*testing.T) { time.Sleep(time.Hour) }) }
-func TestEPanicsTheKernel(t *testing.T) { t.Run("there", func(*testing.T) { os.WriteFile("/proc/toy", []byte("panic"), 0) }) }
+func TestEPanicsTheKernel(t *testing.T) { t.Run("there", func(*testing.T) { time.Sleep(time.Second); os.WriteFile("/proc/toy", []byte("panic"), 0) }) }
 func TestFExits(t *testing.T) { os.Exit(0) }
 "#;
 
@@ -41,7 +41,7 @@ fn go_tests_get_all_five_verdicts_and_parallel_ones_their_own_output() {
     );
     let leaves = "func TestMain(*testing.M) {}\nfunc TestNever(t *testing.T) { t.Fail() }";
     project.write("leaves/l_test.go", &format!("package leaves\nimport \"testing\"\n{leaves}\n"));
-    project.write("expectations/k.expect", "fail s TestDHangs # spares its retry\n");
+    project.write("expectations/k.expect", "fail s TestDHangs # spares its rerun\n");
     project.run("gate --report-dir out").exits(1).says("---- TestBFails/one, in s on k ----");
     assert_eq!(
         project.statuses("out"),
@@ -111,6 +111,10 @@ fn neither_test_main_nor_a_process_for_each_test_hides_a_failure() {
          fail ordinary.TestMain, skip silent.TestNever, fail (together)"
     );
     project.run("gate -a 'TestB*,TestC*' -d '(together)'").exits(0).omits("matches nothing");
+    project.run("gate -a 'TestB*,TestC*' --shard 1/2").exits(1).says("(together)");
+    project.run("gate -a 'TestB*,TestC*' --shard 2/2").exits(0);
+    project.write("untested/u.go", "package untested\nfunc F() int { return `x` }\n");
+    project.run("gate").exits(2).says("u.go:2");
 }
 
 #[test]
@@ -149,6 +153,11 @@ fn a_blessed_parent_that_has_logged_excuses_no_later_subtest() {
     project.write("m_test.go", &with_go(&source("\"old\", \"new\"")).read("m_test.go"));
     project.run("gate --report-dir out").exits(1);
     assert_eq!(project.findings("out"), ["still failing TestA", "new! TestA/new", "still failing TestA/old"]);
+
+    let project = with_go("func TestA(t *testing.T) { t.Error(`known`) }");
+    project.run("gate --bless").exits(0);
+    project.write("m_test.go", &project.read("m_test.go").replace("t.Error", "t.Error(`new`); t.Error"));
+    project.run("gate").exits(1).says("regressed  TestA");
 }
 
 #[test]

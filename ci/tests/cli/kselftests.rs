@@ -52,7 +52,7 @@ fn kselftests_run_as_the_kernels_runner_has_them_and_get_all_five_verdicts() {
         .run("gate --report-dir out")
         .exits(1)
         .says("  # x.c:260:early:Expected n (0) > 0 (0)\n  FAIL x.c:260: Expected n (0) > 0 (0)\n")
-        .says("\"Diff too high: 55..not ok 1 x\" could not be read");
+        .says("a failure inside a line: Diff too high: 55..not ok 1 x");
     let tests = project.runs("out").remove(0).tests;
     let statuses: Vec<_> = tests.iter().map(|test| test.status.word()).collect();
     assert_eq!(statuses, ["pass", "fail", "skip", "timeout", "crash", "pass", "fail"]);

@@ -93,3 +93,17 @@ fn a_sessions_fixture_is_set_up_once_and_what_goes_wrong_at_the_end_fails_the_su
     project.write("test_all.py", "def test_a(): pass\n");
     project.run("gate").exits(1).says("WARNING in toy_warn");
 }
+
+#[test]
+fn a_known_failure_hides_no_error_in_the_teardown_of_its_fixture() {
+    let project =
+        with_toy("[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n");
+    project.write(
+        "test_all.py",
+        "import pytest\n@pytest.fixture(scope='module')\ndef spoilt(): yield; raise OSError\n\
+         def test_a(spoilt): assert False\ndef test_b(): pass\n",
+    );
+    project.write("expectations/k.expect", "fail s test_all::test_a # known\n");
+    project.run("gate -j1 --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["new! (at exit)", "still failing test_all::test_a"]);
+}

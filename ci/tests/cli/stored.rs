@@ -111,9 +111,12 @@ fn a_stored_baseline_and_its_expectations_give_the_judgements_that_they_gave() {
         fs::copy(toy_module(BUILD_DIR), project.path().join("toy.ko")).unwrap();
 
         // The `.expect` file has the title that only the first release gave this fault.
-        project.run("gate --report-dir out").exits(1);
+        project.run("gate --retries 1 --report-dir out").exits(1);
         assert_eq!(project.test("out", "overruns").faults[0].title, "kernel BUG in toy_overrun_skb");
         let (before, now) = (stored(commit, "results.json"), project.read("out/results.json"));
-        assert_eq!(judgements(&now), judgements(&before), "{commit}");
+        // That test never passes.
+        let stricter =
+            |line: String| line.replace(r#"flaky" null "flaky" false"#, r#"flaky" null "regressed" true"#);
+        assert_eq!(judgements(&now), judgements(&before).into_iter().map(stricter).collect(), "{commit}");
     }
 }

@@ -13,6 +13,7 @@ fn a_suite_that_only_skips_is_incomplete_until_that_is_accepted() {
         .says("error in skips on apt-6.12: every test skipped");
     project.run("report out").exits(3).says("1 of 2 runs tested nothing");
     project.run("compare out out --suite skips").exits(3);
+    project.run("compare out apt:6.12").exits(3);
     for shard in [1, 2] {
         project.run(&format!("gate -k apt:6.12 --shard {shard}/2 --report-dir {shard}")).exits(0);
     }

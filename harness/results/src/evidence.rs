@@ -172,6 +172,17 @@ impl Evidence {
         }
         let mut failures = self.failures.clone();
         self.list_printed_failures(None, &mut failures);
+        // A fault takes the place of the test's own reason, which an entry for the fault must not excuse.
+        let is_hidden = |own: &String| {
+            !only_faults && Some(own) != reason.as_ref() && failures.iter().all(|it| it.message != *own)
+        };
+        let hidden = cut_short_by.reason.filter(is_hidden);
+        failures.extend(hidden.map(|message| Failure {
+            message,
+            file: String::new(),
+            line: 0,
+            subtest: None,
+        }));
         Test {
             name: self.name.clone(),
             number: self.number,

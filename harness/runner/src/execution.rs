@@ -1,6 +1,6 @@
 //! A request that is being carried out on other threads. This end records its events, and hands them to sinks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kernbed_messages::{Error, Result};
 use kernbed_results::gate::drop_runs_meant_for_others;
-use kernbed_results::{Event, Recorded, Recorder, Recorders, Run, RunId, Selection, Sink, WritePace};
+use kernbed_results::{Abort, Event, Recorded, Recorder, Recorders, Run, RunId, Selection, Sink, WritePace};
 
 use crate::interrupts::{self, Forwarding};
 use crate::matrix::{self, Message};
@@ -29,8 +29,21 @@ impl Request {
     /// has been shown.
     pub fn run(&self, sinks: &mut [&mut dyn Sink]) -> Result<Vec<Vec<Recorded>>> {
         let mut by_kernel = Vec::from_iter(self.kernels.iter().map(|_| Vec::new()));
-        for (id, run) in self.start()?.finish(sinks)? {
-            by_kernel[id.kernel].push(run.into_recorded());
+        let runs = self.start()?.finish(sinks)?;
+        let with_tests = runs.iter().filter(|(_, recorder)| !recorder.run.tests.is_empty());
+        let with_tests: HashSet<_> = with_tests.map(|(id, _)| (id.kernel, id.suite)).collect();
+        for (id, run) in runs {
+            let mut recorded = run.into_recorded();
+            // A suite's own lists and flags need leave a test in only one of its parts.
+            let is_left_to_others =
+                with_tests.contains(&(id.kernel, id.suite)) && recorded.run.tests.is_empty();
+            if is_left_to_others
+                && !self.selection.is_restricted()
+                && matches!(recorded.abort, Some(Abort::NothingSelected(_)))
+            {
+                (recorded.run.error, recorded.abort) = (None, None);
+            }
+            by_kernel[id.kernel].push(recorded);
         }
         for (runs, kernel) in by_kernel.iter_mut().zip(&self.kernels) {
             drop_runs_meant_for_others(runs, &self.selection, kernel.expected.baseline.as_ref());

@@ -100,6 +100,8 @@ pub struct Plan {
     /// Every test of the suite, whether or not it is selected.
     pub all: Vec<Job>,
     pub jobs: Vec<Job>,
+    /// Those that are left to other shards.
+    pub elsewhere: Vec<Job>,
 }
 
 impl Plan {
@@ -137,6 +139,7 @@ impl Plan {
             ));
         }
         let elsewhere = policy.shard.map(|(index, count)| take_shard(&mut selected, index, count));
+        let elsewhere = elsewhere.unwrap_or_default();
 
         let rounds = policy.repeat.map_or(1, |rounds| rounds.get() as usize);
         if selected.len().saturating_mul(rounds) > MAX_RUNS {
@@ -158,12 +161,12 @@ impl Plan {
         let planned = Planned {
             tests: jobs.iter().map(Job::as_planned).collect(),
             filtered_out: all.len() - selected.len(),
-            elsewhere: elsewhere.unwrap_or_default(),
+            elsewhere: elsewhere.iter().map(|job| job.test.name.clone()).collect(),
             shuffle_seed,
             faults,
             shows_output: policy.show_output && policy.captures(),
         };
-        let plan = Self { suite, agent, options, vm, all, jobs };
+        let plan = Self { suite, agent, options, vm, all, jobs, elsewhere };
         let count = plan.runnable().count();
         if plan.options.place == Place::DebuggedVm && count != 1 {
             let error = Error::usage(format_args!("--gdb is for one test, and {count} are selected"));
@@ -208,11 +211,10 @@ impl Plan {
     }
 }
 
-/// Keeps every `count`th job, starting with the `index`th. Returns the names of the others.
-fn take_shard(jobs: &mut Vec<Job>, index: u32, count: u32) -> Vec<String> {
+/// Keeps every `count`th job, starting with the `index`th. Returns the others.
+fn take_shard(jobs: &mut Vec<Job>, index: u32, count: u32) -> Vec<Job> {
     let mut places = (1..=count).cycle();
-    let others = jobs.extract_if(.., |_| places.next() != Some(index));
-    others.map(|job| job.test.name.clone()).collect()
+    jobs.extract_if(.., |_| places.next() != Some(index)).collect()
 }
 
 /// Fisher and Yates's shuffle over SplitMix64, our own so that a seed gives one order in every release.

@@ -21,6 +21,8 @@ pub struct Failed<'a> {
     pub test: &'a str,
     pub subtest: Option<&'a str>,
     pub passes: u32,
+    /// Its test has caused a kernel fault.
+    pub has_fault: bool,
 }
 
 impl Attempts {
@@ -58,10 +60,6 @@ impl Attempts {
         self.count
     }
 
-    pub fn has_fault(&self) -> bool {
-        self.outcome.tests.iter().any(|test| !test.faults.is_empty())
-    }
-
     pub fn failed(&self) -> Vec<Failed<'_>> {
         let fails_by_itself = |item: &Item| item.status().is_failure() && !item.failure_is_not_its_own();
         let items = items_of(&self.outcome.tests).into_iter().filter(fails_by_itself);
@@ -70,6 +68,7 @@ impl Attempts {
                 test: &item.test.name,
                 subtest: item.subtest.map(|subtest| &subtest.name[..]),
                 passes: self.passes.get(&item.key).copied().unwrap_or(0),
+                has_fault: !item.test.faults.is_empty(),
             })
             .collect()
     }
@@ -100,7 +99,9 @@ fn add_failures(kept: &mut Test, later: Test) {
     if kept.only_subtests_failed && !later.only_subtests_failed {
         (kept.status, kept.reason, kept.only_subtests_failed) = (later.status, later.reason, false);
     }
-    kept.faults.extend(later.faults);
+    let new_faults =
+        later.faults.into_iter().filter(|fault| kept.faults.iter().all(|known| known.title != fault.title));
+    kept.faults.extend(Vec::from_iter(new_faults));
     let names = kept.subtests.iter().map(|subtest| (subtest.number, subtest.name.clone()));
     let places: HashMap<_, usize> = names.zip(0..).collect();
     for subtest in later.subtests.into_iter().filter(|subtest| subtest.status.is_failure()) {

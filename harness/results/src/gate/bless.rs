@@ -50,7 +50,11 @@ impl Blessing {
                 let fails_by_itself = item.status().is_failure() && !item.failure_is_not_its_own();
                 if (finding.judgement == Judgement::Flaky || item.is_unsteady()) && !is_listed(Kind::Flaky) {
                     blessing.suggested.push(line("flaky", &run.suite, &key, &finding.note));
-                } else if finding.blocks && fails_by_itself && !is_listed(Kind::Fail) {
+                } else if finding.blocks
+                    && fails_by_itself
+                    && !is_listed(Kind::Fail)
+                    && !is_listed(Kind::Flaky)
+                {
                     blessing.added.push(line("fail", &run.suite, &key, item.reason()));
                 }
             }

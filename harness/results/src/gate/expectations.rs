@@ -161,6 +161,19 @@ impl Expectations {
         self.covering(suite, &key).iter().any(|entry| entry.kind == kind)
     }
 
+    /// Whether a `fail` entry is for just that, and not only for something around it.
+    pub fn names_as_failing(&self, suite: &str, test: &str, subtest: Option<&str>) -> bool {
+        let key = (text::one_line(test), subtest.map(text::one_line));
+        self.covering(suite, &key).iter().any(|entry| entry.kind == Kind::Fail && entry.names(&key))
+    }
+
+    /// Whether `test`, or any subtest of it, is listed as failing or as flaky.
+    pub fn foresees_a_failure_in(&self, suite: &str, test: &str) -> bool {
+        self.within(suite, &text::one_line(test))
+            .iter()
+            .any(|entry| matches!(entry.kind, Kind::Fail | Kind::Flaky))
+    }
+
     /// The entries that are for none of `suites`.
     pub fn for_other_suites(&self, suites: &[String]) -> Vec<String> {
         self.entries

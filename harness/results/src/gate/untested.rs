@@ -5,7 +5,10 @@ use crate::{Run, Selection, Status};
 
 /// Whether `run` has a skip that nothing accepts, and no part of its suite has done more than skip on its kernel.
 pub fn only_skips(run: &Run, all: &[Run]) -> bool {
-    let suite = |part: &Run| suite_of(&part.suite, run.gate.iter().flat_map(|scope| &scope.suites));
+    let suite = |part: &Run| match &run.gate {
+        Some(scope) => suite_of(&part.suite, &scope.suites).cloned(),
+        None => part.suite.split('.').next().map(String::from),
+    };
     let is_of_its_suite =
         |other: &&Run| other.kernel.label() == run.kernel.label() && suite(other) == suite(run);
     let mut tests = all.iter().filter(is_of_its_suite).flat_map(|run| &run.tests);

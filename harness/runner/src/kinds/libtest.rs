@@ -1,6 +1,6 @@
 //! `kind = "libtest"`: a binary of ordinary Rust tests, which is run once for each `#[test]`.
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use kernbed_kernels::BuildError;
 use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
-use kernbed_results::{Cause, Evidence, SubtestFilter};
+use kernbed_results::{Cause, Evidence, SubtestFilter, text};
 
 use super::cargo::doctests;
 use super::command::{PlainCommand, StatusOnly};
@@ -38,7 +38,15 @@ fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFl
 impl Keys for LibtestKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
         let runs_ignored_tests = preparation.flags.filters.run_ignored_tests();
-        let adapter = |program| Libtest { program, runs_ignored_tests, is_imitation: false };
+        let threads = preparation.flags.run.policy.jobs.flatten().map(|count| count.to_string());
+        let threads = threads.or(preparation.variable("RUST_TEST_THREADS"));
+        let adapter = |program| Libtest {
+            program,
+            dir: preparation.dir.clone(),
+            threads: threads.clone(),
+            runs_ignored_tests,
+            is_imitation: false,
+        };
         let Some(args) = &self.0.cargo else {
             return Ok(vec![preparation.suite_of(preparation.find(&self.0.command)?, adapter)]);
         };
@@ -84,6 +92,10 @@ fn imitates_libtest(binary: &Path) -> bool {
 
 struct Libtest {
     program: Program,
+    /// The paths of its sources start here, or above.
+    dir: PathBuf,
+    /// How many of its tests may run at once in one process, if the user has said so.
+    threads: Option<String>,
     runs_ignored_tests: bool,
     /// It may not know libtest's flags, and is then one test.
     is_imitation: bool,
@@ -119,6 +131,7 @@ impl Adapter for Libtest {
 
     fn together(&self, tests: &[&TestInfo]) -> Vec<Errand> {
         let program = self.program.with_args(self.runs_ignored_tests.then_some("--include-ignored"));
+        let program = program.with_args(self.threads.iter().map(|count| format!("--test-threads={count}")));
         let program = program.with_args(["--exact", "--color=never", "--"]);
         // An imitation may take only one name.
         let groups = tests.chunks(MOST_NAMES).filter(|group| group.len() > 1 && !self.is_imitation);
@@ -131,16 +144,31 @@ impl Adapter for Libtest {
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
-        Some(if test.module == WHOLE_BINARY { Box::new(StatusOnly) } else { Box::<Verdict>::default() })
+        if test.module == WHOLE_BINARY {
+            return Some(Box::new(StatusOnly));
+        }
+        Some(Box::new(Verdict { dir: self.dir.clone(), summary: None, panic: Vec::new() }))
     }
 }
 
-#[derive(Default)]
 struct Verdict {
+    dir: PathBuf,
     /// What the last line of the form `test result: ok. 1 passed; 0 failed; 0 ignored; …` has said.
     summary: Option<Vec<Cause>>,
     /// The first panic's place, and from the line after that its message.
     panic: Vec<String>,
+}
+
+impl Verdict {
+    /// The line at `FILE:LINE:COLUMN:`. The message alone does not tell one `assert_eq!` from another.
+    fn source_at(&self, place: &str) -> Option<String> {
+        let (file, rest) = place.split_once(".rs:")?;
+        let number: usize = rest.split(':').next()?.parse().ok()?;
+        let is_own = Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
+        let read = |dir: &Path| text::read(&dir.join(format!("{file}.rs"))).ok();
+        let source = self.dir.ancestors().filter(|_| is_own).find_map(read)?;
+        Some(format!(", in `{:.100}`", source.lines().nth(number.checked_sub(1)?)?.trim()))
+    }
 }
 
 impl Parser for Verdict {
@@ -160,7 +188,9 @@ impl Parser for Verdict {
         } else if self.panic.is_empty() {
             vec![Cause::ReportedFailure(counts.split("; finished").next().unwrap_or(counts).into())]
         } else {
-            vec![Cause::ReportedFailure(self.panic.join(" "))]
+            vec![Cause::ReportedFailure(
+                self.panic.join(" ") + &self.source_at(&self.panic[0]).unwrap_or_default(),
+            )]
         });
         Parsed::Nothing
     }

@@ -62,7 +62,7 @@ fn results_directives_and_plans_are_read() {
         ("1..2\nok 1 a # XFAIL\nok 2 # XFAIL b", 0, "a:skip; b:skip; skip"),
         ("ok 1 a\ntesting b... not ok 2 b\n1..1", 0, "a:pass; fail"),
         ("ok 1 a\n# it was not ok 2 years ago\n1..1", 0, "a:pass; pass"),
-        ("1..2\n\x1b[32mok\x1b[0m 1 a\n\x1b[1;31mnot ok 2 b\x1b[m", 0, "a:pass; b:fail; pass"),
+        ("1..2\n\x1b[32mok\x1b[0m 1 a\n\x1b[1;31mnot ok\x1b(B\x1b[m 2 b", 0, "a:pass; b:fail; pass"),
         (
             "1..3\nnot ok 1 a # skipper broke\nnot ok 2 b # skip_list\nok 3 c # Skipped: why",
             0,
@@ -122,6 +122,10 @@ fn both_ways_of_nesting_are_read_and_remarks_are_not() {
 #[test]
 fn a_remark_belongs_to_the_result_before_it_in_tap_and_to_the_one_after_it_in_ktap() {
     for (text, expected) in [
+        (
+            "not ok 1 a\n# (in test file a.bats, line 3)\n#   `false' failed\nnot ok 2 b",
+            ["`false' failed", "not ok"],
+        ),
         ("not ok 1 first\n# why\nnot ok 2 second", ["why", "not ok"]),
         ("not ok 1 a\n  ---\n  got: |\n    not ok 7\n  message: 'why'\n  ...\nnot ok 2 b", ["why", "not ok"]),
         ("not ok 1 a\n# Subtest: b\n    not ok 1 x\n    # why\nnot ok 2 b", ["not ok", "why"]),

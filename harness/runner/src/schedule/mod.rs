@@ -110,7 +110,7 @@ impl<'a> Scheduler<'a> {
         if !self.queue.is_closed() {
             let whole_suite = std::mem::take(&mut *lock(&self.whole_suite));
             whole_suite
-                .failure(self.plan, self)?
+                .failures(self.plan, self)?
                 .into_iter()
                 .for_each(|test| self.emit(Event::SuiteFailed(test.into())));
         }

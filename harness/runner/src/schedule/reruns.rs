@@ -51,8 +51,13 @@ impl Reruns<'_> {
 
     /// The failures that another attempt could tell something about. None can excuse a kernel fault.
     fn in_doubt<'b>(&self, attempts: &'b Attempts) -> Vec<Failed<'b>> {
+        let (expectations, suite) = (&self.plan.options.expected.expectations, &self.plan.suite.name);
+        let is_known = |failed: &Failed| match self.is_listed(EntryKind::Flaky, failed) {
+            true => expectations.names_as_failing(suite, failed.test, failed.subtest),
+            false => self.is_listed(EntryKind::Fail, failed),
+        };
         let mut failed = attempts.failed();
-        failed.retain(|failed| !attempts.has_fault() && !self.is_listed(EntryKind::Fail, failed));
+        failed.retain(|failed| !failed.has_fault && !is_known(failed));
         failed
     }
 
@@ -112,7 +117,12 @@ impl Reruns<'_> {
     /// A test that passes in one of the `retries` has passed.
     fn retry(&self, mut outcome: Outcome, retries: u32) -> Result<Outcome> {
         let (mut rounds_left, mut has_been_extended) = (retries, false);
-        while rounds_left > 0 && !self.in_doubt(&Attempts::new(outcome.clone())).is_empty() {
+        // A retry takes the place of what it repeats, and must not make a kernel fault go away.
+        let has_fault = |outcome: &Outcome| outcome.tests.iter().any(|test| !test.faults.is_empty());
+        while rounds_left > 0
+            && !has_fault(&outcome)
+            && !self.in_doubt(&Attempts::new(outcome.clone())).is_empty()
+        {
             let failed_before = names_of_failures(&outcome);
             outcome = after_retry(outcome, self.run_after(&[])?);
             rounds_left -= 1;

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
-use kernbed_results::gate::EntryKind;
-use kernbed_results::{Evidence, Outcome, SubtestFilter, TOGETHER, Test};
+use kernbed_results::gate::{ATTEMPTS_AT_A_FLAKY_TEST, EntryKind};
+use kernbed_results::{Evidence, Outcome, Reruns, SubtestFilter, TOGETHER, Test};
 
 use super::fresh_kernels::FreshKernels;
 use crate::options::Purpose;
@@ -30,49 +30,75 @@ impl<'a> WholeSuite<'a> {
     }
 
     pub fn note_outcome(&mut self, plan: &Plan, job: &'a Job, outcome: &Outcome) {
-        let expectations = &plan.options.expected.expectations;
-        let is_listed_as_flaky = |test: &Test| {
-            let mut parts =
-                [None].into_iter().chain(test.subtests.iter().map(|subtest| Some(&subtest.name[..])));
-            parts.any(|subtest| expectations.has(EntryKind::Flaky, &plan.suite.name, &test.name, subtest))
-        };
-        let is_steady = |test: &&Test| !test.status.is_failure() && !test.flaky && !is_listed_as_flaky(test);
-        if let Some(test) =
-            outcome.tests.last().filter(|_| job.subtests == SubtestFilter::default()).filter(is_steady)
-        {
+        let is_steady = |test: &&Test| !test.status.is_failure() && !test.flaky && may_join_others(plan, job);
+        if let Some(test) = outcome.tests.last().filter(is_steady) {
             self.steady.insert(job.listed_at, &job.test);
             self.millis += test.duration_ms;
         }
     }
 
-    /// The test that stands for them, if there are any. Every other test has had its verdict.
-    pub fn failure(self, plan: &Plan, kernels: &dyn FreshKernels) -> Result<Option<Test>> {
-        let have_been_together = self.sessions == 1 && self.exits.len() == 1;
-        let is_wanted = plan.options.purpose == Purpose::Judge && !plan.options.selection.denies(TOGETHER);
-        let errands = plan.suite.adapter.together(&Vec::from_iter(self.steady.into_values()));
-        if have_been_together || !is_wanted || errands.is_empty() {
-            return Ok(self.exits.iter().map(Evidence::to_test).find(|test| test.status.is_failure()));
+    /// Leaves it to the shard that has the first test to run those of all shards together.
+    fn take_in_other_shards(&mut self, plan: &'a Plan) {
+        let others = plan.elsewhere.iter().filter(|job| job.ignored.is_none());
+        let first_own = plan.runnable().map(|job| job.number).min();
+        if others.clone().any(|job| Some(job.number) < first_own) {
+            return self.steady.clear();
         }
-        // A process that has had only some of the tests may be right to fail, as for too little coverage.
+        for job in others.filter(|job| may_join_others(plan, job)) {
+            self.steady.insert(job.listed_at, &job.test);
+            self.millis += plan.options.policy.timeout().as_millis() as u64 / 2;
+        }
+    }
+
+    /// The tests that stand for those failures. Every other test has had its verdict.
+    pub fn failures(mut self, plan: &'a Plan, kernels: &dyn FreshKernels) -> Result<Vec<Test>> {
+        let at_exit = one_for_all(self.exits.iter().cloned());
+        let have_been_together = self.sessions == 1 && self.exits.len() == 1 && plan.elsewhere.is_empty();
+        if have_been_together
+            || plan.options.purpose != Purpose::Judge
+            || plan.options.selection.denies(TOGETHER)
+        {
+            return Ok(Vec::from_iter(at_exit));
+        }
+        self.take_in_other_shards(plan);
         let timeout_secs = Some(plan.options.policy.timeout().as_secs() + 1 + 2 * self.millis / 1000);
         let job = Job::standing_for(TestInfo { timeout_secs, ..TestInfo::named(TOGETHER) });
-        let mut failed: Option<Evidence> = None;
-        for errand in errands {
+        let is_flaky = plan.options.policy.retries != Some(0)
+            && plan.options.expected.expectations.has(EntryKind::Flaky, &plan.suite.name, TOGETHER, None);
+        let attempts =
+            if is_flaky { ATTEMPTS_AT_A_FLAKY_TEST } else { plan.options.policy.retries().saturating_add(1) };
+        let mut results = Vec::new();
+        for errand in plan.suite.adapter.together(&Vec::from_iter(self.steady.into_values())) {
             let mut evidence = kernels.run_errand(&job, errand.clone())?.test;
-            for _ in 0..plan.options.policy.retries() {
-                if evidence.verdict().status.is_failure() && evidence.faults().next().is_none() {
-                    evidence = kernels.run_errand(&job, errand.clone())?.test;
+            for _ in 1..attempts {
+                if !evidence.verdict().status.is_failure() || evidence.faults().next().is_some() {
+                    break;
                 }
+                evidence = kernels.run_errand(&job, errand.clone())?.test;
             }
-            match &mut failed {
-                _ if !evidence.verdict().status.is_failure() => {}
-                Some(first) => {
-                    first.causes.extend(evidence.causes);
-                    first.output += &evidence.output;
-                }
-                None => failed = Some(evidence),
-            }
+            results.push(evidence);
         }
-        Ok(failed.as_ref().map(Evidence::to_test))
+        let reruns = (attempts > 1).then(|| Reruns { attempts, passes: 0, fails_after: Vec::new() });
+        let together = one_for_all(results.into_iter()).map(|test| Test { reruns, ..test });
+        let is_news = |test: &Test| at_exit.as_ref().is_none_or(|exit| exit.reason != test.reason);
+        Ok([together.filter(is_news), at_exit].into_iter().flatten().collect())
     }
+}
+
+/// Whether all of it is selected, and no part of it is known to fail.
+fn may_join_others(plan: &Plan, job: &Job) -> bool {
+    let expectations = &plan.options.expected.expectations;
+    job.subtests == SubtestFilter::default()
+        && !expectations.foresees_a_failure_in(&plan.suite.name, &job.test.name)
+}
+
+/// One test with the failures of all these `results`, if they have any.
+fn one_for_all(results: impl Iterator<Item = Evidence>) -> Option<Test> {
+    let mut failed = results.filter(|evidence| evidence.verdict().status.is_failure());
+    let mut first = failed.next()?;
+    for evidence in failed {
+        first.causes.extend(evidence.causes);
+        first.output += &evidence.output;
+    }
+    Some(first.to_test())
 }

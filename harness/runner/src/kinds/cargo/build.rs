@@ -38,7 +38,7 @@ pub struct TestBinary {
 /// The same about anything that is compiled.
 #[derive(Deserialize)]
 struct Artifact {
-    manifest_path: PathBuf,
+    package_id: String,
     target: CargoTarget,
 }
 
@@ -92,12 +92,11 @@ impl Build {
             (it.target.name.clone(), it.manifest_path.with_file_name(""), it.executable.clone())
         });
 
-        let is_tested =
-            |artifact: &Artifact| binaries.iter().any(|it| it.manifest_path == artifact.manifest_path);
-        let may_have_doctests =
-            !args.iter().any(|arg| SELECTORS.contains(&arg.split('=').next().unwrap_or(arg)))
-                && messages(&output.stdout)
-                    .any(|artifact: Artifact| artifact.target.doctest && is_tested(&artifact));
+        let may_have_doctests = !args
+            .iter()
+            .any(|arg| SELECTORS.contains(&arg.split('=').next().unwrap_or(arg)))
+            && messages(&output.stdout)
+                .any(|artifact: Artifact| artifact.target.doctest && artifact.package_id.contains("path+"));
         // Each is `[KIND=]PATH`.
         let linked = messages(&output.stdout).flat_map(|script: BuildScript| script.linked_paths);
         let linked_paths =

@@ -70,12 +70,14 @@ pub fn prepare(preparation: &Preparation, args: &[String]) -> Result<Option<Suit
     let explains_a_failure = |(_, test): &(_, Doctest)| {
         matches!(test, Doctest::FailedToBuild | Doctest::Run { must_panic: true, .. })
     };
-    let failed_crates = String::from_utf8_lossy(&output.stderr).matches("error: doctest failed").count();
+    let said = String::from_utf8_lossy(&output.stderr);
+    let failed_crates = said.matches("error: doctest failed").count();
     let is_explained =
         tests.iter().any(explains_a_failure) && failed_crates <= log.matches("\ntest result: FAILED").count();
-    if !output.status.success() && !is_explained {
+    // The library that Cargo has built may be only a dependency of the packages that are tested.
+    if !output.status.success() && !is_explained && !said.contains("error: no library targets found") {
         return Err(Error::usage("`cargo test --doc` failed")
-            .detail(String::from_utf8_lossy(&output.stderr))
+            .detail(said)
             .help("doctests take Rust 1.89 or later; `--tests` in `cargo` leaves them out"));
     }
     if tests.is_empty() {
@@ -111,11 +113,14 @@ fn read(log: &str) -> Vec<(String, Doctest)> {
             [word] if word.starts_with("ignored") => Doctest::Ignored,
             _ => Doctest::FailedToBuild,
         };
-        // Its line would change with every edit above it, and a slash would part a test from a subtest.
-        let name = title.split(" (line ").next().unwrap_or(title).trim_end_matches(" -").replace('/', ".");
-        tests.push((names.claim(&name), test));
+        tests.push((names.claim(&name_of(title)), test));
     }
     tests
+}
+
+/// Its line would change with every edit above it, and a slash would part a test from a subtest.
+fn name_of(title: &str) -> String {
+    title.split(" (line ").next().unwrap_or(title).trim_end_matches(" -").replace('/', ".")
 }
 
 /// From the edition of 2024, rustdoc makes one program of most of a crate's doctests.
@@ -145,7 +150,11 @@ impl Adapter for Doctests {
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
         match self.find(test) {
             Doctest::Run { copy, dir, .. } => {
-                let env = vec![("CARGO_MANIFEST_DIR".into(), dir.clone())];
+                // With its own path, a program of many doctests gives each a process.
+                let env = vec![
+                    ("CARGO_MANIFEST_DIR".into(), dir.clone()),
+                    ("RUSTDOC_DOCTEST_BIN_PATH".into(), copy.clone()),
+                ];
                 Ok(Work::Program(Program { dir: Some(dir.into()), env, ..Program::at(copy) }))
             }
             Doctest::Passed | Doctest::Ignored => Ok(Work::Program(Program::at("true"))),
@@ -159,22 +168,30 @@ impl Adapter for Doctests {
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
         Some(Box::new(Ending {
+            failed: Vec::new(),
             must_panic: matches!(self.find(test), Doctest::Run { must_panic: true, .. }),
         }))
     }
 }
 
 struct Ending {
+    /// Among the doctests of a program that has many.
+    failed: Vec<Cause>,
     must_panic: bool,
 }
 
 impl Parser for Ending {
-    fn line(&mut self, _line: &str) -> Parsed {
+    fn line(&mut self, line: &str) -> Parsed {
+        let title = line.strip_prefix("---- ").and_then(|rest| rest.strip_suffix(" stdout ----"));
+        self.failed
+            .extend(title.map(|title| Cause::ReportedFailure(format!("{} has failed", name_of(title)))));
         Parsed::Nothing
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let mut causes = program::end_causes(status, self.must_panic);
+        let has_failed = status.is_some_and(|status| !status.success()) && !self.must_panic;
+        let mut causes = if has_failed { self.failed } else { Vec::new() };
+        causes.extend(program::end_causes(status, self.must_panic));
         if self.must_panic && status.is_some_and(|status| status.success()) {
             causes.push(Cause::ReportedFailure("it must panic, and did not".into()));
         }

@@ -36,10 +36,11 @@ impl Keys for GoKeys {
         let Preparation { name, env, dir, arch, .. } = preparation;
         let compiler = cross_compiler(preparation)?;
         let go = |args: &[&str]| go(preparation, compiler.as_ref(), args);
-        let mut list = vec!["list", "-test", "-f", WITH_TESTS, "--"];
-        list.extend(self.packages.iter().map(String::as_str));
-        list.extend(self.packages.is_empty().then_some("./..."));
-        let listing = go(&list)?;
+        let mut patterns: Vec<_> = self.packages.iter().map(String::as_str).collect();
+        patterns.extend(self.packages.is_empty().then_some("./..."));
+        // That compiles them. `go test` fails for one that does not compile, even if it has no tests.
+        go(&[&["list", "-export", "--"], &patterns[..]].concat())?;
+        let listing = go(&[&["list", "-test", "-f", WITH_TESTS, "--"], &patterns[..]].concat())?;
 
         // Go links a binary again only if the one that is there is out of date.
         let purpose = ["go".to_owned(), format!("{dir:?} {name} {env:?} {arch}")];

@@ -12,6 +12,7 @@ use crate::suite::{Parsed, Parser};
 /// Of the output that is kept for each subtest, and for all of them.
 const ROOM_EACH: usize = 16 << 10;
 const ROOM: usize = 16 << 20;
+const MOST_MESSAGES: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Said {
@@ -36,6 +37,8 @@ struct Node {
     output: String,
     /// What it has logged last, which for a failure or a skip is usually why.
     message: String,
+    /// Go prints a failed check as it does any other message, so each of these may be one.
+    earlier_messages: Vec<String>,
 }
 
 pub struct GoOutput {
@@ -107,7 +110,10 @@ impl GoOutput {
         if line.starts_with("panic: ") {
             node.message = self.panic.get_or_insert(format!("{line:.300}")).clone();
         } else if is_logged && line.starts_with(' ') {
-            node.message = format!("{text:.300}");
+            let earlier = std::mem::replace(&mut node.message, format!("{text:.300}"));
+            if !earlier.is_empty() && node.earlier_messages.len() < MOST_MESSAGES {
+                node.earlier_messages.push(earlier);
+            }
         } else if line.starts_with("        ") && (1..200).contains(&node.message.len()) {
             node.message += &format!(" {text:.100}");
         }
@@ -132,8 +138,7 @@ impl GoOutput {
     /// `None` if it has not ended.
     fn causes(&self, node: &Node, subtests: &[Evidence]) -> Option<Vec<Cause>> {
         let message = Some(node.message.clone()).filter(|message| !message.is_empty());
-        Some(match node.said? {
-            // Go prints a failed check as it does any other message.
+        let mut causes = match node.said? {
             Said::Nothing => vec![message.map_or(Cause::ResultLost, |message| {
                 Cause::ReportedFailure(format!("Go never said how it ended, and it had logged: {message}"))
             })],
@@ -149,7 +154,11 @@ impl GoOutput {
                     ))]
                 }
             },
-        })
+        };
+        if matches!(causes[..], [Cause::ReportedFailure(_)]) {
+            causes.extend(node.earlier_messages.iter().cloned().map(Cause::ReportedFailure));
+        }
+        Some(causes)
     }
 }
 

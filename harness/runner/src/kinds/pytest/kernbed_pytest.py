@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import itertools
 import json
+import linecache
 import os
 import signal
 import sys
@@ -30,6 +31,10 @@ OUTPUT = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
 uncollected: dict[str, CollectReport] = {}
 # Those of the test that is running: its set-up, its call, any subtests and its teardown.
 reports: list[TestReport] = []
+# The items that this process has not run.
+left_out: set[pytest.Item] = set()
+# What has failed here, and is in no test's verdict.
+own_failures: list[str] = []
 
 
 def say(text: str) -> None:
@@ -44,12 +49,14 @@ def name_of(node_id: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in name)[:1000] or "."
 
 
-def why_failed(report: TestReport | CollectReport) -> str:
+def why_failed(report: TestReport | CollectReport) -> list[str]:
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash is None:
-        return report.longreprtext.strip().rpartition("\n")[2]
+        return [report.longreprtext.strip().rpartition("\n")[2]]
     message = crash.message.partition("\n")[0]
-    return f"{os.path.relpath(crash.path)}:{crash.lineno}: {message}"
+    # `assert 1 == 2` does not tell one check from another, and its source does.
+    source = linecache.getline(str(crash.path), crash.lineno)
+    return [f"{os.path.relpath(crash.path)}:{crash.lineno}: {message}", f"in `{source.strip()}`"]
 
 
 def why_skipped(report: TestReport | CollectReport) -> str:
@@ -69,7 +76,8 @@ def give_verdict(all_reports: list[TestReport] | list[CollectReport]) -> None:
         for title, text in report.sections:
             print(f"---- {title} ----\n{text}", file=OUTPUT)
     if failed:
-        say("failed: " + " ".join(why_failed(failed[0]).split())[:300])
+        reasons = [" ".join(text.split())[:300] for report in failed[:4] for text in why_failed(report)]
+        say("failed: " + "\t".join(reasons))
     elif skipped:
         say("skipped: " + " ".join(why_skipped(skipped[0]).split())[:300])
     elif any(report.when == "call" for report in own):
@@ -88,7 +96,7 @@ class Server:
             self.items.setdefault(name_of(item.nodeid), []).append(item)
         # A test leaves those fixtures standing that the one after it shares.
         self.next_of: dict[pytest.Item, pytest.Item] = dict(zip(session.items, session.items[1:]))
-        self.failed_teardowns = 0
+        left_out.update(session.items)
 
     def make_way_for(self, item: pytest.Item) -> None:
         """Tears down what was left for a test that another guest has taken."""
@@ -96,7 +104,7 @@ class Server:
             self.session._setupstate.teardown_exact(item)
         except (Exception, pytest.fail.Exception):
             traceback.print_exc(file=OUTPUT)
-            self.failed_teardowns += 1
+            own_failures.append("a teardown")
 
     def run(self, name: str) -> None:
         if name in uncollected:
@@ -164,11 +172,24 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
         os._exit(0)
     last = [item for name in server.serve(REQUESTS) for item in server.items.get(name, [])]
     # Its exit status is to tell only of what has had no verdict yet.
-    session.testsfailed = server.failed_teardowns
+    session.testsfailed = len(own_failures)
     session.testscollected = max(session.testscollected, 1)
     for item, next_item in itertools.zip_longest(last, last[1:]):
         reports.clear()
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
         if any(report.failed for report in reports):
-            say(f"culprit {name_of(item.nodeid)}")
+            own_failures.append(name_of(item.nodeid))
+            say(f"culprit {own_failures[-1]}")
     return True
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item: pytest.Item) -> None:
+    left_out.discard(item)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    # A plug-in may count a failure for the whole, as for too little coverage. That does not hold for a part.
+    if left_out and not own_failures and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+        session.exitstatus = pytest.ExitCode.OK

@@ -114,7 +114,10 @@ impl Parser for LastWord {
         match said.split_once(": ").unwrap_or((said, "")) {
             ("passed", _) => self.0 = Some(Vec::new()),
             ("skipped", reason) => self.0 = Some(vec![Cause::Skip(reason.into())]),
-            ("failed", reason) => self.0 = Some(vec![Cause::ReportedFailure(reason.into())]),
+            ("failed", reasons) => {
+                self.0 =
+                    Some(reasons.split('\t').map(|reason| Cause::ReportedFailure(reason.into())).collect())
+            }
             _ => {}
         }
         Parsed::Nothing

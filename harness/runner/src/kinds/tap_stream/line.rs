@@ -11,8 +11,8 @@ pub struct ResultLine {
     name: String,
     /// What follows the `#`.
     comment: String,
-    /// It is in a stream of KTAP, or of a kselftest.
-    pub is_the_kernels: bool,
+    /// `not ok … # SKIP` is a skip in KTAP and in the kselftests, and a failure in other TAP.
+    pub may_skip_if_not_ok: bool,
 }
 
 impl ResultLine {
@@ -35,7 +35,7 @@ impl ResultLine {
         let (name, comment) = start.map_or((rest, ""), |start| (&rest[..start], &rest[start + " #".len()..]));
         let name = name.trim();
         let name = name.strip_prefix("- ").unwrap_or(name).replace("\\#", "#");
-        Some(Self { is_ok, number, name, comment: comment.trim().into(), is_the_kernels: true })
+        Some(Self { is_ok, number, name, comment: comment.trim().into(), may_skip_if_not_ok: true })
     }
 
     /// The directive's word, in capitals, and what follows it.
@@ -44,14 +44,14 @@ impl ResultLine {
         (word.to_ascii_uppercase(), text.trim())
     }
 
-    /// TAP lets the word go on, as in `Skipped:`. KTAP alone lets a skip be `not ok`, and a failure must not be lost to
+    /// TAP lets the word go on, as in `Skipped:`. A failure must not be lost to
     /// a comment such as `skip_list is broken`.
     pub fn is_skip(&self) -> bool {
         let (word, _) = self.directive();
         if self.is_ok {
             word.starts_with("SKIP")
         } else {
-            self.is_the_kernels && word.trim_end_matches(':') == "SKIP"
+            self.may_skip_if_not_ok && word.trim_end_matches(':') == "SKIP"
         }
     }
 
@@ -110,20 +110,25 @@ fn start_of_comment(rest: &str, is_ok: bool) -> Option<usize> {
 
 /// `line` without the escape sequences that colour it.
 pub fn uncoloured(line: &str) -> String {
-    let mut parts = line.split("\x1b[");
-    let first = parts.next().unwrap_or_default();
-    let after_sequence = |part| {
-        str::split_once(part, |letter: char| letter.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)
-    };
-    [first].into_iter().chain(parts.map(after_sequence)).collect()
+    fn after_sequence(part: &str) -> &str {
+        part.split_once(|letter: char| letter.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)
+    }
+    // Each ends with its first letter, as do both `ESC [ 1 m` and `ESC ( B`.
+    let mut parts = line.split('\x1b');
+    parts.next().into_iter().chain(parts.map(after_sequence)).collect()
 }
 
 /// Whether `line` ends in a failure that other output has run into, as in `testing b... not ok 2 b`.
-pub fn has_a_failure_inside(line: &str) -> bool {
+pub fn has_a_failure_inside(line: &str, may_skip_if_not_ok: bool) -> bool {
     let is_numbered = |rest: &str| rest.starts_with(|next: char| next.is_ascii_digit());
     let places =
         line.match_indices("not ok ").filter(|(start, found)| is_numbered(&line[start + found.len()..]));
-    let fails = |result: ResultLine| result.causes(&[]).iter().any(|cause| !matches!(cause, Cause::Skip(_)));
+    let fails = |result| {
+        ResultLine { may_skip_if_not_ok, ..result }
+            .causes(&[])
+            .iter()
+            .any(|cause| !matches!(cause, Cause::Skip(_)))
+    };
     !line.trim_start().starts_with('#')
         && places.filter_map(|(start, _)| ResultLine::parse(&line[start..])).any(fails)
 }

@@ -169,7 +169,7 @@ impl TapStream {
                 self.levels[depth].bail_out = Some(Cause::BailOut(reason.into()))
             }
             Some((depth, Line::Result(mut result))) => {
-                result.is_the_kernels = self.remarks.belong == Belong::ToTheNext;
+                result.may_skip_if_not_ok = self.is_the_kernels();
                 return self.result(depth, &result);
             }
             None => match last_result.filter(|_| self.remarks.is_on_the_last(line)) {
@@ -178,6 +178,11 @@ impl TapStream {
             },
         }
         Parsed::Nothing
+    }
+
+    /// Whether it is KTAP or a kselftest's, which alone put their remarks first.
+    fn is_the_kernels(&self) -> bool {
+        self.remarks.belong == Belong::ToTheNext
     }
 
     fn add_to_last(&mut self, depth: usize, line: &str) -> Parsed {
@@ -196,7 +201,7 @@ impl TapStream {
     fn keep_for_next(&mut self, line: &str) {
         self.remarks.push(line);
         // A program that forgets to end a line spoils the result that follows.
-        if self.spoilt_failure.is_none() && has_a_failure_inside(line) {
+        if self.spoilt_failure.is_none() && has_a_failure_inside(line, self.is_the_kernels()) {
             self.spoilt_failure =
                 Some(Cause::ReportedFailure(format!("it printed a failure inside a line: {line:.200}")));
         }

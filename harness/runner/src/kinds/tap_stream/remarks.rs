@@ -113,7 +113,16 @@ impl Remarks {
 pub fn reason_after(line: &str) -> Option<String> {
     let in_yaml =
         || Some(line.trim().strip_prefix("message:")?.trim_matches([' ', '"', '\'', '|', '>', '-']));
-    remark_in(line).or_else(in_yaml).filter(is_telling).map(|text| format!("{text:.300}"))
+    // bats first says where, as in `(in test file a.bats, line 3)`, and then what has failed.
+    let is_a_place = |text: &str| {
+        let start =
+            text.trim_end_matches([')', ',']).trim_end_matches(|letter: char| letter.is_ascii_digit());
+        start.ends_with(", line ")
+    };
+    remark_in(line)
+        .or_else(in_yaml)
+        .filter(|text| is_telling(text) && !is_a_place(text))
+        .map(|text| format!("{text:.300}"))
 }
 
 /// As `FILE:LINE: what was expected`.
