@@ -126,7 +126,7 @@ pub const PYTEST: Language = Language {
 };
 
 pub const CARGO: Language = Language {
-    keys: "kind = \"libtest\"\ncargo = []\nenv = { CARGO_TARGET_DIR = \"target\" }",
+    keys: "kind = \"libtest\"\ncargo = [\"--\", \"--test-threads=1\"]\nenv = { CARGO_TARGET_DIR = \"target\" }",
     seconds: 4,
     runner: "cargo test --no-run && timeout 6 cargo test --no-fail-fast -- --test-threads=1",
     verdict: |output, name| {
