@@ -16,7 +16,9 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 const TO_RUN: Duration = Duration::from_millis(100);
 
 /// What the kernel schedules for itself after any command at all.
-const HOUSEKEEPING: [&str; 7] = [
+const HOUSEKEEPING: [&str; 9] = [
+    "mix_interrupt_randomness",
+    "pool_mayday_timeout",
     "kfree_rcu_monitor",
     "psi_avgs_work",
     "crng_reseed",

@@ -83,12 +83,12 @@ impl Port {
     /// The same, after the kernel's pending work, and a scan for leaks if it can make one.
     pub fn send_after_scan(&mut self, message: FromGuest) {
         self.pending_work.clone().wait(|| {
-            self.send(&FromGuest::Scanning);
+            self.send(&FromGuest::StillChecking);
             self.flush();
         });
         let mut signs = Vec::new();
         if self.has_kmemleak {
-            self.send(&FromGuest::Scanning);
+            self.send(&FromGuest::StillChecking);
             self.flush();
             if leaks::scan().is_err() {
                 self.has_kmemleak = false;

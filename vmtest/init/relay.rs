@@ -132,7 +132,7 @@ pub fn run(
     // What the command closed is freed after a grace period, and a fault in that is its doing too.
     sys::await_grace_period();
     if job.settle_millis > 0 {
-        port.send(&FromGuest::Scanning);
+        port.send(&FromGuest::StillChecking);
         port.flush();
         std::thread::sleep(std::time::Duration::from_millis(job.settle_millis));
     }

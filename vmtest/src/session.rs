@@ -354,7 +354,7 @@ impl Session {
             }
             FromGuest::StdinConsumed { bytes } => self.backlog.push_back(SessionEvent::StdinConsumed(bytes)),
             FromGuest::Order { is_known } => self.backlog.push_back(SessionEvent::OrderIsKnown(is_known)),
-            FromGuest::Scanning => self.scan_due = Some(Instant::now() + LONGEST_SCAN),
+            FromGuest::StillChecking => self.scan_due = Some(Instant::now() + LONGEST_SCAN),
             FromGuest::Sections { all } => {
                 self.has_sections = true;
                 if let Some(dir) = &self.gdb {

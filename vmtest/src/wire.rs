@@ -221,8 +221,8 @@ choice! {
         11 Clock { nanos: u64 },
         /// Those of all the modules that are loaded.
         12 Sections { all: Vec<Section> },
-        /// The kernel is looking for leaks, so the next `Pong` or `Exited` will take long.
-        13 Scanning,
+        /// The init is waiting for late faults or looking for leaks, so the next `Pong` or `Exited` will take long.
+        13 StillChecking,
         /// For a job with an exact order: whether the log and the output that follow are in it.
         14 Order { is_known: bool },
         /// One of the files that were asked for, by its place among them.

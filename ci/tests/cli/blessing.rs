@@ -13,9 +13,11 @@ fn a_test_that_both_fails_and_passes_is_only_suggested() {
 fn the_tests_after_a_skip_half_way_keep_their_lines() {
     let project = scripted("echo 1..2; echo ok 1 a; echo ok 2 b");
     project.run("gate --bless").exits(0);
-    project.write("tests", "echo 1..2; echo ok 1 a; exit 4");
-    project.run("gate --bless").exits(0);
-    assert!(project.read("expectations/k.baseline").contains("pass     s  b  # not reached\n"));
+    for script in ["echo 1..2; exit 4", "echo 1..2; echo ok 1 a; exit 4"] {
+        project.write("tests", script);
+        project.run("gate --bless").exits(0);
+        assert!(project.read("expectations/k.baseline").contains("pass     s  b  # not reached\n"));
+    }
 }
 
 #[test]

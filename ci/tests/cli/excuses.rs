@@ -61,6 +61,7 @@ fn a_known_fault_hides_no_new_way_of_failing() {
     project.write("expectations/all.expect", "fault s WARNING in toy_warn # known\n");
     project.write("test", "echo warn > /proc/toy; exit 1");
     project.run("gate --bless").exits(0);
+    assert!(project.read("expectations/k.expect").contains("# it exited with status 1\n"));
     project.write("test", "echo warn > /proc/toy; kill -SEGV $$");
-    project.run("gate").exits(1).says("regressed");
+    project.run("gate").exits(1).says("killed by SIGSEGV (the known failure is another");
 }

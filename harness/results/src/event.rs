@@ -113,6 +113,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Puts `tests` before the command that has reported them.
+    pub fn add_reported(&mut self, tests: impl IntoIterator<Item = Test>) {
+        let before_the_last = self.tests.len().saturating_sub(1);
+        self.tests.splice(before_the_last..before_the_last, tests);
+    }
+
     pub fn failed(&self) -> bool {
         self.tests.iter().any(|test| test.status.is_failure())
     }

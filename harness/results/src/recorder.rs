@@ -86,10 +86,7 @@ impl Recorder {
             Event::Reported { index, .. } | Event::Ended { index, .. } if self.is_decided(index) => {}
             Event::Reported { index, .. } | Event::Ended { index, .. } | Event::Decided { index, .. }
                 if index >= self.entries.len() => {}
-            Event::Reported { index, test } => {
-                let tests = &mut self.entries[index].outcome.tests;
-                tests.insert(tests.len().saturating_sub(1), *test);
-            }
+            Event::Reported { index, test } => self.entries[index].outcome.add_reported([*test]),
             Event::Ended { index, test } => {
                 let tests = &mut self.entries[index].outcome.tests;
                 tests.pop();

@@ -51,9 +51,7 @@ impl Attempts {
                 None => new.push(test),
             }
         }
-        // A command that reports tests stands after them.
-        let before_the_last = self.outcome.tests.len().saturating_sub(1);
-        self.outcome.tests.splice(before_the_last..before_the_last, new);
+        self.outcome.add_reported(new);
     }
 
     pub fn count(&self) -> u32 {

@@ -55,7 +55,7 @@ impl Blessing {
                     && !is_listed(Kind::Fail)
                     && !is_listed(Kind::Flaky)
                 {
-                    blessing.added.push(line("fail", &run.suite, &key, item.reason()));
+                    blessing.added.push(line("fail", &run.suite, &key, item.own_reason()));
                 }
             }
         }

@@ -191,8 +191,8 @@ impl Judge<'_> {
         entries
     }
 
-    /// How `item` is known to fail, if it fails in another way now.
-    fn other_known_cause(&self, item: &Item, before: Before) -> Option<String> {
+    /// What `item` says now, and how it is known to fail, if those differ.
+    fn other_known_cause<'a>(&self, item: &'a Item, before: Before) -> Option<(&'a str, String)> {
         let recorded = match self.standard {
             Standard::Gate { baseline, .. } => {
                 baseline.and_then(|it| it.cause_of(self.suite, &item.key)).cloned()
@@ -205,13 +205,15 @@ impl Judge<'_> {
             _ => Status::Fail,
         };
         if let Some(known) = recorded {
-            let is_same = item.status() == known_status && known.covers(&KindOfFailure::of(item));
-            return (!is_same).then(|| known.to_string());
+            let news = known.news_in(item).or((item.status() != known_status).then(|| item.reason()));
+            return news.map(|news| (news, known.to_string()));
         }
         let entries = self.known_failures(item, before);
-        let is_for_it =
-            |entry: &&Entry| is_quoted(&entry.reason, item.reason()).unwrap_or(item.status() == known_status);
-        entries.first().filter(|_| !entries.iter().any(is_for_it)).map(|entry| entry.reason.clone())
+        let is_for_it = |entry: &&Entry| {
+            is_quoted(&entry.reason, item.own_reason()).unwrap_or(item.status() == known_status)
+        };
+        let other = entries.first().filter(|_| !entries.iter().any(is_for_it));
+        other.map(|entry| (item.own_reason(), entry.reason.clone()))
     }
 
     fn is_unaccepted_skip(&self, item: &Item) -> bool {
@@ -223,7 +225,7 @@ impl Judge<'_> {
 
     fn note(&self, item: &Item, facts: &Facts, ground: Ground) -> String {
         let note = match ground {
-            Ground::Verdict => Some(item.reason().to_owned()),
+            Ground::Verdict => Some(item.own_reason().to_owned()),
             Ground::EarlierAttempt => {
                 let first = item.test.attempts.first().and_then(|attempt| attempt.reason.as_deref());
                 Some(format!("passed in a fresh VM, after: {}", first.unwrap_or("a failure")))
@@ -236,11 +238,8 @@ impl Judge<'_> {
                 self.known_failures(item, facts.before).first().map(|entry| listed(item, entry))
             }
             Ground::ListedAsFlaky => self.entry(Kind::Flaky, &item.key).map(|entry| entry.reason.clone()),
-            Ground::NewCause => self.other_known_cause(item, facts.before).map(|known| {
-                format!(
-                    "{} (the known failure is another: {known})",
-                    item.reason().lines().next().unwrap_or_default()
-                )
+            Ground::NewCause => self.other_known_cause(item, facts.before).map(|(now, known)| {
+                format!("{} (the known failure is another: {known})", now.lines().next().unwrap_or_default())
             }),
             Ground::NoLongerFlaky => Some(format!(
                 "it is listed as flaky, and failed all {ATTEMPTS_AT_A_FLAKY_TEST} attempts, as a test that passes half of the time \
@@ -249,7 +248,7 @@ impl Judge<'_> {
                 item.reason()
             )),
             Ground::StaleEntry => Some("it is still listed as a known failure".into()),
-            Ground::NoEntry => Some(format!("{} (no entry expects that)", item.reason())),
+            Ground::NoEntry => Some(format!("{} (no entry expects that)", item.own_reason())),
         };
         note.unwrap_or_default()
     }

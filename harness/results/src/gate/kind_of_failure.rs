@@ -34,24 +34,18 @@ pub struct KindOfFailure(Vec<String>);
 impl KindOfFailure {
     /// What `item` has said itself. Its subtests each have their own.
     pub fn of(item: &Item) -> Self {
-        let of_inner = item.inner.iter().filter(|inner| inner.status.is_failure());
-        let mut seen: HashSet<_> =
-            of_inner.filter_map(|inner| inner.reason.as_deref().map(lasting_words)).collect();
-        let name = item.subtest.map(|subtest| &subtest.name);
-        let failures = item.test.failures.iter().filter(|failure| failure.subtest.as_ref() == name);
-        let messages = [item.reason()].into_iter().chain(failures.map(|failure| &failure.message[..]));
-        let own: Vec<_> = messages.map(lasting_words).filter(|words| seen.insert(words.clone())).collect();
+        let own: Vec<_> = own_messages(item).into_iter().map(lasting_words).collect();
         Self(if own.is_empty() { vec![ITS_SUBTESTS.into()] } else { own })
+    }
+
+    /// The first message of `item` that this lacks.
+    pub fn news_in<'a>(&self, item: &'a Item) -> Option<&'a str> {
+        own_messages(item).into_iter().find(|message| !self.0.contains(&lasting_words(message)))
     }
 
     /// Reads what [`fmt::Display`] writes.
     pub fn parse(text: &str) -> Self {
         Self(text.split(';').map(lasting_words).collect())
-    }
-
-    /// Whether `now` has no message that this lacks.
-    pub fn covers(&self, now: &Self) -> bool {
-        now.0.iter().all(|message| message == ITS_SUBTESTS || self.0.contains(message))
     }
 }
 
@@ -59,6 +53,17 @@ impl fmt::Display for KindOfFailure {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.0.join("; "))
     }
+}
+
+/// One of each kind.
+fn own_messages<'a>(item: &'a Item) -> Vec<&'a str> {
+    let of_inner = item.inner.iter().filter(|inner| inner.status.is_failure());
+    let mut seen: HashSet<_> =
+        of_inner.filter_map(|inner| inner.reason.as_deref().map(lasting_words)).collect();
+    let name = item.subtest.map(|subtest| &subtest.name);
+    let failures = item.test.failures.iter().filter(|failure| failure.subtest.as_ref() == name);
+    let messages = [item.reason()].into_iter().chain(failures.map(|failure| &failure.message[..]));
+    messages.filter(|message| seen.insert(lasting_words(message))).collect()
 }
 
 /// Whether the `reason` of an entry quotes `message`. `None` if it quotes no failure at all.

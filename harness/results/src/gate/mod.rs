@@ -53,6 +53,12 @@ impl<'a> Item<'a> {
         self.subtest.map_or(&self.test.reason, |subtest| &subtest.reason).as_deref().unwrap_or_default()
     }
 
+    /// Why it would have failed without its kernel faults, if it would.
+    pub fn own_reason(&self) -> &str {
+        let own = self.test.failures.iter().find(|failure| failure.subtest.is_none());
+        own.filter(|_| !self.faults().is_empty()).map_or(self.reason(), |failure| &failure.message)
+    }
+
     /// Where a subtest is flaky, that is said of it, and not of its test too.
     pub fn passed_on_retry(&self) -> bool {
         match self.subtest {

@@ -10,6 +10,7 @@ use kernbed_results::{Evidence, SubtestFilter};
 use serde::Deserialize;
 
 use super::program;
+use crate::causes::end_causes;
 use crate::kind::{Keys, Kind, Preparation, SuiteSettings};
 use crate::settings::current_dir;
 use crate::settings::units::words;
@@ -65,7 +66,7 @@ impl Parser for StatusOnly {
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let mut causes = program::end_causes(status, false);
+        let mut causes = end_causes(status, false);
         causes.extend(program::failure_to_start(status));
         Evidence { causes, ..Evidence::default() }
     }

@@ -17,8 +17,8 @@ use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter, text};
 use serde::Deserialize;
 
-use super::program;
 use super::tap_stream::{Belong, Expect, TapStream, rest_of};
+use crate::causes::end_causes;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
 use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
@@ -229,7 +229,7 @@ impl Parser for Output {
         let subtests = rest_of(whole);
         let has_failure =
             self.has_failure || subtests.iter().any(|result| result.verdict().status.is_failure());
-        causes.extend(program::end_causes(status, has_skipped || has_failure));
+        causes.extend(end_causes(status, has_skipped || has_failure));
         Evidence { causes, subtests, ..Evidence::default() }
     }
 }

@@ -57,7 +57,8 @@ impl Keys for LibtestKeys {
                 None
             } else if !binary.has_its_own_harness() {
                 Some(preparation.suite_of(program, adapter))
-            } else if imitates_libtest(&program.path) {
+            } else if program::holds(&program.path, SUMMARY) {
+                // It can print libtest's summary, as one from `libtest-mimic` can.
                 Some(
                     preparation
                         .suite_of(program, |program| Libtest { is_imitation: true, ..adapter(program) }),
@@ -83,11 +84,6 @@ impl Keys for LibtestKeys {
     fn has_ignored_tests(&self) -> bool {
         true
     }
-}
-
-/// Whether a binary with a harness of its own can print libtest's summary, as one from `libtest-mimic` can.
-fn imitates_libtest(binary: &Path) -> bool {
-    memchr::memmem::find(&std::fs::read(binary).unwrap_or_default(), SUMMARY.as_bytes()).is_some()
 }
 
 struct Libtest {
@@ -138,7 +134,7 @@ impl Adapter for Libtest {
         groups
             .map(|group| Errand {
                 work: Work::Program(program.with_args(group.iter().map(|test| &test.name))),
-                culprit: |line| line.strip_prefix("---- ")?.strip_suffix(" stdout ----"),
+                culprit: cargo::failed_test_in,
             })
             .collect()
     }

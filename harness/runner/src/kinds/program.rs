@@ -1,8 +1,7 @@
 //! What the adapters of other people's programs share.
 
 use std::collections::HashSet;
-use std::ops::RangeInclusive;
-use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -13,11 +12,8 @@ use kernbed_results::Cause;
 use kernbed_vm::internal::text_of;
 use kernbed_vm::{Command, Vm};
 
-use crate::causes::killed_by;
+use crate::causes::end_causes;
 use crate::suite::{Listing, TestList};
-
-/// With these a wrapper says that its child ran out of time, could not start, or died of a signal.
-const NO_FAILED_TEST: RangeInclusive<i32> = 124..=192;
 
 /// Makes a test of each line that `program` prints and `name_in` finds a name in.
 pub fn list(program: &Program, listing: &mut Listing, name_in: fn(&str) -> Option<&str>) -> Result<TestList> {
@@ -54,21 +50,13 @@ pub fn single_word(line: &str) -> Option<&str> {
     Some(line.trim()).filter(|name| !name.is_empty() && !name.contains(' '))
 }
 
-pub fn lists_no_test(program: &Program) -> Option<Error> {
-    Some(Error::usage(format_args!("{} lists no test", program.path.display())))
+/// Whether `file` has these bytes anywhere.
+pub fn holds(file: &Path, bytes: impl AsRef<[u8]>) -> bool {
+    memchr::memmem::find(&std::fs::read(file).unwrap_or_default(), bytes.as_ref()).is_some()
 }
 
-/// What a program's end says. With `is_explained`, it has reported the failure that its exit status tells of.
-pub fn end_causes(status: Option<ExitStatus>, is_explained: bool) -> Vec<Cause> {
-    let Some(status) = status else { return Vec::new() };
-    match (status.code(), status.signal()) {
-        (Some(0), _) => vec![Cause::Finished],
-        (Some(code), _) if is_explained && !NO_FAILED_TEST.contains(&code) => vec![Cause::Finished],
-        (Some(code), _) => {
-            vec![Cause::ReportedFailure(format!("it exited with status {code}")), Cause::Finished]
-        }
-        (None, signal) => vec![killed_by(signal.unwrap_or_default())],
-    }
+pub fn lists_no_test(program: &Program) -> Option<Error> {
+    Some(Error::usage(format_args!("{} lists no test", program.path.display())))
 }
 
 /// The statuses with which a shell, `env` and the dynamic loader say that they could not run a program.

@@ -10,7 +10,7 @@ use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Selection, SubtestFilter};
 use kernbed_vm::Vm;
 
-use super::cargo;
+use super::{cargo, program};
 use crate::agent_file::AgentFile;
 use crate::flags::SuiteFlags;
 use crate::kind::{Keys, Kind, Preparation};
@@ -83,8 +83,7 @@ pub fn workspace_root(agent: &AgentFile) -> PathBuf {
 pub fn has_jited(file: &Path) -> bool {
     // They are put together here, or every test binary would have them by way of this function.
     let tags = ["test_jited", "test_jited_unpriv"].map(|key| [":", key, "="].concat());
-    let bytes = std::fs::read(file).unwrap_or_default();
-    tags.iter().any(|tag| memchr::memmem::find(&bytes, tag.as_bytes()).is_some())
+    tags.iter().any(|tag| program::holds(file, tag))
 }
 
 pub struct Selftests(pub Arc<AgentFile>);

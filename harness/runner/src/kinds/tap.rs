@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::program;
 use super::tap_stream::{Belong, Expect, TapStream};
+use crate::causes::end_causes;
 use crate::flags::{RunFlags, SuiteFlags};
 use crate::kind::{Keys, Kind, Preparation, read_table};
 use crate::settings::units::words;
@@ -71,6 +72,7 @@ pub(super) struct TapOutput {
     stream: TapStream,
     has_failure: bool,
     has_run_a_test: bool,
+    /// The reason of the last result, if that is a skip.
     last_skip: Option<String>,
 }
 
@@ -91,16 +93,15 @@ impl Parser for TapOutput {
         let Parsed::Result(result) = &parsed else { return parsed };
         let Verdict { status, reason, .. } = result.verdict();
         self.has_failure |= status.is_failure();
-        if status == Status::Skip {
-            self.last_skip = reason;
-        } else {
-            self.has_run_a_test = true;
-        }
+        self.has_run_a_test |= status != Status::Skip;
+        self.last_skip = reason.filter(|_| status == Status::Skip);
         parsed
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let has_skipped = status.is_some_and(|status| status.code() == Some(SKIPPED));
+        // A script under `set -e` also exits with 4 if one of its commands does.
+        let has_said_so = !self.has_run_a_test || self.last_skip.is_some();
+        let has_skipped = has_said_so && status.is_some_and(|status| status.code() == Some(SKIPPED));
         let mut whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::Plan });
         if has_skipped {
             whole.causes.push(Cause::Skip(format!("it exited with status {SKIPPED}")));
@@ -112,7 +113,7 @@ impl Parser for TapOutput {
         let has_failure =
             self.has_failure || whole.subtests.iter().any(|it| it.verdict().status.is_failure());
         // Where it has also stopped short, the status says more of why.
-        whole.causes.extend(program::end_causes(status, has_skipped || has_failure));
+        whole.causes.extend(end_causes(status, has_skipped || has_failure));
         if !has_result {
             whole.causes.extend(program::failure_to_start(status));
         }

@@ -27,8 +27,7 @@ impl Keys for TestProgsKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
         let mut program = preparation.find(&self.command)?;
         // Its own limit of 120 s would come before a longer one of ours, and look like a crash.
-        let binary = std::fs::read(&program.path).unwrap_or_default();
-        if memchr::memmem::find(&binary, b"\0watchdog-timeout\0").is_some() {
+        if program::holds(&program.path, "\0watchdog-timeout\0") {
             program.args.insert(0, "--watchdog-timeout=0".into());
         }
         // It looks for its modules and objects in the folder that it is started in.

@@ -22,7 +22,7 @@ pub fn run_again(
     first: Outcome,
     ran_before: &[&Job],
 ) -> Result<Outcome> {
-    let reruns = Reruns { plan, kernels, job };
+    let reruns = Rerunner { plan, kernels, job };
     match plan.options.policy.retries {
         _ if !first.failed() => Ok(first),
         Some(0) => Ok(first),
@@ -34,13 +34,13 @@ pub fn run_again(
     }
 }
 
-struct Reruns<'a> {
+struct Rerunner<'a> {
     plan: &'a Plan,
     kernels: &'a dyn FreshKernels,
     job: &'a Job,
 }
 
-impl Reruns<'_> {
+impl Rerunner<'_> {
     fn run_after(&self, earlier: &[&Job]) -> Result<Outcome> {
         Ok(outcome::of(self.plan, &self.kernels.attempt_after(earlier, self.job)?))
     }
@@ -168,9 +168,7 @@ fn after_retry(earlier: Outcome, mut again: Outcome) -> Outcome {
             later.supersede(test);
         }
     }
-    // A command that reports tests stands after them.
-    let before_the_last = again.tests.len().saturating_sub(1);
-    again.tests.splice(before_the_last..before_the_last, not_repeated);
+    again.add_reported(not_repeated);
     again
 }
 

@@ -1,12 +1,11 @@
 //! Judges work that is no test by its exit status.
 
 use std::collections::BTreeSet;
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use kernbed_results::{Cause, Evidence};
 
-use crate::causes::killed_by;
+use crate::causes::end_causes;
 use crate::suite::{Parsed, Parser};
 
 const MOST_CULPRITS: usize = 20;
@@ -30,19 +29,11 @@ impl Parser for ErrandOutput {
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let causes = match status.map(|status| (status.code(), status.signal())) {
-            None => return Evidence::default(),
-            Some((Some(0), _)) => Vec::new(),
-            Some((None, signal)) => vec![killed_by(signal.unwrap_or_default())],
-            Some((Some(code), _)) if self.culprits.is_empty() => {
-                vec![Cause::ReportedFailure(format!("it exited with status {code}"))]
-            }
-            Some(_) => {
-                let failure =
-                    |name| Cause::ReportedFailure(format!("{name} fails among the others, and not alone"));
-                self.culprits.iter().map(failure).collect()
-            }
-        };
-        Evidence::finished("", causes)
+        let has_failed = status.and_then(|status| status.code()).is_some_and(|code| code != 0);
+        let culprits = self.culprits.iter().filter(|_| has_failed);
+        let failure = |name| Cause::ReportedFailure(format!("{name} fails among the others, and not alone"));
+        let mut causes = Vec::from_iter(culprits.map(failure));
+        causes.extend(end_causes(status, !causes.is_empty()));
+        Evidence { causes, ..Evidence::default() }
     }
 }

@@ -142,6 +142,11 @@ impl TestBinary {
     }
 }
 
+/// The name in the line with which libtest begins the output of a test that has failed.
+pub fn failed_test_in(line: &str) -> Option<&str> {
+    line.strip_prefix("---- ")?.strip_suffix(" stdout ----")
+}
+
 fn messages<T: DeserializeOwned>(stdout: &[u8]) -> impl Iterator<Item = T> {
     stdout.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
 }

@@ -12,9 +12,9 @@ use kernbed_protocol::{Program, Work};
 use kernbed_results::text::UniqueNames;
 use kernbed_results::{Cause, Evidence, SubtestFilter};
 
-use super::build::cargo_test;
+use super::build::{cargo_test, failed_test_in};
+use crate::causes::end_causes;
 use crate::kind::Preparation;
-use crate::kinds::program;
 use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 
 /// Stands in for rustdoc. Of two tools it would take neither, so the runner that Cargo may name is left out.
@@ -182,7 +182,7 @@ struct Ending {
 
 impl Parser for Ending {
     fn line(&mut self, line: &str) -> Parsed {
-        let title = line.strip_prefix("---- ").and_then(|rest| rest.strip_suffix(" stdout ----"));
+        let title = failed_test_in(line);
         self.failed
             .extend(title.map(|title| Cause::ReportedFailure(format!("{} has failed", name_of(title)))));
         Parsed::Nothing
@@ -191,7 +191,7 @@ impl Parser for Ending {
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
         let has_failed = status.is_some_and(|status| !status.success()) && !self.must_panic;
         let mut causes = if has_failed { self.failed } else { Vec::new() };
-        causes.extend(program::end_causes(status, self.must_panic));
+        causes.extend(end_causes(status, self.must_panic));
         if self.must_panic && status.is_some_and(|status| status.success()) {
             causes.push(Cause::ReportedFailure("it must panic, and did not".into()));
         }

@@ -6,7 +6,7 @@ pub mod doctests;
 use kernbed_messages::{Error, Result};
 use serde::Deserialize;
 
-pub use self::build::{Build, TestBinary};
+pub use self::build::{Build, TestBinary, failed_test_in};
 use crate::kind::{Preparation, read_table};
 use crate::settings::units::words;
 use crate::suite::{Agent, Suite};

@@ -16,6 +16,7 @@ use kernbed_results::SubtestFilter;
 use serde::Deserialize;
 
 use self::output::GoOutput;
+use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::suite::{Adapter, Errand, Listing, Parser, Suite, TestList};
 
@@ -59,8 +60,6 @@ impl Keys for GoKeys {
             packages.push(Package {
                 prefix: prefix(import_path, folder.as_ref(), dir),
                 dir: folder.into(),
-                can_skip: memchr::memmem::find(&std::fs::read(&binary).unwrap_or_default(), b"test.skip")
-                    .is_some(),
                 binary,
                 functions,
             });
@@ -121,8 +120,6 @@ struct Package {
     dir: PathBuf,
     binary: PathBuf,
     functions: BTreeSet<String>,
-    /// Its Go has `-test.skip`.
-    can_skip: bool,
 }
 
 impl Package {
@@ -163,7 +160,7 @@ impl Adapter for GoTests {
     fn command(&self, test: &TestInfo, subtests: &SubtestFilter) -> Result<Work> {
         let package = self.packages.iter().find(|package| package.has(test)).expect("the test was listed");
         let selection::Flags { run, skip } = selection::for_subtests(function_of(test), subtests);
-        if skip.is_some() && !package.can_skip {
+        if skip.is_some() && !program::holds(&package.binary, "test.skip") {
             return Err(Error::usage(
                 "a Go older than 1.20 cannot leave out subtests by a pattern with * before its end",
             )

@@ -55,6 +55,11 @@ impl ResultLine {
         }
     }
 
+    /// Whether it is a failure that its program has foreseen.
+    pub fn is_to_do(&self) -> bool {
+        !self.is_ok && self.directive().0 == "TODO"
+    }
+
     /// `position` stands in for a name that is missing.
     pub fn name(&self, position: usize) -> String {
         let (word, text) = self.directive();
@@ -81,7 +86,7 @@ impl ResultLine {
             vec![Cause::Skip(format!("expected to fail: {}", reason_or_none(text)))]
         } else if self.is_ok {
             Vec::new()
-        } else if word == "TODO" {
+        } else if self.is_to_do() {
             vec![Cause::Skip(format!("to do: {}", reason_or_none(text)))]
         } else if is_explained() {
             Vec::new()

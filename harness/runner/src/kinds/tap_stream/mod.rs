@@ -125,6 +125,16 @@ pub fn rest_of(stream: Evidence) -> Vec<Evidence> {
     subtests
 }
 
+/// Gives those of `subtests` that have failed the causes of the result around them, which is still `to_do`.
+fn foresee_failures(subtests: &mut [Evidence], to_do: &[Cause]) {
+    for subtest in subtests {
+        foresee_failures(&mut subtest.subtests, to_do);
+        if subtest.causes.iter().any(|cause| matches!(cause, Cause::ReportedFailure(_))) {
+            subtest.causes = [to_do, &[Cause::Finished]].concat();
+        }
+    }
+}
+
 pub struct TapStream {
     /// The outermost first.
     levels: Vec<Level>,
@@ -238,8 +248,12 @@ impl TapStream {
             self.past_limit = Some(TOO_MANY_SUBTESTS);
             return Parsed::Nothing;
         }
-        let subtests =
-            self.close_inside(depth, if result.is_skip() { Expect::Nothing } else { Expect::PlanIfAny });
+        let may_stop = result.is_skip() || result.is_to_do();
+        let mut subtests =
+            self.close_inside(depth, if may_stop { Expect::Nothing } else { Expect::PlanIfAny });
+        if result.is_to_do() {
+            foresee_failures(&mut subtests, &result.causes(&[]));
+        }
         let level = &mut self.levels[depth];
         level.count(result);
         let evidence = Evidence::finished(&result.name(level.results_seen), result.causes(&subtests));
