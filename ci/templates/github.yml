@@ -48,7 +48,10 @@ jobs:
         with:
           pattern: part-*
           path: parts
-      - run: kernbed report --complete parts/* --report-dir reports
+      # Each part has a folder of its own, unless only one has been uploaded.
+      - run: |
+          shopt -s globstar
+          kernbed report --complete parts/**/results.json --report-dir reports
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:

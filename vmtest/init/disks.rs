@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::boot::make_dirs;
 use crate::error::{Context, Result};
+use crate::folders::make_dirs;
 use crate::{modprobe, sys, wire};
 
 pub fn mount(places: &[Option<PathBuf>]) -> Result<()> {

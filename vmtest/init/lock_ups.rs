@@ -3,18 +3,16 @@
 use std::fs;
 use std::path::Path;
 
-/// The kernel's own detector needs a PMU. Without one, an NMI can come only from the host, which sends one to a
-/// guest that does not answer. The panic then shows where the CPU is.
+/// The host sends an NMI to a guest that does not answer, and the panic then shows where the CPU is.
+///
+/// With a PMU, a test of perf can cause stray NMIs, so none may panic. The kernel's own detector stays off there, as
+/// Linux has it in any guest, where a busy host gives it false alarms.
 pub fn let_the_host_interrupt() {
     let has_pmu =
         ["cpu", "cpu_core"].iter().any(|name| Path::new("/sys/bus/event_source/devices").join(name).exists());
     let arguments = fs::read_to_string("/proc/cmdline").unwrap_or_default();
-    if ["nmi_watchdog", "unknown_nmi_panic", "nowatchdog"].iter().any(|word| arguments.contains(word)) {
-        return;
-    }
-    let turn_on = |setting| fs::write(Path::new("/proc/sys/kernel").join(setting), "1").is_ok();
-    // Under KVM the detector is off until it is asked for. A kernel may have neither setting.
-    if !(has_pmu && turn_on("nmi_watchdog")) {
-        turn_on("unknown_nmi_panic");
+    if !has_pmu && !arguments.contains("unknown_nmi_panic") {
+        // A kernel may not have the setting.
+        let _ = fs::write("/proc/sys/kernel/unknown_nmi_panic", "1");
     }
 }

@@ -10,14 +10,19 @@ mod codec;
 mod counters;
 mod cover;
 mod debugging;
+mod device;
 mod disks;
+mod distribution;
 mod error;
+mod folders;
 #[path = "../src/health.rs"]
 mod health;
+mod input;
 mod job;
 mod leaks;
 mod lock_ups;
 mod modprobe;
+mod named_modules;
 mod network;
 mod pending_work;
 mod port;
@@ -32,6 +37,7 @@ mod timers;
 #[allow(dead_code, reason = "the host uses the other half")]
 #[path = "../src/wire.rs"]
 mod wire;
+mod writes;
 
 use std::process::ExitCode;
 
@@ -89,14 +95,13 @@ fn serve(port: &mut Port) -> Result<()> {
     let layers = ["/", wire::HOST_FILES].into_iter().filter(|_| overlay).flat_map(std::fs::File::open);
     let refresher = refresh::Refresher::new(layers.chain(cached_share).collect());
     shares.mount_writable(&setup.writable)?;
+    port.writes = writes::Writes::watch(&setup.writable)?;
     disks::mount(&setup.disks)?;
     debugging::prepare(&setup);
     if setup.network {
         network::connect()?;
     }
-    for module in &setup.modules {
-        modprobe::load(module)?;
-    }
+    named_modules::load(&setup.modules)?;
     if setup.is_debugged {
         port.send(&FromGuest::Sections { all: debugging::module_sections() });
         port.await_go()?;

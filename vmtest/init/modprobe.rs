@@ -14,28 +14,69 @@ pub fn main() -> Result<()> {
         (Some(flag), name) if flag == "-r" => {
             sys::unload_module(&stem(&name)).cannot(format_args!("unload the module {name}"))
         }
-        (Some(name), parameters) if !name.starts_with('-') => {
-            load(&wire::Module { name: name.into(), parameters })
+        (Some(file), parameters) if file.starts_with('/') => {
+            insert_in_place_of_any(file.as_ref(), &parameters)
         }
+        (Some(name), parameters) if !name.starts_with('-') => probe(&name, &parameters),
         _ => Err("usage: modprobe [-r] NAME [PARAMETER...]; install kmod on the host for more".into()),
-    }
-}
-
-/// Loads a module that the user asked for.
-pub fn load(module: &wire::Module) -> Result<()> {
-    match Path::new(&module.name) {
-        path if path.is_absolute() => insert(path, &module.parameters),
-        name => probe(&name.to_string_lossy(), &module.parameters),
     }
 }
 
 /// Loads one file. A module that is already there counts as loaded.
 pub fn insert(path: &Path, parameters: &str) -> Result<()> {
+    try_to_insert(path, parameters).map(drop)
+}
+
+/// Returns `false` if the kernel has a module of its name already.
+fn try_to_insert(path: &Path, parameters: &str) -> Result<bool> {
     let compressed = path.extension().is_some_and(|end| end == "xz" || end == "zst" || end == "gz");
-    match File::open(path).and_then(|file| sys::load_module(&file, parameters, compressed)) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        result => result.cannot(format_args!("load the module {}", path.display())),
+    let parameters = parameters_from_the_boot(&stem(&path.to_string_lossy())) + parameters;
+    match File::open(path).and_then(|file| sys::load_module(&file, &parameters, compressed)) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        result => result.map(|()| true).cannot(format_args!("load the module {}", path.display())),
     }
+}
+
+/// The kernel hands `MODULE.NAME=VALUE` only to what is built in, and leaves the rest to us. Each ends in a space.
+fn parameters_from_the_boot(module: &str) -> String {
+    let (arguments, mut is_quoted) = (fs::read_to_string("/proc/cmdline").unwrap_or_default(), false);
+    let words = arguments.split(|letter: char| {
+        is_quoted ^= letter == '"';
+        letter.is_whitespace() && !is_quoted
+    });
+    let own =
+        words.filter_map(|word| word.split_once('.')).filter(|(name, _)| name.replace('-', "_") == module);
+    own.flat_map(|(_, parameter)| [parameter, " "]).collect()
+}
+
+/// Loads a file of the user's. From now on it also stands in for the kernel's own file of its name.
+pub fn insert_in_place_of_any(path: &Path, parameters: &str) -> Result<()> {
+    let (name, index) = (stem(&path.to_string_lossy()), Index::open());
+    let is_loaded = try_to_insert(path, parameters)?
+        || sys::unload_module(&name).is_ok() && try_to_insert(path, parameters)?;
+    if !is_loaded {
+        return Err(format!(
+            "cannot load {}, as a module of its name is built in or in use
+give yours another name, or build the kernel with it",
+            path.display()
+        ));
+    }
+    let Some((own, _)) = index.files(&name) else { return Ok(()) };
+    sys::mount(path, index.dir.join(own), "", sys::MS_BIND, "")
+        .cannot(format_args!("put {} in its place", path.display()))
+}
+
+/// Loads one of the kernel's modules even if it is loaded already, which its `parameters` would not reach.
+pub fn load_anew(name: &str, parameters: &str) -> Result<()> {
+    let (index, name) = (Index::open(), name.replace('-', "_"));
+    let mut modules = index.aliased(&name).into_iter().chain([name.clone()]).rev();
+    let module = modules
+        .find(|it| index.files(it).is_some())
+        .ok_or_else(|| format!("this kernel has no module {name}"))?;
+    if Path::new("/sys/module").join(&module).exists() {
+        sys::unload_module(&module).cannot(format_args!("load {module} again with its parameters"))?;
+    }
+    index.load(&module, parameters)
 }
 
 /// Loads the module that `name` names, or every module that has it as an alias.
@@ -113,7 +154,7 @@ impl Index {
 
 fn stem(file: &str) -> String {
     let name = file.rsplit('/').next().unwrap_or(file);
-    name.trim_end_matches(".ko").replace('-', "_")
+    name.split(".ko").next().unwrap_or(name).replace('-', "_")
 }
 
 /// Matches an alias, in which `*` and `?` are wildcards and `-` equals `_`.

@@ -27,6 +27,21 @@ const HOUSEKEEPING: [&str; 9] = [
     "blk_stat_timer_fn",
     "blk_rq_timed_out_timer",
 ];
+/// How the functions start of the high-resolution timers that serve the scheduler, perf and the clocks of processes.
+const PRECISE_HOUSEKEEPING: [&str; 10] = [
+    "dl_",
+    "hrtick",
+    "inactive_task_",
+    "it_real_fn",
+    "perf_",
+    "posix_timer_",
+    "sched_",
+    "tick_",
+    "timerfd_",
+    "watchdog_",
+];
+/// It ends the sleep of a process, or of a module's thread.
+const PRECISE_SLEEP: &str = "hrtimer_wakeup";
 /// RCU's thread sleeps for up to so many ticks during every grace period.
 const NAP: u64 = 5;
 
@@ -36,6 +51,8 @@ pub struct PendingWork {
     housekeeping: Vec<u64>,
     /// The timers that were pending after the boot. They go on for good.
     periodic: HashSet<u64>,
+    /// The functions of the high-resolution timers that were.
+    precise_periodic: HashSet<String>,
 }
 
 impl PendingWork {
@@ -43,7 +60,9 @@ impl PendingWork {
     pub fn watch() -> Self {
         let (timers, housekeeping) = Timers::open(&HOUSEKEEPING).unzip();
         let periodic = timers.iter().flat_map(Timers::pending).map(|timer| timer.address).collect();
-        Self { timers, housekeeping: housekeeping.unwrap_or_default(), periodic }
+        let functions = precise_timers().into_iter().map(|(function, _)| function);
+        let precise_periodic = functions.filter(|function| function != PRECISE_SLEEP).collect();
+        Self { timers, housekeeping: housekeeping.unwrap_or_default(), periodic, precise_periodic }
     }
 
     /// Waits for each timer that is due within five seconds, also if it is started only meanwhile. `announce` is called
@@ -51,13 +70,15 @@ impl PendingWork {
     pub fn wait(&self, mut announce: impl FnMut()) {
         let start = Instant::now();
         let may_hide_work = self.timers.is_none() && has_foreign_module();
-        let mut end = start + if may_hide_work { HORIZON + TO_RUN } else { precise_timers_end() };
+        let mut end = start + if may_hide_work { HORIZON + TO_RUN } else { Duration::ZERO };
         let last_tick = self
             .timers
             .as_ref()
             .map(|timers| timers.now() + 1 + HORIZON.div_duration_f64(sys::tick()) as u64);
         loop {
-            if last_tick.is_some_and(|last| self.is_any_due_by(last)) {
+            if last_tick.is_some_and(|last| self.is_any_due_by(last))
+                || self.is_any_precise_one_due_in(HORIZON.checked_sub(start.elapsed()))
+            {
                 end = end.max(Instant::now() + TO_RUN);
             }
             if end <= Instant::now() || start.elapsed() > LATEST {
@@ -66,6 +87,18 @@ impl PendingWork {
             announce();
             std::thread::sleep(BETWEEN_LOOKS);
         }
+    }
+
+    fn is_any_precise_one_due_in(&self, time: Option<Duration>) -> bool {
+        let is_routine = |function: &String| match &function[..] {
+            PRECISE_SLEEP => !has_foreign_module(),
+            of_a_module if of_a_module.ends_with(']') => false,
+            _ => {
+                self.precise_periodic.contains(function)
+                    || PRECISE_HOUSEKEEPING.iter().any(|start| function.starts_with(start))
+            }
+        };
+        precise_timers().iter().any(|(function, left)| Some(*left) <= time && !is_routine(function))
     }
 
     fn is_any_due_by(&self, tick: u64) -> bool {
@@ -85,14 +118,14 @@ fn has_foreign_module() -> bool {
     taints.trim().parse().is_ok_and(|taints: u64| taints & 1 << 12 != 0)
 }
 
-/// How long the high-resolution timers of modules and BPF programs take to run out. `/proc/timer_list` has two lines for each:
-/// ` #0: <ADDRESS>, FUNCTION [MODULE], S:01` and ` # expires at … nsecs [in 1000 to 1000 nsecs]`.
-fn precise_timers_end() -> Duration {
+/// The function of each high-resolution timer, and how long it has yet to run. `/proc/timer_list` has two lines for each:
+/// ` #0: <ADDRESS>, FUNCTION, S:01` and ` # expires at … nsecs [in SOONEST to LATEST nsecs]`.
+fn precise_timers() -> Vec<(String, Duration)> {
     let list = fs::read_to_string("/proc/timer_list").unwrap_or_default();
-    let is_the_commands = |line: &str| line.contains("], S:") || line.contains(" bpf_timer_cb,");
-    let time_left =
-        |line: &str| line.rsplit_once(" to ")?.1.split(' ').next()?.parse().ok().map(Duration::from_nanos);
-    let timers = list.lines().zip(list.lines().skip(1)).filter(|(timer, _)| is_the_commands(timer));
-    let due = timers.filter_map(|(_, expiry)| time_left(expiry)).filter(|left| *left <= HORIZON);
-    due.max().map_or(Duration::ZERO, |left| left + TO_RUN)
+    let timer = |(first, second): (&str, &str)| {
+        let function = first.strip_prefix(" #")?.split(", ").nth(1)?;
+        let nanos: i64 = second.split_once("[in ")?.1.split(' ').next()?.parse().ok()?;
+        Some((function.to_owned(), Duration::from_nanos(nanos.max(0) as u64)))
+    };
+    list.lines().zip(list.lines().skip(1)).filter_map(timer).collect()
 }

@@ -4,11 +4,10 @@
 //! the wake-up.
 
 use std::collections::VecDeque;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +16,8 @@ use crate::health::{self, Health};
 use crate::pending_work::PendingWork;
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
 use crate::wire::{self, Bytes, FromGuest, ToGuest};
-use crate::{codec, counters, leaks, processes};
+use crate::writes::Writes;
+use crate::{codec, counters, device, leaks, processes};
 
 /// With this much unsent, the kernel's log is left in the kernel's buffer.
 const BACKLOG: usize = 4 << 20;
@@ -28,6 +28,8 @@ pub struct Port {
     health: Health,
     has_kmemleak: bool,
     pending_work: Rc<PendingWork>,
+    /// What the guest's writes must reach before it ends.
+    pub writes: Writes,
     opened: Instant,
     inbox: Vec<u8>,
     outbox: VecDeque<u8>,
@@ -42,16 +44,14 @@ pub struct Port {
 
 impl Port {
     pub fn open() -> Result<Self> {
-        let open = |path: &Path| {
-            let file = OpenOptions::new().read(true).write(true).custom_flags(sys::O_NONBLOCK).open(path);
-            file.cannot(format_args!("open {}", path.display()))
-        };
+        let log = File::options().read(true).custom_flags(sys::O_NONBLOCK).open("/dev/kmsg");
         Ok(Self {
-            device: open(&find_device()?)?,
-            log: open(Path::new("/dev/kmsg"))?,
+            device: device::open()?,
+            log: log.cannot("open /dev/kmsg")?,
             health: Health::watch(),
             has_kmemleak: leaks::prepare(),
             pending_work: PendingWork::watch().into(),
+            writes: Writes::default(),
             opened: Instant::now(),
             inbox: Vec::new(),
             outbox: VecDeque::new(),
@@ -80,8 +80,13 @@ impl Port {
         self.send_after_log_and(signs, message);
     }
 
-    /// The same, after the kernel's pending work, and a scan for leaks if it can make one.
+    /// The same, after the writes that are on their way, the kernel's pending work, and a scan for leaks if it can make one.
     pub fn send_after_scan(&mut self, message: FromGuest) {
+        if self.writes.may_be_pending() {
+            self.send(&FromGuest::StillChecking);
+            self.flush();
+            self.writes.finish().iter().for_each(|loss| self.send(loss));
+        }
         self.pending_work.clone().wait(|| {
             self.send(&FromGuest::StillChecking);
             self.flush();
@@ -251,26 +256,4 @@ impl Port {
 /// The second field of a record of `/dev/kmsg`.
 pub fn sequence_number(record: &[u8]) -> Option<u64> {
     std::str::from_utf8(record.split(|byte| *byte == b',').nth(1)?).ok()?.parse().ok()
-}
-
-/// The driver learns of ports and their names a moment after it has loaded, and this early there
-/// is nothing to wait on.
-fn find_device() -> Result<PathBuf> {
-    let deadline = Instant::now() + Duration::from_secs(20);
-    while let Ok(ports) = fs::read_dir("/sys/class/virtio-ports") {
-        for port in ports.flatten() {
-            if fs::read_to_string(port.path().join("name")).is_ok_and(|name| name.trim() == wire::PORT_NAME) {
-                return Ok(Path::new("/dev").join(port.file_name()));
-            }
-        }
-        let has_bus =
-            fs::read_dir("/sys/bus/virtio/devices").is_ok_and(|mut devices| devices.next().is_some());
-        if !has_bus || Instant::now() > deadline {
-            break;
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    Err("no virtio port leads to the host (are CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_CONSOLE set, \
-         and their modules beside the image?)"
-        .into())
 }

@@ -1,13 +1,13 @@
 //! Carries a running command's input, output, signals and exit between it and the host.
 
-use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use crate::debugging;
 use crate::error::{Context, Result};
+use crate::input::Input;
 use crate::job::Running;
 use crate::port::Port;
 use crate::refresh::Refresher;
@@ -24,14 +24,6 @@ struct Output {
     sequencer: Option<Arc<Sequencer>>,
 }
 
-#[derive(Default)]
-struct Input {
-    file: Option<File>,
-    pending: VecDeque<u8>,
-    ended: bool,
-    written: u64,
-}
-
 /// Returns once the command has exited and all that it wrote is queued for the host.
 pub fn run(
     port: &mut Port,
@@ -42,7 +34,7 @@ pub fn run(
     mut refresher: Refresher,
 ) -> Result<()> {
     let (exact_order, mut sections) = (job.exact_order, Vec::new());
-    let mut input = Input { file: running.stdin, ..Input::default() };
+    let mut input = Input::new(running.stdin, job.reports_reads).cannot("set up the command's input")?;
     let mut buffer = vec![0; if exact_order { sequencer::CAPACITY } else { 64 << 10 }];
     let mut outputs = Vec::new();
     for (stream, file) in running.outputs {
@@ -62,9 +54,9 @@ pub fn run(
                     if job.stdin == Channel::Terminal && data.0.iter().any(|byte| b"\r\n".contains(byte)) {
                         refresher.refresh();
                     }
-                    input.pending.extend(&data.0);
+                    input.add(&data.0);
                 }
-                ToGuest::StdinEnd => input.ended = true,
+                ToGuest::StdinEnd => input.end(),
                 ToGuest::Consumed { stream, bytes } => {
                     for output in outputs.iter_mut().filter(|output| output.stream == stream) {
                         output.in_flight = output.in_flight.saturating_sub(bytes);
@@ -83,7 +75,7 @@ pub fn run(
 
         let watch = |file: &File, events| PollFd { fd: file.as_raw_fd(), events, revents: 0 };
         let mut fds = vec![watch(&exits, POLLIN)];
-        fds.extend(input.file.iter().filter(|_| !input.pending.is_empty()).map(|file| watch(file, POLLOUT)));
+        fds.extend(input.awaited().map(|file| watch(file, POLLOUT)));
         let with_room = outputs.iter().filter(|output| output.in_flight < wire::WINDOW);
         fds.extend(with_room.map(|output| watch(&output.file, POLLIN)));
         let time_left = job.follows_the_host.then(|| refresher.time_left());
@@ -126,9 +118,6 @@ pub fn run(
         }
     }
     port.stop_holding_log();
-    if !setup.writable.is_empty() {
-        sys::sync();
-    }
     // What the command closed is freed after a grace period, and a fault in that is its doing too.
     sys::await_grace_period();
     if job.settle_millis > 0 {
@@ -137,7 +126,7 @@ pub fn run(
         std::thread::sleep(std::time::Duration::from_millis(job.settle_millis));
     }
     let unread = running.unread.as_ref().map_or(0, sys::unread_bytes) as u64;
-    port.send_after_scan(FromGuest::Exited { status, stdin_read: input.written.saturating_sub(unread) });
+    port.send_after_scan(FromGuest::Exited { status, stdin_read: input.written().saturating_sub(unread) });
     port.flush();
     Ok(())
 }
@@ -171,21 +160,6 @@ impl Output {
                     port.send(&message(bytes));
                 }
             }
-        }
-    }
-}
-
-impl Input {
-    fn deliver(&mut self, port: &mut Port) {
-        let Some(file) = &mut self.file else { return };
-        while !self.pending.is_empty() {
-            let Ok(len) = file.write(self.pending.as_slices().0) else { return };
-            self.pending.drain(..len);
-            self.written += len as u64;
-            port.send(&FromGuest::StdinConsumed { bytes: len as u32 });
-        }
-        if self.ended {
-            self.file = None;
         }
     }
 }

@@ -6,9 +6,9 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chroot, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crate::boot::{make_dirs, mount};
 use crate::cover;
 use crate::error::{Context, Result};
+use crate::folders::{make_dirs, make_folder, mount};
 use crate::shares::HOST;
 use crate::sys::{self, MS_BIND, MS_MOVE};
 use crate::wire::{self, HOST_FILES, Link, OwnFile, Setup};
@@ -18,13 +18,19 @@ const ROOT: &str = "/root";
 const OTHER: &str = "/other";
 /// The layer over the root, and that over the host's files where those are not the root.
 const LAYERS: [&str; 2] = ["/layer/root", "/layer/host"];
-const OURS: [&str; 3] = ["/dev", "/proc", "/sys"];
+const OURS: [&str; 4] = ["/dev", "/proc", "/run", "/sys"];
 
 /// Makes the mount points, and the memory that takes the guest's writes.
 pub fn prepare() -> Result<()> {
     mount("tmpfs", "/layer", "mode=755").cannot("mount the throwaway layer (is CONFIG_TMPFS set?)")?;
     let layers = LAYERS.iter().flat_map(|layer| [format!("{layer}/upper"), format!("{layer}/work")]);
-    layers.chain([HOST, ROOT, OTHER].map(Into::into)).try_for_each(make_dirs).cannot("make a mount point")
+    // The host hides its own `/proc`, and a mount point in the layer costs no trip to it.
+    let ours = OURS.map(|place| format!("{}/upper{place}", LAYERS[0]));
+    layers
+        .chain(ours)
+        .chain([HOST, ROOT, OTHER].map(Into::into))
+        .try_for_each(make_dirs)
+        .cannot("make a mount point")
 }
 
 /// Makes the files of `setup` this machine's root. Returns whether they have a throwaway layer.
@@ -50,9 +56,12 @@ pub fn enter(setup: &Setup) -> Result<bool> {
         mount_layer(HOST, LAYERS[1], HOST_FILES)?;
         root.fit_out(setup)?;
     }
-    for path in setup.needed.iter().filter(|path| path.starts_with("/dev/shm")) {
+    if let Some(dir) = &setup.runtime_dir {
+        make_folder(dir, 0o700).cannot(format_args!("make {}", dir.display()))?;
+    }
+    for path in setup.needed.iter().filter(|path| is_in_our_own(path)) {
         let host_files = if setup.root.is_some() { HOST_FILES } else { ROOT };
-        show_in_shared_memory(path, host_files).cannot(format_args!("show the host's {}", path.display()))?;
+        show_in_our_own(path, host_files).cannot(format_args!("show the host's {}", path.display()))?;
     }
     for place in OURS {
         sys::mount(place, inside(ROOT, place), "", MS_MOVE, "").cannot(format_args!("move {place}"))?;
@@ -93,11 +102,26 @@ fn mount_layer(lower: &str, layer: &str, place: &str) -> Result<bool> {
     }
 }
 
-/// The guest has its own `/dev/shm`. This binds the host's entry there that holds `path`.
-fn show_in_shared_memory(path: &Path, host_files: &str) -> io::Result<()> {
-    let entry: PathBuf = path.components().take(4).collect();
+fn is_in_our_own(path: &Path) -> bool {
+    path.starts_with("/dev/shm") || path.starts_with("/run")
+}
+
+/// Binds the host's `path` in `/run`, or its entry of `/dev/shm` that holds `path`.
+fn show_in_our_own(path: &Path, host_files: &str) -> io::Result<()> {
+    let is_in_run = path.starts_with("/run");
+    let entry: PathBuf = path.components().take(if is_in_run { usize::MAX } else { 4 }).collect();
     let source = inside(host_files, &entry);
-    if entry.exists() || !source.exists() { Ok(()) } else { cover::bind(&source, &entry) }
+    if let Ok(target) = fs::read_link(&source) {
+        return if entry.is_symlink() {
+            Ok(())
+        } else {
+            make_dirs(entry.with_file_name("")).and_then(|()| symlink(target, entry))
+        };
+    }
+    if ["/dev/shm", "/run"].iter().any(|own| entry == Path::new(own)) || !source.exists() {
+        return Ok(());
+    }
+    make_dirs(entry.with_file_name("")).and_then(|()| cover::bind(&source, &entry))
 }
 
 /// A root that does not show all of the host's files by itself, or cannot be written.
@@ -131,7 +155,7 @@ impl Root {
                 self.make_folder(place).cannot(format_args!("make {}", place.display()))?;
             }
         }
-        for path in setup.needed.iter().filter(|path| !path.starts_with("/dev/shm")) {
+        for path in setup.needed.iter().filter(|path| !is_in_our_own(path)) {
             // The host's own root hides only what lies in /tmp.
             let path = if setup.root.is_some() { path.clone() } else { path.components().take(3).collect() };
             let source = inside(HOST_FILES, &path);

@@ -44,11 +44,19 @@ impl Shares {
     }
 
     fn mount(&self, index: usize, place: &Path) -> std::io::Result<()> {
-        // Without a cache, 9p asks the host again for each part of every path. A writable folder keeps only mapped pages.
-        // QEMU tells a file's size by its path, so a cached read of one that has been renamed over would be cut wrong.
-        let (flags, cache) = if index == 0 { (MS_RDONLY, "loose") } else { (0, "mmap,directio") };
+        // Without a cache, 9p asks the host again for each part of every path.
+        let (flags, cache) = if index == 0 { (MS_RDONLY, "loose") } else { (0, cache_for_writing()) };
         let options =
             if self.file_system == "9p" { format!("{NINE_P},cache={cache}") } else { String::new() };
         sys::mount(wire::share_tag(index), place, &self.file_system, flags, &options)
     }
+}
+
+/// A shared mapping can be written only with the cache `mmap`. But from Linux 6.4 that is a cache of writes, with which
+/// the guest may work out the end of a file by itself, and two processes that append then write over each other.
+fn cache_for_writing() -> &'static str {
+    let version = fs::read_to_string("/proc/version").unwrap_or_default();
+    let release = version.split(' ').nth(2).unwrap_or_default();
+    let numbers = release.split(|letter: char| !letter.is_ascii_digit()).take(2).flat_map(str::parse::<u32>);
+    if numbers.lt([6, 4]) { "mmap" } else { "none" }
 }

@@ -97,6 +97,7 @@ mod c {
         pub safe fn setsid() -> c_int;
         pub safe fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
         pub safe fn sync();
+        pub safe fn syncfs(fd: c_int) -> c_int;
         pub safe fn tcdrain(fd: c_int) -> c_int;
         pub safe fn umask(mask: c_uint) -> c_uint;
     }
@@ -303,6 +304,21 @@ pub fn set_terminal_modes(terminal: &File, modes: &[u8]) -> io::Result<()> {
     termios.iter_mut().zip(modes).for_each(|(to, from)| *to = *from);
     // SAFETY: TCSETS reads a `termios`, which is shorter than the array.
     check(unsafe { c::ioctl(terminal.as_raw_fd(), 0x5402, termios.as_ptr()) }).map(drop)
+}
+
+/// Has a serial port pass every byte as it is, as fast as it can.
+pub fn make_raw(port: &File) -> io::Result<()> {
+    const B115200_CS8_CREAD_CLOCAL: u32 = 0o10_002 | 0o60 | 0o200 | 0o4000;
+    const VMIN: usize = 17 + 6;
+    let mut termios = [0; 36];
+    termios[8..12].copy_from_slice(&B115200_CS8_CREAD_CLOCAL.to_ne_bytes());
+    termios[VMIN] = 1;
+    set_terminal_modes(port, &termios)
+}
+
+/// Fails, from Linux 5.8, if any write to the file system has failed since `file` was opened.
+pub fn sync_file_system(file: &File) -> io::Result<()> {
+    check(c::syncfs(file.as_raw_fd())).map(drop)
 }
 
 pub fn resize_terminal(terminal: &File, size: WindowSize) -> io::Result<()> {

@@ -13,6 +13,7 @@ use kernbed_messages::{Context, Error, Result};
 use crate::guest::{Control, Note};
 use crate::machine::Machine;
 use crate::outcome::{Outcome, Output};
+use crate::secrets::is_secret;
 use crate::session::Session;
 use crate::supervisor::{Ends, supervise};
 use crate::vm::Vm;
@@ -77,7 +78,7 @@ impl From<File> for Stdio {
 }
 
 /// A command to run in a VM. It runs as root, in this process's folder and environment, and
-/// sees the host's files.
+/// sees the host's files. Credentials are [kept from it](Vm::expose).
 #[derive(Debug)]
 pub struct Command {
     argv: Vec<OsString>,
@@ -210,7 +211,7 @@ impl Command {
     /// Starts the command in a pristine kernel of `machine`, with a pipe for each of its three streams.
     #[doc(hidden)]
     pub fn start_on(&self, machine: &Machine) -> Result<Session> {
-        machine.start(self.job()?)
+        machine.start(self.job(machine.vm())?)
     }
 
     /// Starts the command, and returns once it runs. Its streams are inherited by default.
@@ -229,8 +230,8 @@ impl Command {
     }
 
     fn spawn_with(&self, defaults: [Stdio; 3]) -> Result<Child> {
-        let mut job = Job { follows_the_host: true, ..self.job()? };
         let vm = self.vm.clone().map_or_else(|| Vm::new().with_env(), Ok)?;
+        let mut job = Job { follows_the_host: true, ..self.job(&vm)? };
         let open = |index: usize, own: BorrowedFd| {
             self.stdio[index]
                 .as_ref()
@@ -263,8 +264,9 @@ impl Command {
     }
 
     /// The command as the init takes it, with a pipe for each stream.
-    fn job(&self) -> Result<Job> {
+    fn job(&self, vm: &Vm) -> Result<Job> {
         let mut env: Vec<_> = std::env::vars_os().filter(|_| self.inherit_env).collect();
+        env.retain(|(name, value)| !is_secret(name, value) || vm.exposed.contains(name));
         for (name, value) in &self.env {
             env.retain(|(other, _)| other != name);
             env.extend(value.clone().map(|value| (name.clone(), value)));
@@ -301,6 +303,7 @@ impl Command {
             stderr,
             terminal: None,
             exact_order: self.exact_order,
+            reports_reads: false,
             follows_the_host: false,
             settle_millis: self.settle.as_millis() as u64,
         })

@@ -4,12 +4,16 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use crate::secrets::Hidden;
 use crate::wire::{Bytes, OwnFile};
 
 /// `on_host` says where a path of the guest lies on the host.
-pub fn of_guest(on_host: impl Fn(&Path) -> PathBuf) -> Vec<OwnFile> {
+pub fn of_guest(hidden: &Hidden, on_host: impl Fn(&Path) -> PathBuf) -> Vec<OwnFile> {
     let read = |path: &str| fs::read(on_host(path.as_ref()));
-    let is_closed = |path: &str| read(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let is_closed = |path: &str| {
+        hidden.has(&on_host(path.as_ref()))
+            || read(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    };
     let own = |path: &str, mode, content: &[u8]| OwnFile {
         path: path.into(),
         mode,

@@ -169,6 +169,16 @@ impl Guest {
         })
     }
 
+    pub fn has_failed_to_write_to_a_disk(&mut self) -> bool {
+        let disks = self.qmp.execute("query-blockstats", json!({})).unwrap_or_default();
+        let has_failed = |disk: &serde_json::Value| {
+            ["failed_wr_operations", "failed_flush_operations"]
+                .iter()
+                .any(|count| disk["stats"][count].as_u64() > Some(0))
+        };
+        disks.as_array().is_some_and(|disks| disks.iter().any(has_failed))
+    }
+
     /// Ends QEMU, and says why it had ended or was about to.
     pub fn finish(&mut self) -> Finish {
         let status = self.qemu.wait_for(Duration::from_millis(500));

@@ -23,7 +23,8 @@ pub fn build(init: &[u8], kernel: &Kernel, share: Share) -> io::Result<File> {
     add(regular("modules.devname"), &fs::read(kernel.modules_dir().join("modules.devname"))?)?;
     for (order, module) in kernel.boot_modules(share).iter().enumerate() {
         let name = module.file_name().unwrap_or_default().display();
-        add(regular(&format!("modules/{order:03}-{name}")), &fs::read(module)?)?;
+        add(NewcBuilder::new(&format!("modules/{order:03}")).mode(libc::S_IFDIR | 0o755), &[])?;
+        add(regular(&format!("modules/{order:03}/{name}")), &fs::read(module)?)?;
     }
     cpio::newc::trailer(&file)?;
     Ok(file)

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use kernbed_kernels::cache::{Cache, Staging};
 use kernbed_kernels::child::memory_file;
-use kernbed_kernels::{Kernel, Share, Symbols, fingerprint};
+use kernbed_kernels::{Kernel, Line, Share, Symbols, fingerprint};
 use kernbed_messages::{Context, Error, Result};
 
 use crate::accel::{self, Accel};
@@ -39,6 +39,7 @@ pub struct Launcher {
     init: Cow<'static, [u8]>,
     /// Unset for as long as neither the settings nor the kernel's config have said, and virtiofs has not failed.
     share: OnceLock<Share>,
+    line: Line,
 }
 
 /// A kernel whose init is ready.
@@ -75,12 +76,13 @@ impl Launcher {
         let vm = &vm.clone().resolved_kernel(kernel.clone());
         let qemu = Qemu::new(qemu_program::find(vm)?, &cache)?;
         accel::check(vm.accel, kernel.arch())?;
-        let share = known_share(&kernel, vm.share, &cache)?.map(OnceLock::from).unwrap_or_default();
+        let (share, line) = known_ways(&kernel, vm.share, &cache)?.unzip();
+        let (share, line) = (share.map(OnceLock::from).unwrap_or_default(), line.unwrap_or(Line::Virtio));
         plan.fit_to(&kernel, vm, &cache)?;
         let mut symbols = kernel.symbols(&cache, vm.symbols)?;
         (symbols.own_modules, symbols.module_folders) = (plan.module_files(), plan.module_folders.clone());
         let init = init_program::get(&vm.kernel, &cache)?;
-        Ok(Self { vm: vm.clone(), kernel, cache, qemu, plan, symbols: symbols.into(), init, share })
+        Ok(Self { vm: vm.clone(), kernel, cache, qemu, plan, symbols: symbols.into(), init, share, line })
     }
 
     /// How the guest sees the host's files.
@@ -93,7 +95,7 @@ impl Launcher {
         let is_used = *self.share.get_or_init(|| share) == share;
         if is_used {
             // Failing to note it only means finding it out again.
-            let _ = self.cache.remember(&share_note(&self.kernel, None), &share);
+            let _ = self.cache.remember(&share_note(&self.kernel, None), &(share, self.line));
         }
         is_used
     }
@@ -136,6 +138,7 @@ impl Launcher {
             invocation.file("-initrd", initramfs::build(&self.init, &self.kernel, share)?);
         }
 
+        let is_for_a_command = !matches!(purpose, Purpose::Snapshot { .. });
         let shares = match purpose {
             Purpose::Snapshot { with_root_share } => usize::from(with_root_share),
             Purpose::Restore { .. } | Purpose::ColdRun => self.plan.shares().count(),
@@ -147,11 +150,15 @@ impl Launcher {
                 invocation.serve(index, File::open(dir)?, writable);
                 continue;
             }
-            let (server, connection) = share::start(dir, writable, crowded_writer.try_clone()?)?;
+            let (server, connection) =
+                share::start(dir, writable, &self.plan.hidden, crowded_writer.try_clone()?)?;
             invocation.socket(&wire::share_tag(index), connection);
             servers.push(server);
         }
-        if self.vm.network && !matches!(purpose, Purpose::Snapshot { .. }) {
+        if share == Share::NineP && is_for_a_command {
+            invocation.guard_shares(&self.plan.hidden)?;
+        }
+        if self.vm.network && is_for_a_command {
             invocation.args(&["-netdev", "user,id=net,ipv6=off"]);
         }
         let from_the_start = match purpose {
@@ -180,7 +187,7 @@ impl Launcher {
 
     /// QEMU's arguments that shape the booted kernel, and so its snapshot.
     pub fn shape(&self, accel: Accel) -> Vec<String> {
-        qemu::shape(&self.qemu, &self.vm, self.kernel.arch(), accel)
+        qemu::shape(&self.qemu, &self.vm, self.kernel.arch(), accel, self.line)
     }
 
     /// Boots the kernel until its init is ready, and again if it has set its clock wrong.
@@ -302,16 +309,16 @@ fn share_note(kernel: &Kernel, wanted: Option<Share>) -> String {
     format!("share-{}", fingerprint::key([&kernel.boot_id()[..], wanted.map_or("", Share::name)]))
 }
 
-/// Checks that `kernel` can be a guest, and gives its share if that is known. Reading a config takes too long for
+/// Checks that `kernel` can be a guest, and gives its share and its line if those are known. Reading a config takes too long for
 /// every warm start, so the answer is kept.
-fn known_share(kernel: &Kernel, wanted: Option<Share>, cache: &Cache) -> Result<Option<Share>> {
+fn known_ways(kernel: &Kernel, wanted: Option<Share>, cache: &Cache) -> Result<Option<(Share, Line)>> {
     let note = share_note(kernel, wanted);
-    if let Some(share) = cache.recall(&note) {
-        return Ok(Some(share));
+    if let Some(ways) = cache.recall(&note) {
+        return Ok(Some(ways));
     }
-    let share = kernel.check(wanted)?.or(wanted);
-    if let Some(share) = &share {
-        let _ = cache.remember(&note, share);
+    let ways = kernel.check(wanted)?.or(wanted.map(|share| (share, Line::Virtio)));
+    if let Some(ways) = &ways {
+        let _ = cache.remember(&note, ways);
     }
-    Ok(share)
+    Ok(ways)
 }

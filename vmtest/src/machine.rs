@@ -31,6 +31,10 @@ impl Machine {
         Ok(Self { starter: Starter::new(vm), launcher, kvm: kvm.into() })
     }
 
+    pub(crate) fn vm(&self) -> &Vm {
+        &self.launcher.vm
+    }
+
     /// The kernel that it boots.
     pub fn kernel(&self) -> &Kernel {
         &self.launcher.kernel

@@ -5,26 +5,26 @@
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use kernbed_kernels::arch::Arch;
+use kernbed_kernels::child::Tethered;
+use kernbed_kernels::{Line, Share};
 use serde_json::{Value, json};
 
 use crate::accel::Accel;
 use crate::disk::Drive;
 use crate::qemu_program::Qemu;
+use crate::secrets::Hidden;
 use crate::vm::Vm;
-use crate::wire;
-use kernbed_kernels::Share;
-use kernbed_kernels::child::Tethered;
+use crate::{nine_p, share, wire};
 
 /// Shares take the upper half of the PCI bus for plugged devices.
 pub const FIRST_SHARE_SLOT: usize = 16;
 pub const MAX_SHARES: usize = 16;
 
 /// The arguments that shape the booted kernel, and so its snapshot.
-pub fn shape(qemu: &Qemu, vm: &Vm, arch: &Arch, accel: Accel) -> Vec<String> {
+pub fn shape(qemu: &Qemu, vm: &Vm, arch: &Arch, accel: Accel, line: Line) -> Vec<String> {
     let model = &arch.machine;
     let mut kernel_args = model.kernel_args.to_vec();
     if accel != Accel::Kvm {
@@ -55,13 +55,11 @@ pub fn shape(qemu: &Qemu, vm: &Vm, arch: &Arch, accel: Accel) -> Vec<String> {
         _ => (format!("{0},sockets={0}", vm.cpus), model.board.into()),
     };
     let cpu = if accel == Accel::Kvm { "host" } else { model.emulated_cpu };
-    let port = format!("virtserialport,chardev=port,name={}", wire::PORT_NAME);
     let args = [
         &["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"][..],
         &["-accel", &accel_name, "-smp", &cpus, "-m", &memory],
         &["-machine", &board, "-cpu", cpu],
         &["-serial", "chardev:console", "-qmp", "chardev:qmp"],
-        &["-device", "virtio-serial-pci,addr=2,max_ports=2,disable-legacy=on", "-device", &port],
         &[
             "-device",
             &format!("pci-bridge,id=plugged,addr={},chassis_nr=1,{}", wire::BRIDGE_SLOT, model.bridge),
@@ -69,6 +67,15 @@ pub fn shape(qemu: &Qemu, vm: &Vm, arch: &Arch, accel: Accel) -> Vec<String> {
         &["-append", &kernel_args.join(" ")],
     ];
     let mut args: Vec<_> = args.concat().into_iter().map(str::to_owned).collect();
+    let (slot, name) = (wire::PORT_SLOT, wire::PORT_NAME);
+    let devices = match line {
+        Line::Virtio => vec![
+            format!("virtio-serial-pci,addr={slot},max_ports=2,disable-legacy=on"),
+            format!("virtserialport,chardev=port,name={name}"),
+        ],
+        Line::Serial => vec![format!("pci-serial,addr={slot},chardev=port")],
+    };
+    args.extend(devices.into_iter().flat_map(|device| ["-device".into(), device]));
     for node in (0..vm.numa_nodes).filter(|_| vm.numa_nodes > 1) {
         let [first, end] = [node, node + 1].map(|node| node * vm.cpus / vm.numa_nodes);
         args.extend(["-numa".into(), format!("node,memdev=ram{node},cpus={first}-{}", end - 1)]);
@@ -150,21 +157,18 @@ impl Invocation {
 
     /// Has QEMU itself serve `dir` as share `index`, over 9p.
     pub fn serve(&mut self, index: usize, dir: File, writable: bool) {
-        const CAP_MKNOD: libc::c_ulong = 27;
         let (tag, fd, read_only) =
             (wire::share_tag(index), self.pass(dir), if writable { "off" } else { "on" });
         // With `none`, what the guest makes is the user's. `remap` keeps the files of different mounts apart.
         self.command.arg("-fsdev").arg(format!(
             "local,id={tag},path=/proc/self/fd/{fd}/.,security_model=none,multidevs=remap,readonly={read_only}"
         ));
-        // Where the user is root, a guest could else leave a device node on the host. Nobody else has that right to lose.
-        // SAFETY: the closure makes one system call, which takes only numbers.
-        unsafe {
-            self.command.pre_exec(|| {
-                libc::prctl(libc::PR_CAPBSET_DROP, CAP_MKNOD);
-                Ok(())
-            })
-        };
+    }
+
+    /// For a QEMU that serves any folder.
+    pub fn guard_shares(&mut self, hidden: &Hidden) -> std::io::Result<()> {
+        share::drop_rights_of_root(&mut self.command);
+        nine_p::guard(&mut self.command, hidden.entries.clone())
     }
 
     /// Opens disk `index`, without its device.

@@ -87,6 +87,8 @@ pub struct Session {
     dump: Option<Arc<DumpFile>>,
     /// Counts that have been asked for, and have not all come.
     gathering: Option<Gathering>,
+    has_disks: bool,
+    lost_writes: Option<Error>,
 }
 
 impl Session {
@@ -117,6 +119,8 @@ impl Session {
             has_sections: false,
             dump: launcher.plan.dump.clone(),
             gathering: None,
+            has_disks: !vm.disks.is_empty(),
+            lost_writes: None,
         };
         let error = match session.await_start(vm.boot_timeout, waits_for_gdb) {
             // A kernel that dies of a module that it was asked to load has had a fault like any other.
@@ -252,6 +256,14 @@ impl Session {
         self.wait_until(Some(deadline), |session| session.pings == 0).unwrap_or(false)
     }
 
+    /// Fails if the host has not taken all of the guest's writes. Nothing need have told their writer.
+    pub fn check_writes(&mut self) -> Result<()> {
+        if self.has_disks && self.guest.has_failed_to_write_to_a_disk() {
+            return Err(writes_lost("a disk"));
+        }
+        self.lost_writes.take().map_or(Ok(()), Err)
+    }
+
     /// Reads these `files` of gcov, and clears the kernel's counters. `None` if the guest gives none by `deadline`.
     pub fn take_counts(&mut self, files: &[PathBuf], deadline: Instant) -> Option<CounterFiles> {
         // A late answer to an earlier request would be taken for this one's.
@@ -376,6 +388,9 @@ impl Session {
                     gathering.take(message);
                 }
             }
+            FromGuest::WritesLost { folder, reason } => {
+                self.lost_writes = Some(writes_lost(folder.display()).detail(reason));
+            }
             FromGuest::HostMounted | FromGuest::Clock { .. } => {}
             FromGuest::Processes { listing } => self.processes = Some(listing),
             FromGuest::Started { overlay } => {
@@ -471,4 +486,9 @@ impl Session {
         self.scanner.add(title.into(), String::new(), Severity::Fatal);
         Ok(())
     }
+}
+
+fn writes_lost(place: impl std::fmt::Display) -> Error {
+    Error::infrastructure(format_args!("not all that the guest wrote to {place} has been kept"))
+        .help("see that the host's disk has room, and run it again")
 }

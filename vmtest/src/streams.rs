@@ -11,6 +11,7 @@ use std::thread::{self, JoinHandle};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::guest::{Control, Note};
+use crate::shared_input::{SharedInput, is_shared};
 use crate::terminal;
 use crate::wire::{self, Stream, ToGuest};
 
@@ -18,9 +19,16 @@ use crate::wire::{self, Stream, ToGuest};
 pub struct Source {
     room: Sender<u32>,
     stop: PipeWriter,
-    /// The file and the number of bytes read, or why it could not be read.
-    ended: Receiver<io::Result<(File, u64)>>,
-    is_file: bool,
+    /// What is left to do about the bytes that the command has not read, or why the input could not be read.
+    ended: Receiver<io::Result<Leftover>>,
+    /// A terminal's thread may be stuck in a read, if another reader took what it had polled.
+    is_sure_to_end: bool,
+}
+
+enum Leftover {
+    /// So many bytes have been read from it.
+    ReadAhead(File, u64),
+    Shared(SharedInput),
 }
 
 impl Source {
@@ -28,30 +36,38 @@ impl Source {
     pub fn start(fd: OwnedFd, raw: bool, control: Control) -> io::Result<Self> {
         let ((room, granted), (end, ended)) = (mpsc::channel(), mpsc::channel());
         let (stopped, stop) = io::pipe()?;
-        let file = File::from(fd);
-        let is_file = file.metadata()?.is_file();
+        let (is_shared, file) = (is_shared(&fd), File::from(fd));
+        let is_sure_to_end = is_shared || file.metadata()?.is_file();
         thread::spawn(move || {
-            let total = feed(&file, raw, &control, &granted, &stopped);
-            let _ = end.send(total.map(|total| (file, total)));
+            let _ = end.send(if is_shared {
+                SharedInput::new(file).and_then(|mut input| {
+                    input.feed(&control, &granted, &stopped).map(|()| Leftover::Shared(input))
+                })
+            } else {
+                feed(&file, raw, &control, &granted, &stopped).map(|total| Leftover::ReadAhead(file, total))
+            });
             control.send(ToGuest::StdinEnd);
         });
-        Ok(Self { room, stop, ended, is_file })
+        Ok(Self { room, stop, ended, is_sure_to_end })
     }
 
     pub fn grant(&self, bytes: u32) {
         let _ = self.room.send(bytes);
     }
 
-    /// Stops reading. A file gets back what the command did not take, for whoever reads it next.
+    /// Stops reading, and leaves what the command has not `taken` for the next reader, if that is known.
     /// It is an error if the command's input ended only because it could not be read.
-    pub fn finish(self, taken: u64) -> io::Result<()> {
+    pub fn finish(self, taken: Option<u64>) -> io::Result<()> {
         drop((self.room, self.stop));
-        // On anything else the thread may be stuck in a read, if another reader took what it had polled.
-        let ended = if self.is_file { self.ended.recv().ok() } else { self.ended.try_recv().ok() };
-        if let Some((mut file, total)) = ended.transpose()? {
-            let _ = file.seek_relative(-(total.saturating_sub(taken) as i64));
+        let ended = if self.is_sure_to_end { self.ended.recv().ok() } else { self.ended.try_recv().ok() };
+        match ended.transpose()?.zip(taken) {
+            Some((Leftover::ReadAhead(mut file, total), taken)) => {
+                let _ = file.seek_relative(-(total.saturating_sub(taken) as i64));
+                Ok(())
+            }
+            Some((Leftover::Shared(mut input), taken)) => input.take_up_to(taken),
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 

@@ -12,6 +12,7 @@ use kernbed_messages::{Context, Error, Result};
 use crate::fault::{Findings, Severity};
 use crate::outcome::Outcome;
 use crate::session::{Session, SessionEvent};
+use crate::shared_input::is_shared;
 use crate::streams::{Sink, Source};
 use crate::terminal::{self, RawMode};
 use crate::wire::{Channel, Job, Stream};
@@ -33,6 +34,7 @@ impl Ends {
         let is_terminal = |fd: &Option<OwnedFd>| fd.as_ref().is_some_and(IsTerminal::is_terminal);
         let plain = |fd: &Option<OwnedFd>| if fd.is_some() { Channel::Pipe } else { Channel::Null };
         (job.stdin, job.stdout, job.stderr) = (plain(&self.stdin), plain(&self.stdout), plain(&self.stderr));
+        job.reports_reads = self.stdin.as_ref().is_some_and(is_shared);
 
         let whole = interactive && is_terminal(&self.stdin) && is_terminal(&self.stdout);
         let whole = whole && !self.stdin.as_ref().is_some_and(terminal::in_background);
@@ -76,7 +78,7 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
     let sinks: Vec<_> =
         outputs.filter_map(|(stream, fd)| Some(Sink::start(fd?, stream, control.clone()))).collect();
 
-    let (mut status, mut stuck, mut stdin_read) = (None, None, u64::MAX);
+    let (mut status, mut stuck, mut stdin_read) = (None, None, None);
     let mut shown = HashSet::new();
     let ended = loop {
         match session.next(deadline) {
@@ -97,7 +99,7 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
             }
             Ok(SessionEvent::Fault(..) | SessionEvent::OrderIsKnown(_) | SessionEvent::Flushed) => {}
             Ok(SessionEvent::Exited { status: exit, stdin_read: read }) => {
-                (status, stdin_read) = (Some(exit), read);
+                (status, stdin_read) = (Some(exit), Some(read));
                 break Ok(End::ByItself);
             }
             Ok(SessionEvent::Abandoned(signal)) => {
@@ -118,6 +120,7 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
     };
     let mut copied =
         source.map_or(Ok(()), |source| source.finish(stdin_read)).cannot("read the command's input");
+    copied = copied.and(session.check_writes());
 
     // Output that is still on its way is waited for as the command would have waited, unless we are giving up.
     let writers: Vec<_> = sinks.into_iter().map(Sink::close).collect();

@@ -38,6 +38,8 @@ pub struct Vm {
     #[doc(hidden)]
     pub writable: Vec<PathBuf>,
     #[doc(hidden)]
+    pub exposed: Vec<OsString>,
+    #[doc(hidden)]
     pub network: bool,
     #[doc(hidden)]
     pub cold: bool,
@@ -92,6 +94,7 @@ impl Default for Vm {
             qemu_args: Vec::new(),
             modules: Vec::new(),
             writable: Vec::new(),
+            exposed: Vec::new(),
             network: false,
             cold: false,
             share: None,
@@ -198,6 +201,13 @@ impl Vm {
     /// Lets the guest's writes under `dir` reach the host.
     pub fn writable(mut self, dir: impl Into<PathBuf>) -> Self {
         self.writable.push(dir.into());
+        self
+    }
+
+    /// Lets the guest have a store of credentials, by a path with a `/` or a `.` in it, or a variable that holds a
+    /// token, by its name. Otherwise those are hidden.
+    pub fn expose(mut self, path_or_variable: impl Into<OsString>) -> Self {
+        self.exposed.push(path_or_variable.into());
         self
     }
 
@@ -337,6 +347,13 @@ impl Vm {
         self.writable.is_empty() && !self.network && self.dump.is_none() && self.qemu_args.is_empty()
     }
 
+    /// Whether its settings alone say what its guests are like, and no file or machine that they lead to.
+    #[doc(hidden)]
+    pub fn is_self_contained(&self) -> bool {
+        let has_own_module = self.modules.iter().any(|(name, _)| is_module_file(&name.to_string_lossy()));
+        self.is_sealed() && !has_own_module && !self.disks.iter().any(|disk| matches!(disk, Disk::Image(_)))
+    }
+
     /// The memory of each NUMA node, in MiB.
     pub(crate) fn node_sizes(&self) -> Vec<u64> {
         let nodes = u64::from(self.numa_nodes);
@@ -380,4 +397,9 @@ impl Vm {
         }
         Ok(())
     }
+}
+
+/// Whether a module is named by its file, or by the folder of its source. Any other name is for the kernel's own modules to find.
+pub fn is_module_file(name: &str) -> bool {
+    name.contains('/') || name.contains(".ko") || [".", ".."].contains(&name)
 }

@@ -10,7 +10,9 @@ use crate::codec::{Wire, choice, record};
 
 /// The name of the virtio-serial port that carries the frames.
 pub const PORT_NAME: &str = "kernbed";
-/// The slot, on the first PCI bus, of the bridge that devices are plugged into.
+/// The slot, on the first PCI bus, of the device that has it, or of the serial port that stands in for it.
+pub const PORT_SLOT: u8 = 2;
+/// The slot of the bridge that devices are plugged into.
 pub const BRIDGE_SLOT: u8 = 4;
 /// A folder that exists in our guests and nowhere else. Test binaries that users keep look for it, and
 /// for `modules/config` in it.
@@ -54,6 +56,8 @@ record! {
     Module {
         name: OsString,
         parameters: String,
+        /// What the user has written. The modules of one folder have the same, and share its parameters.
+        named_as: String,
     }
 }
 
@@ -92,6 +96,8 @@ record! {
         modules_dir: PathBuf,
         modules: Vec<Module>,
         network: bool,
+        /// The folder in `/run` that a login would have made.
+        runtime_dir: Option<PathBuf>,
         files: Vec<OwnFile>,
         /// For each disk, the folder to mount it on, if any.
         disks: Vec<Option<PathBuf>>,
@@ -159,6 +165,8 @@ record! {
         terminal: Option<Terminal>,
         /// Each write to standard output keeps its exact place among the records of the log.
         exact_order: bool,
+        /// `StdinConsumed` counts what the command has read, and not what has reached its pipe.
+        reports_reads: bool,
         /// What changes on the host while it runs is to show in the guest.
         follows_the_host: bool,
         /// How long the kernel is watched for late faults after it, whether or not it has left work pending.
@@ -229,5 +237,7 @@ choice! {
         15 Counts { place: u32, data: Bytes },
         /// Every counter starts from zero again, if the kernel has gcov.
         16 Counted { has_gcov: bool },
+        /// The host has not taken all that the guest wrote to this writable folder.
+        17 WritesLost { folder: PathBuf, reason: String },
     }
 }

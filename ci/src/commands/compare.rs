@@ -43,11 +43,18 @@ fn is_results(text: &OsStr) -> bool {
 
 impl Compare {
     pub fn run(self, invocation: &Invocation) -> Result<u8> {
+        let inputs = [&self.base, &self.new].map(Into::into);
+        let mut reports = Reports::begin_beside(&inputs, self.flags.report_dir.clone())?;
+        let runs = self
+            .compared_runs(invocation, &mut reports)
+            .inspect_err(|error| reports.record_failure(error))?;
+        conclude(runs, &self.flags.selection()?, &reports)
+    }
+
+    fn compared_runs(&self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {
         let [base, new] = [&self.base, &self.new]
             .map(|text| is_results(text).then(|| stored(text.as_ref(), &self.flags)).transpose());
-        let (read, inputs) =
-            (base.and_then(|base| Ok((base, new?))), [&self.base, &self.new].map(Into::into));
-        let ((base, new), mut reports) = Reports::begin_after(read, &inputs, self.flags.report_dir.clone())?;
+        let (base, new) = (base?, new?);
         let request = (base.is_none() || new.is_none()).then(|| self.request(invocation)).transpose()?;
         let is_for_a_run =
             |id: &str| !["base", "new", "max_growth", "suite", "allow", "deny", "report_dir"].contains(&id);
@@ -56,7 +63,7 @@ impl Compare {
                 .help("leave it out"));
         }
         let mut runs_of = |stored: Option<Vec<Run>>, name| match (stored, &request) {
-            (None, Some(request)) => run_on(name, request, &mut reports),
+            (None, Some(request)) => run_on(name, request, reports),
             (stored, _) => Ok(stored.unwrap_or_default()),
         };
         let (mut base, mut new) = (runs_of(base, &self.base)?, runs_of(new, &self.new)?);
@@ -72,7 +79,7 @@ impl Compare {
         if base.iter().any(|old| new.iter().any(|run| run.kernel.label() == old.kernel.label())) {
             base.iter_mut().for_each(|run| run.kernel.name = format!("{} (base)", run.kernel.label()));
         }
-        conclude([base, new].concat(), &self.flags.selection()?, &reports)
+        Ok([base, new].concat())
     }
 
     fn request(&self, invocation: &Invocation) -> Result<Request> {

@@ -170,7 +170,7 @@ fn qemu(vm: &Vm) -> Result<String> {
 
 fn kernel(vm: &Vm, cache: &Cache) -> Result<String> {
     let kernel = Kernel::resolve(&vm.kernel, cache, false)?;
-    let share = kernel.check(vm.share)?.map(|share| format!(", which shares files over {share}"));
+    let share = kernel.check(vm.share)?.map(|(share, _)| format!(", which shares files over {share}"));
     Ok(format!("{}{}", kernel.release(), share.unwrap_or_default()))
 }
 

@@ -157,7 +157,9 @@ impl Command {
                 }
                 let recipe = request.recipe_between(&content, &content)?;
                 let name = tree.display().to_string();
-                let kernel = content.source.build(&content.id, &build.apply(recipe), &name, true)?.kernel;
+                let recipe = build.apply(recipe);
+                content.source.check_fragments(&content.id, &recipe)?;
+                let kernel = content.source.build(&content.id, &recipe, &name, true)?.kernel;
                 leave(content.source)?;
                 kernel.check(request.settings.vm.share)?;
                 print(format_args!("{}\t{}", kernel.release(), kernel.dir().display()));

@@ -38,7 +38,8 @@ impl Report {
             [only] => read(only).ok().and_then(|results| results.validation),
             _ => None,
         };
-        let (runs, reports) = Reports::begin_after(self.merged(), &self.results, self.report_dir.clone())?;
+        let reports = Reports::begin_beside(&self.results, self.report_dir.clone())?;
+        let runs = self.merged().inspect_err(|error| reports.record_failure(error))?;
         let mut runs: Vec<_> = runs.into_iter().map(judge_plainly).collect();
         let absent = absent(&runs);
         if self.complete {

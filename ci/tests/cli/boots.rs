@@ -98,10 +98,10 @@ fn clocks_on_a_busy_host_are_within_two_percent_in_twenty_first_boots() {
 
 #[test]
 #[ignore = "full: clock_that_stays_wrong"]
-fn clock_that_stays_wrong_gets_a_warning_and_no_snapshot() {
+fn clock_that_stays_wrong_is_refused_and_gets_no_snapshot() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());
     let ran = output(&mut kernel.kernbed(&["run", "--accel=tcg", "--kernel-arg", WRONG_CLOCK, "--", "true"]));
-    ran.exits(0).says("booting cold").says("warning: what is timed in the guest will be wrong");
+    ran.exits(125).says("times as fast as the host's");
     assert!(kernel.stored("snapshots").is_empty());
 }

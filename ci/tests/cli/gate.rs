@@ -25,6 +25,7 @@ fn without_its_entry_perf_skip_fails_the_gate_on_6_1() {
         project
             .command("gate -a perf_skip --report-dir out")
             .env("GITHUB_ACTIONS", "true")
+            .env("GITHUB_WORKSPACE", repository())
             .env("GITHUB_STEP_SUMMARY", "step.md"),
     );
     ran.exits(1)

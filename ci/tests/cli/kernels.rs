@@ -220,6 +220,12 @@ fn an_apt_name_keeps_its_kernel_offline_until_it_is_updated() {
     fetch(dir.path(), &["apt:local/9.2"]).exits(2).says("the archive has 9.1");
     let first = fetch(dir.path(), &[spec]).exits(0).says("linux-image-9.1.9+x").stdout.clone();
 
+    // A release that has left the archive is taken from that of old ones.
+    sh(&dir, "cp -r archive old; mv old/dists/local old/dists/bullseye", &[]);
+    fetch(dir.path(), &["apt:bullseye/9.1"]).exits(3);
+    settings(&format!("keyring = \"key.gpg\"\nold-archive = \"file:{}/old\"", text(dir.path()))).unwrap();
+    fetch(dir.path(), &["apt:bullseye/9.1"]).exits(0).prints(&first);
+
     publish("9.1.10");
     fs::rename(dir.path().join("archive"), dir.path().join("offline")).unwrap();
     fetch(dir.path(), &["--update", spec]).exits(3);
@@ -233,16 +239,25 @@ fn an_apt_name_keeps_its_kernel_offline_until_it_is_updated() {
 }
 
 #[test]
-fn a_tree_that_was_edited_after_its_build_is_named() {
+fn a_tree_is_refused_if_what_it_was_built_from_has_been_edited_since() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());
-    let built = r#"mkdir -p linux/arch/x86/boot linux/mm; cd linux; touch -d yesterday Makefile Kconfig mm/slub.c
-        cp "$1"/boot/config-* .config; cp "$1"/boot/vmlinuz-* arch/x86/boot/bzImage; touch toy.mod.c"#;
+    let built = r#"mkdir -p linux/arch/x86/boot linux/mm linux/include/config; cd linux
+        echo 'savedcmd_mm/slub.o := gcc -D__KERNEL__ -c mm/slub.c mm/slab.h $(wildcard include/config/SMP)' > mm/.slub.o.cmd
+        echo 'savedcmd_mm/toy.o := gcc -D__KERNEL__ -DMODULE -c mm/toy.c' > mm/.toy.o.cmd
+        cp "$1"/boot/config-* .config; cp "$1"/boot/vmlinuz-* arch/x86/boot/bzImage"#;
     sh(dir.path(), built, &[&kernel.tree]);
-    let fetch = || output(kernel.kernbed(&["kernel", "fetch", "linux"]).current_dir(dir.path()));
-    assert!(!fetch().exits(0).stderr.contains("is newer than"));
-    sh(dir.path(), "touch -d tomorrow linux/mm/slub.c", &[]);
-    fetch().exits(0).says("mm/slub.c\" is newer than the kernel that was built from it");
-    let mut by_image = kernel.kernbed(&["kernel", "fetch", "linux/arch/x86/boot/bzImage"]);
-    output(by_image.current_dir(dir.path())).exits(0).says("mm/slub.c\" is newer");
+    let fetch = |name| output(kernel.kernbed(&["kernel", "fetch", name]).current_dir(dir.path()));
+    let with_newer = |files: &str| {
+        let all = "Makefile .config include/config/SMP mm/slub.c mm/slab.h mm/toy.c mm/unused.c mm/.*.cmd include/config";
+        sh(dir.path(), &format!("cd linux; touch -d yesterday {all}; touch -d tomorrow {files}"), &[]);
+        fetch("linux")
+    };
+    for up_to_date in ["mm/unused.c toy.mod.c", "mm/toy.c mm/.toy.o.cmd", "Makefile include/config"] {
+        with_newer(up_to_date).exits(0);
+    }
+    for edited in ["mm/slab.h", "mm/toy.c", "Makefile", ".config", "include/config/SMP", "mm/slub.c"] {
+        with_newer(edited).exits(2).says(&format!("{edited} is newer than the kernel")).says("run make");
+    }
+    fetch("linux/arch/x86/boot/bzImage").exits(0);
 }

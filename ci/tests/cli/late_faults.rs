@@ -22,6 +22,36 @@ fn work_that_is_left_pending_is_waited_for_if_it_is_due_within_five_seconds() {
 }
 
 #[test]
+fn so_is_a_high_resolution_timer_that_sets_itself_again_and_a_thread_that_sleeps_on_one() {
+    let project = Project::new("kernel = \"apt:6.12\"");
+    project.write(
+        "late/late.c",
+        r#"#include <linux/delay.h>
+        #include <linux/kthread.h>
+        #include <linux/module.h>
+        static struct hrtimer timer;
+        static int ticks;
+        module_param(ticks, int, 0);
+        static enum hrtimer_restart tick(struct hrtimer *timer) {
+            hrtimer_forward_now(timer, NSEC_PER_SEC / 2);
+            return WARN_ON(--ticks == 0) ? HRTIMER_NORESTART : HRTIMER_RESTART;
+        }
+        static int sleeper(void *unused) { usleep_range(2000000, 2000001); return WARN_ON(1); }
+        static int start(void) {
+            if (!ticks) return PTR_ERR_OR_ZERO(kthread_run(sleeper, NULL, "sleeper"));
+            hrtimer_init(&timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
+            timer.function = tick;
+            hrtimer_start(&timer, NSEC_PER_SEC / 2, HRTIMER_MODE_REL);
+            return 0;
+        }
+        module_init(start);
+        MODULE_LICENSE("GPL");"#,
+    );
+    project.run("run --module './late ticks=6' -- true").exits(123).says("WARNING in tick");
+    project.run("run --module ./late -- true").exits(123).says("WARNING in sleeper");
+}
+
+#[test]
 fn a_panic_that_leaves_the_machine_standing_is_seen_while_output_is_still_on_its_way() {
     let (dir, toy) = (scratch(), toy_module(BUILD_DIR));
     let guest = "(sleep 2; echo panic > /proc/toy) > /dev/null 2>&1 & yes | head -c 100000";

@@ -5,7 +5,7 @@ use std::fs;
 use kernbed_fixtures::{output, sh};
 
 use crate::kernels::as_plain_user;
-use crate::{SmallKernel, run, scratch, script};
+use crate::{SmallKernel, on_host, run, scratch, script};
 
 #[test]
 fn the_host_name_resolves_and_sudo_works_for_a_user_without_root() {
@@ -14,6 +14,23 @@ fn the_host_name_resolves_and_sudo_works_for_a_user_without_root() {
     let steps = r#"getent hosts "$(hostname)" | xargs; sudo -n true; sudo -n -u nobody whoami; su -c whoami; getent hosts localhost > /dev/null"#;
     let ran = output(&mut as_plain_user(dir.path(), &["run", "-k", "tree", "--", "sh", "-ec", steps]));
     ran.exits(0).prints("127.0.1.1 kernbed\nnobody\nroot\n").omits("sudo:");
+}
+
+#[test]
+fn devices_mounts_and_run_are_as_on_a_booted_debian() {
+    let dir = scratch();
+    let steps = r#"stat -c %a /dev/fuse /dev/net/tun /run/lock "$XDG_RUNTIME_DIR"; ls /run | xargs; cat mine
+        for place in /sys/kernel/config /sys/fs/fuse/connections /proc/sys/fs/binfmt_misc /dev/hugepages; do mountpoint -q $place; done
+        cat /sys/fs/cgroup/cgroup.subtree_control"#;
+    std::fs::write(dir.path().join("steps"), steps).unwrap();
+    let with_services = format!(
+        "mount -t tmpfs none /run; mkdir -p /run/systemd/system /run/dbus /run/work; cd /run/work; echo seen > mine
+        XDG_RUNTIME_DIR=/run/user/7 kernbed run -- sh -e {}/steps",
+        dir.path().display()
+    );
+    on_host(dir.path(), &format!("unshare --map-root-user --mount sh -ec '{with_services}'"))
+        .exits(0)
+        .prints("666\n666\n1777\n700\nlock shm user work\nseen\ncpu memory pids\n");
 }
 
 #[test]

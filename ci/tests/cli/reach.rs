@@ -28,10 +28,11 @@ fn a_guest_can_visit_more_files_than_the_server_may_have_open() {
 fn a_writable_file_can_be_mapped_and_keeps_its_content_when_another_takes_its_name() {
     let steps = r#"echo a-long-old-text > a; exec 3< a; echo n > b; mv b a; cat <&3
         /usr/bin/python3 -Sc 'import mmap; file = open("a", "r+b"); mmap.mmap(file.fileno(), 0)[:1] = b"m"'"#;
-    for flags in [OVER_VIRTIOFS, &over_9p()] {
+    // Over 9p, a kernel from 6.4 can have either that or appends that are safe.
+    for (flags, status, content) in [(OVER_VIRTIOFS, 0, "m\n"), (&over_9p(), 1, "n\n")] {
         let (dir, flags): (_, Vec<_>) = (scratch(), flags.split(' ').chain(["--rw=."]).collect());
-        output(script(&flags, steps).current_dir(&dir)).exits(0).prints("a-long-old-text\n");
-        assert_eq!(fs::read_to_string(dir.path().join("a")).unwrap(), "m\n");
+        output(script(&flags, steps).current_dir(&dir)).exits(status).prints("a-long-old-text\n");
+        assert_eq!(fs::read_to_string(dir.path().join("a")).unwrap(), content);
     }
 }
 

@@ -95,7 +95,7 @@ const BOOTING: Scene = Scene {
 };
 
 /// Each flag of the machine, with a command that succeeds only under it.
-const MACHINE: [(&str, &str); 10] = [
+const MACHINE: [(&str, &str); 11] = [
     ("--cpus 4", "[ $(nproc) = 4 ]"),
     ("--memory 512M", "[ $(awk '/MemTotal/ { print $2 }' /proc/meminfo) -lt 600000 ]"),
     ("--numa 2", "[ -d /sys/devices/system/node/node1 ]"),
@@ -105,6 +105,7 @@ const MACHINE: [(&str, &str); 10] = [
     ("--headers", "[ -e /lib/modules/$(uname -r)/build/Makefile ]"),
     ("--kernel-arg mark=1", "grep -q mark=1 /proc/cmdline"),
     ("--qemu-arg -smbios --qemu-arg type=1,serial=mark", "grep -q mark /sys/class/dmi/id/product_serial"),
+    ("--expose KERNBED_TEST_TOKEN", "[ -n \"$KERNBED_TEST_TOKEN\" ]"),
     ("--rw open", "grep -q /open /proc/mounts"),
 ];
 
@@ -234,7 +235,7 @@ fn each_flag_of_the_machine_changes_the_guest() {
     let project =
         project_of(&[("a", &format!("echo 1..{}\n{probes}", MACHINE.len()))], &["", &flags], "retries = 0");
     project.write("1/in/open/empty", "");
-    project.run("gate --report-dir out").exits(1);
+    output(project.command("gate --report-dir out").env("KERNBED_TEST_TOKEN", "set")).exits(1);
     for (run, expected) in project.runs("out").iter().zip(["fail", "pass"]) {
         let found =
             MACHINE.iter().zip(&run.tests[0].subtests).map(|(row, probe)| (row.0, probe.status.word()));

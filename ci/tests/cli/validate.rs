@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
-use kernbed_fixtures::{Ran, Running, output, sh, wait_until};
+use kernbed_fixtures::{Ran, Running, output, sh, toy_module, wait_until};
 use nix::sys::signal::Signal;
 
-use crate::SmallKernel;
+use crate::agents::with_agent;
 use crate::project::Project;
+use crate::{BUILD_DIR, SmallKernel};
 
 /// The suite prints the tree's own file `tap`, as one that is built from each side's tree would.
 const SETTINGS: &str =
@@ -98,6 +99,19 @@ fn with_no_patch_the_change_is_the_trees_own_and_one_that_does_not_build_is_a_re
     tree.run("validate --tree linux --base base")
         .exits(1)
         .says("regressed  build (build on patched, pass to fail): source:1: error: it is broken");
+}
+
+#[test]
+fn the_bases_last_run_stands_only_if_no_file_of_the_users_has_a_part_in_the_guest() {
+    let (tree, agent) = (Tree::new(), with_agent(""));
+    let suite = format!("[suites.c]\ncommand = [{:?}]\n", agent.path().join("agent"));
+    tree.0.write("kernbed.toml", &format!("{}{suite}", SETTINGS.split("[suites").next().unwrap()));
+    tree.0.write("linux/source", "edited\n");
+    let with_a_module = format!("validate --tree linux -a passes --module {:?}", toy_module(BUILD_DIR));
+    for (words, stands) in [("validate --tree linux -a passes", true), (&with_a_module, false)] {
+        tree.run(words).exits(0);
+        assert_eq!(tree.run(words).exits(0).stderr.contains("their last run stands"), stands, "{words}");
+    }
 }
 
 #[test]

@@ -70,6 +70,8 @@ fn a_change_is_built_under_the_options_that_it_needs_or_does_not_pass() {
     toy.run("validate --tree linux --fragment off.config")
         .exits(3)
         .says("kernel/driver.c: it needs CONFIG_DRIVER");
+    toy.0.write("mistyped.config", "CONFIG_DRIVRE=y\n");
+    toy.run("validate --tree linux --fragment mistyped.config").exits(2).says("do not take: CONFIG_DRIVRE=y");
 }
 
 #[test]

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use kernbed_fixtures::{output, repository, scrubbed, sh};
 
-use crate::BUILD_DIR;
-use crate::project::Project;
+use crate::agents::with_agent;
+use crate::project::{Project, scripted};
+use crate::{BUILD_DIR, on_host};
 
 /// act or actionlint, where `ci/setup` has put it.
 pub fn workflow_tool(name: &str) -> PathBuf {
@@ -62,4 +63,29 @@ fn a_template_that_lacks_the_repository_fails_at_once_and_says_so() {
             .exits(1)
             .says("set this to the address of the git repository of kernbed");
     }
+}
+
+#[test]
+fn the_templates_last_job_merges_the_parts_or_names_the_one_that_is_missing() {
+    let template = std::fs::read_to_string(repository().join("ci/templates/github.yml")).unwrap();
+    let step = template.split("- run: |\n").last().unwrap().split("      - uses").next().unwrap();
+    let project = scripted("echo 1..1; echo ok 1 a");
+    project.run("gate --shard 1/2 --report-dir parts").exits(0);
+    on_host(project.path(), step).exits(2).says("shard 2/2 of s on k is missing");
+    assert!(project.read("reports/summary.md").contains("is missing"));
+
+    sh(project.path(), "mv parts part-1; mkdir parts; mv part-1 parts", &[]);
+    project.run("gate --shard 2/2 --report-dir parts/part-2").exits(0);
+    on_host(project.path(), step).exits(0);
+}
+
+#[test]
+fn an_annotation_names_its_file_from_the_top_of_the_repository() {
+    let project = with_agent("");
+    sh(project.path(), "git init -q; mkdir inner; mv agent kernbed.toml inner", &[]);
+    let mut gate = project.command("gate --retries 0");
+    gate.current_dir(project.path().join("inner"))
+        .env("GITHUB_ACTIONS", "true")
+        .env("GITHUB_WORKSPACE", project.path());
+    output(&mut gate).exits(1).says("::error file=inner/agent.c,line=7,");
 }

@@ -88,7 +88,7 @@ impl<'a> Workbench<'a> {
     /// Takes the recipe that the suites need on both sides of a change.
     pub(crate) fn plan_builds(&mut self, before: &Content, after: &Content) -> Result<()> {
         self.recipe = self.flags.build.apply(self.request.recipe_between(before, after)?);
-        Ok(())
+        self.source.check_fragments(&after.id, &self.recipe)
     }
 
     pub(crate) fn build(&self, content: &Content, name: &str) -> Result<Built, BuildError> {
@@ -146,7 +146,9 @@ impl<'a> Workbench<'a> {
             None => return None,
         };
         let Request { settings, selection, policy, .. } = &self.request;
-        if settings.names_a_root() || self.source.arch().is_foreign() || !lists.is_empty() {
+        let has_another_root = settings.names_a_root() || self.source.arch().is_foreign();
+        let vm = suite.settings.flags.run.vm.keys.apply(settings.vm.clone(), "".as_ref());
+        if has_another_root || !lists.is_empty() || !vm.is_self_contained() {
             return None;
         }
         let mut parts = vec![
@@ -155,6 +157,9 @@ impl<'a> Workbench<'a> {
             format!("{:?}", (&settings.vm, policy.retries)),
             selection.fingerprint(),
         ];
+        let variables =
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"KSELFTEST_"));
+        parts.extend(variables.map(|variable| format!("{variable:?}")));
         parts.extend(
             settings.file.iter().cloned().chain(std::env::current_exe().ok()).map(|file| of_path(&file)),
         );

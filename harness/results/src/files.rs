@@ -9,13 +9,26 @@ use std::path::Path;
 use kernbed_messages::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::atomic_write::{replace_with, write_atomically};
+use crate::atomic_write::{replace_with, take_turn_in, write_atomically};
 use crate::model::FORMAT;
 use crate::model::validation::Validation;
 use crate::overview::{Overview, as_judged, html, letter, markdown};
 use crate::{Results, Run, Status, junit, ktap, lcov};
 
 const MAX_BYTES: u64 = 1 << 30;
+pub const RESULTS: &str = "results.json";
+/// A test binary writes the first three.
+pub const ALL: [&str; 7] =
+    [RESULTS, "junit.xml", "results.ktap", "summary.md", "report.html", "summary.txt", "coverage.info"];
+
+/// What becomes of the `results.json` that a folder has.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum OldResults {
+    #[default]
+    Replace,
+    /// The command has read it, and has nothing as good to put there yet.
+    Keep,
+}
 
 /// How a run relates to one of the same suite and invocation that is already in the folder.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +41,7 @@ pub enum Merge {
 
 /// Reads a `results.json`, or that of a folder.
 pub fn read(path: &Path) -> Result<Results> {
-    let file = if path.is_dir() { path.join("results.json") } else { path.into() };
+    let file = if path.is_dir() { path.join(RESULTS) } else { path.into() };
     let mut results = parse(&file)
         .map_err(|cause| Error::usage(format_args!("cannot read {}", file.display())).detail(cause))?;
     results.runs.iter_mut().for_each(Run::migrate);
@@ -65,20 +78,15 @@ fn parse(path: &Path) -> Result<Results, String> {
 
 /// Writes `results.json`, `junit.xml` and `results.ktap`. Runs of earlier invocations are dropped.
 pub fn write_reports(dir: &Path, run: &Run, merge: Merge) -> io::Result<()> {
-    let _lock = lock(dir)?;
-    write_for_programs(dir, &with_other_runs(dir, run, merge), None)
+    let _lock = take_turn_in(dir)?;
+    let runs = with_other_runs(dir, run, merge);
+    write_results(&dir.join(RESULTS), &runs).and_then(|()| write_for_programs(dir, &runs))
 }
 
 /// Writes `results.json` alone, for a whole suite that is still running.
 pub fn write_results_so_far(dir: &Path, run: &Run) -> io::Result<()> {
-    let _lock = lock(dir)?;
-    write_results(&dir.join("results.json"), &with_other_runs(dir, run, Merge::Replace))
-}
-
-fn lock(dir: &Path) -> io::Result<File> {
-    fs::create_dir_all(dir)?;
-    let lock = File::open(dir)?;
-    lock.lock().map(|()| lock)
+    let _lock = take_turn_in(dir)?;
+    write_results(&dir.join(RESULTS), &with_other_runs(dir, run, Merge::Replace))
 }
 
 /// `run`, among those of its invocation that the folder has.
@@ -100,11 +108,21 @@ fn with_other_runs<'a>(dir: &Path, run: &'a Run, merge: Merge) -> Cow<'a, [Run]>
     runs.into()
 }
 
+/// Removes the reports of earlier runs, but for the `kept` ones. That works even where nothing can be written.
+pub fn remove_reports(dir: &Path, kept: &[&str]) {
+    for name in ALL.iter().filter(|name| !kept.contains(name)) {
+        let _ = fs::remove_file(dir.join(name));
+    }
+}
+
 /// Writes those three files for judged runs, and also `report.html` and `summary.md`. A validation adds
 /// `summary.txt` and `coverage.info`.
-pub fn write_all_reports(dir: &Path, overview: &Overview) -> io::Result<()> {
-    fs::create_dir_all(dir)?;
-    write_for_programs(dir, overview.runs, overview.validation)?;
+pub fn write_all_reports(dir: &Path, overview: &Overview, results: OldResults) -> io::Result<()> {
+    let _lock = take_turn_in(dir)?;
+    if results == OldResults::Replace {
+        write_json(&dir.join(RESULTS), overview.runs, overview.validation)?;
+    }
+    write_for_programs(dir, overview.runs)?;
     write_atomically(&dir.join("summary.md"), &markdown::render(overview))?;
     write_atomically(&dir.join("report.html"), &html::render(overview))?;
     let Some(validation) = overview.validation else { return Ok(()) };
@@ -135,8 +153,7 @@ fn write_json(file: &Path, runs: &[Run], validation: Option<&Validation>) -> io:
     })
 }
 
-fn write_for_programs(dir: &Path, runs: &[Run], validation: Option<&Validation>) -> io::Result<()> {
-    write_json(&dir.join("results.json"), runs, validation)?;
+fn write_for_programs(dir: &Path, runs: &[Run]) -> io::Result<()> {
     let mut runs = Cow::Borrowed(runs);
     if runs.iter().any(|run| run.findings.is_some()) {
         runs = runs

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use kernbed_messages::{Context, Error, Result};
 
 use crate::atomic_write::write_atomically;
-use crate::files::{self, Merge};
+use crate::files::{self, Merge, OldResults, RESULTS};
 use crate::model::validation::Validation;
 use crate::model::{Run, UNFINISHED};
 use crate::overview::Overview;
@@ -27,6 +27,8 @@ pub struct Reports {
     pub validation: Option<Validation>,
     /// Those of the requests that have ended.
     pub earlier: Vec<Run>,
+    /// Until the command has come to its end.
+    pub old_results: OldResults,
 }
 
 /// How a test binary shares the folder with the others that one Cargo command runs.
@@ -47,31 +49,47 @@ impl Reports {
     pub fn begin_with(self, unfinished: Run) -> Result<Self> {
         // A stream cannot be written twice.
         let is_stream = |file: &Path| file.metadata().is_ok_and(|meta| !meta.is_file() && !meta.is_dir());
-        self.write_files(&[unfinished], |file| !is_stream(file)).map(|()| self)
+        // The binaries of one Cargo command add to each other's files.
+        let kept = match self.old_results {
+            _ if self.sharing.is_some() => &files::ALL[..3],
+            OldResults::Keep => &[RESULTS],
+            OldResults::Replace => &[],
+        };
+        self.remove_files(kept);
+        let written = self.write_files(&[unfinished], self.old_results, |file| !is_stream(file));
+        if written.is_err() && self.sharing.is_some() {
+            self.remove_files(&[]);
+        }
+        written.map(|()| self)
     }
 
-    /// Begins in `dir` once `inputs` have been `read`, as the reports may be about to replace one. If that failed,
-    /// older reports go all the same, unless they are among the inputs.
-    pub fn begin_after<T>(read: Result<T>, inputs: &[PathBuf], dir: Option<PathBuf>) -> Result<(T, Self)> {
-        let real = dir.as_ref().and_then(|dir| dir.canonicalize().ok());
-        let is_there = |input: &PathBuf| {
-            input.canonicalize().is_ok_and(|input| {
-                [Some(&*input), input.parent().filter(|_| input.is_file())].contains(&real.as_deref())
-            })
-        };
-        let dir = dir.filter(|_| read.is_ok() || real.is_some() && !inputs.iter().any(is_there));
-        let reports = Self { dir, ..Self::default() }.begin();
-        Ok((read?, reports?))
+    fn remove_files(&self, kept: &[&str]) {
+        self.dir.iter().for_each(|dir| files::remove_reports(dir, kept));
+        for file in self.summary.iter().chain(&self.csv).filter(|file| !file.is_symlink() && file.is_file()) {
+            let _ = std::fs::remove_file(file);
+        }
+    }
+
+    /// Begins in `dir` for a command that reads `inputs`, of which its `results.json` may be one.
+    pub fn begin_beside(inputs: &[PathBuf], dir: Option<PathBuf>) -> Result<Self> {
+        let own = dir.as_ref().and_then(|dir| dir.join(RESULTS).canonicalize().ok());
+        let mut files = inputs.iter().flat_map(|input| [input.clone(), input.join(RESULTS)]);
+        let is_an_input = own.is_some() && files.any(|file| file.canonicalize().ok() == own);
+        let old_results = if is_an_input { OldResults::Keep } else { OldResults::Replace };
+        Self { dir, old_results, ..Self::default() }.begin()
     }
 
     pub fn write(&self, runs: &[Run]) -> Result<()> {
-        self.write_files(runs, |_| true)
+        let is_whole = runs.iter().all(|run| !run.is_incomplete());
+        self.write_files(runs, if is_whole { OldResults::Replace } else { self.old_results }, |_| true)
     }
 
-    fn write_files(&self, runs: &[Run], is_due: impl Fn(&Path) -> bool) -> Result<()> {
+    fn write_files(&self, runs: &[Run], results: OldResults, is_due: impl Fn(&Path) -> bool) -> Result<()> {
         if let Some(dir) = &self.dir {
             let written = match &self.sharing {
-                None => files::write_all_reports(dir, &Overview::new(runs, self.validation.as_ref())),
+                None => {
+                    files::write_all_reports(dir, &Overview::new(runs, self.validation.as_ref()), results)
+                }
                 Some(sharing) => runs.iter().try_for_each(|run| {
                     files::write_reports(dir, &sharing.label(run.clone()), sharing.merge)
                 }),
@@ -106,7 +124,7 @@ impl Sink for Reports {
     /// Keeps the tests that have ended, in case the process is killed. If that fails, so will the reports at the end,
     /// which say why.
     fn catch_up(&mut self, runs: &Recorders) {
-        let Some(dir) = &self.dir else { return };
+        let Some(dir) = self.dir.as_ref().filter(|_| self.old_results == OldResults::Replace) else { return };
         let mut runs = runs.values().map(Recorder::to_run);
         let _ = match &self.sharing {
             // Each of nextest's processes has only one test.
@@ -115,7 +133,7 @@ impl Sink for Reports {
             None => {
                 // With the last of these, the file is never that of a command that has passed.
                 let all = self.earlier.iter().cloned().chain(runs).chain([Run::of_the_command(UNFINISHED)]);
-                files::write_results(&dir.join("results.json"), &Vec::from_iter(all))
+                files::write_results(&dir.join(RESULTS), &Vec::from_iter(all))
             }
         };
     }

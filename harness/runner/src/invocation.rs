@@ -100,7 +100,7 @@ impl Invocation {
     }
 
     pub fn blank_request(&self, settings: Settings, purpose: Purpose) -> Request {
-        let (kernels, suites, suite_names, selection, policy) = Default::default();
+        let (kernels, suites, suite_names, selection, policy, last_build) = Default::default();
         let (command_as_agent, rerun) = (self.command_as_agent, self.rerun_by_gate(Vec::new()));
         Request {
             settings,
@@ -112,6 +112,7 @@ impl Invocation {
             purpose,
             command_as_agent,
             rerun,
+            last_build,
         }
     }
 

@@ -8,6 +8,7 @@
 #![allow(missing_docs, reason = "this is no public interface")]
 
 mod agent_file;
+mod builds;
 mod causes;
 pub mod console;
 mod execution;
@@ -21,6 +22,7 @@ mod matrix;
 mod nextest;
 mod options;
 mod plan;
+mod programs;
 mod request;
 mod schedule;
 mod seats;

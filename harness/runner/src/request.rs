@@ -8,6 +8,7 @@ use kernbed_results::{Kernel, Run, Selection, Shard};
 use kernbed_vm::Vm;
 
 use crate::agent_file::AgentFile;
+use crate::builds::LastBuild;
 use crate::kernel::{NamedKernel, ReadyKernel};
 use crate::kind::SuiteSettings;
 use crate::options::{Purpose, Rerun};
@@ -28,6 +29,7 @@ pub struct Request {
     pub purpose: Purpose,
     pub command_as_agent: CommandAsAgent,
     pub rerun: Rerun,
+    pub last_build: LastBuild,
 }
 
 /// Gives a build of the `kernbed` command that the guests of a machine can run.
@@ -85,6 +87,32 @@ impl Request {
 
     /// Those parts of `suite` that are wanted.
     pub(crate) fn prepare(
+        &self,
+        suite: &SuiteSettings,
+        arch: &'static Arch,
+        kernel: Option<&ReadyKernel>,
+    ) -> Result<Vec<Suite>, BuildError> {
+        self.last_build.build(suite, arch.name, || self.wanted_parts(suite, arch, kernel))
+    }
+
+    /// The same for one that has been prepared for `arch`, and is about to run.
+    pub(crate) fn take_up(
+        &self,
+        suite: &SuiteSettings,
+        arch: &'static Arch,
+        parts: &[Suite],
+    ) -> Result<Vec<Suite>, BuildError> {
+        self.last_build.still_or_again(suite, (arch.name, parts), || self.wanted_parts(suite, arch, None))
+    }
+
+    /// Whether one suite's build may spoil another's, so that the two must not run at one time.
+    pub(crate) fn has_rival_builds(&self) -> bool {
+        let builds =
+            Vec::from_iter(self.suites.iter().filter_map(|suite| suite.settings.build_in_the_project()));
+        builds.windows(2).any(|pair| pair[0] != pair[1])
+    }
+
+    fn wanted_parts(
         &self,
         suite: &SuiteSettings,
         arch: &'static Arch,

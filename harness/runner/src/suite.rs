@@ -14,6 +14,7 @@ use kernbed_vm::internal::{CounterFiles, check_program, is_of_the_system};
 use kernbed_vm::{Command, Fault, Vm};
 
 use crate::agent_file::AgentFile;
+use crate::programs::Programs;
 
 /// A large suite has its tests in several lists, which share them.
 pub type TestList = Vec<Arc<TestInfo>>;
@@ -169,6 +170,8 @@ pub struct Suite {
     pub inputs: Vec<PathBuf>,
     /// The one of those that is run, if it has one.
     pub program: Option<PathBuf>,
+    /// That one, and any others that it is known to run.
+    pub programs: Programs,
     pub adapter: Arc<dyn Adapter>,
 }
 
@@ -182,6 +185,7 @@ impl Suite {
             env: Vec::new(),
             inputs: Vec::new(),
             program: None,
+            programs: Programs::default(),
             adapter: Arc::new(adapter),
         }
     }

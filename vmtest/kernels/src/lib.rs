@@ -27,7 +27,7 @@ pub use cross_libraries::{CrossCompiler, CrossLibraries};
 pub use cross_rustc::CrossRustc;
 pub use kernel::{
     Blob, Build, BuildError, Condition, Content, Files, Git, Headers, Kernel, KernelConfig, KernelSettings,
-    Listed, OwnModules, Recipe, Share, Source, Symbols, content, is_dispensable, list, makefiles, outline,
-    relative_to,
+    Line, Listed, OwnModules, Recipe, Share, Source, Symbols, content, is_dispensable, list, makefiles,
+    outline, relative_to,
 };
 pub use root::Root;

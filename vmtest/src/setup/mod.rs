@@ -9,6 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use self::visible_paths::folder_in;
+use crate::secrets::Hidden;
+use crate::vm::is_module_file;
+
 pub use self::visible_paths::is_of_the_system;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::files::entries_of;
@@ -25,6 +29,7 @@ use crate::{etc_files, qemu, wrong_arch};
 /// The parts of a [`Vm`] that name files, checked and made absolute.
 pub struct Plan {
     writable: Vec<PathBuf>,
+    pub hidden: Hidden,
     modules: Vec<Module>,
     root: Option<Root>,
     /// What keeps its path under that root.
@@ -55,6 +60,7 @@ impl Plan {
         Ok(Self {
             dump: vm.dump.as_deref().map(|file| DumpFile::check(file, &images)).transpose()?.map(Arc::new),
             module_folders: Vec::new(),
+            hidden: Hidden::but_for(&vm.exposed),
             disks,
             headers: None,
             _built: Vec::new(),
@@ -132,6 +138,13 @@ impl Plan {
             ))
             .help("mount it elsewhere, or start in another folder"));
         }
+        if let Some(dir) = self.writable.iter().chain([&working_dir]).find(|dir| self.hidden.has(dir)) {
+            return Err(Error::usage(format_args!(
+                "{} is a store of credentials, which a guest does not see",
+                dir.display()
+            ))
+            .help("use another folder, or let it in with --expose"));
+        }
         let needed = match &self.root {
             Some(root) => {
                 job.found = None;
@@ -166,7 +179,8 @@ impl Plan {
             modules_dir: kernel.modules_dir(),
             modules: self.modules.clone(),
             network: vm.network,
-            files: etc_files::of_guest(|path| {
+            runtime_dir: folder_in(job, "XDG_RUNTIME_DIR").filter(|dir| dir.starts_with("/run")),
+            files: etc_files::of_guest(&self.hidden, |path| {
                 self.root.as_ref().map_or(path.into(), |root| root.on_host(path))
             }),
             disks: self.disks.iter().map(CheckedDisk::place).collect(),
@@ -209,11 +223,6 @@ fn add_usual_folders_to_path(job: &mut Job) {
     }
 }
 
-/// Whether a module is named by its file, or by the folder of its source. Any other name is for the kernel's own modules to find.
-pub fn is_module_file(name: &str) -> bool {
-    name.contains('/') || name.contains(".ko") || [".", ".."].contains(&name)
-}
-
 /// A module that is named twice is loaded once, and of two values for a parameter the kernel takes the later.
 fn checked_modules(named: &[(OsString, String)]) -> Result<Vec<Module>> {
     let mut modules: Vec<Module> = Vec::new();
@@ -233,7 +242,7 @@ fn checked_modules(named: &[(OsString, String)]) -> Result<Vec<Module>> {
         };
         match modules.iter_mut().find(|earlier| earlier.name == name) {
             Some(earlier) => earlier.parameters += &format!(" {parameters}"),
-            None => modules.push(Module { name, parameters: parameters.clone() }),
+            None => modules.push(Module { name, parameters: parameters.clone(), named_as: text.into() }),
         }
     }
     Ok(modules)

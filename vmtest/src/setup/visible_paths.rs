@@ -26,13 +26,23 @@ const OF_THE_ROOT: [&str; 15] = [
     "/usr/share",
 ];
 
+/// What `/run` has that is no state of a running service: removable disks, and the programs of NixOS.
+const USERS_OWN_IN_RUN: [&str; 4] =
+    ["/run/booted-system", "/run/current-system", "/run/media", "/run/wrappers"];
+
 impl Plan {
-    /// The guest has a `/dev/shm` of its own, and without overlayfs a `/tmp`.
+    /// The guest has a `/dev/shm` and a `/run` of its own, and without overlayfs a `/tmp`.
     pub(super) fn needed_in_temporary_folders(&self, kernel: &Kernel, job: &Job) -> Vec<PathBuf> {
         let named = job.argv.iter().chain(self.modules.iter().map(|module| &module.name)).map(PathBuf::from);
         let mut needed = vec![job.cwd.clone(), kernel.modules_dir()];
-        needed.extend(self.writable.iter().cloned().chain(temporary_folder(job)).chain(named));
-        needed.retain(|path| path.starts_with("/dev/shm") || path.starts_with("/tmp"));
+        needed.extend(self.writable.iter().cloned().chain(folder_in(job, "TMPDIR")));
+        needed.extend(USERS_OWN_IN_RUN.iter().map(PathBuf::from).filter(|path| path.exists()));
+        // A command that names `/run/systemd` asks about the guest's.
+        let is_the_users =
+            |path: &PathBuf| !path.starts_with("/run") || path.starts_with("/run/user") && path.is_file();
+        needed.extend(named.filter(is_the_users));
+        needed.retain(|path| ["/dev/shm", "/run", "/tmp"].iter().any(|own| path.starts_with(own)));
+        needed.sort();
         needed
     }
 
@@ -45,7 +55,7 @@ impl Plan {
         needed.extend(needed.clone().iter().filter_map(in_real_folder));
         // A suite that names a file such as /etc/passwd asks about the root's.
         needed.extend(self.in_reach.iter().filter(|path| !is_of_the_system(path)).cloned());
-        needed.extend(temporary_folder(job).filter(|dir| !root.has(dir)));
+        needed.extend(folder_in(job, "TMPDIR").filter(|dir| !root.has(dir)));
         // So does a command such as /bin/sh. Any other file is the host's, even if the root has an older copy.
         let is_the_hosts = |path: &PathBuf| path.exists() && !(is_of_the_system(path) && root.has(path));
         needed.retain(is_the_hosts);
@@ -68,8 +78,8 @@ pub fn is_of_the_system(path: &Path) -> bool {
     OF_THE_ROOT.iter().any(|own| path.starts_with(own))
 }
 
-fn temporary_folder(job: &Job) -> Option<PathBuf> {
-    job.env.iter().find_map(|pair| Some(pair.to_str()?.strip_prefix("TMPDIR=")?.into()))
+pub(super) fn folder_in(job: &Job, variable: &str) -> Option<PathBuf> {
+    job.env.iter().find_map(|pair| Some(pair.to_str()?.strip_prefix(variable)?.strip_prefix('=')?.into()))
 }
 
 /// Whether `path` lies in a file system that every guest has for itself.

@@ -19,6 +19,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kernbed_kernels::child::Tethered;
 use landlock::{ABI, AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
@@ -32,13 +33,35 @@ use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
 use self::queues::Queues;
 use self::requests::Amended;
-use kernbed_kernels::child::Tethered;
+use crate::secrets::Hidden;
 
 const ROLE: &str = "KERNBED_INTERNAL_SHARE";
+const HIDDEN: &str = "KERNBED_INTERNAL_HIDDEN";
+/// The bits of a mode that would let others on the host run a guest's file as the user.
+pub const SET_ID: u32 = libc::S_ISUID | libc::S_ISGID;
+
+/// With them, a `server` that root has started could make device nodes, and write to a set-id file that stays one.
+pub fn drop_rights_of_root(server: &mut Command) {
+    const CAP_FSETID: libc::c_ulong = 4;
+    const CAP_MKNOD: libc::c_ulong = 27;
+    // SAFETY: the closure makes two system calls, which take only numbers.
+    unsafe {
+        server.pre_exec(|| {
+            libc::prctl(libc::PR_CAPBSET_DROP, CAP_FSETID);
+            libc::prctl(libc::PR_CAPBSET_DROP, CAP_MKNOD);
+            Ok(())
+        })
+    };
+}
 
 /// Starts a server for `dir`, which writes to `crowded` whenever it is short of descriptors.
 /// Returns it, and the connection to hand to QEMU.
-pub fn start(dir: &Path, writable: bool, crowded: io::PipeWriter) -> io::Result<(Tethered, OwnedFd)> {
+pub fn start(
+    dir: &Path,
+    writable: bool,
+    hidden: &Hidden,
+    crowded: io::PipeWriter,
+) -> io::Result<(Tethered, OwnedFd)> {
     // The address is abstract, so anyone may connect. But the queue has room for one, and the
     // server accepts once: if we are not first, our own `connect` fails and nothing is served.
     let new_socket =
@@ -50,7 +73,8 @@ pub fn start(dir: &Path, writable: bool, crowded: io::PipeWriter) -> io::Result<
 
     let mut server = Command::new("/proc/self/exe");
     server.arg0("kernbed-share").env(ROLE, if writable { "rw" } else { "ro" }).current_dir(dir);
-    server.stdin(listener).stdout(crowded);
+    server.env(HIDDEN, serde_json::to_string(&hidden.entries)?).stdin(listener).stdout(crowded);
+    drop_rights_of_root(&mut server);
     // Keeps the linker from dropping the entry point along with an object file that nothing names.
     std::hint::black_box(&ENTRY);
     Ok((Tethered::spawn(server, Vec::new(), libc::SIGKILL)?, connection))
@@ -130,8 +154,7 @@ fn as_root(id: u32) -> Vec<IdMap> {
     ]
 }
 
-/// Has the host's kernel refuse writes outside the share too, where it has Landlock. The server
-/// refuses them already, but trusts the guest's kernel to send it single names.
+/// Has the host's kernel refuse writes outside the share too, where it has Landlock.
 fn confine(writable: bool) -> Served {
     let writes = AccessFs::from_write(ABI::V3);
     let mut rules = Ruleset::default().handle_access(writes)?.create()?;
@@ -146,7 +169,8 @@ fn confine(writable: bool) -> Served {
 
 fn run<F: FileSystem<Inode = u64, Handle = u64> + Send + Sync + 'static>(files: F) -> Served {
     let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());
-    let backend = Arc::new(Queues::new(Amended::new(files), memory.clone()));
+    let hidden = serde_json::from_str(&std::env::var(HIDDEN)?)?;
+    let backend = Arc::new(Queues::new(Amended::new(files, hidden), memory.clone()));
     let mut daemon =
         VhostUserDaemon::new("share".into(), backend, memory).map_err(|error| error.to_string())?;
     let mut listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?).into();

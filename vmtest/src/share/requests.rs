@@ -1,19 +1,23 @@
 //! Passes a guest's requests to the library's file system, and has `inode_numbers`, `owners` and `unnamed` amend them.
+//! It keeps secrets from the guest, and set-id bits from the host.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io::Result;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use nix::errno::Errno;
 use virtiofsd::filesystem::{
     Context, DirEntry, DirectoryIterator, Entry, Extensions, FileSystem, FsOptions, OpenOptions,
     SetattrValid, ZeroCopyReader, ZeroCopyWriter,
 };
 use virtiofsd::fuse::{ATTR_SUBMOUNT, Attr, SetattrIn};
 
+use super::SET_ID;
 use super::inode_numbers::Tags;
 use super::owners::Owners;
-use super::unnamed::{Hidden, NO_NAME, Unnamed};
+use super::unnamed::{HiddenName, NO_NAME, Unnamed};
+use crate::secrets::HiddenEntry;
 
 /// The server's name for a file that the guest knows, and for one that it has open.
 type Node = u64;
@@ -21,6 +25,7 @@ type Handle = u64;
 
 pub struct Amended<F> {
     files: F,
+    hidden: Vec<HiddenEntry>,
     tags: Mutex<Tags>,
     owners: Mutex<Owners>,
     unnamed: Mutex<Unnamed>,
@@ -28,8 +33,8 @@ pub struct Amended<F> {
 
 impl<F: FileSystem<Inode = Node, Handle = Handle>> Amended<F> {
     /// `files` must be set to announce submounts.
-    pub fn new(files: F) -> Self {
-        Self { files, tags: Mutex::default(), owners: Mutex::default(), unnamed: Mutex::default() }
+    pub fn new(files: F, hidden: Vec<HiddenEntry>) -> Self {
+        Self { files, hidden, tags: Mutex::default(), owners: Mutex::default(), unnamed: Mutex::default() }
     }
 
     fn tags(&self) -> MutexGuard<'_, Tags> {
@@ -42,6 +47,19 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> Amended<F> {
 
     fn unnamed(&self) -> MutexGuard<'_, Unnamed> {
         self.unnamed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The library tells no folder's device, and its number alone is all but unique beside the name.
+    fn hidden_in(&self, context: Context, folder: Node) -> Result<Vec<HiddenEntry>> {
+        let number = self.files.getattr(context, folder, None)?.0.ino;
+        Ok(self.hidden.iter().filter(|entry| entry.folder == number).cloned().collect())
+    }
+
+    /// Refuses what is hidden. Only a kernel that is out to find that would send more than one name.
+    fn check(&self, context: Context, folder: Node, name: &CStr) -> Result<()> {
+        let is_it = |entry: &HiddenEntry| entry.is_called(name.to_bytes());
+        let is_hidden = self.hidden.iter().any(is_it) && self.hidden_in(context, folder)?.iter().any(is_it);
+        if is_hidden || name.to_bytes().contains(&b'/') { Err(Errno::ENOENT.into()) } else { Ok(()) }
     }
 
     /// For an entry that the guest has just made in the folder `parent`.
@@ -72,12 +90,20 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> Amended<F> {
 pub struct TaggedListing<L> {
     listing: L,
     tag: u64,
+    hidden: Vec<HiddenEntry>,
+    /// Of the entry that was last given.
+    name: CString,
 }
 
 impl<L: DirectoryIterator> DirectoryIterator for TaggedListing<L> {
     fn next(&mut self) -> Option<DirEntry<'_>> {
-        let entry = self.listing.next()?;
-        Some(DirEntry { ino: entry.ino ^ self.tag, ..entry })
+        loop {
+            let DirEntry { ino, offset, type_, name } = self.listing.next()?;
+            if !self.hidden.iter().any(|entry| entry.is_called(name.to_bytes())) {
+                self.name = name.into();
+                return Some(DirEntry { ino: ino ^ self.tag, offset, type_, name: &self.name });
+            }
+        }
     }
 }
 
@@ -106,6 +132,7 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
     }
 
     fn lookup(&self, context: Context, parent: Node, name: &CStr) -> Result<Entry> {
+        self.check(context, parent, name)?;
         let mut entry = self.files.lookup(context, parent, name)?;
         if entry.attr.flags & ATTR_SUBMOUNT == 0 {
             return Ok(self.tag_like(parent, entry));
@@ -129,10 +156,16 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
         &self,
         context: Context,
         node: Node,
-        new: SetattrIn,
+        mut new: SetattrIn,
         handle: Option<Handle>,
         which: SetattrValid,
     ) -> Result<(Attr, Duration)> {
+        // On a folder the bits give nobody any right.
+        if new.mode & SET_ID != 0
+            && self.files.getattr(context, node, None)?.0.mode & libc::S_IFMT != libc::S_IFDIR
+        {
+            new.mode &= !SET_ID;
+        }
         let (file, valid_for) =
             self.tag_attributes(node, self.files.setattr(context, node, new, handle, which)?);
         if which.intersects(SetattrValid::UID | SetattrValid::GID) {
@@ -153,7 +186,8 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
         offset: u64,
     ) -> Result<Self::DirIter> {
         let listing = self.files.readdir(context, node, handle, size, offset)?;
-        Ok(TaggedListing { listing, tag: self.tags().of_node(node) })
+        let (tag, hidden) = (self.tags().of_node(node), self.hidden_in(context, node)?);
+        Ok(TaggedListing { listing, tag, hidden, name: CString::default() })
     }
 
     fn symlink(
@@ -177,7 +211,8 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
         umask: u32,
         more: Extensions,
     ) -> Result<Entry> {
-        Ok(self.adopt(context, parent, self.files.mknod(context, parent, name, mode, device, umask, more)?))
+        let made = self.files.mknod(context, parent, name, mode & !SET_ID, device, umask, more)?;
+        Ok(self.adopt(context, parent, made))
     }
 
     fn mkdir(
@@ -224,19 +259,37 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
         more: Extensions,
     ) -> Result<(Entry, Option<Handle>, OpenOptions)> {
         if name != NO_NAME {
+            self.check(context, parent, name)?;
             let (entry, handle, options) =
-                self.files.create(context, parent, name, mode, drops_set_id, flags, umask, more)?;
+                self.files.create(context, parent, name, mode & !SET_ID, drops_set_id, flags, umask, more)?;
             return Ok((self.adopt(context, parent, entry), handle, options));
         }
         let (name, as_named) =
             (self.unnamed().next_name(), flags & !(libc::O_TMPFILE as u32) | libc::O_EXCL as u32);
         let (entry, handle, options) =
             self.create(context, parent, &name, mode, drops_set_id, as_named, umask, more)?;
-        self.unnamed().note(entry.inode, Hidden { folder: parent, name, handle });
+        self.unnamed().note(entry.inode, HiddenName { folder: parent, name, handle });
         if flags & libc::O_EXCL as u32 != 0 {
             self.unnamed().remove_name(&self.files, context, entry.inode);
         }
         Ok((entry, handle, options))
+    }
+
+    fn rename(
+        &self,
+        context: Context,
+        parent: Node,
+        name: &CStr,
+        new_parent: Node,
+        new_name: &CStr,
+        flags: u32,
+    ) -> Result<()> {
+        self.check(context, parent, name).and_then(|()| self.check(context, new_parent, new_name))?;
+        self.files.rename(context, parent, name, new_parent, new_name, flags)
+    }
+
+    fn unlink(&self, context: Context, parent: Node, name: &CStr) -> Result<()> {
+        self.check(context, parent, name).and_then(|()| self.files.unlink(context, parent, name))
     }
 
     unchanged! {
@@ -254,11 +307,9 @@ impl<F: FileSystem<Inode = Node, Handle = Handle>> FileSystem for Amended<F> {
         ) -> usize;
         readlink(node: Node) -> Vec<u8>;
         releasedir(node: Node, flags: u32, handle: Handle) -> ();
-        rename(parent: Node, name: &CStr, new_parent: Node, new_name: &CStr, flags: u32) -> ();
         rmdir(parent: Node, name: &CStr) -> ();
         statfs(node: Node) -> libc::statvfs64;
         syncfs(node: Node) -> ();
-        unlink(parent: Node, name: &CStr) -> ();
         write<R: ZeroCopyReader>(
             node: Node, handle: Handle, from: R, size: u32, offset: u64, owner: Option<u64>,
             is_delayed: bool, drops_set_id: bool, flags: u32

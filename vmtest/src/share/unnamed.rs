@@ -15,10 +15,10 @@ pub const NO_NAME: &CStr = c"/";
 pub struct Unnamed {
     made: u64,
     /// By each file's node.
-    hidden: HashMap<u64, Hidden>,
+    hidden: HashMap<u64, HiddenName>,
 }
 
-pub struct Hidden {
+pub struct HiddenName {
     /// Its node.
     pub folder: u64,
     pub name: CString,
@@ -32,7 +32,7 @@ impl Unnamed {
         CString::new(format!(".kernbed-{}-{}", std::process::id(), self.made)).expect("it has no NUL")
     }
 
-    pub fn note(&mut self, node: u64, hidden: Hidden) {
+    pub fn note(&mut self, node: u64, hidden: HiddenName) {
         self.hidden.insert(node, hidden);
     }
 

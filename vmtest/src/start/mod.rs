@@ -65,7 +65,7 @@ fn start_cold(launcher: &Launcher, accel: Accel) -> Result<Idle, BootFailure> {
     let Booted { mut idle, wrong_clock, .. } =
         launcher.boot(accel, Purpose::ColdRun, launcher.kernel.arch().machine.no_hotplug)?;
     if let Some(error) = wrong_clock {
-        notice::say(error.within("warning: what is timed in the guest will be wrong"));
+        return Err(error.into());
     }
     launcher.mount_host(&mut idle, false, launcher.vm.boot_timeout)?;
     Ok(idle)

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use super::chatter::Chatter;
 use super::libbpf::{Libbpf, Map, Object, Program, SourceLine};
 use super::spec::{Mode, Spec};
-use super::{stand_ins, target};
+use super::{registers, stand_ins, target};
 
 /// A log of this level has the verifier's trace.
 pub const ANY_TRACE: u32 = 3;
@@ -119,6 +119,15 @@ impl Request<'_> {
         object.apply_our_conventions()?;
         if let (Some(donor), Some(types)) = (self.parameter_names, object.types()) {
             types.name_parameters_as_in(donor)?;
+        }
+        let of_subject = object.program(name).zip(object.types());
+        if let Some(other) =
+            of_subject.and_then(|(program, types)| registers::of_another_arch(&program, &types))
+        {
+            return Err(Error::msg(format_args!(
+                "it was compiled to read the registers of {other}; compile it for this kernel's, with that -D__TARGET_ARCH_… and those headers"
+            ))
+            .nowhere());
         }
         stand_ins::size_maps(&object);
         stand_ins::set_constants(&object, &subject.settings.constants)?;

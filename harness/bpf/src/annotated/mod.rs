@@ -9,6 +9,7 @@ mod libbpf;
 pub mod linked;
 mod load;
 mod pattern;
+mod registers;
 mod spec;
 mod stand_ins;
 mod tags;

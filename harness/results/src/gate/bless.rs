@@ -3,9 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use kernbed_messages::Result;
-
-use super::expectations::{Expectations, Kind, read_or_empty};
+use super::expectations::{Expectations, Kind};
 use super::kind_of_failure::LONGEST_REASON;
 use super::{Item, Key, entry_for, items};
 use crate::text::one_line;
@@ -62,16 +60,15 @@ impl Blessing {
         blessing
     }
 
-    /// The text that `file` must have, if it must change.
-    pub fn apply_to(&self, file: &Path) -> Result<Option<String>> {
+    /// The text that the file must have, if it must change. Its entries were read from `old`.
+    pub fn apply_to(&self, old: &str) -> Option<String> {
         if self.added.is_empty() && self.cured.is_empty() {
-            return Ok(None);
+            return None;
         }
-        let old = read_or_empty(file)?;
-        let old = if old.is_empty() { HEADING } else { &old };
+        let old = if old.is_empty() { HEADING } else { old };
         let kept = old.lines().zip(1..).filter(|(_, number)| !self.cured.contains(number));
         let lines = kept.map(|(line, _)| line).chain(self.added.iter().map(String::as_str));
-        Ok(Some(lines.flat_map(|line| [line, "\n"]).collect()))
+        Some(lines.flat_map(|line| [line, "\n"]).collect())
     }
 }
 

@@ -8,15 +8,18 @@ use kernbed_messages::{Context, Error, Result};
 
 use super::baseline::Baseline;
 use super::bless::Blessing;
-use super::expectations::Expectations;
+use super::expectations::{Expectations, read_or_empty};
 use super::judge::{Standard, judge};
+use crate::atomic_write::{Draft, take_turn_in};
 use crate::text::{self, MAX_BLESSED_MIB, one_line};
-use crate::{Finding, Recorded, Run, Selection, write_atomically};
+use crate::{Finding, Recorded, Run, Selection};
 
 #[derive(Default)]
 pub struct ExpectationFiles {
     dir: PathBuf,
     kernel: String,
+    /// Of `NAME.expect`.
+    own_text: String,
     /// Those of `NAME.expect` and of `all.expect`.
     pub expectations: Expectations,
     pub baseline: Option<Baseline>,
@@ -25,7 +28,8 @@ pub struct ExpectationFiles {
 impl ExpectationFiles {
     pub fn read(dir: &Path, kernel: &str) -> Result<Self> {
         let mut files = Self { dir: dir.into(), kernel: kernel.into(), ..Self::default() };
-        files.expectations.add_file(&files.file("expect"))?;
+        files.own_text = read_or_empty(&files.file("expect"))?;
+        files.expectations.add(&files.file("expect"), &files.own_text)?;
         files.expectations.add_file(&dir.join("all.expect"))?;
         files.baseline = Baseline::read(&files.file("baseline"))?;
         Ok(files)
@@ -68,7 +72,9 @@ impl ExpectationFiles {
             ));
             return Ok(self.judge(runs));
         }
-        self.accept(runs)?;
+        // The files may have changed during the run, by hand or by another blessing.
+        let _turn = take_turn_in(&self.dir).cannot_write(self.dir.display())?;
+        Self::read(&self.dir, &self.kernel)?.accept(runs)?;
         let judged = Self::read(&self.dir, &self.kernel)?.judge(runs);
         let has_fault_that_blocks =
             |run: &Run| !run.faults.is_empty() && run.findings.iter().flatten().any(|finding| finding.blocks);
@@ -114,7 +120,7 @@ impl ExpectationFiles {
         if !baseline.is_empty() {
             files.push((&baseline_file, baseline.render()));
         }
-        files.extend(blessing.apply_to(&expect_file)?.map(|text| (&expect_file, text)));
+        files.extend(blessing.apply_to(&self.own_text).map(|text| (&expect_file, text)));
         // Each line may get a carriage return.
         let is_too_large = |text: &str| (text.len() + text.lines().count()) as u64 > MAX_BLESSED_MIB << 20;
         if let Some((file, _)) = files.iter().find(|(_, text)| is_too_large(text)) {
@@ -124,21 +130,21 @@ impl ExpectationFiles {
             ))
             .help("deny some tests, or give the suites gates of their own"));
         }
-        files.iter().try_for_each(|(file, text)| write_if_changed(file, text))
+        files.retain(|(file, text)| !text::read_up_to(file, MAX_BLESSED_MIB).is_ok_and(|old| old == *text));
+        // A full disk then leaves both as they were.
+        let drafts = files.iter().map(|(file, text)| draft(file, text).cannot_write(file.display()));
+        for (draft, (file, _)) in drafts.collect::<Result<Vec<_>>>()?.into_iter().zip(&files) {
+            draft.put_in_place().cannot_write(file.display())?;
+            say(format_args!("wrote {}", file.display()));
+        }
+        Ok(())
     }
 }
 
-fn write_if_changed(file: &Path, content: &str) -> Result<()> {
-    if text::read_up_to(file, MAX_BLESSED_MIB).is_ok_and(|old| old == content) {
-        return Ok(());
-    }
+fn draft(file: &Path, content: &str) -> std::io::Result<Draft> {
     // A file that is saved with Windows' line ends keeps them.
     let has_windows_ends = fs::read(file).is_ok_and(|old| old.ends_with(b"\r\n"));
     let content = if has_windows_ends { &content.replace('\n', "\r\n") } else { content };
     let real = file.canonicalize().unwrap_or(file.into());
-    fs::create_dir_all(file.parent().unwrap_or(file))
-        .and_then(|()| write_atomically(&real, content))
-        .cannot_write(file.display())?;
-    say(format_args!("wrote {}", file.display()));
-    Ok(())
+    Draft::new(&real, |out| out.write_all(content.as_bytes()))?.save()
 }

@@ -13,6 +13,8 @@ pub const LONGEST_REASON: usize = 200;
 const ITS_SUBTESTS: &str = "its subtests";
 /// A number after one of these says how a program has ended.
 const BEFORE_A_STATUS: [&str; 2] = ["status", "exit"];
+/// A number after one of these is a part of the name.
+const NUMBERED_NAMES: [&str; 10] = ["crc", "ext", "icmpv", "inet", "ipv", "sha", "tcp", "u", "udp", "v"];
 const CALENDAR: [&str; 19] = [
     "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug",
     "Sep", "Oct", "Nov", "Dec",
@@ -84,17 +86,32 @@ fn lasting_words(message: &str) -> String {
     let parts = message.lines().next().unwrap_or_default().split_whitespace();
     let parts = parts.filter(|part| !TEMPORARY_FOLDERS.iter().any(|folder| part.contains(folder)));
     let words = parts.flat_map(|part| part.split(|letter: char| !letter.is_alphanumeric() && letter != '_'));
-    let mut kept: Vec<&str> = Vec::new();
+    let mut kept: Vec<String> = Vec::new();
     for word in words.filter(|word| !word.is_empty()) {
-        let is_status =
-            kept.last().is_some_and(|last| BEFORE_A_STATUS.contains(last)) && word.parse::<u8>().is_ok();
-        let is_address = word.len() >= 8 && word.chars().all(|letter| letter.is_ascii_hexdigit());
-        let varies = is_address || word.contains(char::is_numeric) || CALENDAR.contains(&word);
-        if kept.len() < MOST_WORDS && (is_status || !varies) {
+        let is_status = kept.last().is_some_and(|last| BEFORE_A_STATUS.contains(&&last[..]))
+            && word.parse::<u8>().is_ok();
+        let word = if is_status {
+            word.into()
+        } else {
+            Vec::from_iter(word.split('_').filter_map(lasting_part)).join("_")
+        };
+        if kept.len() < MOST_WORDS && !word.is_empty() {
             kept.push(word);
         }
     }
     kept.join(" ")
+}
+
+/// What stays the same of a word such as `cpu3`, or of a part of one.
+fn lasting_part(part: &str) -> Option<&str> {
+    let is_hexadecimal = |text: &str| text.chars().all(|letter| letter.is_ascii_hexdigit());
+    let stem = part.trim_end_matches(char::is_numeric);
+    if NUMBERED_NAMES.contains(&&stem.to_ascii_lowercase()[..]) {
+        return Some(part);
+    }
+    let is_a_number = is_hexadecimal(stem) && (stem != part || stem.len() >= 8);
+    (!stem.is_empty() && !is_a_number && !stem.contains(char::is_numeric) && !CALENDAR.contains(&stem))
+        .then_some(stem)
 }
 
 #[cfg(test)]
@@ -109,6 +126,9 @@ mod tests {
             ("pid 312 wrote to 0xffff8880 in 1.5s", "pid 7 wrote to ffffffffdeadbeef in 900ms", true),
             ("a.go:10: no /tmp/tmpabcd/x at Thu Dec 31", "a.go:12: no /tmp/tmpwxyz/x at Fri Jan 1", true),
             ("it exited with status 1", "it exited with status 139", false),
+            ("veth1a2b on cpu3 at a7f3", "veth9f0c on cpu0 at 0b1c", true),
+            ("tcp_v4_connect failed", "tcp_v6_connect failed", false),
+            ("md5_sign failed", "md5_verify failed", false),
             ("killed by SIGSEGV", "killed by SIGABRT", false),
             ("refused: unknown func bpf_loop#181", "refused: invalid access to packet, off=0", false),
         ] {
@@ -130,7 +150,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn what_is_written_is_read_as_the_same(message in "(status|exit| |;|#|/tmp/|é|[0-9a-f]{1,9}|May|\n){0,60}") {
+        fn what_is_written_is_read_as_the_same(message in "(status|exit| |;|#|/tmp/|é|_|v|[0-9a-f]{1,9}|May|\n){0,60}") {
             let kind = KindOfFailure(vec![lasting_words(&message), "more".into()]);
             prop_assert_eq!(KindOfFailure::parse(&kind.to_string()), kind);
         }

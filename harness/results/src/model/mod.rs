@@ -41,6 +41,9 @@ pub struct Run {
     /// The Cargo package that the suite is a target of.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub package: String,
+    /// Under GitHub Actions, where in the repository the paths of its failures start.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub folder: String,
     pub kernel: Kernel,
     /// `kvm`, `tcg`, or `none` for the machine's own kernel.
     #[serde(default, skip_serializing_if = "Option::is_none")]

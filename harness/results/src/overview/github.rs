@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::fs::File;
 use std::io::Write as _;
+use std::path::Path;
 
 use kernbed_messages::{Context, Result};
 
@@ -15,6 +16,21 @@ const MOST: usize = 50;
 /// Whether this process runs under GitHub Actions.
 pub fn is_the_host() -> bool {
     std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
+/// That of `folder`, as annotations need it. Empty anywhere else.
+pub fn path_in_the_repository(folder: &Path) -> String {
+    let path = || {
+        let workspace = Path::new(&std::env::var_os("GITHUB_WORKSPACE").filter(|_| is_the_host())?)
+            .canonicalize()
+            .ok()?;
+        let folder = folder.canonicalize().ok()?;
+        // A checkout may lie below the workspace. That of a submodule has a file for its `.git`.
+        let checkouts =
+            folder.ancestors().filter(|dir| dir.starts_with(&workspace) && dir.join(".git").is_dir());
+        Some(folder.strip_prefix(checkouts.last().unwrap_or(&workspace)).ok()?.display().to_string())
+    };
+    path().unwrap_or_default()
 }
 
 pub fn add_to_step_summary(overview: &Overview) -> Result<()> {
@@ -46,8 +62,10 @@ pub fn annotations(overview: &Overview) -> String {
         let mut failures = failures.filter(|failure| {
             !failure.file.is_empty() && failure.subtest.as_deref().map(one_line) == finding.subtest
         });
-        let at =
-            failures.next().map(|failure| format!("file={},line={},", property(&failure.file), failure.line));
+        let at = failures.next().map(|failure| {
+            let file = Path::new(&run.folder).join(&failure.file);
+            format!("file={},line={},", property(&file.to_string_lossy()), failure.line)
+        });
         let title = format!("{}: {} ({})", words(finding), finding.name(), place(run));
         let note = if finding.note.is_empty() { words(finding) } else { &finding.note };
         let _ =

@@ -11,6 +11,7 @@ use kernbed_messages::{Error, Result};
 use serde::de::DeserializeOwned;
 
 pub use self::preparation::Preparation;
+pub(crate) use self::suite_settings::ProjectBuild;
 pub use self::suite_settings::SuiteSettings;
 use crate::flags::SuiteFlags;
 use crate::settings::SuiteTable;
@@ -39,6 +40,11 @@ pub trait Keys: Send + Sync {
     /// Whether those that are given go together, and with the rest of `table`.
     fn are_complete(&self, _table: &SuiteTable) -> bool {
         true
+    }
+
+    /// The arguments with which it has Cargo build, if it does.
+    fn cargo_args(&self) -> Option<&[String]> {
+        None
     }
 
     /// Its tests, if they come with the source of the kernel that they run on.

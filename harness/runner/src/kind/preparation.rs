@@ -12,6 +12,7 @@ use kernbed_protocol::Program;
 
 use crate::flags::SuiteFlags;
 use crate::kernel::ReadyKernel;
+use crate::programs::Programs;
 use crate::settings::Settings;
 use crate::suite::{Adapter, Suite};
 
@@ -85,7 +86,9 @@ impl Preparation<'_> {
     pub fn suite_of<A: Adapter + 'static>(&self, program: Program, adapter: impl Fn(Program) -> A) -> Suite {
         let mut inputs: Vec<_> = program.args.iter().map(|word| self.dir.join(word)).collect();
         inputs.push(program.path.clone());
-        Suite { inputs, program: Some(program.path.clone()), ..self.suite(adapter(program)) }
+        let mut programs = Programs::default();
+        programs.add(&program.path);
+        Suite { inputs, programs, program: Some(program.path.clone()), ..self.suite(adapter(program)) }
     }
 }
 

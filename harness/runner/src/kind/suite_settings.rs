@@ -33,6 +33,14 @@ pub struct SuiteSettings {
     written: Option<(SuiteTable, Kind)>,
 }
 
+#[derive(Clone, PartialEq)]
+pub(crate) struct ProjectBuild {
+    command: Vec<String>,
+    /// Its arguments and its folder.
+    cargo: Option<(Vec<String>, Option<String>)>,
+    env: BTreeMap<String, String>,
+}
+
 impl SuiteSettings {
     pub fn new(name: &str, keys: impl Keys + 'static) -> Self {
         Self::of(name, Arc::new(keys), SuiteFlags::default())
@@ -92,6 +100,13 @@ impl SuiteSettings {
         self.keys.in_tree() == Some(InTree::BpfCases)
             || self.has_a_text(names_the_tree)
             || self.lists.iter().any(|(_, file)| names_the_tree(file))
+    }
+
+    /// What it runs to write into the project, if anything. Another such build may write over its files.
+    pub(crate) fn build_in_the_project(&self) -> Option<ProjectBuild> {
+        let cargo = self.keys.cargo_args().map(|args| (args.to_vec(), self.dir.clone()));
+        let has_one = cargo.is_some() || !self.build.is_empty();
+        has_one.then(|| ProjectBuild { command: self.build.clone(), cargo, env: self.env.clone() })
     }
 
     /// It with its placeholders filled in, for the `kernel` of this `name`.

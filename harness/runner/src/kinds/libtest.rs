@@ -81,6 +81,10 @@ impl Keys for LibtestKeys {
         self.0.are_named()
     }
 
+    fn cargo_args(&self) -> Option<&[String]> {
+        self.0.cargo.as_deref()
+    }
+
     fn has_ignored_tests(&self) -> bool {
         true
     }

@@ -60,6 +60,7 @@ fn get(request: &Request, kernel: &NamedKernel) -> Result<ReadyKernel> {
 fn build(request: &Request, content: &Content, vm: &Vm, tree: &Path) -> Result<ReadyKernel> {
     let mut vm = vm.clone();
     vm.kernel.recipe = request.recipe_between(content, content)?;
+    content.source.check_fragments(&content.id, &vm.recipe())?;
     let build = content.source.build(&content.id, &vm.recipe(), &tree.display().to_string(), true)?;
     let tree = Some(content.source.check_out(&content.id)?);
     Ok(ReadyKernel { tree, tests_from: Some(content.clone()), ..ReadyKernel::built(build) })

@@ -5,6 +5,7 @@ mod lanes;
 mod message;
 mod turn;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use kernbed_messages::{Result, notice};
@@ -36,14 +37,18 @@ pub fn run(mut request: Request, send: Post) -> Result<()> {
         notice::draw_no_more_bars();
         seats.want_a_spare();
     }
-    let run_on = |place: usize| {
+    let run_on = |place: usize, suites: Range<usize>| {
         let kernel = &request.kernels[place];
         kernels::with_ready(&request, kernel, |ready| {
-            Turn { request: &request, place, kernel, ready, seats: &seats, send }.run_suites()
+            Turn { request: &request, place, kernel, ready, seats: &seats, send }.run_suites(suites)
         })
     };
-    lanes::work_through(together, lanes, run_on)?;
-    lanes::work_through(alone, 1, run_on)
+    let count = request.suites.len();
+    let at_one_time = if request.has_rival_builds() { 1 } else { count.max(1) };
+    for first in (0..count).step_by(at_one_time) {
+        lanes::work_through(together.clone(), lanes, |place| run_on(place, first..first + at_one_time))?;
+    }
+    lanes::work_through(alone, 1, |place| run_on(place, 0..count))
 }
 
 /// Whether the suites can run on `kernel` while they run on another. Neither a kernel nor a suite may have to be built

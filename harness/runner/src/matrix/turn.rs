@@ -1,12 +1,14 @@
 //! Runs the suites of a request on one of its kernels.
 
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use kernbed_kernels::BuildError;
 use kernbed_kernels::arch::Arch;
 use kernbed_messages::{Error, Result};
-use kernbed_results::{Abort, Event, Kernel, List, Recorder, Run, RunId, Selection};
+use kernbed_results::overview::github;
+use kernbed_results::{Abort, Event, Kernel, List, Recorder, RunId, Selection};
 
 use super::message::{Message, Post, panicked};
 use crate::kernel::{NamedKernel, ReadyKernel};
@@ -30,8 +32,9 @@ pub struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    pub fn run_suites(&self) -> Result<()> {
-        for (place, suite) in self.request.suites.iter().enumerate() {
+    /// Those at these `places` of the request.
+    pub fn run_suites(&self, places: Range<usize>) -> Result<()> {
+        for (place, suite) in places.clone().zip(&self.request.suites[places]) {
             let id = RunId { kernel: self.place, suite: place, part: 0 };
             interrupts::caught().map_or(Ok(()), Err)?;
             match self.prepare(suite) {
@@ -39,13 +42,13 @@ impl Turn<'_> {
                     for (place, part) in parts.iter().enumerate() {
                         let (id, selection) =
                             (RunId { part: place, ..id }, self.selection(&settings, &part.name)?);
-                        self.begin(id, &part.name, &part.package, selection.clone());
+                        self.begin(id, &part.name, Some(part), selection.clone());
                         let run = AssertUnwindSafe(|| self.run(id, &settings, part, selection));
                         self.finish(id, panic::catch_unwind(run).unwrap_or_else(|_| Err(panicked().into())));
                     }
                 }
                 Err(error) => {
-                    self.begin(id, &suite.settings.name, "", Selection::default());
+                    self.begin(id, &suite.settings.name, None, Selection::default());
                     self.finish(
                         id,
                         Err(match error {
@@ -68,8 +71,8 @@ impl Turn<'_> {
     fn prepare(&self, suite: &RequestedSuite) -> Result<(SuiteSettings, Vec<Suite>), BuildError> {
         let RequestedSuite { settings, prepared } = suite;
         let suits = |arch: &Arch| self.kernel_if_ready().is_none_or(|ready| ready.kernel.arch() == arch);
-        if let Some((_, parts)) = prepared.as_ref().filter(|(arch, _)| suits(arch)) {
-            return Ok((settings.clone(), parts.clone()));
+        if let Some((arch, parts)) = prepared.as_ref().filter(|(arch, _)| suits(arch)) {
+            return Ok((settings.clone(), self.request.take_up(settings, arch, parts)?));
         }
         let has_no_kernel =
             || Error::usage("its settings depend on the kernel, and none is named").help("name one with -k");
@@ -95,8 +98,12 @@ impl Turn<'_> {
         Ok(selection)
     }
 
-    fn begin(&self, id: RunId, suite: &str, package: &str, selection: Selection) {
-        let mut run = Run { package: package.into(), ..self.request.blank_run(self.kernel, suite) };
+    fn begin(&self, id: RunId, suite: &str, part: Option<&Suite>, selection: Selection) {
+        let mut run = self.request.blank_run(self.kernel, suite);
+        if let Some(part) = part {
+            (run.package, run.folder) =
+                (part.package.clone(), github::path_in_the_repository(&part.dir.join(&part.root)));
+        }
         if let Some(identity) = self.kernel_if_ready().map(ReadyKernel::identity) {
             run.kernel = Kernel { name: run.kernel.name, ..identity };
         }
@@ -138,7 +145,8 @@ impl Turn<'_> {
         let emit = |event| (self.send)(Message::Event(id, event));
         emit(Event::Planned(planned.into()));
         ready?;
-        schedule::run(&plan, &emit)
+        schedule::run(&plan, &emit)?;
+        Ok(part.programs.check_unchanged()?)
     }
 
     fn options(

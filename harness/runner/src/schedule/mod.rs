@@ -247,7 +247,7 @@ impl<'a> Scheduler<'a> {
     fn conclude(&self, session: AgentSession, mut suspects: Vec<Suspect<'a>>) -> Result<()> {
         // A session ends with the first test during which a fault surfaces.
         let during = suspects.last().map(|last| last.attempt.faults.clone()).unwrap_or_default();
-        let SessionEnd { faults: after, exit } =
+        let SessionEnd { faults: after, exit, writes } =
             session.end(self.plan.options.policy.settle(), &|event| self.emit(event));
         lock(&self.whole_suite).note_exit(exit);
         for fault in during.iter().chain(&after) {
@@ -262,7 +262,7 @@ impl<'a> Scheduler<'a> {
             self.decide(suspect, &ran_before)?;
             ran_before.push(job);
         }
-        Ok(())
+        writes
     }
 
     fn decide(&self, Suspect { job, attempt, late_by }: Suspect<'a>, ran_before: &[&Job]) -> Result<()> {
@@ -339,20 +339,20 @@ impl FreshKernels for Scheduler<'_> {
             event => self.emit(event),
         };
         let attempt = self.attempt(&mut session, job, &emit);
-        Ok(with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &emit)))
+        with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &emit))
     }
 
     fn run_errand(&self, job: &Job, errand: Errand) -> Result<Attempt> {
         let mut session = self.new_session()?;
         let attempt = session.run_errand(job, errand);
-        Ok(with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &|_| {})))
+        with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &|_| {}))
     }
 }
 
 /// Blames the last that has run in a session for the faults during it, and for those at the `end`.
-fn with_all_faults(mut attempt: Attempt, end: SessionEnd) -> Attempt {
+fn with_all_faults(mut attempt: Attempt, end: SessionEnd) -> Result<Attempt> {
     for fault in std::mem::take(&mut attempt.faults).iter().chain(&end.faults) {
         attempt.blame_for(fault, false);
     }
-    attempt
+    end.writes.map(|()| attempt)
 }

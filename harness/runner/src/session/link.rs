@@ -29,6 +29,10 @@ pub trait Link {
     fn check_up(&mut self, _deadline: Instant) -> bool {
         true
     }
+    /// Fails if the host has not taken all of the guest's writes.
+    fn check_writes(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// Reads these `files` of gcov, and clears the kernel's counters.
     fn take_counts(&mut self, _files: &[PathBuf], _deadline: Instant) -> Option<CounterFiles> {
         None
@@ -77,6 +81,10 @@ impl Link for Session {
 
     fn check_up(&mut self, deadline: Instant) -> bool {
         Session::check_up(self, deadline)
+    }
+
+    fn check_writes(&mut self) -> Result<()> {
+        Session::check_writes(self)
     }
 
     fn take_counts(&mut self, files: &[PathBuf], deadline: Instant) -> Option<CounterFiles> {

@@ -64,6 +64,8 @@ pub struct SessionEnd {
     pub faults: Vec<Fault>,
     /// How the suite's program has exited, if it was one that stays from test to test.
     pub exit: Option<Evidence>,
+    /// An error if any have not reached the host.
+    pub writes: Result<()>,
 }
 
 /// What comes from an agent and its kernel.
@@ -362,10 +364,10 @@ impl<'a> AgentSession<'a> {
         let exit = errand.map(|errand| self.run_errand(&Job::standing_for(TestInfo::named(AT_EXIT)), errand));
         let (mut faults, exit) = exit.map_or((Vec::new(), None), |exit| (exit.faults, Some(exit.test)));
         faults.extend(self.settle(linger, emit));
-        SessionEnd { faults, exit }
+        SessionEnd { faults, exit, writes: self.link.check_writes() }
     }
 
-    fn settle(mut self, linger: Duration, emit: &dyn Fn(Event)) -> Vec<Fault> {
+    fn settle(&mut self, linger: Duration, emit: &dyn Fn(Event)) -> Vec<Fault> {
         if !self.is_answering {
             return self.take_faults();
         }

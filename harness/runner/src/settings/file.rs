@@ -42,6 +42,8 @@ struct CacheTable {
 #[serde(default, deny_unknown_fields)]
 struct AptTable {
     archive: Option<String>,
+    #[serde(rename = "old-archive")]
+    old_archive: Option<String>,
     keyring: Option<String>,
 }
 
@@ -85,6 +87,7 @@ impl File {
         let mut vm = Vm::new();
         vm.kernel.name = self.kernel.as_deref().map(|kernel| relative_to(base, at_home(kernel).as_os_str()));
         vm.kernel.apt_archive = self.apt.archive.clone();
+        vm.kernel.apt_old_archive.clone_from(&self.apt.old_archive);
         vm.kernel.apt_keyring = self.apt.keyring.as_deref().map(place);
         vm.kernel.mainline_mirror = self.mainline.mirror.clone();
         vm.kernel.recipe = self.build.apply_at(vm.kernel.recipe, base);

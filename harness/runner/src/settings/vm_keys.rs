@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::{Share, relative_to};
-use kernbed_vm::internal::{Disk, is_module_file};
+use kernbed_vm::internal::{Disk, is_a_path, is_module_file};
 use kernbed_vm::{Accel, Vm};
 use serde::Deserialize;
 
@@ -42,6 +42,9 @@ pub struct VmKeys {
     /// Let writes under this folder reach the host
     #[arg(long, value_name = "DIR")]
     rw: Vec<PathBuf>,
+    /// Let the guest have a store of credentials, or a variable with a token
+    #[arg(long, value_name = "PATH|VARIABLE")]
+    expose: Vec<PathBuf>,
     /// Add a disk: a blank one such as 2G, one with ext4 such as 2G:/mnt/x, or an image
     #[arg(long = "disk", value_name = "SIZE[:DIR]|FILE", value_parser = parse_disk)]
     #[serde(deserialize_with = "units::disks")]
@@ -96,6 +99,9 @@ impl VmKeys {
         vm.root = self.root.as_ref().map(|root| relative_to(base, at_home(root).as_os_str())).or(vm.root);
         vm.share = self.share.or(vm.share);
         vm.writable.extend(self.rw.iter().map(|dir| place(dir)));
+        let word_or_place =
+            |word: &PathBuf| if is_a_path(word.as_os_str()) { place(word) } else { word.clone() };
+        vm.exposed.extend(self.expose.iter().map(|word| word_or_place(word).into()));
         vm.disks.extend(self.disks.iter().map(|disk| match disk {
             Disk::Image(file) => Disk::Image(place(file)),
             blank => blank.clone(),

@@ -25,6 +25,7 @@ pub struct KernelPackages {
     suite: Option<String>,
     /// The settings that it was resolved with.
     archive: Option<String>,
+    old_archive: Option<String>,
     keyring: Option<PathBuf>,
 }
 
@@ -40,6 +41,7 @@ impl KernelPackages {
         let suite = self.suite.as_deref().map(|suite| suite.trim_end_matches("-backports"));
         let settings = KernelSettings {
             apt_archive: self.archive.clone(),
+            apt_old_archive: self.old_archive.clone(),
             apt_keyring: self.keyring.clone(),
             ..KernelSettings::default()
         };
@@ -137,6 +139,7 @@ fn look_up(spec: &AptSpec, settings: &KernelSettings, cache: &Cache) -> Result<K
         debug: apt.locate(choice.debug.as_slice())?,
         suite: spec.suite.clone(),
         archive: settings.apt_archive.clone(),
+        old_archive: settings.apt_old_archive.clone(),
         keyring: settings.apt_keyring.clone(),
     })
 }

@@ -45,6 +45,21 @@ impl Apt {
                 return Ok(stable);
             }
         }
+        let of_debian =
+            Some(debian_suites::OLD_ARCHIVE.to_owned()).filter(|_| settings.apt_archive.is_none());
+        if suite.is_some_and(debian_suites::is_a_release)
+            && matches!(apt.lists, Lists::NoSuchSuite(_))
+            && let Some(archive) = settings.apt_old_archive.clone().or(of_debian)
+        {
+            let old = Self::new(
+                suite,
+                &KernelSettings { apt_archive: Some(archive), ..settings.clone() },
+                cache.stage()?,
+            )?;
+            if old.check_lists().is_ok() {
+                return Ok(old);
+            }
+        }
         Ok(apt)
     }
 

@@ -2,6 +2,8 @@
 
 pub const ARCHIVE: &str = "http://ftp.debian.org/debian";
 
+/// A release moves there some time after its support has ended.
+pub const OLD_ARCHIVE: &str = "http://archive.debian.org/debian";
 /// Each release, and the series of Linux that it came with.
 const RELEASES: [(&str, &str); 3] = [("bullseye", "5.10"), ("bookworm", "6.1"), ("trixie", "6.12")];
 const OTHERS: [&str; 8] =
@@ -16,7 +18,11 @@ pub fn home_of(version: &str) -> Option<&'static str> {
 /// Whether `suite`, such as `trixie-backports`, is one of Debian's.
 pub fn has(suite: &str) -> bool {
     let release = suite.split('-').next().unwrap_or_default();
-    OTHERS.contains(&release) || RELEASES.iter().any(|(known, _)| *known == release)
+    OTHERS.contains(&release) || is_a_release(release)
+}
+
+pub fn is_a_release(suite: &str) -> bool {
+    RELEASES.iter().any(|(known, _)| *known == suite)
 }
 
 #[cfg(test)]

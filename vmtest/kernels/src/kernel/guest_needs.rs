@@ -2,6 +2,7 @@
 
 use kernbed_messages::{Error, Result};
 
+use super::line::Line;
 use super::{KernelConfig, Share};
 use crate::arch::Arch;
 
@@ -11,18 +12,22 @@ const NEEDS: [(&str, &[&str]); 3] = [
         "run the guest's init",
         &["64BIT", "BLK_DEV_INITRD", "BINFMT_ELF", "DEVTMPFS", "PROC_FS", "SYSFS", "TMPFS", "SIGNALFD"],
     ),
-    ("talk to the host", &["PCI", "VIRTIO_PCI", "VIRTIO_CONSOLE"]),
+    ("talk to the host", &["PCI", "VIRTIO_PCI"]),
     ("report its faults", &["PRINTK"]),
 ];
 
 /// The drivers that the init loads before it can see any other file, with their options.
-const BOOT_MODULES: [(&str, &str); 6] = [
+const BOOT_MODULES: [(&str, &str); 9] = [
     ("virtio_pci", "VIRTIO_PCI"),
     ("virtio_console", "VIRTIO_CONSOLE"),
+    ("8250_pci", "SERIAL_8250_PCI"),
     ("virtiofs", "VIRTIO_FS"),
     ("9pnet_virtio", "NET_9P_VIRTIO"),
     ("9p", "9P_FS"),
     ("overlay", "OVERLAY_FS"),
+    // A booted distribution has these two mounted.
+    ("configfs", "CONFIGFS_FS"),
+    ("binfmt_misc", "BINFMT_MISC"),
 ];
 
 /// The oldest series of Linux that has all that the init and the agent use.
@@ -62,6 +67,15 @@ impl Facts<'_> {
         Err(Error::infrastructure(format_args!("kernel {} cannot {purpose}", self.release))
             .details(needs.iter().flat_map(|(_, options)| self.problems(options)))
             .help("`kernbed kernel build` adds the options that it needs; for a module, name the tree or package that holds it"))
+    }
+
+    pub fn choose_line(&self) -> Result<Line> {
+        let problems = |line: Line| self.problems(&[line.option()]);
+        Line::ALL.into_iter().find(|line| problems(*line).is_empty()).ok_or_else(|| {
+            Error::infrastructure(format_args!("kernel {} cannot talk to the host", self.release))
+                .details(Line::ALL.into_iter().flat_map(problems))
+                .help("set the first of those; for a module, name the tree or package that holds it")
+        })
     }
 
     /// The `wanted` share, or else the best that it has.

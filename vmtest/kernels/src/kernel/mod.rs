@@ -16,7 +16,9 @@ mod in_container;
 mod inventory;
 mod kmod_index;
 mod layout;
+mod line;
 mod mainline;
+mod module_inputs;
 mod modules;
 mod own_modules;
 pub(crate) mod package;
@@ -40,6 +42,7 @@ use serde::{Deserialize, Serialize};
 pub use self::config::KernelConfig;
 pub use self::headers::Headers;
 pub use self::inventory::{Listed, is_dispensable, list};
+pub use self::line::Line;
 pub use self::own_modules::OwnModules;
 pub use self::share::Share;
 pub use self::source::{
@@ -60,6 +63,8 @@ pub struct KernelSettings {
     pub arch: Option<&'static Arch>,
     pub apt_archive: Option<String>,
     pub apt_keyring: Option<PathBuf>,
+    /// Where the releases go that have left that archive.
+    pub apt_old_archive: Option<String>,
     pub mainline_mirror: Option<String>,
     pub recipe: Recipe,
 }
@@ -195,9 +200,9 @@ impl Kernel {
         self.record.boot_id.clone()
     }
 
-    /// Names the options that keep this kernel from being a guest, and gives the way in which it can share files.
-    /// That is the `wanted` one, if there is one. `None` if its config is not known.
-    pub fn check(&self, wanted: Option<Share>) -> Result<Option<Share>> {
+    /// Names the options that keep this kernel from being a guest, and gives its ways to share files and to talk.
+    /// The share is the `wanted` one, if there is one. `None` if its config is not known.
+    pub fn check(&self, wanted: Option<Share>) -> Result<Option<(Share, Line)>> {
         guest_needs::check_age(self.release())?;
         let (arch, is_vmlinux) = (self.arch(), image::is_vmlinux(&self.image()));
         if is_vmlinux && arch.images.elf_boot_option.is_none() {
@@ -216,7 +221,8 @@ impl Kernel {
             has_module: &|name| !installed.files(name).is_empty(),
         };
         facts.check(arch, is_vmlinux)?;
-        facts.choose_share(wanted).map(Some)
+        let line = facts.choose_line()?;
+        Ok(Some((facts.choose_share(wanted)?, line)))
     }
 }
 

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 use kernbed_messages::{Context, Error, Result, notice};
 use walkdir::{DirEntry, WalkDir};
 
+use super::module_inputs::{self, OutsideFiles};
 use super::{Kernel, modules};
 use crate::cache::{Cache, Entry};
-use crate::files::{entries_of, name_of};
+use crate::files::{entries_of, name_of, read_json, write_json};
 use crate::{child, fingerprint, search};
 
+/// It lists what a build that has ended was made from.
+const DONE: &str = "done";
 const MAX_FILES: usize = 20_000;
 const MAX_BYTES: u64 = 512 << 20;
 /// The endings of what an earlier build in that folder has left.
@@ -56,7 +59,7 @@ fn kbuild_for(dir: &Path) -> Result<String> {
 }
 
 impl Kernel {
-    /// `dir` is absolute, and is not changed. Nothing is built again until one of its files has changed.
+    /// `dir` is absolute, and is not changed. Nothing is built again until something that it was built from has changed.
     pub fn build_own_modules(&self, cache: &Cache, dir: &Path) -> Result<OwnModules> {
         let sources = sources_in(dir);
         let bytes: u64 = sources.iter().filter_map(|file| file.metadata().ok()).map(|meta| meta.len()).sum();
@@ -70,11 +73,20 @@ impl Kernel {
         let has_recipe = ["Kbuild", "Makefile"].iter().any(|name| dir.join(name).is_file());
         let kbuild = if has_recipe { None } else { Some(kbuild_for(dir)?) };
 
+        let mut inputs = Vec::from_iter(sources.iter().map(|file| fingerprint::of_path(file)));
+        inputs
+            .extend(module_inputs::variables(&sources).into_iter().chain([self.dir().display().to_string()]));
         // A guest may still be reading the modules of an earlier build, so each has its own folder.
-        let stamps = sources.iter().map(|file| fingerprint::of_path(file));
-        let workshop = cache.workshop(stamps.chain([self.dir().display().to_string()]))?;
-        let (copy, done) = (workshop.path().join("module"), workshop.path().join("done"));
-        if !done.exists() {
+        let (workshop, is_built) = loop {
+            let workshop = cache.workshop(&inputs)?;
+            let outside: Option<OutsideFiles> = read_json(&workshop.path().join(DONE));
+            match outside.as_ref().and_then(OutsideFiles::change) {
+                Some(change) => inputs.push(change),
+                None => break (workshop, outside.is_some()),
+            }
+        };
+        let copy = workshop.path().join("module");
+        if !is_built {
             let headers = self.headers(cache)?;
             let _spinner =
                 notice::progress(format_args!("building {} for {}", dir.display(), self.release()), None);
@@ -85,11 +97,13 @@ impl Kernel {
             make.arg(format!("M={}", copy.display())).arg(format!("PWD={}", copy.display()));
             let flags = std::env::var("KCFLAGS").unwrap_or_default();
             make.env("KCFLAGS", format!("{flags} -g -fmacro-prefix-map={}/=", copy.display()));
-            child::run(make, || {}).map_err(|cause| {
+            make.arg(module_inputs::MAKE_FLAG);
+            let said = child::run(make, || {}).map_err(|cause| {
                 Error::usage(format_args!("cannot build {} for {}", dir.display(), self.release()))
                     .detail(cause.to_string().replace(&*copy.to_string_lossy(), &dir.to_string_lossy()))
             })?;
-            fs::write(&done, "").cannot("write to the cache")?;
+            write_json(&workshop.path().join(DONE), &OutsideFiles::of_build(&copy, &headers.build, &said))
+                .cannot("write to the cache")?;
         }
         let order = fs::read_to_string(copy.join("modules.order")).unwrap_or_default();
         // Linux 6.1 lists `.ko` files there, and later ones list `.o` files.

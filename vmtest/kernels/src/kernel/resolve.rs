@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kernbed_messages::{Context, Error, Result, notice};
+use kernbed_messages::{Context, Error, Result};
 
 use super::apt::{self, KernelPackages};
 use super::download::{Client, Remote, key_of};
@@ -67,21 +67,10 @@ impl Resolver<'_> {
         Name::new(Purpose::Kernel, spec, self.settings.arch(), source.as_deref().as_slice())
     }
 
-    /// The newest from apt, else the host's.
     fn default(&self) -> Result<Kernel> {
-        let newest = AptSpec::default();
-        self.apt(&newest).or_else(|error| {
-            // Once there is a default, it stays the default.
-            let has_default = self.name(&newest, &self.settings.apt_archive).is_pinned(self.cache);
-            if has_default || self.settings.arch().is_foreign() {
-                return Err(error.within("cannot get the default kernel"));
-            }
-            let Ok(image) = layout::host_image() else {
-                return Err(error
-                    .within("cannot get the default kernel, and this machine's own has no readable image"));
-            };
-            notice::say(format_args!("using this machine's kernel, as apt gave none: {}", error.summary()));
-            from_path(self.store("host"), &image, self.settings)
+        self.apt(&AptSpec::default()).map_err(|error| {
+            let error = error.within("cannot get the default kernel, which is apt's newest");
+            error.detail("-k names another, such as mainline:6.12, or `host` for this machine's own")
         })
     }
 
@@ -158,7 +147,7 @@ fn from_path(store: Store, path: &Path, settings: &KernelSettings) -> Result<Ker
             store.get_or_make(Shelf::Local, &key, |scratch| store::unpack(&named, scratch))
         }
         Found::Image(image) => {
-            super::stale::warn_if_edited(&path);
+            super::stale::refuse_if_edited(&path)?;
             let release = remembered_release(store.cache, &image)?;
             let parts = layout::parts(image, release, Path::new("/"));
             let modules = parts.modules.iter().flat_map(|it| it.files.iter().map(|file| it.root.join(file)));

@@ -11,8 +11,8 @@ use std::path::Path;
 
 use kernbed_agent::{Error, Result};
 use libbpf_rs::libbpf_sys::{
-    self, bpf_line_info, bpf_link, bpf_map, bpf_object, bpf_object_open_opts, bpf_program, btf, btf_ext,
-    btf_type, libbpf_print_fn_t, size_t,
+    self, bpf_insn, bpf_line_info, bpf_link, bpf_map, bpf_object, bpf_object_open_opts, bpf_program, btf,
+    btf_ext, btf_type, libbpf_print_fn_t, size_t,
 };
 
 pub use self::object::{Map, Object, Program, SourceLine};
@@ -54,6 +54,8 @@ functions! {
     bpf_program__set_log_level(*mut bpf_program, u32) -> c_int;
     bpf_program__set_log_buf(*mut bpf_program, *mut c_char, size_t) -> c_int;
     bpf_program__set_attach_target(*mut bpf_program, c_int, *const c_char) -> c_int;
+    bpf_program__insns(*const bpf_program) -> *const bpf_insn;
+    bpf_program__insn_cnt(*const bpf_program) -> size_t;
     bpf_program__line_info(*const bpf_program) -> *mut bpf_line_info;
     bpf_program__line_info_cnt(*const bpf_program) -> u32;
     bpf_program__attach(*const bpf_program) -> *mut bpf_link;

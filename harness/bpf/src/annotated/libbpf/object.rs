@@ -8,7 +8,7 @@ use std::path::Path;
 use std::ptr::{self, NonNull};
 
 use kernbed_agent::Result;
-use libbpf_rs::libbpf_sys::{bpf_link, bpf_map, bpf_object, bpf_object_open_opts, bpf_program};
+use libbpf_rs::libbpf_sys::{bpf_insn, bpf_link, bpf_map, bpf_object, bpf_object_open_opts, bpf_program};
 use libbpf_rs::{MapType, OpenObject, ProgramType};
 use nix::errno::Errno;
 
@@ -189,6 +189,16 @@ impl<'a> Program<'a> {
         unsafe {
             let fd = (self.object.lib.bpf_program__fd)(self.raw);
             (fd >= 0).then(|| BorrowedFd::borrow_raw(fd))
+        }
+    }
+
+    /// Until the object is prepared, these are its own alone.
+    pub fn instructions(&self) -> &[bpf_insn] {
+        let lib = self.object.lib;
+        // SAFETY: the calls give an array of the object's, and its length. Nothing changes it while it is borrowed.
+        unsafe {
+            let (first, count) = ((lib.bpf_program__insns)(self.raw), (lib.bpf_program__insn_cnt)(self.raw));
+            if first.is_null() { &[] } else { std::slice::from_raw_parts(first, count as usize) }
         }
     }
 

@@ -57,7 +57,7 @@ impl Types<'_> {
         let words = match kind {
             BtfKind::Int | BtfKind::DeclTag => 1,
             BtfKind::Enum | BtfKind::FuncProto => 2 * count,
-            BtfKind::Enum64 | BtfKind::DataSec => 3 * count,
+            BtfKind::Enum64 | BtfKind::DataSec | BtfKind::Struct => 3 * count,
             _ => 0,
         };
         // SAFETY: libbpf has checked that so many words follow a type of that kind.

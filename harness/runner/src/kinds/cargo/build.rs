@@ -62,6 +62,8 @@ struct BuildScript {
 #[derive(Default)]
 pub struct Build {
     pub binaries: Vec<TestBinary>,
+    /// The other executables, which tests find through `CARGO_BIN_EXE_NAME`.
+    pub programs: Vec<PathBuf>,
     /// `cargo test` would run doctests too, if it found any.
     pub may_have_doctests: bool,
     /// The folders of the libraries that build scripts have had linked.
@@ -86,8 +88,9 @@ impl Build {
             let args: String = args.iter().map(|arg| format!(" {arg}")).collect();
             return Err(Error::usage(format_args!("`cargo test --no-run{args}` failed")));
         }
-        let mut binaries: Vec<TestBinary> =
-            messages(&output.stdout).filter(|it: &TestBinary| it.profile.test).collect();
+        let (mut binaries, others): (Vec<TestBinary>, Vec<_>) =
+            messages(&output.stdout).partition(|it: &TestBinary| it.profile.test);
+        let programs = others.into_iter().map(|other| other.executable).collect();
         binaries.sort_by_key(|it| {
             (it.target.name.clone(), it.manifest_path.with_file_name(""), it.executable.clone())
         });
@@ -101,7 +104,7 @@ impl Build {
         let linked = messages(&output.stdout).flat_map(|script: BuildScript| script.linked_paths);
         let linked_paths =
             linked.map(|path| path.split_once('=').map_or(&path[..], |(_, path)| path).into()).collect();
-        Ok(Self { binaries, may_have_doctests, linked_paths })
+        Ok(Self { binaries, programs, may_have_doctests, linked_paths })
     }
 
     /// `LD_LIBRARY_PATH` as Cargo sets it. The tests of a procedural macro need Rust's own library from there.

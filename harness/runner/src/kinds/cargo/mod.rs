@@ -62,6 +62,7 @@ pub fn parts(
             suite.root.clone_from(&suite.dir);
         }
         suite.env.push(("CARGO_MANIFEST_DIR".into(), Some(suite.dir.clone().into())));
+        build.programs.iter().for_each(|program| suite.programs.add(program));
         add_part(&mut all, suite);
     }
     Ok(all)

@@ -4,10 +4,11 @@ mod output;
 mod selection;
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use kernbed_kernels::cache::Entry;
+use kernbed_kernels::cache::Staging;
 use kernbed_kernels::{BuildError, CrossCompiler, fingerprint};
 use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::note::TestInfo;
@@ -45,7 +46,7 @@ impl Keys for GoKeys {
 
         // Go links a binary again only if the one that is there is out of date.
         let purpose = ["go".to_owned(), format!("{dir:?} {name} {env:?} {arch}")];
-        let workshop = preparation.cache()?.workshop(purpose)?;
+        let (workshop, own) = (preparation.cache()?.workshop(purpose)?, preparation.cache()?.stage()?);
         let mut packages = Vec::new();
         for line in listing.lines() {
             let [program, folder, main] = line.split('\t').collect::<Vec<_>>()[..] else { continue };
@@ -53,10 +54,15 @@ impl Keys for GoKeys {
             let Some(import_path) = program.strip_suffix(".test").filter(|_| main.starts_with('/')) else {
                 continue;
             };
-            let functions = functions_in(&std::fs::read_to_string(main).cannot(format_args!("read {main}"))?);
+            let functions = functions_in(&fs::read_to_string(main).cannot(format_args!("read {main}"))?);
             let file = format!("{}.test", import_path.rsplit('/').next().unwrap_or_default());
-            let binary = workshop.path().join(fingerprint::key([import_path])).join(file);
-            go(&["test", "-c", "-o", &binary.to_string_lossy(), import_path])?;
+            let [built, binary] = [workshop.path(), own.path()]
+                .map(|top| top.join(fingerprint::key([import_path])).join(&file));
+            go(&["test", "-c", "-o", &built.to_string_lossy(), import_path])?;
+            // Another run may build there next, with other flags. Go then makes a new file.
+            fs::create_dir(binary.with_file_name(""))
+                .and_then(|()| fs::hard_link(built, &binary))
+                .cannot("write to the cache")?;
             packages.push(Package {
                 prefix: prefix(import_path, folder.as_ref(), dir),
                 dir: folder.into(),
@@ -64,8 +70,9 @@ impl Keys for GoKeys {
                 functions,
             });
         }
+        workshop.leave()?;
         let inputs = packages.iter().map(|package| package.binary.clone()).collect();
-        Ok(vec![Suite { inputs, ..preparation.suite(GoTests { packages, _binaries: workshop.leave()? }) }])
+        Ok(vec![Suite { inputs, ..preparation.suite(GoTests { packages, _binaries: own }) }])
     }
 }
 
@@ -136,7 +143,7 @@ impl Package {
 
 struct GoTests {
     packages: Vec<Package>,
-    _binaries: Entry,
+    _binaries: Staging,
 }
 
 /// What Go calls the test.

@@ -109,6 +109,14 @@ impl GoOutput {
         let is_logged = text.split_once(".go:").is_some_and(|(file, _)| !file.contains([' ', '/']));
         if line.starts_with("panic: ") {
             node.message = self.panic.get_or_insert(format!("{line:.300}")).clone();
+        } else if let Some(panic) = self.panic.as_mut().filter(|panic| !panic.ends_with('`'))
+            && let Some(function) = own_function_in(line)
+        {
+            *panic += &format!(", in `{function:.100}`");
+            node.message.clone_from(panic);
+        } else if line == "got:" || node.message.starts_with("got:") && node.message.len() < 200 {
+            // An example says what it got and wanted, on lines of their own.
+            node.message = format!("{} {text:.100}", node.message).trim().into();
         } else if is_logged && line.starts_with(' ') {
             let earlier = std::mem::replace(&mut node.message, format!("{text:.300}"));
             if !earlier.is_empty() && node.earlier_messages.len() < MOST_MESSAGES {
@@ -160,6 +168,13 @@ impl GoOutput {
         }
         Some(causes)
     }
+}
+
+/// That of a frame of a stack, such as `example.org/a.load(0x1)`, unless it is Go's own.
+fn own_function_in(frame: &str) -> Option<&str> {
+    let (function, _) = frame.strip_suffix(')')?.rsplit_once('(')?;
+    let is_gos = ["testing.", "runtime."].iter().any(|package| function.starts_with(package));
+    (function.contains('.') && !function.contains(char::is_whitespace) && !is_gos).then_some(function)
 }
 
 impl Parser for GoOutput {
@@ -268,6 +283,15 @@ mod tests {
         assert!(!panicked.only_subtests_failed);
         let reasons: Vec<_> = panicked.subtests.into_iter().filter_map(|it| it.reason).collect();
         assert_eq!(reasons, ["a_test.go:7: want 1", "panic: oh"]);
+    }
+
+    #[test]
+    fn a_panic_names_its_function_and_an_example_what_it_got() {
+        let reason =
+            |text| parse_with(Box::new(GoOutput::new("T")), text, 2).remove(0).to_test().reason.unwrap();
+        let stack = "--- FAIL: T (0.00s)\npanic: nil\ntesting.tRunner.func1()\npanic({0x1})\nm.(*A).one(...)\nm.T(0x1)";
+        assert_eq!(reason(stack), "panic: nil, in `m.(*A).one`");
+        assert_eq!(reason("--- FAIL: T (0.00s)\ngot:\nb\nwant:\na\nFAIL"), "got: b want: a");
     }
 
     proptest! {

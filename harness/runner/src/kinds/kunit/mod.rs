@@ -116,7 +116,7 @@ impl Adapter for Kunit {
                 return Err(Error::infrastructure(format_args!("kernel {} has no KUnit", kernel.release()))
                     .help("name a source tree as the kernel, or one that was built with CONFIG_KUNIT"));
             }
-            Some(Some("m")) => vm.modules.push(("kunit".into(), "enable=1 autorun=1".into())),
+            Some(Some("m")) => vm.modules.push(("kunit".into(), String::new())),
             _ => {}
         }
         let (own_modules, targets) = (self.own_modules.clone(), self.targets.clone());
@@ -125,11 +125,8 @@ impl Adapter for Kunit {
 
     fn list(&self, listing: &mut Listing) -> Result<TestList> {
         let modules = modules::with_suites(&*listing.vm.resolve_kernel()?, &self.own_modules);
-        let mut vm =
+        let vm =
             listing.vm.clone().cold(true).kernel_arg("kunit.action=list").kernel_arg("kunit.filter_glob=*");
-        for (_, parameters) in vm.modules.iter_mut().filter(|(name, _)| name == "kunit") {
-            *parameters += " action=list";
-        }
         let lister =
             Program::at("sh").with_args(["-c", LIST, "sh"]).with_args(modules.iter().map(|it| &it.name));
         let printed = program::output_of(&lister, &vm, listing)?;

@@ -157,6 +157,19 @@ impl Source {
         })
     }
 
+    /// Refuses a kernel that would lack an option of the user's fragments. Only a change's earlier kernels may.
+    pub fn check_fragments(&self, content: &str, recipe: &Recipe) -> Result<()> {
+        // Where the configuration fails, the build says so.
+        let method =
+            Some(recipe).filter(|it| !it.fragments.is_empty()).map(|recipe| self.method(content, recipe));
+        let Some(Ok((wanted, Method::Make { config, .. }))) = method else { return Ok(()) };
+        match wanted.refused_of_the_user(&KernelConfig::parse(&config)).join(", ") {
+            refused if refused.is_empty() => Ok(()),
+            refused => Err(Error::usage(format_args!("these options of a fragment do not take: {refused}"))
+                .help("the tree lacks them, or what they depend on; correct them, or take them out")),
+        }
+    }
+
     /// The folder that `content` would be built in, with whatever the last build there has left.
     pub fn build_folder(&self, content: &str, recipe: &Recipe) -> Result<PathBuf, BuildError> {
         Ok(self.workshop_for(&self.method(content, recipe)?.1, recipe)?.path().join("build"))
@@ -230,7 +243,14 @@ impl Source {
         let mut inputs =
             vec![content.to_owned(), method.family(recipe, self.arch), recipe.variables.join(" ")];
         match &method {
-            Method::Make { config, .. } => inputs.push(config.clone()),
+            Method::Make { config, .. } => {
+                // An option may name a file outside the tree, such as a key or a firmware.
+                let named =
+                    config.split('"').map(Path::new).filter(|text| text.is_absolute() && text.is_file());
+                let is_built_in =
+                    |file: &&Path| !["/bin", "/sbin"].iter().any(|programs| file.starts_with(programs));
+                inputs.extend(named.filter(is_built_in).map(fingerprint::of_path).chain([config.clone()]));
+            }
             Method::OwnCommand => {
                 // A script in the tree is part of the content, and one elsewhere is not.
                 let scripts =
@@ -352,7 +372,9 @@ impl Kernel {
     /// Builds `tree` as it is now.
     pub fn build(cache: &Cache, tree: &Path, settings: &KernelSettings, name: &str) -> Result<Self> {
         let source = Source::open(cache, tree, settings)?;
-        let build = source.build(&source.git.snapshot()?, &settings.recipe, name, true)?;
+        let content = source.git.snapshot()?;
+        source.check_fragments(&content, &settings.recipe)?;
+        let build = source.build(&content, &settings.recipe, name, true)?;
         source.leave().map(|_| build.kernel)
     }
 

@@ -43,6 +43,7 @@ pub(super) struct WantedOptions {
     pub text: String,
     /// Those that someone would miss, with their values.
     insisted: BTreeMap<String, String>,
+    of_the_user: BTreeMap<String, String>,
     conditions: Vec<Condition>,
 }
 
@@ -94,13 +95,15 @@ impl Recipe {
             let (name, value) = option.split_once('=').unwrap_or((option, present));
             insisted.insert(name.into(), value.into());
         }
+        let mut of_the_user = BTreeMap::new();
         for fragment in &self.fragments {
-            insisted.extend(assignments(&read(fragment)?));
+            of_the_user.extend(assignments(&read(fragment)?));
         }
+        insisted.extend(of_the_user.clone());
         all.extend(insisted.clone());
         let mut text: String = all.iter().map(line).collect();
         text.extend(self.conditions.iter().map(|condition| format!("# If it can be had: {condition}\n")));
-        Ok(WantedOptions { text, insisted, conditions: self.conditions.clone() })
+        Ok(WantedOptions { text, insisted, of_the_user, conditions: self.conditions.clone() })
     }
 }
 
@@ -108,15 +111,25 @@ fn line((name, value): (&String, &String)) -> String {
     if value == "n" { format!("# CONFIG_{name} is not set\n") } else { format!("CONFIG_{name}={value}\n") }
 }
 
+/// What is built in will do for a module.
+fn lacking(options: &BTreeMap<String, String>, config: &KernelConfig) -> Vec<String> {
+    let is_met = |name: &str, value: &str| {
+        let has = config.get(name).unwrap_or("n");
+        has == value || has == "y" && value == "m"
+    };
+    let lacking = options.iter().filter(|(name, value)| !is_met(name, value));
+    lacking.map(|(name, value)| format!("CONFIG_{name}={value}")).collect()
+}
+
 impl WantedOptions {
-    /// Those that were insisted on, and that `config` does not have. What is built in will do for a module.
+    /// Those that were insisted on, and that `config` does not have.
     pub fn refused(&self, config: &KernelConfig) -> Vec<String> {
-        let is_met = |name: &str, value: &str| {
-            let has = config.get(name).unwrap_or("n");
-            has == value || has == "y" && value == "m"
-        };
-        let refused = self.insisted.iter().filter(|(name, value)| !is_met(name, value));
-        refused.map(|(name, value)| format!("CONFIG_{name}={value}")).collect()
+        lacking(&self.insisted, config)
+    }
+
+    /// The same for those that the user's own fragments name.
+    pub fn refused_of_the_user(&self, config: &KernelConfig) -> Vec<String> {
+        lacking(&self.of_the_user, config)
     }
 
     /// What is worth turning other options on for.

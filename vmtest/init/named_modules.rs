@@ -1,0 +1,62 @@
+//! Loads the modules that the user has named. Each is then in the kernel as it was named, or nothing runs.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use crate::error::{Context, Result};
+use crate::wire::Module;
+use crate::{modprobe, sys};
+
+pub fn load(modules: &[Module]) -> Result<()> {
+    modules.chunk_by(|one, next| one.named_as == next.named_as).try_for_each(load_with_one_name)
+}
+
+/// A parameter must be known to one of them.
+fn load_with_one_name(modules: &[Module]) -> Result<()> {
+    let mut log =
+        File::options().read(true).custom_flags(sys::O_NONBLOCK).open("/dev/kmsg").cannot("read the log")?;
+    let mut ignored_by_each = Vec::new();
+    for Module { name, parameters, .. } in modules {
+        log.seek(SeekFrom::End(0)).cannot("read the log")?;
+        let path = Path::new(name);
+        if path.is_absolute() {
+            modprobe::insert_in_place_of_any(path, parameters)?;
+        } else {
+            load_by_name(&name.to_string_lossy(), parameters)?;
+        }
+        ignored_by_each.push(ignored_parameters(&mut log, parameters));
+    }
+    match ignored_by_each[0].iter().find(|name| ignored_by_each.iter().all(|ignored| ignored.contains(name)))
+    {
+        Some(name) => Err(format!("the module {} has no parameter {name}", modules[0].named_as)),
+        None => Ok(()),
+    }
+}
+
+fn load_by_name(name: &str, parameters: &str) -> Result<()> {
+    if parameters.trim().is_empty() {
+        return modprobe::probe(name, "");
+    }
+    modprobe::load_anew(name, parameters).map_err(|why| {
+        format!(
+            "{why}\nif it is built in or in use, give each parameter as --kernel-arg {name}.PARAMETER=VALUE"
+        )
+    })
+}
+
+/// Those of the `given` ones of which the kernel has only logged `NAME: unknown parameter 'x' ignored`.
+fn ignored_parameters(log: &mut File, given: &str) -> Vec<String> {
+    let (mut record, mut ignored) = ([0; 8192], Vec::new());
+    while let Ok(len @ 1..) = log.read(&mut record) {
+        let text = String::from_utf8_lossy(&record[..len]);
+        let name =
+            text.split_once(": unknown parameter '").and_then(|(_, rest)| rest.split_once("' ignored"));
+        ignored.extend(name.map(|(name, _)| name.to_owned()));
+    }
+    ignored.retain(|name| {
+        given.split_whitespace().any(|word| word.trim_start_matches('"').split('=').next() == Some(name))
+    });
+    ignored
+}
