@@ -39,9 +39,7 @@ const OPEN_TO_ALL: [&str; 4] = ["/dev/fuse", "/dev/net/tun", "/dev/vfio/vfio", "
 pub fn prepare() -> Result<()> {
     mount("tmpfs", "/run", "mode=755").cannot("mount /run (is CONFIG_TMPFS set?)")?;
     make_folder("/run/lock", 0o1777).cannot("make /run/lock")?;
-    for (kind, place, options) in MOUNTS {
-        let _ = mount(kind, place, options);
-    }
+    MOUNTS.into_iter().for_each(|(kind, ..)| mount_file_system(kind));
     for (link, target) in LINKS {
         symlink(target, link).cannot(format_args!("make {link}"))?;
     }
@@ -54,6 +52,19 @@ pub fn prepare() -> Result<()> {
         let _ = fs::write("/sys/fs/cgroup/cgroup.subtree_control", controller);
     }
     Ok(())
+}
+
+/// Mounts that of this `kind` in its usual place, unless it has none or is there already.
+pub fn mount_file_system(kind: &str) {
+    for (kind, place, options) in MOUNTS.into_iter().filter(|(its, ..)| *its == kind) {
+        let _ = mount(kind, place, options);
+    }
+}
+
+pub fn unmount_file_system(kind: &str) {
+    for (_, place, _) in MOUNTS.into_iter().filter(|(its, ..)| *its == kind) {
+        let _ = sys::unmount(place);
+    }
 }
 
 /// Makes the nodes, such as `/dev/net/tun`, whose first use loads their module.

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::{sys, wire};
+use crate::{distribution, sys, wire};
 
 /// `modprobe [-q] [--] NAME|FILE [PARAMETER…]`, or `modprobe -r NAME`
 pub fn main() -> Result<()> {
@@ -38,7 +38,7 @@ fn try_to_insert(path: &Path, parameters: &str) -> Result<bool> {
 }
 
 /// The kernel hands `MODULE.NAME=VALUE` only to what is built in, and leaves the rest to us. Each ends in a space.
-fn parameters_from_the_boot(module: &str) -> String {
+pub fn parameters_from_the_boot(module: &str) -> String {
     let (arguments, mut is_quoted) = (fs::read_to_string("/proc/cmdline").unwrap_or_default(), false);
     let words = arguments.split(|letter: char| {
         is_quoted ^= letter == '"';
@@ -52,8 +52,9 @@ fn parameters_from_the_boot(module: &str) -> String {
 /// Loads a file of the user's. From now on it also stands in for the kernel's own file of its name.
 pub fn insert_in_place_of_any(path: &Path, parameters: &str) -> Result<()> {
     let (name, index) = (stem(&path.to_string_lossy()), Index::open());
-    let is_loaded = try_to_insert(path, parameters)?
-        || sys::unload_module(&name).is_ok() && try_to_insert(path, parameters)?;
+    let is_loaded = !index.has_built_in(&name)
+        && (try_to_insert(path, parameters)? || unload(&name).is_ok() && try_to_insert(path, parameters)?);
+    distribution::mount_file_system(&name);
     if !is_loaded {
         return Err(format!(
             "cannot load {}, as a module of its name is built in or in use
@@ -74,7 +75,7 @@ pub fn load_anew(name: &str, parameters: &str) -> Result<()> {
         .find(|it| index.files(it).is_some())
         .ok_or_else(|| format!("this kernel has no module {name}"))?;
     if Path::new("/sys/module").join(&module).exists() {
-        sys::unload_module(&module).cannot(format_args!("load {module} again with its parameters"))?;
+        unload(&module).cannot(format_args!("load {module} again with its parameters"))?;
     }
     index.load(&module, parameters)
 }
@@ -88,12 +89,20 @@ pub fn probe(name: &str, parameters: &str) -> Result<()> {
     }
     let aliased = index.aliased(&name);
     let mut results: Vec<_> = aliased.iter().map(|module| index.load(module, parameters)).collect();
-    if results.iter().any(Result::is_ok)
-        || index.read("modules.builtin").lines().any(|file| stem(file) == name)
-    {
+    if results.iter().any(Result::is_ok) || index.has_built_in(&name) {
         return Ok(());
     }
     results.pop().unwrap_or_else(|| Err(format!("this kernel has no module {name}")))
+}
+
+/// Makes way for another build of the module, or for other parameters.
+fn unload(name: &str) -> std::io::Result<()> {
+    // A driver's devices do not count as its users, and the guest would be cut off.
+    if name.contains("virtio") || name == "8250_pci" {
+        return Err(ErrorKind::ResourceBusy.into());
+    }
+    distribution::unmount_file_system(name);
+    sys::unload_module(name)
 }
 
 struct Index {
@@ -110,6 +119,10 @@ impl Index {
 
     fn read(&self, file: &str) -> String {
         fs::read_to_string(self.dir.join(file)).unwrap_or_default()
+    }
+
+    fn has_built_in(&self, name: &str) -> bool {
+        self.read("modules.builtin").lines().any(|file| stem(file) == name)
     }
 
     /// A module's file, and the files that it needs, last to be loaded first.
@@ -152,7 +165,7 @@ impl Index {
     }
 }
 
-fn stem(file: &str) -> String {
+pub fn stem(file: &str) -> String {
     let name = file.rsplit('/').next().unwrap_or(file);
     name.split(".ko").next().unwrap_or(name).replace('-', "_")
 }

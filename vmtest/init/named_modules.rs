@@ -26,7 +26,8 @@ fn load_with_one_name(modules: &[Module]) -> Result<()> {
         } else {
             load_by_name(&name.to_string_lossy(), parameters)?;
         }
-        ignored_by_each.push(ignored_parameters(&mut log, parameters));
+        let of_the_boot = modprobe::parameters_from_the_boot(&modprobe::stem(&name.to_string_lossy()));
+        ignored_by_each.push(ignored_parameters(&mut log, &(of_the_boot + parameters)));
     }
     match ignored_by_each[0].iter().find(|name| ignored_by_each.iter().all(|ignored| ignored.contains(name)))
     {

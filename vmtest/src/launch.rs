@@ -138,7 +138,6 @@ impl Launcher {
             invocation.file("-initrd", initramfs::build(&self.init, &self.kernel, share)?);
         }
 
-        let is_for_a_command = !matches!(purpose, Purpose::Snapshot { .. });
         let shares = match purpose {
             Purpose::Snapshot { with_root_share } => usize::from(with_root_share),
             Purpose::Restore { .. } | Purpose::ColdRun => self.plan.shares().count(),
@@ -155,10 +154,10 @@ impl Launcher {
             invocation.socket(&wire::share_tag(index), connection);
             servers.push(server);
         }
-        if share == Share::NineP && is_for_a_command {
+        if share == Share::NineP && shares > 0 {
             invocation.guard_shares(&self.plan.hidden)?;
         }
-        if self.vm.network && is_for_a_command {
+        if self.vm.network && !matches!(purpose, Purpose::Snapshot { .. }) {
             invocation.args(&["-netdev", "user,id=net,ipv6=off"]);
         }
         let from_the_start = match purpose {

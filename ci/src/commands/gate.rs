@@ -61,10 +61,12 @@ impl Gate {
         request.policy.shard = self.shard;
         request.kernels = self.kernels(&request.settings)?;
         let mut suites = invocation.suites(&request.settings)?;
+        let mut left_out = Vec::new();
         if let Some(mut suite) = command::typed(&self.command)? {
             suite.flags.run.policy.timeout = request.settings.tests.timeout.or(Some(LIMIT_OF_A_COMMAND));
             // As with --suite, the tests of the other suites have then not vanished.
             request.suite_names = vec![suite.name.clone()];
+            left_out.extend(suites.iter().map(|suite| suite.name.clone()).filter(|name| !name.is_empty()));
             (request.rerun, suites) = (invocation.rerun_by_gate(self.command.clone()), vec![suite]);
         }
         // What the whole gate is, of which `-k` and `--suite` may have chosen a part.
@@ -72,7 +74,7 @@ impl Gate {
         let kernels = if configured.is_empty() { &request.kernels } else { &configured };
         let scope = Scope {
             kernels: kernels.iter().map(|kernel| kernel.name.clone()).collect(),
-            suites: suites.iter().map(|suite| suite.name.clone()).collect(),
+            suites: suites.iter().map(|suite| suite.name.clone()).chain(left_out).collect(),
             narrowed: self.flags.narrow(),
         };
         request.add_suites(suites)?;

@@ -19,14 +19,14 @@ fn module_source(before: &str) -> String {
 fn the_users_module_takes_the_place_of_the_kernels_or_the_run_is_refused() {
     let project = Project::new("kernel = \"apt:6.12\"");
     project.write("mine/Kbuild", "obj-m := overlay.o dummy.o\n");
-    for name in ["overlay", "dummy"] {
+    for name in ["overlay", "dummy", "configfs"] {
         project.write(&format!("mine/{name}.c"), &module_source("#define WORD \"hello\""));
     }
     project.run("gate --module ./mine -- true").exits(3).says("a module of its name is built in or in use");
 
-    project.write("mine/Kbuild", "obj-m := dummy.o\n");
+    project.write("mine/Kbuild", "obj-m := dummy.o configfs.o\n");
     let again = "sh -c 'modprobe -r dummy; modprobe dummy; dmesg | grep -c \"mine says\"'";
-    project.run(&format!("run --module dummy --module ./mine -- {again}")).exits(0).prints("2\n");
+    project.run(&format!("run --module dummy --module ./mine -- {again}")).exits(0).prints("3\n");
 }
 
 #[test]
@@ -34,6 +34,9 @@ fn a_parameter_takes_effect_or_the_run_is_refused() {
     run(&["--module=dummy numdummys=2"], "true")
         .exits(125)
         .says("the module dummy has no parameter numdummys");
+    run(&["--module=dummy", "--kernel-arg=dummy.numdummys=2"], "true")
+        .exits(125)
+        .says("has no parameter numdummys");
     run(&["--module=overlay metacopy=1"], "true").exits(125).says("--kernel-arg overlay.PARAMETER=VALUE");
     run(&["--module=printk time=0"], "true").exits(125).says("--kernel-arg printk.PARAMETER=VALUE");
     let count = "ls /sys/class/net | grep -c dummy";

@@ -1,5 +1,7 @@
 //! All that `cargo test` would run, as a suite.
 
+use kernbed_fixtures::output;
+
 use crate::project::{Project, with_toy};
 
 const LIBRARY: &str = r#"
@@ -88,4 +90,35 @@ fn a_fault_while_the_tests_are_listed_fails_the_run() {
     );
     project.run("gate --report-dir out").exits(1);
     assert_eq!(project.findings("out"), ["regressed! (kernel)/WARNING in toy_warn"]);
+}
+
+#[test]
+fn each_doctest_of_a_merged_program_has_its_verdict_and_a_benchmark_runs_once() {
+    let project = Project::new("[suites.s]\nkind = \"libtest\"\ncargo = []\n");
+    let manifest = "[package]\nname = \"p\"\nedition = \"2024\"\n[workspace]\n[lib]\ntest = false\n[[test]]\nname = \"t\"\nharness = false\n";
+    project.write("Cargo.toml", manifest);
+    project.write(
+        "src/lib.rs",
+        "/// ```\n/// panic!(\"why\")\n/// ```\n/// ```ignore\n/// ```\n/// ```\n/// ```\npub fn f() {}\n",
+    );
+    // It answers as libtest-mimic does.
+    project.write(
+        "tests/t.rs",
+        r#"fn main() {
+            let has = |word| std::env::args().any(|arg| arg == word);
+            if has("--list") { println!("a: test\nb: bench") } else { println!("test result: ok. 1 passed; 0 failed") }
+        }"#,
+    );
+    output(
+        project.command("gate -k apt:6.12 --retries 0 --report-dir out").env("CARGO_TARGET_DIR", "target"),
+    )
+    .exits(1)
+    .says(": why");
+    let doctests = [
+        "fail (merged)",
+        "fail (merged)/src.lib.rs - f",
+        "skip (merged)/src.lib.rs - f.2",
+        "pass (merged)/src.lib.rs - f.3",
+    ];
+    assert_eq!(project.statuses("out"), [&["pass a", "pass b"][..], &doctests].concat());
 }

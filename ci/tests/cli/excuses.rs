@@ -15,6 +15,11 @@ fn a_known_failure_that_fails_in_another_way_has_regressed() {
         .exits(1)
         .says("killed by SIGSEGV (the known failure is another: it exited with status 1)");
 
+    gate("echo 'ping [FAIL]'; echo 'route [OK]'; exit 1", "--bless").exits(0);
+    gate("echo 'ping [FAIL]'; echo 'route [FAIL]'; exit 1", "")
+        .exits(1)
+        .says("route [FAIL] (the known failure is another");
+
     // As an earlier release has left them, and with no baseline at all.
     project.write("expectations/apt-6.12.baseline", "fail s s\n");
     gate("exit 1", "").exits(0);
@@ -64,4 +69,22 @@ fn a_known_fault_hides_no_new_way_of_failing() {
     assert!(project.read("expectations/k.expect").contains("# it exited with status 1\n"));
     project.write("test", "echo warn > /proc/toy; kill -SEGV $$");
     project.run("gate").exits(1).says("killed by SIGSEGV (the known failure is another");
+}
+
+#[test]
+fn a_known_fault_spares_a_flaky_test_none_of_its_attempts() {
+    let project = with_toy(
+        "[suites.s]\nkind = \"command\"\ncommand = [\"sh\", \"-c\", \"echo warn > /proc/toy; exit 1\"]\n",
+    );
+    project.write("expectations/all.expect", "fault s WARNING in toy_warn # known\nflaky s s # known\n");
+    project.run("gate").exits(1).says("passed in none of 10 attempts");
+}
+
+#[test]
+fn a_known_failure_that_fails_in_another_way_in_a_rerun_has_regressed() {
+    let project = scripted("echo 1..2; echo ok 1 a; echo not ok 2 b");
+    project.run("gate --bless").exits(0);
+    project.write("expectations/all.expect", "flaky s a # known\n");
+    project.write("tests", "echo 1..2; if mkdir seen; then echo not ok 1 a; echo not ok 2 b; else echo ok 1 a; echo 'not ok 2 b # TIMEOUT'; fi");
+    project.run("gate").exits(1).says("regressed  b");
 }

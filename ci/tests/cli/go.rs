@@ -224,3 +224,19 @@ fn cilium_ebpf_gets_the_verdicts_that_go_test_gives_on_two_kernels() {
         );
     }
 }
+
+#[test]
+fn a_test_with_a_denied_subtest_still_runs_among_the_others() {
+    let project = Project::new("[suites.s]\nkind = \"go\"\n");
+    project.write("go.mod", "module m\ngo 1.18\n");
+    project.write(
+        "m_test.go",
+        "package m\nimport \"testing\"\nvar isSpoilt bool\nfunc TestA(t *testing.T) { isSpoilt = true }\n\
+         func TestB(t *testing.T) { t.Run(\"slow\", func(*testing.T) { panic(0) }); t.Run(\"b\", func(t *testing.T) { if isSpoilt { t.Fail() } }) }\n",
+    );
+    project
+        .run("gate -k apt:6.12 -d TestB/slow")
+        .exits(1)
+        .says("TestB fails among the others")
+        .omits("panic");
+}

@@ -244,16 +244,16 @@ fn a_tree_is_refused_if_what_it_was_built_from_has_been_edited_since() {
     let kernel = SmallKernel::new(dir.path());
     let built = r#"mkdir -p linux/arch/x86/boot linux/mm linux/include/config; cd linux
         echo 'savedcmd_mm/slub.o := gcc -D__KERNEL__ -c mm/slub.c mm/slab.h $(wildcard include/config/SMP)' > mm/.slub.o.cmd
-        echo 'savedcmd_mm/toy.o := gcc -D__KERNEL__ -DMODULE -c mm/toy.c' > mm/.toy.o.cmd
+        echo "savedcmd_mm/toy.o := gcc -D__KERNEL__ -DMODULE -DKBUILD_MODFILE='\"mm/toy\"' -c mm/toy.c" > mm/.toy.o.cmd
         cp "$1"/boot/config-* .config; cp "$1"/boot/vmlinuz-* arch/x86/boot/bzImage"#;
     sh(dir.path(), built, &[&kernel.tree]);
     let fetch = |name| output(kernel.kernbed(&["kernel", "fetch", name]).current_dir(dir.path()));
     let with_newer = |files: &str| {
-        let all = "Makefile .config include/config/SMP mm/slub.c mm/slab.h mm/toy.c mm/unused.c mm/.*.cmd include/config";
+        let all = "Makefile .config include/config/SMP mm/slub.c mm/slab.h mm/toy.c mm/unused.c mm/toy.ko include/config";
         sh(dir.path(), &format!("cd linux; touch -d yesterday {all}; touch -d tomorrow {files}"), &[]);
         fetch("linux")
     };
-    for up_to_date in ["mm/unused.c toy.mod.c", "mm/toy.c mm/.toy.o.cmd", "Makefile include/config"] {
+    for up_to_date in ["mm/unused.c toy.mod.c", "mm/toy.c mm/toy.ko", "Makefile include/config"] {
         with_newer(up_to_date).exits(0);
     }
     for edited in ["mm/slab.h", "mm/toy.c", "Makefile", ".config", "include/config/SMP", "mm/slub.c"] {

@@ -113,7 +113,7 @@ fn each_file_stays_whole_and_no_report_stays_green_in_200_mishaps() {
     let project = project_that_has_got_worse();
     let count = strike(&project, "report red --report-dir out", &STEPS, 1)
         + strike(&project, "compare before/out red --report-dir out", &STEPS, 1)
-        + strike(&project, "gate --bless --report-dir out", &STEPS[1..2], 3);
+        + strike(&project, "gate --bless --report-dir out", &STEPS[1..2], 1);
     assert!(count >= 200, "there were only {count}");
 }
 

@@ -54,7 +54,9 @@ fn results_that_are_read_stay_until_there_are_better_ones_and_no_green_report_do
         });
         assert_eq!(project.read("base/results.json"), base);
     }
+    project.write("base/coverage.info", "the user's own");
     project.run("report base --report-dir base").exits(0);
+    assert_eq!(project.read("base/coverage.info"), "the user's own");
     project.run("report base base --report-dir base").exits(2);
     assert_eq!(project.read("base/results.json"), base);
     assert!(

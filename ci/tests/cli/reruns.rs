@@ -33,7 +33,12 @@ fn a_flaky_test_that_never_passes_has_regressed_and_a_rerun_hides_no_other_failu
         scripted("echo x >> count; echo 1..1; [ $(wc -l < count) = 3 ] || printf 'not '; echo ok 1 a");
     project.write("expectations/k.expect", "flaky s a # at times\n");
     project.run("gate").exits(0).says("passed: 1 flaky");
-    project.run("gate").exits(1).says("regressed  a").says("failed all 10 attempts").says("once in 1024");
+    project
+        .run("gate")
+        .exits(1)
+        .says("regressed  a")
+        .says("passed in none of 10 attempts")
+        .says("once in 1024");
     assert_eq!(project.read("count").lines().count(), 13);
 
     project.write(

@@ -10,7 +10,8 @@ const STORES: &str = r#"mkdir -p home/.ssh home/.config/gh home/.cargo home/dotf
         echo "secret of $file" > $file
     done
     ln -s dotfiles/netrc .netrc; echo plain > .cargo/config.toml
-    echo 'extraheader = AUTHORIZATION: basic secret' > work/.git/config"#;
+    mkdir -p work/.git/modules/a/b work/inner/.git
+    echo 'extraheader = AUTHORIZATION: basic secret' | tee work/.git/config work/.git/modules/a/b/config work/inner/.git/config > .gitconfig"#;
 
 fn shares() -> [[&'static str; 3]; 2] {
     [["-k", "apt:6.12", "--share=virtiofs"], ["-k", GENERIC, "--share=9p"]]

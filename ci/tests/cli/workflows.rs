@@ -77,6 +77,8 @@ fn the_templates_last_job_merges_the_parts_or_names_the_one_that_is_missing() {
     sh(project.path(), "mv parts part-1; mkdir parts; mv part-1 parts", &[]);
     project.run("gate --shard 2/2 --report-dir parts/part-2").exits(0);
     on_host(project.path(), step).exits(0);
+    project.run("gate --report-dir instead -- true").exits(0);
+    project.run("report --complete instead").exits(3);
 }
 
 #[test]

@@ -141,7 +141,9 @@ impl<'a> Workbench<'a> {
             Some(InTree::BpfCases) => format!("{} {}", tests.id, Clang::choose(None).ok()?.version),
             Some(in_tree) => format!("{} {in_tree:?}", tests.id),
             None if suite.prepared.is_some() && suite.parts().iter().all(is_a_test_binary) => {
-                suite.parts().iter().flat_map(|part| &part.inputs).map(|binary| of_path(binary)).collect()
+                let binaries =
+                    suite.parts().iter().flat_map(|part| &part.inputs).map(|binary| of_path(binary));
+                binaries.chain(suite.parts().iter().map(|part| format!("{:?}", part.programs))).collect()
             }
             None => return None,
         };

@@ -17,9 +17,10 @@ use crate::{Results, Run, Status, junit, ktap, lcov};
 
 const MAX_BYTES: u64 = 1 << 30;
 pub const RESULTS: &str = "results.json";
-/// A test binary writes the first three.
-pub const ALL: [&str; 7] =
-    [RESULTS, "junit.xml", "results.ktap", "summary.md", "report.html", "summary.txt", "coverage.info"];
+/// Those that a test binary writes, those that a command adds, and those that a validation adds.
+pub const FOR_PROGRAMS: [&str; 3] = [RESULTS, "junit.xml", "results.ktap"];
+pub const FOR_PEOPLE: [&str; 2] = ["summary.md", "report.html"];
+const OF_A_VALIDATION: [&str; 2] = ["summary.txt", "coverage.info"];
 
 /// What becomes of the `results.json` that a folder has.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -108,9 +109,19 @@ fn with_other_runs<'a>(dir: &Path, run: &'a Run, merge: Merge) -> Cow<'a, [Run]>
     runs.into()
 }
 
-/// Removes the reports of earlier runs, but for the `kept` ones. That works even where nothing can be written.
-pub fn remove_reports(dir: &Path, kept: &[&str]) {
-    for name in ALL.iter().filter(|name| !kept.contains(name)) {
+/// Removes the reports with these `names`, and the others that have come with the folder's results. A file of another
+/// name may be the user's own. That works even where nothing can be written.
+pub fn remove_reports(dir: &Path, names: &[&str]) {
+    let mut names = names.to_vec();
+    let has_others = FOR_PEOPLE
+        .iter()
+        .chain(&OF_A_VALIDATION)
+        .any(|name| !names.contains(name) && dir.join(name).exists());
+    if let Some(Ok(old)) = has_others.then(|| read(dir)) {
+        names.extend(FOR_PEOPLE.into_iter().filter(|_| old.runs.iter().any(|run| run.findings.is_some())));
+        names.extend(OF_A_VALIDATION.into_iter().filter(|_| old.validation.is_some()));
+    }
+    for name in names {
         let _ = fs::remove_file(dir.join(name));
     }
 }

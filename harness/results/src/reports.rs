@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use kernbed_messages::{Context, Error, Result};
 
 use crate::atomic_write::write_atomically;
-use crate::files::{self, Merge, OldResults, RESULTS};
+use crate::files::{self, FOR_PEOPLE, FOR_PROGRAMS, Merge, OldResults, RESULTS};
 use crate::model::validation::Validation;
 use crate::model::{Run, UNFINISHED};
 use crate::overview::Overview;
@@ -50,21 +50,19 @@ impl Reports {
         // A stream cannot be written twice.
         let is_stream = |file: &Path| file.metadata().is_ok_and(|meta| !meta.is_file() && !meta.is_dir());
         // The binaries of one Cargo command add to each other's files.
-        let kept = match self.old_results {
-            _ if self.sharing.is_some() => &files::ALL[..3],
-            OldResults::Keep => &[RESULTS],
-            OldResults::Replace => &[],
-        };
-        self.remove_files(kept);
+        let mut own =
+            if self.sharing.is_some() { Vec::new() } else { [&FOR_PROGRAMS[..], &FOR_PEOPLE].concat() };
+        own.retain(|name| *name != RESULTS || self.old_results == OldResults::Replace);
+        self.remove_files(&own);
         let written = self.write_files(&[unfinished], self.old_results, |file| !is_stream(file));
         if written.is_err() && self.sharing.is_some() {
-            self.remove_files(&[]);
+            self.remove_files(&FOR_PROGRAMS);
         }
         written.map(|()| self)
     }
 
-    fn remove_files(&self, kept: &[&str]) {
-        self.dir.iter().for_each(|dir| files::remove_reports(dir, kept));
+    fn remove_files(&self, names: &[&str]) {
+        self.dir.iter().for_each(|dir| files::remove_reports(dir, names));
         for file in self.summary.iter().chain(&self.csv).filter(|file| !file.is_symlink() && file.is_file()) {
             let _ = std::fs::remove_file(file);
         }

@@ -14,7 +14,8 @@ pub struct LastBuild(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    build: Option<ProjectBuild>,
+    /// With the name of the architecture that it was for.
+    build: Option<(ProjectBuild, &'static str)>,
     /// The parts of each suite that has been prepared by that build, with the name of its architecture.
     parts: HashMap<(String, &'static str), Vec<Suite>>,
 }
@@ -65,7 +66,7 @@ impl State {
         prepare: impl FnOnce() -> Prepared,
     ) -> Prepared {
         let Some(build) = suite.build_in_the_project() else { return prepare() };
-        if self.build.replace(build.clone()) != Some(build) {
+        if self.build.replace((build.clone(), arch)) != Some((build, arch)) {
             self.parts.clear();
         }
         let parts = prepare()?;

@@ -6,7 +6,7 @@ use kernbed_kernels::fingerprint;
 use kernbed_messages::{Error, Result};
 
 /// Each as it was when the suite was prepared.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Programs(Vec<(PathBuf, Option<String>)>);
 
 fn stamp(program: &Path) -> Option<String> {

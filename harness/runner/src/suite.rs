@@ -72,7 +72,7 @@ pub trait Adapter: Send + Sync {
     }
 
     /// What runs `tests` as the suite's own runner would, if that gives them one process. One may spoil it for another.
-    fn together(&self, _tests: &[&TestInfo]) -> Vec<Errand> {
+    fn together(&self, _tests: &[Selected]) -> Vec<Errand> {
         Vec::new()
     }
 
@@ -100,6 +100,9 @@ pub struct Listing<'a> {
     /// Those that the kernel has had meanwhile.
     pub faults: Vec<Fault>,
 }
+
+/// A test, and which of its subtests are to run.
+pub type Selected<'a> = (&'a TestInfo, &'a SubtestFilter);
 
 /// Work that is no test, and that fails the suite unless it exits with 0.
 #[derive(Clone)]

@@ -38,9 +38,14 @@ impl Plan {
         needed.extend(self.writable.iter().cloned().chain(folder_in(job, "TMPDIR")));
         needed.extend(USERS_OWN_IN_RUN.iter().map(PathBuf::from).filter(|path| path.exists()));
         // A command that names `/run/systemd` asks about the guest's.
-        let is_the_users =
-            |path: &PathBuf| !path.starts_with("/run") || path.starts_with("/run/user") && path.is_file();
+        let is_the_users = |path: &PathBuf| {
+            !path.starts_with("/run") || path.starts_with("/run/user") && path.iter().count() > 4
+        };
         needed.extend(named.filter(is_the_users));
+        let of_the_suite =
+            self.in_reach.iter().filter(|path| is_the_users(path) || job.cwd.starts_with(path));
+        let of_cargo = folder_in(job, "CARGO_TARGET_DIR");
+        needed.extend(of_the_suite.cloned().chain(of_cargo).filter(|path| path.starts_with("/run")));
         needed.retain(|path| ["/dev/shm", "/run", "/tmp"].iter().any(|own| path.starts_with(own)));
         needed.sort();
         needed

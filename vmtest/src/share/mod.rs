@@ -11,6 +11,7 @@ mod requests;
 mod unnamed;
 
 use std::io;
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
@@ -19,7 +20,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kernbed_kernels::child::Tethered;
+use kernbed_kernels::child::{Tethered, memory_file};
 use landlock::{ABI, AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
@@ -73,11 +74,13 @@ pub fn start(
 
     let mut server = Command::new("/proc/self/exe");
     server.arg0("kernbed-share").env(ROLE, if writable { "rw" } else { "ro" }).current_dir(dir);
-    server.env(HIDDEN, serde_json::to_string(&hidden.entries)?).stdin(listener).stdout(crowded);
+    let mut list = memory_file("hidden")?;
+    list.write_all(&serde_json::to_vec(&hidden.entries)?)?;
+    server.env(HIDDEN, format!("/proc/self/fd/{}", list.as_raw_fd())).stdin(listener).stdout(crowded);
     drop_rights_of_root(&mut server);
     // Keeps the linker from dropping the entry point along with an object file that nothing names.
     std::hint::black_box(&ENTRY);
-    Ok((Tethered::spawn(server, Vec::new(), libc::SIGKILL)?, connection))
+    Ok((Tethered::spawn(server, vec![list.into()], libc::SIGKILL)?, connection))
 }
 
 #[used]
@@ -169,7 +172,7 @@ fn confine(writable: bool) -> Served {
 
 fn run<F: FileSystem<Inode = u64, Handle = u64> + Send + Sync + 'static>(files: F) -> Served {
     let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());
-    let hidden = serde_json::from_str(&std::env::var(HIDDEN)?)?;
+    let hidden = serde_json::from_slice(&std::fs::read(std::env::var(HIDDEN)?)?)?;
     let backend = Arc::new(Queues::new(Amended::new(files, hidden), memory.clone()));
     let mut daemon =
         VhostUserDaemon::new("share".into(), backend, memory).map_err(|error| error.to_string())?;

@@ -2,8 +2,8 @@
 
 use libbpf_rs::btf::BtfKind;
 use libbpf_rs::libbpf_sys::{
-    BPF_ALU, BPF_ALU64, BPF_CALL, BPF_JMP, BPF_LD, BPF_LDX, BPF_MOV, BPF_PSEUDO_CALL, BPF_STX, BPF_X,
-    bpf_insn,
+    BPF_ALU, BPF_ALU64, BPF_CALL, BPF_FUNC_probe_read, BPF_FUNC_probe_read_kernel, BPF_JMP, BPF_LD, BPF_LDX,
+    BPF_MOV, BPF_PSEUDO_CALL, BPF_STX, BPF_X, bpf_insn,
 };
 
 use super::libbpf::{Program, Type, Types};
@@ -46,10 +46,13 @@ fn reads_its_context(instructions: &[bpf_insn]) -> bool {
             BPF_ALU64 if code & 0xf0 == BPF_MOV => holds_it[to] = code & BPF_X != 0 && holds_it[from],
             BPF_ALU64 if holds_it[to] => return true,
             BPF_JMP if code & 0xf0 == BPF_CALL => {
-                if from as u32 == BPF_PSEUDO_CALL && holds_it[1..=5].contains(&true) {
+                let copies_it = holds_it[3]
+                    && [BPF_FUNC_probe_read, BPF_FUNC_probe_read_kernel].contains(&(step.imm as u32));
+                if copies_it || from as u32 == BPF_PSEUDO_CALL && holds_it[1..=5].contains(&true) {
                     return true;
                 }
-                holds_it[..=5].fill(false);
+                // A branch that has not made this call may still have it in the others.
+                holds_it[0] = false;
             }
             BPF_LD | BPF_LDX | BPF_ALU => holds_it[to] = false,
             _ => {}

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Item, Key, items_of};
-use crate::{Outcome, Reruns, Status, Test};
+use crate::{Failure, Fault, MAX_FAILURES, Outcome, Reruns, Status, Test};
 
 /// A test that is listed as flaky has regressed if it fails so many times. One that passes half of the time does that
 /// once in 1,024 runs.
@@ -21,8 +21,8 @@ pub struct Failed<'a> {
     pub test: &'a str,
     pub subtest: Option<&'a str>,
     pub passes: u32,
-    /// Its test has caused a kernel fault.
-    pub has_fault: bool,
+    /// Those that its test has caused.
+    pub faults: &'a [Fault],
 }
 
 impl Attempts {
@@ -34,7 +34,10 @@ impl Attempts {
 
     fn count_in(&mut self, outcome: &Outcome) {
         self.count += 1;
-        for item in items_of(&outcome.tests).into_iter().filter(|item| item.status() == Status::Pass) {
+        // A kernel fault is judged by itself.
+        let has_passed =
+            |item: &Item| item.status() == Status::Pass || item.subtest.is_none() && item.test.only_faults;
+        for item in items_of(&outcome.tests).into_iter().filter(has_passed) {
             *self.passes.entry(item.key).or_default() += 1;
         }
     }
@@ -66,7 +69,7 @@ impl Attempts {
                 test: &item.test.name,
                 subtest: item.subtest.map(|subtest| &subtest.name[..]),
                 passes: self.passes.get(&item.key).copied().unwrap_or(0),
-                has_fault: !item.test.faults.is_empty(),
+                faults: &item.test.faults,
             })
             .collect()
     }
@@ -94,6 +97,21 @@ fn test_keys(tests: &[Test]) -> Vec<Key> {
 /// Gives `kept` what has gone wrong only in `later`.
 fn add_failures(kept: &mut Test, later: Test) {
     kept.attempts.push(later.as_attempt());
+    // A known failure may have failed in another way this time.
+    for failure in &later.failures {
+        if kept.failures.len() < MAX_FAILURES && !kept.failures.contains(failure) {
+            kept.failures.push(failure.clone());
+        }
+    }
+    let is_new = |reason: &String| {
+        !later.only_subtests_failed
+            && !later.only_faults
+            && Some(reason) != kept.reason.as_ref()
+            && kept.failures.iter().all(|known| known.message != *reason)
+    };
+    if let Some(message) = later.reason.clone().filter(is_new) {
+        kept.failures.push(Failure { message, file: String::new(), line: 0, subtest: None });
+    }
     if kept.only_subtests_failed && !later.only_subtests_failed {
         (kept.status, kept.reason, kept.only_subtests_failed) = (later.status, later.reason, false);
     }

@@ -95,7 +95,7 @@ impl Judge<'_> {
         match self.standard {
             Standard::Gate { .. } => {
                 let entry = fault.titles().find_map(|title| self.entry(Kind::Fault, &(title.clone(), None)));
-                entry.map(|entry| entry.reason.clone())
+                entry.map(|entry| format!("{} (kernel fault: {})", entry.reason, fault.title))
             }
             Standard::Base { base, .. } => {
                 let is_same = |known: &Fault| {
@@ -118,7 +118,7 @@ impl Judge<'_> {
         let (test, subtest) = item.key.clone();
         let before = if let Before::Was(status) = facts.before { Some(status) } else { None };
         let mut note = one_line(note.lines().next().unwrap_or_default());
-        if let Some(reruns) = item.reruns().filter(|reruns| reruns.passes > 0) {
+        if let Some(reruns) = item.reruns().filter(|_| item.is_unsteady()) {
             note = format!("{}: {note}", one_line(&reruns.to_string()));
         }
         Some(Finding {
@@ -242,7 +242,7 @@ impl Judge<'_> {
                 format!("{} (the known failure is another: {known})", now.lines().next().unwrap_or_default())
             }),
             Ground::NoLongerFlaky => Some(format!(
-                "it is listed as flaky, and failed all {ATTEMPTS_AT_A_FLAKY_TEST} attempts, as a test that passes half of the time \
+                "it is listed as flaky, and passed in none of {ATTEMPTS_AT_A_FLAKY_TEST} attempts, as a test that passes half of the time \
                  does once in {}: {}",
                 2u32.pow(ATTEMPTS_AT_A_FLAKY_TEST),
                 item.reason()

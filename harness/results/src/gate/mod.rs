@@ -73,7 +73,8 @@ impl<'a> Item<'a> {
 
     /// Whether it has both failed and passed.
     pub fn is_unsteady(&self) -> bool {
-        self.reruns().is_some_and(|reruns| reruns.passes > 0)
+        let only_faults = self.subtest.is_none() && self.test.only_faults;
+        self.reruns().is_some_and(|reruns| reruns.passes > 0) && !only_faults
     }
 
     /// Only a test owns faults.

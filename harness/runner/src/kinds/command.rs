@@ -54,19 +54,21 @@ impl Adapter for PlainCommand {
     }
 
     fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
-        Some(Box::new(StatusOnly))
+        Some(Box::<ByStatus>::default())
     }
 }
 
-pub(super) struct StatusOnly;
+#[derive(Default)]
+pub(super) struct ByStatus(program::FailureLines);
 
-impl Parser for StatusOnly {
-    fn line(&mut self, _line: &str) -> Parsed {
+impl Parser for ByStatus {
+    fn line(&mut self, line: &str) -> Parsed {
+        self.0.take(line);
         Parsed::Nothing
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let mut causes = end_causes(status, false);
+        let mut causes = self.0.after(end_causes(status, false));
         causes.extend(program::failure_to_start(status));
         Evidence { causes, ..Evidence::default() }
     }

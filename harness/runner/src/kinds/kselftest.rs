@@ -17,6 +17,7 @@ use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter, text};
 use serde::Deserialize;
 
+use super::program::FailureLines;
 use super::tap_stream::{Belong, Expect, TapStream, rest_of};
 use crate::causes::end_causes;
 use crate::kind::{Keys, Kind, Preparation};
@@ -197,16 +198,23 @@ struct Output {
     stream: TapStream,
     skips: &'static [i32],
     has_failure: bool,
+    failure_lines: FailureLines,
 }
 
 impl Output {
     fn new(skips: &'static [i32]) -> Self {
-        Self { stream: TapStream::new(Belong::ToTheNext), skips, has_failure: false }
+        Self {
+            stream: TapStream::new(Belong::ToTheNext),
+            skips,
+            has_failure: false,
+            failure_lines: FailureLines::default(),
+        }
     }
 }
 
 impl Parser for Output {
     fn line(&mut self, line: &str) -> Parsed {
+        self.failure_lines.take(line);
         let parsed = self.stream.line(line);
         self.has_failure |= matches!(&parsed, Parsed::Result(result) if result.verdict().status.is_failure());
         parsed
@@ -229,7 +237,7 @@ impl Parser for Output {
         let subtests = rest_of(whole);
         let has_failure =
             self.has_failure || subtests.iter().any(|result| result.verdict().status.is_failure());
-        causes.extend(end_causes(status, has_skipped || has_failure));
+        causes.extend(self.failure_lines.after(end_causes(status, has_skipped || has_failure)));
         Evidence { causes, subtests, ..Evidence::default() }
     }
 }

@@ -1,6 +1,6 @@
 //! `kind = "libtest"`: a binary of ordinary Rust tests, which is run once for each `#[test]`.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
@@ -8,16 +8,16 @@ use kernbed_kernels::BuildError;
 use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
-use kernbed_results::{Cause, Evidence, SubtestFilter, text};
+use kernbed_results::{Cause, Evidence, SubtestFilter};
 
 use super::cargo::doctests;
-use super::command::{PlainCommand, StatusOnly};
+use super::command::{ByStatus, PlainCommand};
 use super::{cargo, program};
 use crate::agent_file::AgentFile;
 use crate::flags::SuiteFlags;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
-use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList};
 
 pub const KIND: Kind = Kind { name: "libtest", help: cargo::HELP, read };
 
@@ -104,7 +104,7 @@ struct Libtest {
 impl Adapter for Libtest {
     fn list(&self, listing: &mut Listing) -> Result<TestList> {
         let whole = TestInfo { module: WHOLE_BINARY.into(), ..TestInfo::named(&listing.suite.name) };
-        let mut list = |lister: &Program| program::list(lister, listing, |line| line.strip_suffix(": test"));
+        let mut list = |lister: &Program| program::list(lister, listing, name_in);
         let lister = self.program.with_args(["--list", "--format", "terse"]);
         let mut tests = match list(&lister) {
             Ok(tests) if !tests.is_empty() => tests,
@@ -129,7 +129,7 @@ impl Adapter for Libtest {
         Ok(Work::Program(program.with_args(["--exact", "--nocapture", "--color=never", "--", &test.name])))
     }
 
-    fn together(&self, tests: &[&TestInfo]) -> Vec<Errand> {
+    fn together(&self, tests: &[Selected]) -> Vec<Errand> {
         let program = self.program.with_args(self.runs_ignored_tests.then_some("--include-ignored"));
         let program = program.with_args(self.threads.iter().map(|count| format!("--test-threads={count}")));
         let program = program.with_args(["--exact", "--color=never", "--"]);
@@ -137,7 +137,7 @@ impl Adapter for Libtest {
         let groups = tests.chunks(MOST_NAMES).filter(|group| group.len() > 1 && !self.is_imitation);
         groups
             .map(|group| Errand {
-                work: Work::Program(program.with_args(group.iter().map(|test| &test.name))),
+                work: Work::Program(program.with_args(group.iter().map(|(test, _)| &test.name))),
                 culprit: cargo::failed_test_in,
             })
             .collect()
@@ -145,60 +145,45 @@ impl Adapter for Libtest {
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
         if test.module == WHOLE_BINARY {
-            return Some(Box::new(StatusOnly));
+            return Some(Box::<ByStatus>::default());
         }
-        Some(Box::new(Verdict { dir: self.dir.clone(), summary: None, panic: Vec::new() }))
+        Some(Box::new(Verdict { summary: None, complaints: cargo::Complaints::new(&self.dir) }))
     }
+}
+
+/// In a line of `--list`. `cargo test` runs a benchmark once, as a test.
+fn name_in(line: &str) -> Option<&str> {
+    [": test", ": bench", ": benchmark"].iter().find_map(|kind| line.strip_suffix(kind))
 }
 
 struct Verdict {
-    dir: PathBuf,
-    /// What the last line of the form `test result: ok. 1 passed; 0 failed; 0 ignored; …` has said.
-    summary: Option<Vec<Cause>>,
-    /// The first panic's place, and from the line after that its message.
-    panic: Vec<String>,
-}
-
-impl Verdict {
-    /// The line at `FILE:LINE:COLUMN:`. The message alone does not tell one `assert_eq!` from another.
-    fn source_at(&self, place: &str) -> Option<String> {
-        let (file, rest) = place.split_once(".rs:")?;
-        let number: usize = rest.split(':').next()?.parse().ok()?;
-        let is_own = Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
-        let read = |dir: &Path| text::read(&dir.join(format!("{file}.rs"))).ok();
-        let source = self.dir.ancestors().filter(|_| is_own).find_map(read)?;
-        Some(format!(", in `{:.100}`", source.lines().nth(number.checked_sub(1)?)?.trim()))
-    }
+    /// The rest of the last line of the form `test result: ok. 1 passed; 0 failed; 0 ignored; …`.
+    summary: Option<String>,
+    complaints: cargo::Complaints,
 }
 
 impl Parser for Verdict {
     fn line(&mut self, line: &str) -> Parsed {
-        match self.panic.len() {
-            0 => {
-                self.panic.extend(line.split_once(" panicked at ").map(|(_, place)| format!("{place:.100}")))
-            }
-            1 => self.panic.push(format!("{line:.200}")),
-            _ => {}
+        self.complaints.take(line);
+        if let Some(counts) = line.strip_prefix(SUMMARY) {
+            self.summary = counts.split("; finished").next().map(Into::into);
         }
-        let Some(counts) = line.strip_prefix(SUMMARY) else { return Parsed::Nothing };
-        self.summary = Some(if counts.starts_with("ok. 1 passed; 0 failed") {
-            Vec::new()
-        } else if counts.starts_with("ok. 0 passed; 0 failed; 1 ignored") {
-            vec![Cause::Skip("ignored".into())]
-        } else if self.panic.is_empty() {
-            vec![Cause::ReportedFailure(counts.split("; finished").next().unwrap_or(counts).into())]
-        } else {
-            vec![Cause::ReportedFailure(
-                self.panic.join(" ") + &self.source_at(&self.panic[0]).unwrap_or_default(),
-            )]
-        });
         Parsed::Nothing
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let is_explained = matches!(self.summary.as_deref(), Some([Cause::ReportedFailure(_)]));
+        let Self { summary, complaints } = *self;
+        let printed = summary.map(|counts| match complaints.into_causes() {
+            _ if counts.starts_with("ok. 1 passed; 0 failed") => Vec::new(),
+            _ if counts.starts_with("ok. 0 passed; 0 failed; 1 ignored") => {
+                vec![Cause::Skip("ignored".into())]
+            }
+            complaints if complaints.is_empty() => vec![Cause::ReportedFailure(counts)],
+            complaints => complaints,
+        });
+        let is_explained = matches!(printed.as_deref(), Some([Cause::ReportedFailure(_), ..]));
         Evidence {
-            causes: program::with_printed_verdict(self.summary, status, is_explained),
+            causes: program::with_printed_verdict(printed, status, is_explained),
             ..Evidence::default()
         }
     }

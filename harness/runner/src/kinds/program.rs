@@ -8,7 +8,7 @@ use std::time::Duration;
 use kernbed_messages::{Error, Result};
 use kernbed_protocol::Program;
 use kernbed_protocol::note::TestInfo;
-use kernbed_results::Cause;
+use kernbed_results::{Cause, MAX_FAILURES};
 use kernbed_vm::internal::text_of;
 use kernbed_vm::{Command, Vm};
 
@@ -43,6 +43,27 @@ pub fn output_of(program: &Program, vm: &Vm, listing: &mut Listing) -> Result<St
     }
     listing.faults.extend(output.outcome.faults().iter().cloned());
     Ok(printed)
+}
+
+/// The lines in which a program without TAP says what has failed. They tell one failure from another of its status.
+#[derive(Default)]
+pub struct FailureLines(Vec<Cause>);
+
+impl FailureLines {
+    pub fn take(&mut self, line: &str) {
+        let mut words = line.split(|letter: char| !letter.is_alphanumeric());
+        if self.0.len() < MAX_FAILURES && words.any(|word| ["FAIL", "FAILED", "TFAIL"].contains(&word)) {
+            self.0.push(Cause::ReportedFailure(format!("{:.300}", line.trim())));
+        }
+    }
+
+    /// Adds them to the causes of the program's `end`, if that is a failure.
+    pub fn after(self, mut end: Vec<Cause>) -> Vec<Cause> {
+        if matches!(end[..], [Cause::ReportedFailure(_), ..]) {
+            end.extend(self.0);
+        }
+        end
+    }
 }
 
 /// For a listing of one name a line, among remarks such as on a module that cannot be loaded.

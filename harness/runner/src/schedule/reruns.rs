@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use kernbed_messages::Result;
 use kernbed_results::gate::{ATTEMPTS_AT_A_FLAKY_TEST, Attempts, EntryKind, Failed};
-use kernbed_results::{Outcome, Status, THE_REST, Test};
+use kernbed_results::{Fault, Outcome, Status, THE_REST, Test};
 
 use super::fresh_kernels::FreshKernels;
 use super::outcome;
@@ -49,7 +49,7 @@ impl Rerunner<'_> {
         self.plan.options.expected.expectations.has(kind, &self.plan.suite.name, failed.test, failed.subtest)
     }
 
-    /// The failures that another attempt could tell something about. None can excuse a kernel fault.
+    /// The failures that another attempt could tell something about. None can excuse a kernel fault that no entry does.
     fn in_doubt<'b>(&self, attempts: &'b Attempts) -> Vec<Failed<'b>> {
         let (expectations, suite) = (&self.plan.options.expected.expectations, &self.plan.suite.name);
         let is_known = |failed: &Failed| match self.is_listed(EntryKind::Flaky, failed) {
@@ -57,7 +57,10 @@ impl Rerunner<'_> {
             false => self.is_listed(EntryKind::Fail, failed),
         };
         let mut failed = attempts.failed();
-        failed.retain(|failed| !failed.has_fault && !is_known(failed));
+        let is_excused = |fault: &Fault| {
+            fault.titles().any(|title| expectations.has(EntryKind::Fault, suite, title, None))
+        };
+        failed.retain(|failed| failed.faults.iter().all(is_excused) && !is_known(failed));
         failed
     }
 

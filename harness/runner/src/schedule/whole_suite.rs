@@ -7,16 +7,17 @@ use std::collections::BTreeMap;
 use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::gate::{ATTEMPTS_AT_A_FLAKY_TEST, EntryKind};
-use kernbed_results::{Evidence, Outcome, Reruns, SubtestFilter, TOGETHER, Test};
+use kernbed_results::{Evidence, Outcome, Reruns, TOGETHER, Test};
 
 use super::fresh_kernels::FreshKernels;
 use crate::options::Purpose;
 use crate::plan::{Job, Plan};
+use crate::suite::Selected;
 
 #[derive(Default)]
 pub struct WholeSuite<'a> {
     /// The tests that can be counted on not to fail, by their places in the suite's own list.
-    steady: BTreeMap<usize, &'a TestInfo>,
+    steady: BTreeMap<usize, Selected<'a>>,
     millis: u64,
     /// How each process that has run several tests has exited.
     exits: Vec<Evidence>,
@@ -32,7 +33,7 @@ impl<'a> WholeSuite<'a> {
     pub fn note_outcome(&mut self, plan: &Plan, job: &'a Job, outcome: &Outcome) {
         let is_steady = |test: &&Test| !test.status.is_failure() && !test.flaky && may_join_others(plan, job);
         if let Some(test) = outcome.tests.last().filter(is_steady) {
-            self.steady.insert(job.listed_at, &job.test);
+            self.steady.insert(job.listed_at, (&job.test, &job.subtests));
             self.millis += test.duration_ms;
         }
     }
@@ -45,7 +46,7 @@ impl<'a> WholeSuite<'a> {
             return self.steady.clear();
         }
         for job in others.filter(|job| may_join_others(plan, job)) {
-            self.steady.insert(job.listed_at, &job.test);
+            self.steady.insert(job.listed_at, (&job.test, &job.subtests));
             self.millis += plan.options.policy.timeout().as_millis() as u64 / 2;
         }
     }
@@ -85,11 +86,10 @@ impl<'a> WholeSuite<'a> {
     }
 }
 
-/// Whether all of it is selected, and no part of it is known to fail.
+/// Whether all of it is selected that is not denied, and no part of it is known to fail.
 fn may_join_others(plan: &Plan, job: &Job) -> bool {
     let expectations = &plan.options.expected.expectations;
-    job.subtests == SubtestFilter::default()
-        && !expectations.foresees_a_failure_in(&plan.suite.name, &job.test.name)
+    job.subtests.only.is_none() && !expectations.foresees_a_failure_in(&plan.suite.name, &job.test.name)
 }
 
 /// One test with the failures of all these `results`, if they have any.

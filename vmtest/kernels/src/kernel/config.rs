@@ -1,8 +1,10 @@
 //! A kernel's configuration, as its `.config` gives it.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+use walkdir::WalkDir;
 
 /// The options that are set, without their `CONFIG_` prefix.
 #[derive(Debug, Default, PartialEq)]
@@ -14,6 +16,25 @@ pub fn read(file: &Path) -> io::Result<String> {
 }
 
 impl KernelConfig {
+    /// The keys, firmware and other files that a build takes into the kernel from outside its tree.
+    pub(crate) fn files_from_outside(&self) -> Vec<PathBuf> {
+        let paths =
+            |option| self.get(option).unwrap_or_default().trim_matches('"').split_whitespace().map(Path::new);
+        let firmware =
+            paths("EXTRA_FIRMWARE_DIR").flat_map(|dir| paths("EXTRA_FIRMWARE").map(|name| dir.join(name)));
+        let options = [
+            "BOOT_CONFIG_EMBED_FILE",
+            "INITRAMFS_SOURCE",
+            "MODULE_SIG_KEY",
+            "SYSTEM_REVOCATION_KEYS",
+            "SYSTEM_TRUSTED_KEYS",
+        ];
+        let named = options.into_iter().flat_map(paths).map(Path::to_owned).chain(firmware);
+        let all =
+            named.filter(|path| path.is_absolute()).flat_map(|path| WalkDir::new(path).sort_by_file_name());
+        all.flatten().map(walkdir::DirEntry::into_path).collect()
+    }
+
     /// Reads the text of a `.config`.
     pub fn parse(text: &str) -> Self {
         let options = text.lines().filter_map(|line| line.trim().strip_prefix("CONFIG_")?.split_once('='));

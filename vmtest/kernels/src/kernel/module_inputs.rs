@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::Headers;
 use crate::files::name_of;
 use crate::{fingerprint, search};
 
@@ -25,8 +28,11 @@ const OF_KBUILD: [&str; 12] = [
     "LLVM",
     "PATH",
 ];
-/// With it, make names each makefile that it reads.
-pub const MAKE_FLAG: &str = "--debug=v";
+
+/// Has `make` name each makefile that it reads, in English.
+pub fn have_makefiles_named(make: &mut Command) {
+    make.arg("--debug=v").env("LC_MESSAGES", "C");
+}
 
 /// The variables that Kbuild heeds, and those that the makefiles among `sources` name.
 pub fn variables(sources: &[PathBuf]) -> Vec<String> {
@@ -46,12 +52,15 @@ pub fn variables(sources: &[PathBuf]) -> Vec<String> {
 #[derive(Deserialize, Serialize)]
 pub struct OutsideFiles {
     paths: BTreeSet<PathBuf>,
+    /// Those among them that are not the kernel's.
+    users_own: Vec<PathBuf>,
     fingerprint: String,
 }
 
 impl OutsideFiles {
-    /// Of the build in `copy`, against the kernel's `headers`. `make_said` is its standard output.
-    pub fn of_build(copy: &Path, headers: &Path, make_said: &str) -> Self {
+    /// Of the build in `copy`, against the kernel's `headers`. `make_said` is its standard output,
+    /// and it `began` at that time.
+    pub fn of_build(copy: &Path, headers: &Headers, make_said: &str, began: SystemTime) -> Self {
         let files = WalkDir::new(copy).into_iter().flatten().map(walkdir::DirEntry::into_path);
         let notes: Vec<_> =
             files.filter(|file| name_of(file).ends_with(".cmd")).flat_map(fs::read_to_string).collect();
@@ -60,19 +69,28 @@ impl OutsideFiles {
         let words =
             notes.iter().flat_map(|note| note.split_whitespace()).map(|word| word.trim_end_matches(')'));
         let named: BTreeSet<_> = words.chain(read).filter(|word| word.contains('/')).collect();
-        let mut paths: BTreeSet<_> = named.into_iter().map(|word| headers.join(word)).collect();
+        let mut paths: BTreeSet<_> = named.into_iter().map(|word| headers.build.join(word)).collect();
         // A note starts with `NAME := COMMAND`.
         paths.extend(notes.iter().filter_map(|note| search::find_program(note.split_whitespace().nth(2)?)));
         paths.retain(|path| !path.starts_with(copy) && path.is_file());
-        Self { fingerprint: fingerprint_of(&paths), paths }
+        let is_the_kernels =
+            |path: &PathBuf| [&headers.build, &headers.source].iter().any(|dir| path.starts_with(dir));
+        let users_own: Vec<_> = paths.iter().filter(|path| !is_the_kernels(path)).cloned().collect();
+        let is_newer =
+            |path: &PathBuf| path.metadata().and_then(|it| it.modified()).is_ok_and(|time| time > began);
+        let was_edited_meanwhile = users_own.iter().any(is_newer);
+        let files = Self { paths, users_own, fingerprint: String::new() };
+        if was_edited_meanwhile { files } else { Self { fingerprint: files.fingerprint_now(), ..files } }
     }
 
     /// What stands for them as they are now, if any has changed.
     pub fn change(&self) -> Option<String> {
-        Some(fingerprint_of(&self.paths)).filter(|now| *now != self.fingerprint)
+        Some(self.fingerprint_now()).filter(|now| *now != self.fingerprint)
     }
-}
 
-fn fingerprint_of(paths: &BTreeSet<PathBuf>) -> String {
-    fingerprint::key(paths.iter().map(|path| fingerprint::of_path(path)))
+    fn fingerprint_now(&self) -> String {
+        fingerprint::key(
+            self.paths.iter().map(|path| fingerprint::of_path(path)).chain(variables(&self.users_own)),
+        )
+    }
 }

@@ -97,12 +97,13 @@ impl Kernel {
             make.arg(format!("M={}", copy.display())).arg(format!("PWD={}", copy.display()));
             let flags = std::env::var("KCFLAGS").unwrap_or_default();
             make.env("KCFLAGS", format!("{flags} -g -fmacro-prefix-map={}/=", copy.display()));
-            make.arg(module_inputs::MAKE_FLAG);
+            module_inputs::have_makefiles_named(&mut make);
+            let began = std::time::SystemTime::now();
             let said = child::run(make, || {}).map_err(|cause| {
                 Error::usage(format_args!("cannot build {} for {}", dir.display(), self.release()))
                     .detail(cause.to_string().replace(&*copy.to_string_lossy(), &dir.to_string_lossy()))
             })?;
-            write_json(&workshop.path().join(DONE), &OutsideFiles::of_build(&copy, &headers.build, &said))
+            write_json(&workshop.path().join(DONE), &OutsideFiles::of_build(&copy, &headers, &said, began))
                 .cannot("write to the cache")?;
         }
         let order = fs::read_to_string(copy.join("modules.order")).unwrap_or_default();

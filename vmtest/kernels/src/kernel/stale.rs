@@ -12,8 +12,9 @@ use crate::child;
 
 /// Kbuild notes, for each object, which of these it was made from.
 const SOURCES: [&str; 3] = ["*.[chS]", "*.rs", "*.lds"];
-const RULES: [&str; 4] = ["Makefile", "Kbuild", "Kconfig*", ".config"];
-const FOLDERS_THAT_DO_NOT_COUNT: [&str; 4] = [".git", "tools", "Documentation", "usr"];
+/// For these it does not.
+const RULES: [&str; 7] = ["Makefile", "Kbuild", "Kconfig*", ".config", "*.tbl", "cpucaps", "sysreg"];
+const FOLDERS_THAT_DO_NOT_COUNT: [&str; 4] = [".git", "Documentation", "selftests", "usr"];
 /// It has a file for each option, which counts among the sources. Every `make` also changes the folder itself.
 const OPTIONS: &str = "include/config";
 
@@ -48,7 +49,7 @@ impl Tree<'_> {
     fn edited_file(&self) -> std::io::Result<Option<PathBuf>> {
         let (rules, sources): (Vec<_>, Vec<_>) = self.newer_than_the_image()?.into_iter().partition(|file| {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            RULES.iter().any(|rule| name.starts_with(rule.trim_end_matches('*')))
+            RULES.iter().any(|rule| name.contains(rule.trim_matches('*')))
         });
         let last_make = changed_at(&self.build.join(OPTIONS));
         let unseen_rule = rules.into_iter().find(|rule| changed_at(rule) > last_make);
@@ -67,7 +68,7 @@ impl Tree<'_> {
         let any_of = |names: &[&str]| format!("( -name {} )", names.join(" -o -name "));
         let (folders, files) = (any_of(&FOLDERS_THAT_DO_NOT_COUNT), any_of(&[&SOURCES[..], &RULES].concat()));
         let mut find = Command::new("find");
-        // With the dot, a tree that is itself called `tools` is searched all the same.
+        // With the dot, a tree that is itself called `usr` is searched all the same.
         find.arg("-H").arg(self.source.join("."));
         find.args([".config", OPTIONS].map(|name| self.build.join(name)).iter().filter(|path| path.exists()));
         find.args(
@@ -82,11 +83,15 @@ impl Tree<'_> {
     fn outdated_by(&self, note: &Path, sources: &[PathBuf]) -> Option<PathBuf> {
         let text = fs::read_to_string(note).ok()?;
         let command = text.lines().next().filter(|command| command.contains(" -D__KERNEL__ "))?;
-        let is_of_a_module = command.contains(" -DMODULE ");
+        let module = command.split_once("-DKBUILD_MODFILE='\"").and_then(|(_, rest)| rest.split('"').next());
+        let module = module
+            .filter(|_| command.contains(" -DMODULE "))
+            .map(|name| self.build.join(format!("{name}.ko")));
+        let built_at = changed_at(module.as_ref().unwrap_or(&self.image));
         let words = text.split_whitespace().map(|word| word.trim_end_matches(')'));
         let is_named =
             |word: &&str| sources.iter().any(|file| file.file_name() == Path::new(word).file_name());
         let mut inputs = words.filter(is_named).flat_map(|word| self.build.join(word).canonicalize());
-        inputs.find(|file| sources.contains(file) && (!is_of_a_module || changed_at(file) > changed_at(note)))
+        inputs.find(|file| sources.contains(file) && changed_at(file) > built_at)
     }
 }

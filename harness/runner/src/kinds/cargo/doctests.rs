@@ -13,6 +13,7 @@ use kernbed_results::text::UniqueNames;
 use kernbed_results::{Cause, Evidence, SubtestFilter};
 
 use super::build::{cargo_test, failed_test_in};
+use super::complaints::Complaints;
 use crate::causes::end_causes;
 use crate::kind::Preparation;
 use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
@@ -167,34 +168,62 @@ impl Adapter for Doctests {
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
+        let must_panic = matches!(self.find(test), Doctest::Run { must_panic: true, .. });
         Some(Box::new(Ending {
-            failed: Vec::new(),
-            must_panic: matches!(self.find(test), Doctest::Run { must_panic: true, .. }),
+            must_panic,
+            merged: Vec::new(),
+            complaints: vec![(String::new(), no_complaints())],
         }))
     }
 }
 
+/// A doctest's panic names no line that has its source.
+fn no_complaints() -> Complaints {
+    Complaints::new("/".as_ref())
+}
+
 struct Ending {
-    /// Among the doctests of a program that has many.
-    failed: Vec<Cause>,
     must_panic: bool,
+    /// The title and the result of each doctest in a program that has many.
+    merged: Vec<(String, String)>,
+    /// Those of the program, and then those of each such doctest that has failed, with its title.
+    complaints: Vec<(String, Complaints)>,
 }
 
 impl Parser for Ending {
     fn line(&mut self, line: &str) -> Parsed {
-        let title = failed_test_in(line);
-        self.failed
-            .extend(title.map(|title| Cause::ReportedFailure(format!("{} has failed", name_of(title)))));
+        let result = line.strip_prefix("test ").and_then(|rest| rest.split_once(" ... "));
+        if let Some((title, word)) =
+            result.filter(|(title, _)| title.contains(" (line ") && self.complaints.len() == 1)
+        {
+            self.merged.push((title.into(), word.into()));
+        } else if let Some(title) = failed_test_in(line) {
+            self.complaints.push((title.into(), no_complaints()));
+        } else if let Some((_, complaints)) = self.complaints.last_mut() {
+            complaints.take(line);
+        }
         Parsed::Nothing
     }
 
-    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let has_failed = status.is_some_and(|status| !status.success()) && !self.must_panic;
-        let mut causes = if has_failed { self.failed } else { Vec::new() };
-        causes.extend(end_causes(status, self.must_panic));
-        if self.must_panic && status.is_some_and(|status| status.success()) {
+    fn finish(mut self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        let (own, mut names, mut subtests) =
+            (self.complaints.remove(0).1, UniqueNames::default(), Vec::new());
+        for (title, word) in &self.merged {
+            let said = self.complaints.extract_if(.., |(failed, _)| title.starts_with(&failed[..]));
+            let mut causes = Vec::from_iter(said.flat_map(|(_, complaints)| complaints.into_causes()));
+            match &word[..] {
+                "ok" => {}
+                _ if word.starts_with("ignored") => causes.push(Cause::Skip("ignored".into())),
+                _ => causes.push(Cause::ReportedFailure("it has failed".into())),
+            }
+            subtests.push(Evidence::finished(&names.claim(&name_of(title)), causes));
+        }
+        let has_succeeded = status.is_some_and(|status| status.success());
+        let mut causes = if has_succeeded || self.must_panic { Vec::new() } else { own.into_causes() };
+        causes.extend(end_causes(status, self.must_panic || subtests.iter().any(Evidence::has_complained)));
+        if self.must_panic && has_succeeded {
             causes.push(Cause::ReportedFailure("it must panic, and did not".into()));
         }
-        Evidence { causes, ..Evidence::default() }
+        Evidence { causes, subtests, ..Evidence::default() }
     }
 }

@@ -1,12 +1,14 @@
 //! Has Cargo build the test binaries of a suite that has the key `cargo`.
 
 mod build;
+mod complaints;
 pub mod doctests;
 
 use kernbed_messages::{Error, Result};
 use serde::Deserialize;
 
 pub use self::build::{Build, TestBinary, failed_test_in};
+pub use self::complaints::Complaints;
 use crate::kind::{Preparation, read_table};
 use crate::settings::units::words;
 use crate::suite::{Agent, Suite};

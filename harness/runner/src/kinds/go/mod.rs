@@ -19,7 +19,7 @@ use serde::Deserialize;
 use self::output::GoOutput;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
-use crate::suite::{Adapter, Errand, Listing, Parser, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parser, Selected, Suite, TestList};
 
 pub const KIND: Kind = Kind::of::<GoKeys>("go", "give it `packages`, as in [\"./...\"]");
 
@@ -166,25 +166,26 @@ impl Adapter for GoTests {
 
     fn command(&self, test: &TestInfo, subtests: &SubtestFilter) -> Result<Work> {
         let package = self.packages.iter().find(|package| package.has(test)).expect("the test was listed");
-        let selection::Flags { run, skip } = selection::for_subtests(function_of(test), subtests);
-        if skip.is_some() && !program::holds(&package.binary, "test.skip") {
+        let flags = selection::for_subtests(function_of(test), subtests);
+        if flags.skip.is_some() && !program::holds(&package.binary, "test.skip") {
             return Err(Error::usage(
                 "a Go older than 1.20 cannot leave out subtests by a pattern with * before its end",
             )
             .help("deny them by their names, or by how those start"));
         }
-        Ok(Work::Program(package.program().with_args(["-test.v".into(), run]).with_args(skip)))
+        Ok(Work::Program(package.program().with_args(["-test.v"]).with_args(flags.words())))
     }
 
-    fn together(&self, tests: &[&TestInfo]) -> Vec<Errand> {
+    fn together(&self, tests: &[Selected]) -> Vec<Errand> {
         let mut errands = Vec::new();
         for package in &self.packages {
-            let functions: Vec<_> =
-                tests.iter().filter(|test| package.has(test)).map(|test| function_of(test)).collect();
+            let own = tests.iter().filter(|(test, _)| package.has(test));
+            let each: Vec<_> =
+                own.map(|(test, subtests)| selection::for_subtests(function_of(test), subtests)).collect();
             // A package with no tests still has its `init` and its `TestMain`.
-            if functions.len() > 1 || package.functions.is_empty() {
-                errands.extend(selection::for_tests(&functions).into_iter().map(|run| Errand {
-                    work: Work::Program(package.program().with_args([run])),
+            if each.len() > 1 || package.functions.is_empty() {
+                errands.extend(selection::for_tests(&each).into_iter().map(|flags| Errand {
+                    work: Work::Program(package.program().with_args(flags.words())),
                     culprit: |line| line.split_once("--- FAIL: ")?.1.split(' ').next(),
                 }));
             }

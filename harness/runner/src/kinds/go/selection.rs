@@ -17,19 +17,35 @@ struct Denied<'a> {
     is_a_start: bool,
 }
 
+/// The patterns of `-test.run` and `-test.skip`.
 pub struct Flags {
-    pub run: String,
+    run: String,
     /// For what `run` cannot express. Go has it from 1.20.
     pub skip: Option<String>,
 }
 
-/// For as few runs as take in all these `functions`. With none, there is one run of no test.
-pub fn for_tests(functions: &[&str]) -> Vec<String> {
-    let longest = functions.iter().map(|name| name.len() + 1).max().unwrap_or(1);
-    let groups = functions
-        .chunks((LONGEST_ARGUMENT / longest).max(1))
-        .chain(functions.is_empty().then_some(functions));
-    groups.map(|names| format!("-test.run=^({})$", names.join("|"))).collect()
+impl Flags {
+    pub fn words(&self) -> Vec<String> {
+        let skip = self.skip.iter().map(|skip| format!("-test.skip={skip}"));
+        [format!("-test.run={}", self.run)].into_iter().chain(skip).collect()
+    }
+}
+
+/// For as few runs as take in `each` of these tests. With none, there is one run of no test.
+pub fn for_tests(each: &[Flags]) -> Vec<Flags> {
+    let longest = each.iter().map(|flags| flags.run.len() + 1).max().unwrap_or(1);
+    let joined = |group: &[Flags]| Flags {
+        run: group
+            .iter()
+            .map(|flags| flags.run.clone())
+            .reduce(|all, run| all + "|" + &run)
+            .unwrap_or("^$".into()),
+        skip: group.iter().flat_map(|flags| flags.skip.clone()).reduce(|all, skip| all + "|" + &skip),
+    };
+    each.chunks((LONGEST_ARGUMENT / longest).max(1))
+        .chain(each.is_empty().then_some(each))
+        .map(joined)
+        .collect()
 }
 
 /// No subtest that is denied runs. One that is merely not allowed may.
@@ -51,10 +67,7 @@ pub fn for_subtests(function: &str, subtests: &SubtestFilter) -> Flags {
         Some(starts) => format!("{test}/^({})", starts.join("|")),
         None => test,
     };
-    Flags {
-        run: format!("-test.run={run}"),
-        skip: (!others.is_empty()).then(|| format!("-test.skip={}", others.join("|"))),
-    }
+    Flags { run, skip: (!others.is_empty()).then(|| others.join("|")) }
 }
 
 /// How the name of each subtest that is allowed must start. `None` if any may be.

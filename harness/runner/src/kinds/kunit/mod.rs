@@ -35,6 +35,7 @@ pub const KIND: Kind =
 /// The guest's init is also its `modprobe`, so the host needs no kmod. Before each module's cases, the log gets its name.
 const LIST: &str = r#"for module; do echo "kernbed: module $module" > /dev/kmsg; /proc/1/exe "$module" || exit; done; dmesg -t"#;
 const RUN: &str = r#"filter=/sys/module/kunit/parameters/filter_glob
+[ -d /sys/module/kunit ] || /proc/1/exe kunit
 printf %s "$0" > $filter || { echo "KUnit's modules need a kernel that lets $filter be written, as 6.12 does"; exit 127; }
 [ ! -d "/sys/module/$2" ] || /proc/1/exe -r "$2"
 /proc/1/exe "$1" || exit 1
@@ -111,13 +112,9 @@ impl Adapter for Kunit {
         // Some distributions turn it off by default. No suite has this name, so none runs at the boot.
         vm.kernel_args
             .extend(["kunit.enable=1", "kunit.autorun=1", "kunit.filter_glob=kernbed"].map(Into::into));
-        match kernel.config().as_ref().map(|config| config.get("KUNIT")) {
-            Some(None) => {
-                return Err(Error::infrastructure(format_args!("kernel {} has no KUnit", kernel.release()))
-                    .help("name a source tree as the kernel, or one that was built with CONFIG_KUNIT"));
-            }
-            Some(Some("m")) => vm.modules.push(("kunit".into(), String::new())),
-            _ => {}
+        if kernel.config().is_some_and(|config| config.get("KUNIT").is_none()) {
+            return Err(Error::infrastructure(format_args!("kernel {} has no KUnit", kernel.release()))
+                .help("name a source tree as the kernel, or one that was built with CONFIG_KUNIT"));
         }
         let (own_modules, targets) = (self.own_modules.clone(), self.targets.clone());
         Ok(Some(Arc::new(Self { own_modules, targets, built_in: Mutex::default() })))

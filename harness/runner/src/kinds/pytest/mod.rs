@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList};
 
 pub const KIND: Kind =
     Kind::of::<PytestKeys>("pytest", "it needs nothing; `command` can name another pytest, or add arguments");
@@ -58,8 +58,8 @@ struct Pytest {
 
 impl Pytest {
     /// Has it run `tests` in a row, and end its session.
-    fn exit_after(&self, tests: &[&TestInfo]) -> Errand {
-        let request = serde_json::json!({ "last": Vec::from_iter(tests.iter().map(|test| &test.name)) });
+    fn exit_after(&self, tests: &[Selected]) -> Errand {
+        let request = serde_json::json!({ "last": Vec::from_iter(tests.iter().map(|(test, _)| &test.name)) });
         Errand {
             work: Work::Farewell { program: self.pytest.clone(), request: request.to_string() },
             culprit: |line| line.split_once(MARK)?.1.strip_prefix("culprit "),
@@ -80,7 +80,7 @@ impl Adapter for Pytest {
         Some(self.exit_after(&[]))
     }
 
-    fn together(&self, tests: &[&TestInfo]) -> Vec<Errand> {
+    fn together(&self, tests: &[Selected]) -> Vec<Errand> {
         Vec::from_iter((!tests.is_empty()).then(|| self.exit_after(tests)))
     }
 

@@ -244,12 +244,8 @@ impl Source {
             vec![content.to_owned(), method.family(recipe, self.arch), recipe.variables.join(" ")];
         match &method {
             Method::Make { config, .. } => {
-                // An option may name a file outside the tree, such as a key or a firmware.
-                let named =
-                    config.split('"').map(Path::new).filter(|text| text.is_absolute() && text.is_file());
-                let is_built_in =
-                    |file: &&Path| !["/bin", "/sbin"].iter().any(|programs| file.starts_with(programs));
-                inputs.extend(named.filter(is_built_in).map(fingerprint::of_path).chain([config.clone()]));
+                let files = KernelConfig::parse(config).files_from_outside();
+                inputs.extend(files.iter().map(|file| fingerprint::of_path(file)).chain([config.clone()]));
             }
             Method::OwnCommand => {
                 // A script in the tree is part of the content, and one elsewhere is not.
