@@ -1,10 +1,12 @@
 //! Waits for the work that a command has left pending in the kernel, since a fault in that is its doing too.
 
-use std::collections::HashSet;
-use std::fs;
+use std::{fs};
+use std::collections::{HashSet};
+use std::fs::{File};
+use std::io::{Read, Seek};
 use std::time::{Duration, Instant};
 
-use crate::sys;
+use crate::{processes, sys};
 use crate::timers::{Timer, Timers};
 
 /// Work that is due later is not waited for.
@@ -42,7 +44,7 @@ const PRECISE_HOUSEKEEPING: [&str; 10] = [
 ];
 /// It ends the sleep of a process, or of a module's thread.
 const PRECISE_SLEEP: &str = "hrtimer_wakeup";
-/// RCU's thread sleeps for up to so many ticks during every grace period.
+/// RCU's thread sleeps for up to so many ticks during every grace period. A long sleep may be far overdue.
 const NAP: u64 = 5;
 
 pub struct PendingWork {
@@ -53,6 +55,8 @@ pub struct PendingWork {
     periodic: HashSet<u64>,
     /// The functions of the high-resolution timers that were.
     precise_periodic: HashSet<String>,
+    /// It is held open, as the command may unmount `/proc`.
+    precise_list: Option<File>,
 }
 
 impl PendingWork {
@@ -60,12 +64,13 @@ impl PendingWork {
     pub fn watch() -> Self {
         let (timers, housekeeping) = Timers::open(&HOUSEKEEPING).unzip();
         let periodic = timers.iter().flat_map(Timers::pending).map(|timer| timer.address).collect();
-        let functions = precise_timers().into_iter().map(|(function, _)| function);
+        let precise_list = File::open("/proc/timer_list").ok();
+        let functions = precise_timers(&precise_list).into_iter().map(|(function, _)| function);
         let precise_periodic = functions.filter(|function| function != PRECISE_SLEEP).collect();
-        Self { timers, housekeeping: housekeeping.unwrap_or_default(), periodic, precise_periodic }
+        Self { timers, housekeeping: housekeeping.unwrap_or_default(), periodic, precise_periodic, precise_list }
     }
 
-    /// Waits for each timer that is due within five seconds, also if it is started only meanwhile. `announce` is called
+    /// Waits for each timer that is due within five seconds, also if it is started only meanwhile, and for work that is running. `announce` is called
     /// before any wait.
     pub fn wait(&self, mut announce: impl FnMut()) {
         let start = Instant::now();
@@ -81,11 +86,12 @@ impl PendingWork {
             {
                 end = end.max(Instant::now() + TO_RUN);
             }
-            if end <= Instant::now() || start.elapsed() > LATEST {
+            let is_over = end <= Instant::now();
+            if is_over && !processes::is_the_kernel_at_work() || start.elapsed() > LATEST {
                 return;
             }
             announce();
-            std::thread::sleep(BETWEEN_LOOKS);
+            std::thread::sleep(if is_over { BETWEEN_LOOKS / 20 } else { BETWEEN_LOOKS });
         }
     }
 
@@ -98,14 +104,14 @@ impl PendingWork {
                     || PRECISE_HOUSEKEEPING.iter().any(|start| function.starts_with(start))
             }
         };
-        precise_timers().iter().any(|(function, left)| Some(*left) <= time && !is_routine(function))
+        precise_timers(&self.precise_list).iter().any(|(function, left)| Some(*left) <= time && !is_routine(function))
     }
 
     fn is_any_due_by(&self, tick: u64) -> bool {
         let Some(timers) = &self.timers else { return false };
         let now = timers.now();
         let is_routine = |timer: &Timer| {
-            let is_nap = timer.is_sleep && timer.expires <= now + NAP;
+            let is_nap = timer.is_sleep && timer.expires.abs_diff(now) <= NAP;
             is_nap || self.periodic.contains(&timer.address) || timer.calls_one_of(&self.housekeeping)
         };
         timers.pending().iter().any(|timer| timer.expires <= tick && !is_routine(timer))
@@ -120,8 +126,9 @@ fn has_foreign_module() -> bool {
 
 /// The function of each high-resolution timer, and how long it has yet to run. `/proc/timer_list` has two lines for each:
 /// ` #0: <ADDRESS>, FUNCTION, S:01` and ` # expires at … nsecs [in SOONEST to LATEST nsecs]`.
-fn precise_timers() -> Vec<(String, Duration)> {
-    let list = fs::read_to_string("/proc/timer_list").unwrap_or_default();
+fn precise_timers(file: &Option<File>) -> Vec<(String, Duration)> {
+    let mut list = String::new();
+    let _ = file.as_ref().map(|mut file| file.rewind().and_then(|()| file.read_to_string(&mut list)));
     let timer = |(first, second): (&str, &str)| {
         let function = first.strip_prefix(" #")?.split(", ").nth(1)?;
         let nanos: i64 = second.split_once("[in ")?.1.split(' ').next()?.parse().ok()?;

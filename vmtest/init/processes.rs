@@ -1,4 +1,4 @@
-//! Describes what the guest is doing, for the report of a hang.
+//! Describes what the guest is doing, for the report of a hang, and to know when it is idle.
 
 use std::fmt::Write;
 use std::fs;
@@ -6,6 +6,7 @@ use std::path::Path;
 
 const MAX_THREADS: usize = 64;
 const MAX_FRAMES: usize = 12;
+const PF_KTHREAD: u64 = 0x20_0000;
 
 /// Every user thread, and every kernel thread that is busy or blocked, with its kernel stack.
 pub fn list() -> String {
@@ -24,13 +25,24 @@ pub fn list() -> String {
     listing
 }
 
+/// Whether one of its own threads is running, or ready to.
+pub fn is_the_kernel_at_work() -> bool {
+    let is_at_work = |pid: &u32| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        let flags = stat.rsplit_once(") R ").and_then(|(_, fields)| fields.split(' ').nth(5)?.parse::<u64>().ok());
+        flags.is_some_and(|flags| flags & PF_KTHREAD != 0)
+    };
+    // It counts the threads that are running, of which we are one.
+    let is_anyone_else = !fs::read_to_string("/proc/loadavg").unwrap_or_default().contains(" 1/");
+    is_anyone_else && numbered("/proc").iter().rev().any(is_at_work)
+}
+
 fn numbered(dir: impl AsRef<Path>) -> Vec<u32> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 fn describe(pid: u32, tid: u32) -> Option<String> {
-    const PF_KTHREAD: u64 = 0x20_0000;
     let read = |file: &str| {
         let bytes = fs::read(format!("/proc/{pid}/task/{tid}/{file}")).unwrap_or_default();
         String::from_utf8_lossy(&bytes).into_owned()

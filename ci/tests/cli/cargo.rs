@@ -122,3 +122,22 @@ fn each_doctest_of_a_merged_program_has_its_verdict_and_a_benchmark_runs_once() 
     ];
     assert_eq!(project.statuses("out"), [&["pass a", "pass b"][..], &doctests].concat());
 }
+
+#[test]
+fn a_test_has_the_variables_that_cargo_would_give_it() {
+    let project = Project::new("[suites.s]\nkind = \"libtest\"\ncargo = []\nflags = [\"--show-output\"]\n");
+    project.write("Cargo.toml", "[package]\nname = \"p\"\nversion = \"1.2.3-rc\"\nauthors = [\"a\", \"b\"]\nedition = \"2021\"\n[workspace]\n");
+    project.write(".cargo/config.toml", "[env]\nMY_PLAIN = \"1\"\nMY_PATH = { value = \"a/b\", relative = true }\n");
+    project.write("build.rs", "fn main() { println!(\"cargo:rustc-env=MY_BUILT=2\") }");
+    project.write(
+        "src/lib.rs",
+        r#"#[test] fn t() {
+            let is_wanted = |name: &str| ["MY_", "CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start));
+            let all: std::collections::BTreeMap<_, _> = std::env::vars().filter(|(name, _)| is_wanted(name)).collect();
+            println!("\nhas {all:?}");
+        }"#,
+    );
+    let of_cargo = kernbed_fixtures::sh(project.path(), "CARGO_TARGET_DIR=target cargo test -q -- --nocapture | grep ^has", &[]);
+    assert!(of_cargo.contains("MY_BUILT"));
+    output(project.command("gate -k apt:6.12").env("CARGO_TARGET_DIR", "target")).exits(0).says(of_cargo.trim());
+}

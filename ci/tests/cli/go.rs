@@ -1,11 +1,11 @@
 //! Go's tests, as a suite and under `go test -exec`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap};
 
 use kernbed_fixtures::{output, scrubbed, sh};
 
-use crate::project::{Project, with_toy};
 use crate::{KERNBED, kernbed, on_host};
+use crate::project::{Project, with_toy};
 
 const TESTS: &str = r#"package m
 
@@ -239,4 +239,14 @@ fn a_test_with_a_denied_subtest_still_runs_among_the_others() {
         .exits(1)
         .says("TestB fails among the others")
         .omits("panic");
+}
+
+#[test]
+fn the_flags_for_tests_in_goflags_take_effect_or_are_refused() {
+    let project = Project::new("[suites.s]\nkind = \"go\"\n");
+    project.write("go.mod", "module m\ngo 1.18\n");
+    project.write("m_test.go", "package m\nimport \"testing\"\nvar runs int\nfunc TestA(t *testing.T) { if runs++; runs > 1 { t.Fatal(\"again\") } }\n");
+    let gate = |flags| output(project.command("gate -k apt:6.12 --retries 0").env("GOFLAGS", flags));
+    gate("-count=2").exits(1).says("again");
+    gate("-run=B").exits(2).says("GOFLAGS has -run=B");
 }

@@ -22,7 +22,7 @@ fn work_that_is_left_pending_is_waited_for_if_it_is_due_within_five_seconds() {
 }
 
 #[test]
-fn so_is_a_high_resolution_timer_that_sets_itself_again_and_a_thread_that_sleeps_on_one() {
+fn so_is_a_high_resolution_timer_that_sets_itself_again_and_a_thread_that_sleeps_or_runs() {
     let project = Project::new("kernel = \"apt:6.12\"");
     project.write(
         "late/late.c",
@@ -36,7 +36,14 @@ fn so_is_a_high_resolution_timer_that_sets_itself_again_and_a_thread_that_sleeps
             hrtimer_forward_now(timer, NSEC_PER_SEC / 2);
             return WARN_ON(--ticks == 0) ? HRTIMER_NORESTART : HRTIMER_RESTART;
         }
-        static int sleeper(void *unused) { usleep_range(2000000, 2000001); return WARN_ON(1); }
+        static char *wait = "";
+        module_param(wait, charp, 0);
+        static int sleeper(void *unused) {
+            if (*wait == 'u') usleep_range(2000000, 2000001);
+            if (*wait == 'm') msleep(3700);
+            if (*wait == 's') mdelay(2000);
+            return WARN_ON(1);
+        }
         static int start(void) {
             if (!ticks) return PTR_ERR_OR_ZERO(kthread_run(sleeper, NULL, "sleeper"));
             hrtimer_init(&timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
@@ -48,7 +55,9 @@ fn so_is_a_high_resolution_timer_that_sets_itself_again_and_a_thread_that_sleeps
         MODULE_LICENSE("GPL");"#,
     );
     project.run("run --module './late ticks=6' -- true").exits(123).says("WARNING in tick");
-    project.run("run --module ./late -- true").exits(123).says("WARNING in sleeper");
+    for wait in ["usleep", "msleep", "spin"] {
+        project.run(&format!("run --module './late wait={wait}' -- true")).exits(123).says("WARNING in sleeper");
+    }
 }
 
 #[test]

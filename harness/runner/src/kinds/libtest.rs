@@ -68,7 +68,7 @@ impl Keys for LibtestKeys {
             })
         })?;
         if build.may_have_doctests {
-            doctests::prepare(preparation, args)?
+            doctests::prepare(preparation, args, &build.environment)?
                 .into_iter()
                 .for_each(|part| cargo::add_part(&mut parts, part));
         }

@@ -1,16 +1,17 @@
 //! Runs `cargo test --no-run`, and reads what that says.
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::collections::{BTreeSet};
+use std::ffi::{OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use kernbed_kernels::{CrossCompiler, cross};
 use kernbed_messages::{Context, Error, Result};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize};
+use serde::de::{DeserializeOwned};
 
-use crate::kind::Preparation;
+use crate::kind::{Preparation};
+use super::environment::{Environment, cargo_program};
 
 /// With one of these, `cargo test` runs only the targets that it names.
 const SELECTORS: [&str; 10] = [
@@ -64,6 +65,7 @@ pub struct Build {
     pub binaries: Vec<TestBinary>,
     /// The other executables, which tests find through `CARGO_BIN_EXE_NAME`.
     pub programs: Vec<PathBuf>,
+    pub environment: Environment,
     /// `cargo test` would run doctests too, if it found any.
     pub may_have_doctests: bool,
     /// The folders of the libraries that build scripts have had linked.
@@ -79,7 +81,8 @@ impl Build {
                 .help("`kernbed init` finds this project's tests; or add [suites.NAME] to kernbed.toml"));
         }
         if args.iter().any(|arg| arg == "--doc") {
-            return Ok(Self { may_have_doctests: true, ..Self::default() });
+            let environment = Environment::find(preparation, &[], &[])?;
+            return Ok(Self { may_have_doctests: true, environment, ..Self::default() });
         }
         let (mut cargo, _compiler) =
             cargo_test(preparation, &["--no-run", "--message-format=json-render-diagnostics"], args)?;
@@ -90,7 +93,8 @@ impl Build {
         }
         let (mut binaries, others): (Vec<TestBinary>, Vec<_>) =
             messages(&output.stdout).partition(|it: &TestBinary| it.profile.test);
-        let programs = others.into_iter().map(|other| other.executable).collect();
+        let programs = Vec::from_iter(others.into_iter().map(|other| other.executable));
+        let environment = Environment::find(preparation, &Vec::from_iter(messages(&output.stdout)), &programs)?;
         binaries.sort_by_key(|it| {
             (it.target.name.clone(), it.manifest_path.with_file_name(""), it.executable.clone())
         });
@@ -104,7 +108,7 @@ impl Build {
         let linked = messages(&output.stdout).flat_map(|script: BuildScript| script.linked_paths);
         let linked_paths =
             linked.map(|path| path.split_once('=').map_or(&path[..], |(_, path)| path).into()).collect();
-        Ok(Self { binaries, programs, may_have_doctests, linked_paths })
+        Ok(Self { binaries, programs, environment, may_have_doctests, linked_paths })
     }
 
     /// `LD_LIBRARY_PATH` as Cargo sets it. The tests of a procedural macro need Rust's own library from there.
@@ -161,7 +165,7 @@ pub(super) fn cargo_test(
     args: &[String],
 ) -> Result<(Command, Option<CrossCompiler>)> {
     let Preparation { dir, env, arch, .. } = preparation;
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    let mut cargo = Command::new(cargo_program());
     cargo.arg("test").args(own).args(args).current_dir(dir);
     let has_target = args.iter().any(|arg| arg == "--target" || arg.starts_with("--target="));
     let mut compiler = None;

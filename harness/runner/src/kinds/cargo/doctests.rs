@@ -1,22 +1,23 @@
 //! A crate's doctests. rustdoc builds each and runs it at once, so it is given a tool that keeps the program instead.
 
-use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::process::ExitStatus;
+use std::fs::{File, self};
+use std::os::unix::fs::{PermissionsExt};
+use std::path::{Path};
+use std::process::{ExitStatus};
 
-use kernbed_kernels::cache::Staging;
+use kernbed_kernels::cache::{Staging};
 use kernbed_messages::{Context, Error, Result};
-use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
-use kernbed_results::text::UniqueNames;
+use kernbed_protocol::note::{TestInfo};
 use kernbed_results::{Cause, Evidence, SubtestFilter};
+use kernbed_results::text::{UniqueNames};
 
-use super::build::{cargo_test, failed_test_in};
-use super::complaints::Complaints;
-use crate::causes::end_causes;
-use crate::kind::Preparation;
+use crate::causes::{end_causes};
+use crate::kind::{Preparation};
 use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
+use super::build::{cargo_test, failed_test_in};
+use super::complaints::{Complaints};
+use super::environment::{Environment};
 
 /// Stands in for rustdoc. Of two tools it would take neither, so the runner that Cargo may name is left out.
 const RUSTDOC: &str = r#"#!/bin/sh
@@ -51,7 +52,7 @@ enum Doctest {
 }
 
 /// The part of a suite that has the doctests of `cargo test ARGS`, if there are any.
-pub fn prepare(preparation: &Preparation, args: &[String]) -> Result<Option<Suite>> {
+pub fn prepare(preparation: &Preparation, args: &[String], environment: &Environment) -> Result<Option<Suite>> {
     let Preparation { name, flags, .. } = preparation;
     let folder = preparation.cache()?.stage()?;
     let log = furnish(folder.path()).cannot("write to the cache")?;
@@ -85,7 +86,7 @@ pub fn prepare(preparation: &Preparation, args: &[String]) -> Result<Option<Suit
         return Ok(None);
     }
     let inputs = vec![folder.path().join("programs")];
-    let suite = preparation.suite(Doctests { tests, log, _programs: folder });
+    let suite = preparation.suite(Doctests { tests, log, environment: environment.clone(), _programs: folder });
     Ok(Some(Suite { name: format!("{name}.doctests"), inputs, ..suite }))
 }
 
@@ -130,6 +131,7 @@ const MERGED: &str = "(merged)";
 struct Doctests {
     tests: Vec<(String, Doctest)>,
     log: String,
+    environment: Environment,
     _programs: Staging,
 }
 
@@ -152,10 +154,8 @@ impl Adapter for Doctests {
         match self.find(test) {
             Doctest::Run { copy, dir, .. } => {
                 // With its own path, a program of many doctests gives each a process.
-                let env = vec![
-                    ("CARGO_MANIFEST_DIR".into(), dir.clone()),
-                    ("RUSTDOC_DOCTEST_BIN_PATH".into(), copy.clone()),
-                ];
+                let mut env = vec![("RUSTDOC_DOCTEST_BIN_PATH".into(), copy.clone())];
+                env.extend(self.environment.of(dir.as_ref()));
                 Ok(Work::Program(Program { dir: Some(dir.into()), env, ..Program::at(copy) }))
             }
             Doctest::Passed | Doctest::Ignored => Ok(Work::Program(Program::at("true"))),

@@ -2,6 +2,7 @@
 
 mod build;
 mod complaints;
+mod environment;
 pub mod doctests;
 
 use kernbed_messages::{Error, Result};
@@ -63,7 +64,8 @@ pub fn parts(
         if matches!(suite.adapter.agent(), Agent::Command(_)) {
             suite.root.clone_from(&suite.dir);
         }
-        suite.env.push(("CARGO_MANIFEST_DIR".into(), Some(suite.dir.clone().into())));
+        let of_cargo = build.environment.of(&suite.dir);
+        suite.env.extend(of_cargo.into_iter().map(|(name, value)| (name.into(), Some(value.into()))));
         build.programs.iter().for_each(|program| suite.programs.add(program));
         add_part(&mut all, suite);
     }

@@ -44,6 +44,8 @@ impl Keys for GoKeys {
         go(&[&["list", "-export", "--"], &patterns[..]].concat())?;
         let listing = go(&[&["list", "-test", "-f", WITH_TESTS, "--"], &patterns[..]].concat())?;
 
+        let flags = test_flags(&go(&["env", "GOFLAGS"])?)?;
+
         // Go links a binary again only if the one that is there is out of date.
         let purpose = ["go".to_owned(), format!("{dir:?} {name} {env:?} {arch}")];
         let (workshop, own) = (preparation.cache()?.workshop(purpose)?, preparation.cache()?.stage()?);
@@ -67,6 +69,7 @@ impl Keys for GoKeys {
                 prefix: prefix(import_path, folder.as_ref(), dir),
                 dir: folder.into(),
                 binary,
+                flags: flags.clone(),
                 functions,
             });
         }
@@ -74,6 +77,24 @@ impl Keys for GoKeys {
         let inputs = packages.iter().map(|package| package.binary.clone()).collect();
         Ok(vec![Suite { inputs, ..preparation.suite(GoTests { packages, _binaries: own }) }])
     }
+}
+
+/// Those of `GOFLAGS` that `go test` would hand to a test binary.
+fn test_flags(all: &str) -> Result<Vec<String>> {
+    let mut flags = Vec::new();
+    for flag in all.split_whitespace().map(|word| word.trim_start_matches('-').trim_start_matches("test.")) {
+        match flag.split('=').next().unwrap_or(flag) {
+            "count" | "cpu" | "failfast" | "fullpath" | "parallel" | "short" | "shuffle" | "timeout" => {
+                flags.push(format!("-test.{flag}"))
+            }
+            "bench" | "fuzz" | "list" | "run" | "skip" => {
+                return Err(Error::usage(format_args!("GOFLAGS has -{flag}, and the gate chooses the tests itself"))
+                    .help("take it out; -a and -d choose among them"));
+            }
+            _ => {}
+        }
+    }
+    Ok(flags)
 }
 
 /// The tests, examples and fuzz targets in the source of a test binary's `main`, which has a line such as
@@ -127,13 +148,14 @@ struct Package {
     dir: PathBuf,
     binary: PathBuf,
     functions: BTreeSet<String>,
+    flags: Vec<String>,
 }
 
 impl Package {
     fn program(&self) -> Program {
         let program =
             Program { dir: Some(self.dir.clone()), shows_stacks: true, ..Program::at(&self.binary) };
-        program.with_args(["-test.paniconexit0"])
+        program.with_args(["-test.paniconexit0"]).with_args(&self.flags)
     }
 
     fn has(&self, test: &TestInfo) -> bool {

@@ -105,7 +105,9 @@ impl GoOutput {
     }
 
     fn take_output(&mut self, line: &str) {
-        let (node, text) = (&mut self.nodes[self.speaker], line.trim());
+        let node = &mut self.nodes[self.speaker];
+        // What is logged is indented, and may follow a line that a test has left open.
+        let text = line.split_once("    ").map_or("", |(_, indented)| indented.trim());
         let is_logged = text.split_once(".go:").is_some_and(|(file, _)| !file.contains([' ', '/']));
         if line.starts_with("panic: ") {
             node.message = self.panic.get_or_insert(format!("{line:.300}")).clone();
@@ -116,8 +118,8 @@ impl GoOutput {
             node.message.clone_from(panic);
         } else if line == "got:" || node.message.starts_with("got:") && node.message.len() < 200 {
             // An example says what it got and wanted, on lines of their own.
-            node.message = format!("{} {text:.100}", node.message).trim().into();
-        } else if is_logged && line.starts_with(' ') {
+            node.message = format!("{} {line:.100}", node.message).trim().into();
+        } else if is_logged {
             let earlier = std::mem::replace(&mut node.message, format!("{text:.300}"));
             if !earlier.is_empty() && node.earlier_messages.len() < MOST_MESSAGES {
                 node.earlier_messages.push(earlier);
