@@ -1,13 +1,13 @@
 //! Waits for the work that a command has left pending in the kernel, since a fault in that is its doing too.
 
-use std::{fs};
-use std::collections::{HashSet};
-use std::fs::{File};
+use std::collections::HashSet;
+use std::fs;
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::time::{Duration, Instant};
 
-use crate::{processes, sys};
 use crate::timers::{Timer, Timers};
+use crate::{processes, sys};
 
 /// Work that is due later is not waited for.
 const HORIZON: Duration = Duration::from_secs(5);
@@ -67,12 +67,20 @@ impl PendingWork {
         let precise_list = File::open("/proc/timer_list").ok();
         let functions = precise_timers(&precise_list).into_iter().map(|(function, _)| function);
         let precise_periodic = functions.filter(|function| function != PRECISE_SLEEP).collect();
-        Self { timers, housekeeping: housekeeping.unwrap_or_default(), periodic, precise_periodic, precise_list }
+        Self {
+            timers,
+            housekeeping: housekeeping.unwrap_or_default(),
+            periodic,
+            precise_periodic,
+            precise_list,
+        }
     }
 
     /// Waits for each timer that is due within five seconds, also if it is started only meanwhile, and for work that is running. `announce` is called
     /// before any wait.
     pub fn wait(&self, mut announce: impl FnMut()) {
+        // An idle CPU keeps the memory map of its last process, which is checked only when it lets go.
+        let _ = sys::visit_each_cpu();
         let start = Instant::now();
         let may_hide_work = self.timers.is_none() && has_foreign_module();
         let mut end = start + if may_hide_work { HORIZON + TO_RUN } else { Duration::ZERO };
@@ -104,7 +112,9 @@ impl PendingWork {
                     || PRECISE_HOUSEKEEPING.iter().any(|start| function.starts_with(start))
             }
         };
-        precise_timers(&self.precise_list).iter().any(|(function, left)| Some(*left) <= time && !is_routine(function))
+        precise_timers(&self.precise_list)
+            .iter()
+            .any(|(function, left)| Some(*left) <= time && !is_routine(function))
     }
 
     fn is_any_due_by(&self, tick: u64) -> bool {

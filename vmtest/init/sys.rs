@@ -73,6 +73,7 @@ mod c {
         ) -> c_int;
         pub fn pipe2(fds: *mut [c_int; 2], flags: c_int) -> c_int;
         pub fn poll(fds: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
+        pub fn sched_getaffinity(thread: c_int, size: usize, set: *mut CpuSet) -> c_int;
         pub fn sched_setaffinity(pid: c_int, size: usize, set: *const CpuSet) -> c_int;
         pub fn sched_setscheduler(pid: c_int, policy: c_int, priority: *const c_int) -> c_int;
         pub fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
@@ -374,6 +375,18 @@ pub fn pin_to_cpu(cpu: usize) -> io::Result<()> {
     set[cpu / 64] = 1 << (cpu % 64);
     // SAFETY: the call reads the set, whose size it is given.
     check(unsafe { c::sched_setaffinity(0, size_of::<CpuSet>(), &set) }).map(drop)
+}
+
+/// Runs the calling thread for a moment on each CPU that it may run on.
+pub fn visit_each_cpu() -> io::Result<()> {
+    let mut allowed = CpuSet::default();
+    // SAFETY: the call writes the set, whose size it is given.
+    check(unsafe { c::sched_getaffinity(0, size_of::<CpuSet>(), &mut allowed) })?;
+    for cpu in (0..64 * allowed.len()).filter(|cpu| allowed[cpu / 64] >> (cpu % 64) & 1 == 1) {
+        let _ = pin_to_cpu(cpu);
+    }
+    // SAFETY: the call reads the set, whose size it is given.
+    check(unsafe { c::sched_setaffinity(0, size_of::<CpuSet>(), &allowed) }).map(drop)
 }
 
 /// Gives the calling thread the lowest real-time priority.

@@ -8,6 +8,7 @@ use kernbed_kernels::cache::Staging;
 
 use crate::guest::{Arrival, Guest};
 use crate::kmsg::Line;
+use crate::stolen_time::StolenTime;
 use crate::wire::FromGuest;
 
 /// A guest that keeps advancing is waited for this many times as long as one that does not.
@@ -28,7 +29,7 @@ impl Idle {
     /// The init's next message, or what happened instead. The kernel's log is kept on the way.
     pub fn await_answer(&mut self, limit: Duration) -> Result<FromGuest, String> {
         let mut patience = Patience::new(limit);
-        while !patience.has_run_out(&self.memory) {
+        while !patience.has_run_out(&self.memory) || patience.make_up_for(&mut self.guest.stolen_time) {
             match self.guest.receive(Some(Instant::now() + BETWEEN_LOOKS)) {
                 Some(Arrival::Message(FromGuest::Log { record })) => {
                     self.log.extend(Line::from_record(&record.0))
@@ -59,6 +60,14 @@ struct Patience {
 impl Patience {
     fn new(limit: Duration) -> Self {
         Self { limit, began: Instant::now(), advanced: Instant::now(), blocks_touched: 0 }
+    }
+
+    /// Gives the guest back the time in which the host did not run it. Returns whether there was any.
+    fn make_up_for(&mut self, stolen_time: &mut StolenTime) -> bool {
+        let stolen = stolen_time.take(self.advanced);
+        stolen
+            .inspect(|stolen| (self.began, self.advanced) = (self.began + *stolen, self.advanced + *stolen))
+            .is_some()
     }
 
     fn has_run_out(&mut self, memory: &[File]) -> bool {

@@ -59,7 +59,10 @@ fn doctests_run_in_the_guest_and_flags_for_the_binaries_take_effect() {
         "src/lib.rs",
         &LIBRARY.replace("no_such_function();", "").replacen("assert!", "std::process::exit(0); assert!", 1),
     );
-    project.run("gate --suite r.doctests --report-dir out").exits(1).says("src.lib.rs - a has failed");
+    project
+        .run("gate --suite r.doctests --report-dir out")
+        .exits(1)
+        .says("new and failing  (merged)/src.lib.rs - a.3");
 }
 
 #[test]
@@ -127,7 +130,10 @@ fn each_doctest_of_a_merged_program_has_its_verdict_and_a_benchmark_runs_once() 
 fn a_test_has_the_variables_that_cargo_would_give_it() {
     let project = Project::new("[suites.s]\nkind = \"libtest\"\ncargo = []\nflags = [\"--show-output\"]\n");
     project.write("Cargo.toml", "[package]\nname = \"p\"\nversion = \"1.2.3-rc\"\nauthors = [\"a\", \"b\"]\nedition = \"2021\"\n[workspace]\n");
-    project.write(".cargo/config.toml", "[env]\nMY_PLAIN = \"1\"\nMY_PATH = { value = \"a/b\", relative = true }\n");
+    project.write(
+        ".cargo/config.toml",
+        "[env]\nMY_PLAIN = \"1\"\nMY_PATH = { value = \"a/b\", relative = true }\n",
+    );
     project.write("build.rs", "fn main() { println!(\"cargo:rustc-env=MY_BUILT=2\") }");
     project.write(
         "src/lib.rs",
@@ -137,7 +143,13 @@ fn a_test_has_the_variables_that_cargo_would_give_it() {
             println!("\nhas {all:?}");
         }"#,
     );
-    let of_cargo = kernbed_fixtures::sh(project.path(), "CARGO_TARGET_DIR=target cargo test -q -- --nocapture | grep ^has", &[]);
+    let of_cargo = kernbed_fixtures::sh(
+        project.path(),
+        "CARGO_TARGET_DIR=target cargo test -q -- --nocapture | grep ^has",
+        &[],
+    );
     assert!(of_cargo.contains("MY_BUILT"));
-    output(project.command("gate -k apt:6.12").env("CARGO_TARGET_DIR", "target")).exits(0).says(of_cargo.trim());
+    output(project.command("gate -k apt:6.12").env("CARGO_TARGET_DIR", "target"))
+        .exits(0)
+        .says(of_cargo.trim());
 }

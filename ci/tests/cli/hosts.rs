@@ -161,6 +161,12 @@ fn matrix_of_kernels_and_qemus_as_a_plain_user() {
                     .exits(0)
                     .prints("9p\n")
                     .omits("cold");
+                let args =
+                    ["run", "-k", spec, "--share=9p", "--", "sh", "-c", "ls -d /etc/hosts*; cat secret"];
+                fs::write(dir.path().join("secret"), "in the open").unwrap();
+                let mut command = as_plain_user(dir.path(), &args);
+                command.env("KERNBED_QEMU", qemu).env("A_TOKEN_FILE", dir.path().join("secret"));
+                output(&mut command).exits(1).says("/etc/hosts\n").omits("in the open");
             }
         }
     }

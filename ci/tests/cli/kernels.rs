@@ -234,7 +234,9 @@ fn an_apt_name_keeps_its_kernel_offline_until_it_is_updated() {
     fetch(dir.path(), &[spec]).exits(0).prints(&first);
     let second = fetch(dir.path(), &["--update", spec]).exits(0).says("linux-image-9.1.10+x").stdout.clone();
     output(&mut as_plain_user(dir.path(), &["kernel", "gc"])).exits(0);
-    output(&mut as_plain_user(dir.path(), &["kernel", "list"])).says("apt:local/9.1\n1 kernel in ");
+    output(&mut as_plain_user(dir.path(), &["kernel", "list"]))
+        .says("apt:local/9.1\n")
+        .says("\n2 kernels in ");
     fetch(dir.path(), &[spec]).exits(0).prints(&second).omits("downloading");
 }
 

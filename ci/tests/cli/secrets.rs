@@ -21,7 +21,7 @@ fn shares() -> [[&'static str; 3]; 2] {
 fn root_in_the_guest_finds_no_store_and_no_token_over_either_share() {
     // It looks under the guest's own mounts, and moves what it may.
     let steps = r#"mkdir /tmp/again; mount --bind / /tmp/again
-        cd; mv .cargo moved; mv .ssh open || :; ln moved/credentials.toml linked || :; rm -f cloud.json
+        cd; echo "listed: $(ls -d *s wor* | xargs)"; mv .cargo moved; mv .ssh open || :; ln moved/credentials.toml linked || :; rm -f cloud.json
         cat moved/config.toml; env; grep -rs secret . "/tmp/again$HOME" || :
         cat .ssh/key .netrc moved/credentials.toml .config/gh/hosts.yml work/.git/config /tmp/again/proc/self/environ || :"#;
     for share in shares() {
@@ -31,7 +31,12 @@ fn root_in_the_guest_finds_no_store_and_no_token_over_either_share() {
         let mut command = script(&[&share[..], &["--rw=.."]].concat(), &steps.replace("secret", "secre[t]"));
         command.current_dir(home.join("work")).env("HOME", &home).env("KERNBED_CACHE", cache.root());
         command.env("GITHUB_TOKEN", "secret").env("GOOGLE_APPLICATION_CREDENTIALS", home.join("cloud.json"));
-        output(command.env("CI", "true")).exits(0).says("plain\n").says("CI=true").omits("secret");
+        output(command.env("CI", "true"))
+            .exits(0)
+            .says("plain\n")
+            .says("CI=true")
+            .says("listed: dotfiles work\n")
+            .omits("secret");
         assert_eq!(sh(&home, "cat .ssh/key cloud.json", &[]), "secret of .ssh/key\nsecret of cloud.json\n");
     }
 }

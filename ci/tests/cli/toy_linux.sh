@@ -10,7 +10,7 @@ MAKEFLAGS += --no-builtin-rules
 -include \$(O)/.config
 include kernel/Makefile
 allnoconfig olddefconfig:
-	sed -i '/CONFIG_COMPAT=/d; /CONFIG_TINY=/d' \$(O)/.config
+	sed -i '/CONFIG_COMPAT=/d; /CONFIG_TINY=/d; /CONFIG_DRIVRE=/d' \$(O)/.config
 	! grep -q ^CONFIG_EMULATION=y \$(O)/.config || echo CONFIG_COMPAT=y >> \$(O)/.config
 bzImage: \$(obj-y:%=kernel/%)
 	cp -r \$(KERNEL)/. \$(O)

@@ -1,8 +1,8 @@
-//! Holds QEMU's server of 9p to the rules that our own server of virtiofs keeps: it finds no secret, and makes no
+//! Holds QEMU's server of 9p to the rules that our own server of virtiofs keeps: it opens no secret, and makes no
 //! set-id file.
 //!
 //! QEMU has no option for either, and CI machines grant no namespace to hide files in. So the host's kernel asks a
-//! thread of ours before each of QEMU's calls that looks a name up or sets a mode.
+//! thread of ours before each of QEMU's calls that opens or changes a file by its name.
 
 mod seccomp;
 
@@ -27,9 +27,10 @@ const CHMOD: Option<i64> = Some(libc::SYS_chmod);
 const CHMOD: Option<i64> = None;
 const FCHMODAT2: i64 = 452;
 
-/// They start with a folder and a name. The server follows no link, and takes a path one name at a time.
+/// They start with a folder and a name. The server follows no link, and takes a path one name at a time. It may still
+/// ask for a secret's size and mode, since it cannot list a folder unless it gets those of every entry.
 const WITH_A_NAME: [i64; 5] =
-    [libc::SYS_openat, libc::SYS_newfstatat, libc::SYS_statx, libc::SYS_unlinkat, libc::SYS_mknodat];
+    [libc::SYS_openat, libc::SYS_unlinkat, libc::SYS_mknodat, libc::SYS_fchownat, libc::SYS_utimensat];
 const WITH_TWO_NAMES: [i64; 3] = [RENAMEAT, libc::SYS_renameat2, libc::SYS_linkat];
 
 /// Has the process that `qemu` starts watched for as long as it lives.
