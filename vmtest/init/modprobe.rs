@@ -71,9 +71,13 @@ give yours another name, or build the kernel with it",
 pub fn load_anew(name: &str, parameters: &str) -> Result<()> {
     let (index, name) = (Index::open(), name.replace('-', "_"));
     let mut modules = index.aliased(&name).into_iter().chain([name.clone()]).rev();
-    let module = modules
-        .find(|it| index.files(it).is_some())
-        .ok_or_else(|| format!("this kernel has no module {name}"))?;
+    let module =
+        modules.find(|it| index.files(it).is_some()).ok_or_else(|| match index.has_built_in(&name) {
+            true => format!(
+                "{name} is built into this kernel, so give its parameters as --kernel-arg {name}.NAME=VALUE"
+            ),
+            false => format!("this kernel has no module {name}"),
+        })?;
     if Path::new("/sys/module").join(&module).exists() {
         unload(&module).cannot(format_args!("load {module} again with its parameters"))?;
     }

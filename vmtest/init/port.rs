@@ -81,7 +81,7 @@ impl Port {
     }
 
     /// The same, after the writes that are on their way, the kernel's pending work, and a scan for leaks if it can make one.
-    pub fn send_after_scan(&mut self, message: FromGuest) {
+    pub fn send_after_scan(&mut self, for_leaks: bool, message: FromGuest) {
         if self.writes.may_be_pending() {
             self.send(&FromGuest::StillChecking);
             self.flush();
@@ -92,7 +92,7 @@ impl Port {
             self.flush();
         });
         let mut signs = Vec::new();
-        if self.has_kmemleak {
+        if self.has_kmemleak && for_leaks {
             self.send(&FromGuest::StillChecking);
             self.flush();
             if leaks::scan().is_err() {
@@ -231,7 +231,7 @@ impl Port {
         while let Some(message) = codec::decode(&mut rest).map_err(|_| "the host sent a garbled message")? {
             match message {
                 ToGuest::Ping => self.send_after_checkup(FromGuest::Pong),
-                ToGuest::CheckUp => self.send_after_scan(FromGuest::Pong),
+                ToGuest::CheckUp { for_leaks } => self.send_after_scan(for_leaks, FromGuest::Pong),
                 ToGuest::ReadClock => {
                     self.send(&FromGuest::Clock { nanos: self.opened.elapsed().as_nanos() as u64 });
                 }

@@ -126,7 +126,10 @@ pub fn run(
         std::thread::sleep(std::time::Duration::from_millis(job.settle_millis));
     }
     let unread = running.unread.as_ref().map_or(0, sys::unread_bytes) as u64;
-    port.send_after_scan(FromGuest::Exited { status, stdin_read: input.written().saturating_sub(unread) });
+    port.send_after_scan(
+        true,
+        FromGuest::Exited { status, stdin_read: input.written().saturating_sub(unread) },
+    );
     port.flush();
     Ok(())
 }

@@ -70,6 +70,11 @@ pub fn enter(setup: &Setup) -> Result<bool> {
         .and_then(|()| sys::mount(".", "/", "", MS_MOVE, ""))
         .and_then(|()| chroot("."))
         .cannot("change the root")?;
+    for OwnFile { path, content, .. } in &setup.stand_ins {
+        // Over 9p the hidden file has its name, and cannot be opened.
+        let _ = fs::remove_file(path);
+        let _ = fs::write(path, &content.0);
+    }
     Ok(root.has_layer)
 }
 

@@ -84,7 +84,7 @@ fn describe(kernel: &Kernel, finish: Finish, console: &[String], symptom: &str) 
             "name the package or build tree that the image came from, to bring its modules and config",
         );
     }
-    error = error.detail(symptom);
+    error = error.of_the_kernel().detail(symptom);
     if let Finish::Qemu { said, .. } = finish {
         error = error.details(said.lines().take(3));
     }

@@ -266,7 +266,13 @@ impl Command {
     /// The command as the init takes it, with a pipe for each stream.
     fn job(&self, vm: &Vm) -> Result<Job> {
         let mut env: Vec<_> = std::env::vars_os().filter(|_| self.inherit_env).collect();
-        env.retain(|(name, value)| !is_secret(name, value) || vm.exposed.contains(name));
+        let hidden = Vec::from_iter(
+            env.extract_if(.., |(name, value)| is_secret(name, value) && !vm.exposed.contains(name)),
+        );
+        // git refuses to run if it has the key of a setting, and no value.
+        let of_git =
+            hidden.into_iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GIT_CONFIG_VALUE_"));
+        env.extend(of_git.map(|(name, _)| (name, "".into())));
         for (name, value) in &self.env {
             env.retain(|(other, _)| other != name);
             env.extend(value.clone().map(|value| (name.clone(), value)));

@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use kernbed_kernels::cache::{Cache, Staging};
 use kernbed_kernels::child::memory_file;
-use kernbed_kernels::{Kernel, Line, Share, Symbols, fingerprint};
+use kernbed_kernels::{Checks, Kernel, Line, Share, Symbols, checkers, fingerprint};
+use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Error, Result};
 
 use crate::accel::{self, Accel};
@@ -73,7 +74,7 @@ impl Launcher {
         }
         let mut plan = Plan::new(vm, &cache)?;
         let kernel = vm.resolve_kernel()?;
-        let vm = &vm.clone().resolved_kernel(kernel.clone());
+        let vm = &with_checkers(vm.clone().resolved_kernel(kernel.clone()), &kernel)?;
         let qemu = Qemu::new(qemu_program::find(vm)?, &cache)?;
         accel::check(vm.accel, kernel.arch())?;
         let (share, line) = known_ways(&kernel, vm.share, &cache)?.unzip();
@@ -302,6 +303,28 @@ impl Launcher {
         let error = error.details(idle.guest.dead_server());
         Err(error.details(boot_failure::first_fault(&self.kernel, &idle.guest.console.take())))
     }
+}
+
+/// `vm`, with the boot arguments that its `--debug` asks for.
+fn with_checkers(mut vm: Vm, kernel: &Kernel) -> Result<Vm> {
+    if vm.kernel.recipe.checks < Checks::Debug {
+        return Ok(vm);
+    }
+    let config = kernel.config();
+    let arguments = checkers::boot_arguments(config.as_ref());
+    if !arguments.is_empty() {
+        static SAID: Once = Once::new();
+        SAID.call_once(|| say(format_args!("turning on {} at boot, to look for bugs", arguments.join(", "))));
+    } else if config.is_some_and(|config| checkers::names(&config).is_empty()) {
+        return Err(Error::usage(format_args!(
+            "kernel {} has no checker that --debug could turn on",
+            kernel.release()
+        ))
+        .help("name its source tree with -k"));
+    }
+    // The user's own come later, and so win.
+    vm.kernel_args.splice(..0, arguments.into_iter().map(Into::into));
+    Ok(vm)
 }
 
 fn share_note(kernel: &Kernel, wanted: Option<Share>) -> String {

@@ -42,6 +42,8 @@ pub fn shape(qemu: &Qemu, vm: &Vm, arch: &Arch, accel: Accel, line: Line) -> Vec
         "panic=-1",
         // So that a hung guest can be asked what it is doing.
         "sysrq_always_enabled",
+        // Otherwise KASAN's first report is its last, and one that is known hides all others.
+        "kasan_multi_shot",
     ]);
     if vm.gdb {
         kernel_args.push("nokaslr");

@@ -250,8 +250,8 @@ impl Session {
 
     /// Has the init look for every sign of the kernel's ill health, as it does when the command ends.
     /// Returns whether it has done so by `deadline`.
-    pub fn check_up(&mut self, deadline: Instant) -> bool {
-        self.guest.control.send(ToGuest::CheckUp);
+    pub fn check_up(&mut self, for_leaks: bool, deadline: Instant) -> bool {
+        self.guest.control.send(ToGuest::CheckUp { for_leaks });
         self.pings += 1;
         self.wait_until(Some(deadline), |session| session.pings == 0).unwrap_or(false)
     }

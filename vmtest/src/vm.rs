@@ -77,6 +77,9 @@ pub struct Vm {
     /// The files of gcov that are read after each test, by their paths in the build folder.
     #[doc(hidden)]
     pub counter_files: Vec<PathBuf>,
+    /// Whether kmemleak, if the kernel has it, is asked after a suite's tests. That takes more than five seconds.
+    #[doc(hidden)]
+    pub looks_for_leaks: bool,
     pub(crate) gdb: bool,
     /// What `kernel` has come to, if that has been settled.
     resolved: Option<Arc<Kernel>>,
@@ -108,6 +111,7 @@ impl Default for Vm {
             dump: None,
             gdb_wait: false,
             counter_files: Vec::new(),
+            looks_for_leaks: true,
             gdb: false,
             allowed_faults: Vec::new(),
             boot_timeout: Duration::from_secs(60),

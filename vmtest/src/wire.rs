@@ -99,6 +99,8 @@ record! {
         /// The folder in `/run` that a login would have made.
         runtime_dir: Option<PathBuf>,
         files: Vec<OwnFile>,
+        /// They take the place of files that the host hides, wherever the guest can write them.
+        stand_ins: Vec<OwnFile>,
         /// For each disk, the folder to mount it on, if any.
         disks: Vec<Option<PathBuf>>,
         /// The host is to be told where the modules lie, and the command waits for its `Go`.
@@ -198,8 +200,8 @@ choice! {
         11 ReadClock,
         /// The command of a guest that is debugged may start.
         12 Go,
-        /// A `Ping` that also has the kernel look for leaks.
-        13 CheckUp,
+        /// A `Ping` that waits for the kernel's pending work, and may have it look for leaks.
+        13 CheckUp { for_leaks: bool },
         /// Answered by a `Counts` for each of these files of gcov that the kernel has, and then by `Counted`.
         14 TakeCounts { files: Vec<PathBuf> },
     }

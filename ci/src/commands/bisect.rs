@@ -8,7 +8,8 @@ use kernbed_runner::{Invocation, interrupts};
 
 const NOTES: &str = "\
 The test must pass at the good end. At the bad one it must fail, skip or bring a new kernel fault, and
-that is what is searched for. A commit that does not build or boot is skipped. The tree is never
+that is what is searched for. It is repeated as often as the rate of that failure calls for.
+A commit that does not build or boot is skipped. The tree is never
 written to. After an interruption, the same command goes on from where it was.
 
 Exit status: 0 the commit is found; 1 skipped commits leave several; 2 usage, or an end is not as
@@ -17,7 +18,7 @@ given; 3 infrastructure.
 Examples:
   kernbed bisect --tree ~/linux --good v6.11 --bad v6.12 perf_skip
   kernbed bisect --tree ~/linux --good v6.11 --bad v6.12 --kselftest prctl prctl:set-process-name
-  kernbed bisect --tree ~/linux --good v6.11 --bad HEAD --repeat 20 -- ./reproducer --fast";
+  kernbed bisect --tree ~/linux --good v6.11 --bad HEAD -- ./reproducer --fast";
 
 /// Find the commit that broke a test
 #[derive(clap::Args)]
@@ -42,8 +43,8 @@ impl Bisect {
             reports.write(&last_failure)?;
         }
         match culprit? {
-            Culprit::Found { commit, title, result } => {
-                print(format_args!("{commit} is the first bad commit\n  {title}\n  {result}"));
+            Culprit::Found { commit, title, result, confidence } => {
+                print(format_args!("{commit} is the first bad commit\n  {title}\n  {result}\n{confidence}"));
                 Ok(0)
             }
             Culprit::OneOf(titles) => {

@@ -2,6 +2,7 @@
 
 use kernbed_change::{ChangeFlags, Workbench, WorkbenchFlags};
 use kernbed_messages::Result;
+use kernbed_messages::notice::print;
 use kernbed_results::validation::Validation;
 use kernbed_results::{Reports, Screen, conclude};
 use kernbed_runner::Invocation;
@@ -10,11 +11,13 @@ const NOTES: &str = "\
 Patches go on top of --base, or of the tree as it is. With none, the change is the tree's own
 commits and edits since --base, which by default is where its branch left its upstream, or else
 HEAD. The tree is never written to. Unless flags or a kernbed.toml name the tests, those that suit
-the change are picked from the tree's kselftests, KUnit suites and annotated BPF cases.
+the change are picked from the tree's kselftests, KUnit suites and annotated BPF cases. Both
+kernels have KASAN, lockdep and kmemleak. The tests that reach the change are repeated, and run
+again with its allocations and copies made to fail.
 
-Exit status: 0 nothing got worse; 1 something did, the change does not build, or it is below
---min-coverage; 2 usage, or a patch does not apply; 3 not everything could run, or none of the
-changed code was built.
+Exit status: 0 nothing got worse; 1 something did, the change does not build cleanly, or it is
+below --min-coverage; 2 usage, or a patch does not apply; 3 not everything could run, or no test
+has reached the change.
 
 Examples:
   kernbed validate --tree ~/linux                       what I have not pushed
@@ -35,6 +38,12 @@ pub struct Validate {
 
 impl Validate {
     pub fn run(self, invocation: &Invocation) -> Result<u8> {
+        if self.change.plan {
+            let mut reports = Reports::default();
+            let mut bench = Workbench::open(self.flags, invocation, Screen::on_stdout(), &mut reports)?;
+            print(self.change.plan(&mut bench)?);
+            return bench.close().map(|()| 0);
+        }
         let arguments = std::env::args_os().skip(1).map(|word| word.display().to_string());
         let command = ["kernbed".into()].into_iter().chain(arguments).collect();
         let mut validation = Validation { command, ..Validation::default() };

@@ -164,3 +164,19 @@ fn an_object_for_the_registers_of_another_architecture_fails_where_it_reads_them
         .says("compiled to read the registers of x86-64");
     assert_eq!(project.statuses("out"), ["fail probes", "fail probes/reads", "pass probes/does_not"]);
 }
+
+#[test]
+fn a_gate_waits_for_one_in_the_same_folder_whose_build_it_would_spoil() {
+    let suite = |name, status| {
+        format!(
+            "[suites.{name}]\nkind = \"command\"\nbuild = [\"sh\", \"-c\", \"echo exit {status} > t.sh\"]\ncommand = [\"sh\", \"-c\", \"sleep 2; sh t.sh\"]\n"
+        )
+    };
+    let project = Project::new(&[suite("bad", 1), suite("good", 0)].concat());
+    let first =
+        kernbed_fixtures::Running::start(&mut project.command("gate -k apt:6.12 --retries 0 --suite bad"));
+    kernbed_fixtures::wait_until("the first has built", || project.path().join("t.sh").exists());
+    let waiting = format!("waiting for the build of process {}, `kernbed gate` in ", first.child.id());
+    project.run("gate -k apt:6.12 --suite good").exits(0).says(&waiting);
+    first.finish().exits(1);
+}

@@ -1,11 +1,11 @@
 //! Go's tests, as a suite and under `go test -exec`.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 
 use kernbed_fixtures::{output, scrubbed, sh};
 
-use crate::{KERNBED, kernbed, on_host};
 use crate::project::{Project, with_toy};
+use crate::{KERNBED, kernbed, on_host};
 
 const TESTS: &str = r#"package m
 

@@ -56,7 +56,10 @@ fn so_is_a_high_resolution_timer_that_sets_itself_again_and_a_thread_that_sleeps
     );
     project.run("run --module './late ticks=6' -- true").exits(123).says("WARNING in tick");
     for wait in ["usleep", "msleep", "spin"] {
-        project.run(&format!("run --module './late wait={wait}' -- true")).exits(123).says("WARNING in sleeper");
+        project
+            .run(&format!("run --module './late wait={wait}' -- true"))
+            .exits(123)
+            .says("WARNING in sleeper");
     }
 }
 

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::time::{Instant, SystemTime};
 
-use kernbed_change::Diff;
 use kernbed_fixtures::{Ran, output, repository, sh};
 use kernbed_kernels::cache::{Cache, CacheSettings};
 use kernbed_kernels::{Content, Recipe, Source};
@@ -37,7 +36,7 @@ const PATCH: &str = r#"export GIT_INDEX_FILE=$1/index; git read-tree HEAD
     git diff --cached HEAD > "$1/../edit.patch"; rm -r "$1""#;
 
 impl Linux {
-    fn unconfigured() -> Self {
+    pub fn unconfigured() -> Self {
         Self::with(Project::without_settings())
     }
 
@@ -54,7 +53,7 @@ impl Linux {
         sh(&self.tree, PATCH, &[&parts]);
     }
 
-    fn try_out(&self, edits: &[[&str; 2]], files: &[[&str; 2]], flags: &str) -> Ran {
+    pub fn try_out(&self, edits: &[[&str; 2]], files: &[[&str; 2]], flags: &str) -> Ran {
         self.write_patch(edits, files);
         self.project.run(&format!("validate --tree {} edit.patch --report-dir out {flags}", text(&self.tree)))
     }
@@ -64,42 +63,40 @@ impl Linux {
 #[ignore = "full: linux_coverage_0_plans"]
 fn linux_coverage_0_plans_pick_the_closest_tests_and_complete_a_users_own_configuration() {
     let linux = Linux::unconfigured();
+    let plan = |[path, function]: [&str; 2]| {
+        linux.write_patch(
+            &[[
+                path,
+                &format!("/^[a-zA-Z].*[ *(]{function}[(,].*[^;]$/,/^{{/s/^{{/&\\n\\tbarrier();/; 1s/$/ /"),
+            ]],
+            &[],
+        );
+        let ran = linux.project.run(&format!("validate --tree {} edit.patch --plan", text(&linux.tree)));
+        let lines =
+            ran.exits(0).omits("building").stdout.lines().filter(|line| !line.starts_with("The likeliest"));
+        format!("{path}, {function}:\n{}\n", Vec::from_iter(lines.take(4)).join("\n"))
+    };
+    let changes = [
+        ["arch/x86/net/bpf_jit_comp.c", "do_jit"],
+        ["drivers/char/hpet.c", "hpet_alloc"],
+        ["fs/eventfd.c", "eventfd_release"],
+        ["fs/eventpoll.c", "ep_insert"],
+        ["fs/fat/misc.c", "fat_time_fat2unix"],
+        ["fs/pipe.c", "pipe_set_size"],
+        ["kernel/fork.c", "copy_clone_args_from_user"],
+        ["kernel/futex/core.c", "get_futex_key"],
+        ["kernel/pid.c", "__pidfd_fget"],
+        ["kernel/signal.c", "do_sigaltstack"],
+        ["kernel/time/posix-timers.c", "do_timer_create"],
+        ["mm/mincore.c", "do_mincore"],
+        ["tools/testing/selftests/filelock/ofdlocks.c", "lock_set"],
+        ["README", "none"],
+    ];
+    insta::assert_snapshot!(changes.map(plan).join("\n"));
+
     let cache = Cache::open(&CacheSettings::default()).unwrap();
     let source = std::sync::Arc::new(Source::open(&cache, &linux.tree, &Default::default()).unwrap());
     let base = Content::new(&source, source.git().snapshot().unwrap());
-    let picked = |path: &str| {
-        // It gets the text of a file that has no code.
-        let git = source.git();
-        git.run(&["read-tree", &base.id]).unwrap();
-        git.run(&[
-            "update-index",
-            "--cacheinfo",
-            "100644",
-            &git.files(&base.id).unwrap()["COPYING"].id,
-            path,
-        ])
-        .unwrap();
-        let diff = Diff::between(&base, &Content::new(&source, git.run(&["write-tree"]).unwrap())).unwrap();
-        let picks = kernbed_change::pick(&diff).unwrap();
-        format!(
-            "{path}: {}",
-            picks.iter().map(|it| format!("{}, as {}", it.tests, it.why)).collect::<Vec<_>>().join("; ")
-        )
-    };
-    let paths = [
-        "arch/x86/net/bpf_jit_comp.c",
-        "fs/exec.c",
-        "fs/fat/misc.c",
-        "fs/sync.c",
-        "kernel/events/core.c",
-        "kernel/futex/core.c",
-        "kernel/time/posix-timers.c",
-        "mm/mincore.c",
-        "tools/testing/selftests/filelock/ofdlocks.c",
-        "README",
-    ];
-    insta::assert_snapshot!(paths.map(picked).join("\n"));
-
     linux
         .project
         .write("own.config", "CONFIG_EXPERT=y\n# CONFIG_MODULES is not set\nCONFIG_DEBUG_INFO_NONE=y\n");

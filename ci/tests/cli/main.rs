@@ -41,6 +41,7 @@ mod nine_p;
 mod ordinary_programs;
 mod own_modules;
 mod plain_objects;
+mod planted;
 mod progress;
 mod project;
 mod pytest;

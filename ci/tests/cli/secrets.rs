@@ -60,6 +60,27 @@ fn what_is_exposed_comes_in_alone_and_a_suites_variables_always_do() {
 }
 
 #[test]
+fn git_works_without_its_tokens_over_either_share() {
+    let settings = r#"git init -q; git remote add origin https://ci:secret@example.org/a.git; git config include.path ../more
+        printf '[http]\nextraheader = AUTHORIZATION: secret\n[user]\nname = tests\n' > more; echo '//a/:_authToken=secret' > .npmrc"#;
+    for share in shares() {
+        let dir = scratch();
+        sh(&dir, settings, &[]);
+        let mut command = script(&share, "cat .npmrc; git -c safe.directory='*' config --list");
+        command.envs([
+            ("GIT_CONFIG_COUNT", "1"),
+            ("GIT_CONFIG_KEY_0", "http.extraheader"),
+            ("GIT_CONFIG_VALUE_0", "Authorization: secret"),
+        ]);
+        output(command.current_dir(&dir))
+            .exits(0)
+            .says("url=https://example.org/a.git\n")
+            .says("user.name=tests")
+            .omits("secret");
+    }
+}
+
+#[test]
 fn no_set_id_file_is_left_on_the_host_over_either_share() {
     let steps = r#"cp /bin/true changed; chmod 6755 changed; echo more >> old; mkdir group; chmod 2775 group; mkdir group/inner
         perl -e 'use Fcntl; sysopen(F, "made", O_CREAT | O_WRONLY, 04755)'"#;

@@ -7,6 +7,7 @@ mod assert;
 mod children;
 mod crash;
 mod error;
+mod injection;
 mod process;
 pub mod record;
 mod registry;

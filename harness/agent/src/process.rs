@@ -17,7 +17,7 @@ use crate::error::{During, Error, Result};
 use crate::record::{self, Record};
 use crate::registry::Registry;
 use crate::toolkit::Toolkit;
-use crate::{crash, sys};
+use crate::{crash, injection, sys};
 
 static CURRENT: OnceLock<Order> = OnceLock::new();
 
@@ -54,6 +54,9 @@ pub(crate) fn run(order: &Order, registry: &Registry, toolkit: &dyn Toolkit, age
 }
 
 fn work(order: &Order, registry: &Registry, toolkit: &dyn Toolkit) -> Result<()> {
+    if order.injection.is_some() {
+        injection::take_part().during("letting its calls be made to fail")?;
+    }
     match &order.work {
         Work::Linked => match registry.find(&order.test) {
             Some(test) => (test.body)(),

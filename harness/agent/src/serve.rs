@@ -12,6 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, ForkResult, Pid};
 
 use crate::children::{self, Children, Until};
+use crate::injection::Injections;
 use crate::record::{self, Record};
 use crate::registry::Registry;
 use crate::resident::Pipes;
@@ -39,6 +40,7 @@ struct Agent<'a> {
     requests: BufReader<File>,
     children: Children,
     registry: Registry,
+    injections: Injections,
     /// The process that waits for a resident program, while one runs.
     resident: Option<(Pid, Pipes)>,
 }
@@ -54,6 +56,7 @@ impl<'a> Agent<'a> {
             requests,
             children: Children::watch()?,
             registry: Registry::new(),
+            injections: Injections::default(),
             resident: None,
         })
     }
@@ -89,10 +92,16 @@ impl<'a> Agent<'a> {
             return self.ask_resident(order, program, request);
         }
         let find_leaks = order.check_leaks.then(|| self.toolkit.watch_for_leaks());
+        order.injection.iter().try_for_each(|injection| self.injections.arm(injection))?;
         let start = Instant::now();
         let pid = self.fork(order)?;
         let status = self.wait_for_end_or_stop(pid, None);
         let duration = start.elapsed();
+        if let Some(injection) = &order.injection
+            && self.injections.disarm(injection)?
+        {
+            Record::new(Kind::Injected).send();
+        }
         if status.is_none() {
             self.show_where_it_is(pid, &order.work);
         }

@@ -8,6 +8,7 @@ mod coverage;
 mod diff;
 mod maintainers;
 mod pick;
+mod statistics;
 #[cfg(test)]
 mod testing;
 mod tree_suites;
@@ -15,7 +16,5 @@ mod validate;
 mod workbench;
 
 pub use bisect::{Bisection, Culprit};
-pub use diff::Diff;
-pub use pick::pick;
 pub use validate::ChangeFlags;
 pub use workbench::{Workbench, WorkbenchFlags};

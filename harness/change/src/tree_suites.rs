@@ -4,12 +4,14 @@ use kernbed_runner::kind::SuiteSettings;
 use kernbed_runner::kinds::command::CommandKeys;
 use kernbed_runner::kinds::kselftest::KselftestKeys;
 use kernbed_runner::kinds::kunit::KunitKeys;
+use kernbed_runner::tree::InTree;
 use kernbed_verify::{Cases, Loading, VerifyKeys};
 
 use crate::pick::Tests;
 
 /// The name of the suite of BPF's annotated cases.
 pub const BPF_SUITE: &str = "verify";
+pub const BOOT_SUITE: &str = "boot";
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "The tree's own tests")]
@@ -35,9 +37,18 @@ impl TargetFlags {
     }
 }
 
+pub fn suite_of_target(target: &str) -> String {
+    target.replace('/', "-")
+}
+
 /// It passes on any kernel that boots.
 pub fn boot_suite() -> SuiteSettings {
-    SuiteSettings::new("boot", CommandKeys { command: vec!["true".into()] })
+    SuiteSettings::new(BOOT_SUITE, CommandKeys { command: vec!["true".into()] })
+}
+
+/// Whether it asks for all that it needs of a kernel, beyond an ordinary machine.
+pub fn names_its_options(suite: &SuiteSettings) -> bool {
+    suite.name == BOOT_SUITE || matches!(suite.keys.in_tree(), Some(InTree::Kselftests(_) | InTree::Kunit(_)))
 }
 
 /// With no `tests`, a kernel only has to boot.
@@ -47,9 +58,10 @@ pub fn suites_of(tests: &[Tests]) -> Vec<SuiteSettings> {
     let mut suites: Vec<SuiteSettings> = Vec::new();
     for some in tests {
         let suite = match some {
-            Tests::Kselftests(target) => {
-                SuiteSettings::new(&target.replace('/', "-"), KselftestKeys { targets: vec![target.clone()] })
-            }
+            Tests::Kselftests(target) => SuiteSettings::new(
+                &suite_of_target(target),
+                KselftestKeys { targets: vec![target.clone()], programs: None },
+            ),
             Tests::KunitSuites(_) => {
                 let targets = tests.iter().filter_map(globs_of).collect();
                 SuiteSettings::new("kunit", KunitKeys { targets, modules: Vec::new() })

@@ -1,24 +1,26 @@
 //! A source tree, the way to build it and the suites to run on it, which `validate` and `bisect` share.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use kernbed_build::internal::Clang;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::fingerprint::{key, of_path};
-use kernbed_kernels::{Build, BuildError, Content, Recipe, Source};
+use kernbed_kernels::{Build, BuildError, Content, Recipe, Source, Start};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
-use kernbed_results::{Recorded, Reports, Run, Screen, Sink};
+use kernbed_results::{List, Mode, Recorded, Reports, Run, Screen, Selection, Sink, escape_entry};
+use kernbed_runner::injector::Injector;
 use kernbed_runner::kernel::{NamedKernel, ReadyKernel, leave};
 use kernbed_runner::kind::SuiteSettings;
 use kernbed_runner::settings::BuildKeys;
 use kernbed_runner::suite::{Agent, Suite};
 use kernbed_runner::tree::{InTree, kselftests};
-use kernbed_runner::{Invocation, JudgingFlags, Request, RequestedSuite};
+use kernbed_runner::{Invocation, JudgingFlags, Purpose, Request, RequestedSuite, interrupts};
 
 use crate::coverage::Tally;
-use crate::tree_suites::TargetFlags;
+use crate::tree_suites::{TargetFlags, names_its_options};
 
 #[derive(Clone, clap::Args)]
 #[command(mut_arg("kernel", |arg| arg.hide(true).conflicts_with("tree")))]
@@ -42,8 +44,17 @@ pub struct Workbench<'a> {
     pub(crate) request: Request,
     /// The suites of the settings, if those say what to run.
     pub(crate) configured: Option<Vec<SuiteSettings>>,
+    /// Further tests whose options the kernels get.
+    pub(crate) other_needs: Vec<InTree>,
     screen: Screen,
     reports: &'a mut Reports,
+}
+
+/// How tests are run once more, for no verdict of their own.
+pub struct Sampling {
+    pub times: u32,
+    pub looks_for_leaks: bool,
+    pub injector: Option<Arc<dyn Injector>>,
 }
 
 /// The kernel of one content of the tree.
@@ -51,7 +62,7 @@ pub struct Built {
     pub name: String,
     pub content: Content,
     recipe: Recipe,
-    ready: ReadyKernel,
+    pub ready: ReadyKernel,
     /// Takes what its counters say, if it has any.
     pub tally: Option<Tally>,
 }
@@ -74,7 +85,16 @@ impl<'a> Workbench<'a> {
         let (settings, vm) = (&request.settings, &request.settings.vm);
         let configured = settings.name_tests().then(|| invocation.suites(settings)).transpose()?;
         let source = Source::open(&Cache::open(&vm.cache)?, &flags.tree, &vm.kernel)?.into();
-        Ok(Self { flags, source, recipe: vm.kernel.recipe.clone(), request, configured, screen, reports })
+        Ok(Self {
+            flags,
+            source,
+            recipe: vm.kernel.recipe.clone(),
+            request,
+            configured,
+            other_needs: Vec::new(),
+            screen,
+            reports,
+        })
     }
 
     pub fn close(self) -> Result<()> {
@@ -88,6 +108,10 @@ impl<'a> Workbench<'a> {
     /// Takes the recipe that the suites need on both sides of a change.
     pub(crate) fn plan_builds(&mut self, before: &Content, after: &Content) -> Result<()> {
         self.recipe = self.flags.build.apply(self.request.recipe_between(before, after)?);
+        self.other_needs.iter().try_for_each(|tests| tests.add_needs(before, after, &mut self.recipe))?;
+        if self.request.suites.iter().all(|suite| names_its_options(&suite.settings)) {
+            self.recipe.start = Start::Lean;
+        }
         self.source.check_fragments(&after.id, &self.recipe)
     }
 
@@ -104,36 +128,111 @@ impl<'a> Workbench<'a> {
         tests: &Content,
         reuse: Reuse,
     ) -> Result<Vec<Recorded>, BuildError> {
-        let kept_in = self.file_for_runs(suite, kernel, tests).filter(|_| reuse == Reuse::Allowed);
-        if let Some(kept) = kept_in.as_ref().and_then(|file| kernbed_results::read(file).ok()) {
-            return Ok(kept.runs.into_iter().map(|run| kernel.stand_in(run)).collect());
+        if let Some(kept) = (reuse == Reuse::Allowed).then(|| self.kept(suite, kernel, tests, "")).flatten() {
+            say(format_args!(
+                "{} on {}: neither has changed, so their last run stands",
+                suite.settings.name, kernel.name
+            ));
+            return Ok(kept.into_iter().map(Into::into).collect());
         }
+        let request = self.request_for(suite, kernel, tests)?;
+        let mut sinks: Vec<&mut dyn Sink> = vec![self.reports, &mut self.screen];
+        sinks.extend(kernel.tally.as_mut().map(|tally| tally as &mut dyn Sink));
+        let new: Vec<_> = request.run(&mut sinks)?.into_iter().flatten().collect();
+        if reuse == Reuse::Allowed {
+            self.keep(suite, kernel, tests, "", &Vec::from_iter(new.iter().map(|it| it.run.clone())));
+        }
+        Ok(new)
+    }
+
+    /// Runs these `tests` of `suite` again, and shows nothing of that. The kernel's tally hears only of injections.
+    pub(crate) fn sample(
+        &self,
+        suite: &RequestedSuite,
+        kernel: &mut Built,
+        tests: &[&str],
+        how: &Sampling,
+    ) -> Result<Vec<Run>, BuildError> {
+        let mut request = self.request_for(suite, kernel, &kernel.content.clone())?;
+        let mut ready = kernel.with_tests_of(&kernel.content);
+        ready.injector.clone_from(&how.injector);
+        ready.counter_files.retain(|_| how.injector.is_some());
+        (request.kernels, request.purpose) = (vec![NamedKernel::built(&kernel.name, ready)], Purpose::Sample);
+        request.selection = Selection::default();
+        request.selection.extend(&self.request.selection, List::Deny);
+        tests.iter().try_for_each(|test| {
+            request.selection.add(List::Allow, Mode::Glob, &escape_entry(test), "".as_ref())
+        })?;
+        (request.policy.retries, request.policy.repeat) = (Some(0), NonZeroU32::new(how.times));
+        request.settings.vm_before_flags.looks_for_leaks = how.looks_for_leaks;
+        let tally = kernel.tally.as_mut().filter(|_| how.injector.is_some());
+        let mut sinks = Vec::from_iter(tally.map(|tally| tally as &mut dyn Sink));
+        let runs = Vec::from_iter(request.run(&mut sinks)?.into_iter().flatten().map(|it| it.run));
+        interrupts::caught().map_or(Ok(runs), |error| Err(error.into()))
+    }
+
+    fn request_for(
+        &self,
+        suite: &RequestedSuite,
+        kernel: &mut Built,
+        tests: &Content,
+    ) -> Result<Request, BuildError> {
         let in_tree = suite.settings.keys.in_tree();
         let has_modules = matches!(&in_tree, Some(InTree::Kselftests(targets)) if kselftests::have_modules(tests, targets)?);
         if suite.settings.uses_the_tree() || has_modules {
             kernel.lay_out(tests)?;
         }
-        let request = Request {
-            kernels: vec![kernel.with_tests_of(tests)],
+        // The suite has been chosen, and may now go by another name.
+        let suite_names = if in_tree.is_some() { Vec::new() } else { self.request.suite_names.clone() };
+        Ok(Request {
+            kernels: vec![NamedKernel::built(&kernel.name, kernel.with_tests_of(tests))],
             suites: vec![suite.clone()],
+            suite_names,
             ..self.request.clone()
-        };
-        let mut sinks: Vec<&mut dyn Sink> = vec![self.reports, &mut self.screen];
-        sinks.extend(kernel.tally.as_mut().map(|tally| tally as &mut dyn Sink));
-        let new: Vec<_> = request.run(&mut sinks)?.into_iter().flatten().collect();
+        })
+    }
 
+    /// The runs that were last given to [`Self::keep`] with the same arguments, if nothing has changed since.
+    pub(crate) fn kept(
+        &self,
+        suite: &RequestedSuite,
+        kernel: &Built,
+        tests: &Content,
+        part: &str,
+    ) -> Option<Vec<Run>> {
+        let mut runs = kernbed_results::read(&self.file_for_runs(suite, kernel, tests, part)?).ok()?.runs;
+        runs.iter_mut().for_each(|run| run.kernel.name.clone_from(&kernel.name));
+        Some(runs)
+    }
+
+    /// `part` names the program that they are of, unless they are of the whole suite.
+    pub(crate) fn keep(
+        &self,
+        suite: &RequestedSuite,
+        kernel: &Built,
+        tests: &Content,
+        part: &str,
+        runs: &[Run],
+    ) {
         // A failure may have been down to a file that has been mended since, and would then hide a regression.
-        let is_sound =
-            |run: &Run| run.error.is_none() && (!run.failed() || in_tree == Some(InTree::BpfCases));
-        if let Some(file) = kept_in.filter(|_| new.iter().all(|it| is_sound(&it.run))) {
-            let _ =
-                kernbed_results::write_results(&file, &Vec::from_iter(new.iter().map(|it| it.run.clone())));
+        let is_sound = |run: &Run| {
+            run.error.is_none() && (!run.failed() || suite.settings.keys.in_tree() == Some(InTree::BpfCases))
+        };
+        if let Some(file) =
+            self.file_for_runs(suite, kernel, tests, part).filter(|_| runs.iter().all(is_sound))
+        {
+            let _ = kernbed_results::write_results(&file, runs);
         }
-        Ok(new)
     }
 
     /// Where a suite's runs are kept, beside their kernel, if all that they depend on is known.
-    fn file_for_runs(&self, suite: &RequestedSuite, kernel: &Built, tests: &Content) -> Option<PathBuf> {
+    fn file_for_runs(
+        &self,
+        suite: &RequestedSuite,
+        kernel: &Built,
+        tests: &Content,
+        part: &str,
+    ) -> Option<PathBuf> {
         let SuiteSettings { name, keys, build, lists, .. } = &suite.settings;
         let is_a_test_binary = |part: &Suite| matches!(part.adapter.agent(), Agent::Own(_));
         let inputs = match keys.in_tree() {
@@ -154,7 +253,7 @@ impl<'a> Workbench<'a> {
             return None;
         }
         let mut parts = vec![
-            name.clone(),
+            format!("{name} {part}"),
             inputs,
             format!("{:?}", (&settings.vm, policy.retries)),
             selection.fingerprint(),
@@ -188,18 +287,12 @@ impl Built {
         Ok(())
     }
 
-    fn with_tests_of(&self, tests: &Content) -> NamedKernel {
+    fn with_tests_of(&self, tests: &Content) -> ReadyKernel {
         let mut ready = self.ready.clone();
         (ready.tests_from, ready.may_lack_tests) = (Some(tests.clone()), true);
         ready
             .counter_files
             .extend(self.tally.iter().flat_map(|tally| tally.survey().counter_files()).cloned());
-        NamedKernel::built(&self.name, ready)
-    }
-
-    fn stand_in(&self, mut run: Run) -> Recorded {
-        say(format_args!("{} on {}: neither has changed, so their last run stands", run.suite, self.name));
-        run.kernel.name.clone_from(&self.name);
-        run.into()
+        ready
     }
 }

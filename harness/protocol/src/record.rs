@@ -25,10 +25,11 @@ pub enum Kind {
     SnapshotData = 11,
     End = 12,
     Settled = 13,
+    Injected = 14,
 }
 
 impl Kind {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 15] = [
         Self::Hello,
         Self::Failure,
         Self::SubtestStart,
@@ -43,6 +44,7 @@ impl Kind {
         Self::SnapshotData,
         Self::End,
         Self::Settled,
+        Self::Injected,
     ];
 }
 
@@ -109,6 +111,8 @@ pub enum Record {
     SnapshotData(Vec<u8>),
     End(TestEnd),
     Settled,
+    /// The kernel has failed the call that the order asked it to.
+    Injected,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -185,6 +189,7 @@ impl Record {
                 duration: Duration::from_micros(fields.next()?),
             }),
             Kind::Settled => Self::Settled,
+            Kind::Injected => Self::Injected,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! What the runner asks of an agent. Each request is a line of JSON on the agent's standard input.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use kernbed_pattern::SubtestFilter;
@@ -28,6 +29,27 @@ pub struct Order {
     pub verbosity: u8,
     /// Only where nothing else makes kernel objects meanwhile can a leak be told.
     pub check_leaks: bool,
+    pub injection: Option<Injection>,
+}
+
+/// One call of the kernel that is to fail while a test runs. The agent sends `Injected` if one has.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Injection {
+    pub call: Fallible,
+    /// Only a call counts whose stack has a return address in this range. It starts at the kernel's `_stext`.
+    pub below: Range<u64>,
+    /// Which of those, from 1.
+    pub nth: u64,
+}
+
+/// The calls that a kernel can be told to fail.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fallible {
+    Slab,
+    UserCopy,
+    Pages,
+    Futex,
 }
 
 /// What a test's process does.

@@ -1,11 +1,14 @@
 //! Knows whose build the project's files are of. Two suites may build the same file, each in its own way.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kernbed_kernels::BuildError;
+use kernbed_kernels::cache::Cache;
 
 use crate::kind::{ProjectBuild, SuiteSettings};
+use crate::settings::Settings;
 use crate::suite::Suite;
 
 /// The copies of a request share it.
@@ -18,6 +21,8 @@ struct State {
     build: Option<(ProjectBuild, &'static str)>,
     /// The parts of each suite that has been prepared by that build, with the name of its architecture.
     parts: HashMap<(String, &'static str), Vec<Suite>>,
+    /// Keeps the other builds of other runs out of the project.
+    claim: Option<File>,
 }
 
 type Prepared = Result<Vec<Suite>, BuildError>;
@@ -30,17 +35,17 @@ impl LastBuild {
     /// Has `prepare` build `suite` for `arch`.
     pub fn build(
         &self,
-        suite: &SuiteSettings,
+        (suite, settings): (&SuiteSettings, &Settings),
         arch: &'static str,
         prepare: impl FnOnce() -> Prepared,
     ) -> Prepared {
-        self.state().build(suite, arch, prepare)
+        self.state().build((suite, settings), arch, prepare)
     }
 
     /// The parts of a `suite` that has been `prepared`. It is built again if another build has come after its own.
     pub fn still_or_again(
         &self,
-        suite: &SuiteSettings,
+        (suite, settings): (&SuiteSettings, &Settings),
         (arch, prepared): (&'static str, &[Suite]),
         prepare: impl FnOnce() -> Prepared,
     ) -> Prepared {
@@ -53,7 +58,7 @@ impl LastBuild {
                 Ok(parts)
             }
             Some(parts) => Ok(parts.clone()),
-            None => state.build(suite, arch, prepare),
+            None => state.build((suite, settings), arch, prepare),
         }
     }
 }
@@ -61,13 +66,20 @@ impl LastBuild {
 impl State {
     fn build(
         &mut self,
-        suite: &SuiteSettings,
+        (suite, settings): (&SuiteSettings, &Settings),
         arch: &'static str,
         prepare: impl FnOnce() -> Prepared,
     ) -> Prepared {
         let Some(build) = suite.build_in_the_project() else { return prepare() };
-        if self.build.replace((build.clone(), arch)) != Some((build, arch)) {
+        if self.build.replace((build.clone(), arch)) != Some((build.clone(), arch)) {
             self.parts.clear();
+            self.claim = None;
+            // What Cargo has built is known, and is checked for changes.
+            if !suite.build.is_empty() {
+                let place = settings.place("").canonicalize().unwrap_or_default();
+                self.claim =
+                    Some(Cache::open(&settings.vm.cache)?.claim(&place, &format!("{build:?} {arch}"))?);
+            }
         }
         let parts = prepare()?;
         // The same build may have written the others' programs anew, and that is no change.

@@ -13,6 +13,7 @@ mod causes;
 pub mod console;
 mod execution;
 pub mod flags;
+pub mod injector;
 pub mod interrupts;
 mod invocation;
 pub mod kernel;

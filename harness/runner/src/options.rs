@@ -7,6 +7,7 @@ use kernbed_results::gate::ExpectationFiles;
 use kernbed_results::{Selection, SubtestFilter};
 
 use crate::flags::Filters;
+use crate::injector::Injector;
 use crate::nextest;
 use crate::seats::Seats;
 use crate::settings::Policy;
@@ -26,6 +27,7 @@ pub struct Options {
     /// What `-k` takes to get its kernel again.
     pub kernel: Option<String>,
     pub rerun: Rerun,
+    pub injector: Option<Arc<dyn Injector>>,
 }
 
 /// What the results of a request are for.
@@ -37,6 +39,8 @@ pub enum Purpose {
     Judge,
     /// The same, where one failure is all that is looked for.
     Search,
+    /// To be counted, to know how often a test fails.
+    Sample,
 }
 
 /// Gives the words of the command that runs a failed test again.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kernbed_messages::{Error, Result};
+use kernbed_protocol::Injection;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Abort, Evidence, Planned, PlannedTest, Selection, SubtestFilter};
 use kernbed_vm::Vm;
@@ -30,13 +31,14 @@ pub struct Job {
     pub subtests: SubtestFilter,
     /// Why it is listed and not run. The reason may be empty.
     pub ignored: Option<String>,
+    pub injection: Option<Injection>,
 }
 
 impl Job {
     /// For what is no test of the plan.
     pub fn standing_for(test: TestInfo) -> Self {
         let (index, number, listed_at, subtests, ignored) = Default::default();
-        Self { index, test: test.into(), number, listed_at, subtests, ignored }
+        Self { index, test: test.into(), number, listed_at, subtests, ignored, injection: None }
     }
 
     pub fn as_planned(&self) -> PlannedTest {
@@ -67,6 +69,7 @@ fn number(tests: TestList) -> Result<Vec<Job>> {
         number: index as u32 + 1,
         subtests: SubtestFilter::default(),
         ignored: test.ignored.clone(),
+        injection: None,
         test,
     };
     Ok(tests.into_iter().enumerate().map(job).collect())

@@ -92,7 +92,7 @@ impl Request {
         arch: &'static Arch,
         kernel: Option<&ReadyKernel>,
     ) -> Result<Vec<Suite>, BuildError> {
-        self.last_build.build(suite, arch.name, || self.wanted_parts(suite, arch, kernel))
+        self.last_build.build((suite, &self.settings), arch.name, || self.wanted_parts(suite, arch, kernel))
     }
 
     /// The same for one that has been prepared for `arch`, and is about to run.
@@ -102,7 +102,9 @@ impl Request {
         arch: &'static Arch,
         parts: &[Suite],
     ) -> Result<Vec<Suite>, BuildError> {
-        self.last_build.still_or_again(suite, (arch.name, parts), || self.wanted_parts(suite, arch, None))
+        self.last_build.still_or_again((suite, &self.settings), (arch.name, parts), || {
+            self.wanted_parts(suite, arch, None)
+        })
     }
 
     /// Whether one suite's build may spoil another's, so that the two must not run at one time.

@@ -205,6 +205,25 @@ impl Cache {
         lock.and_then(|file| file.lock().map(|()| file)).cannot("lock the cache")
     }
 
+    /// Waits until nobody uses `place` for another `purpose`, and keeps those out who would while the file is held.
+    pub fn claim(&self, place: &Path, purpose: &str) -> Result<File> {
+        let key = crate::fingerprint::key([place.as_os_str().as_encoded_bytes()]);
+        let (_turn, locks) = (self.exclusive(&key)?, self.folder("locks").cannot("lock the cache")?);
+        let own = locks.join(format!("{key}-{}", crate::fingerprint::key([purpose])));
+        let is_a_rival =
+            |file: &PathBuf| *file != own && crate::files::name_of(file).starts_with(&format!("{key}-"));
+        for file in entries_of(&locks).into_iter().filter(is_a_rival) {
+            let rival = File::open(&file).cannot("lock the cache")?;
+            if rival.try_lock().is_err() {
+                say_whose(&file);
+                rival.lock().cannot("lock the cache")?;
+            }
+            let _ = fs::remove_file(file);
+        }
+        let claim = fs::write(&own, this_process()).and_then(|()| File::open(&own));
+        claim.and_then(|file| file.lock_shared().map(|()| file)).cannot("lock the cache")
+    }
+
     /// A folder to work in, which goes when it is dropped, or after a kill with the next sweep.
     pub fn stage(&self) -> Result<Staging> {
         // Held so that no sweep sees the new folder before it is locked.
@@ -236,10 +255,12 @@ impl Cache {
     pub fn workshop(&self, purpose: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Workshop> {
         let key = crate::fingerprint::key(purpose);
         let path = self.folder("locks").cannot("lock the cache")?.join(&key);
+        let holder = path.with_extension("holder");
         if File::open(path).is_ok_and(|lock| lock.try_lock().is_err()) {
-            kernbed_messages::notice::say("waiting for another run's build");
+            say_whose(&holder);
         }
         let turn = self.exclusive(&key)?;
+        let _ = fs::write(holder, this_process());
         let entry = match self.get(Shelf::Workshops, &key) {
             Some(entry) => entry,
             None => self.commit(self.stage()?, Shelf::Workshops, &key)?,
@@ -340,6 +361,19 @@ fn make_private(root: &Path) -> io::Result<PathBuf> {
         fs::set_permissions(&root, fs::Permissions::from_mode(0o700))?;
     }
     Ok(root)
+}
+
+/// `file` has what [`this_process`] has given its holder.
+fn say_whose(file: &Path) {
+    let whose = fs::read_to_string(file).unwrap_or_else(|_| "another run".into());
+    kernbed_messages::notice::say(format_args!("waiting for the build of {whose}"));
+}
+
+/// As in ``process 12, `kernbed validate` in /home/me``. Its other arguments may hold a password.
+fn this_process() -> String {
+    let words = std::env::args_os().take(2).map(|word| crate::files::name_of(word.as_ref()).to_string());
+    let dir = std::env::current_dir().unwrap_or_default();
+    format!("process {}, `{}` in {}", std::process::id(), Vec::from_iter(words).join(" "), dir.display())
 }
 
 fn lock_unused(path: &Path) -> Option<File> {

@@ -26,8 +26,8 @@ mod tree;
 pub use cross_libraries::{CrossCompiler, CrossLibraries};
 pub use cross_rustc::CrossRustc;
 pub use kernel::{
-    Blob, Build, BuildError, Condition, Content, Files, Git, Headers, Kernel, KernelConfig, KernelSettings,
-    Line, Listed, OwnModules, Recipe, Share, Source, Symbols, content, is_dispensable, list, makefiles,
-    outline, relative_to,
+    BUILD_LOG, Blob, Build, BuildError, Checks, CodeMap, Condition, Content, Files, Frame, Git, Headers,
+    Kernel, KernelConfig, KernelSettings, Line, Listed, OwnModules, Recipe, Share, Source, Start, Stretch,
+    Symbols, checkers, content, is_dispensable, list, makefiles, outline, relative_to,
 };
 pub use root::Root;

@@ -27,6 +27,7 @@ pub struct Error {
     summary: String,
     details: Vec<String>,
     help: Option<String>,
+    is_of_the_kernel: bool,
 }
 
 impl Error {
@@ -37,7 +38,18 @@ impl Error {
 
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, summary: impl Display) -> Self {
-        Self { kind, summary: summary.to_string(), details: Vec::new(), help: None }
+        Self { kind, summary: summary.to_string(), details: Vec::new(), help: None, is_of_the_kernel: false }
+    }
+
+    /// Marks it as the doing of a guest's kernel, and not of this machine.
+    #[doc(hidden)]
+    pub fn of_the_kernel(self) -> Self {
+        Self { is_of_the_kernel: true, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn is_of_the_kernel(&self) -> bool {
+        self.is_of_the_kernel
     }
 
     #[doc(hidden)]

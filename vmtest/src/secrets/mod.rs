@@ -1,5 +1,6 @@
 //! Keeps the user's credentials from a guest, which runs other people's code, and whose output is published.
 
+mod settings;
 mod stores;
 mod variables;
 
@@ -12,6 +13,7 @@ use kernbed_kernels::files::entries_of;
 use serde::{Deserialize, Serialize};
 
 pub use self::variables::is_secret;
+use crate::wire::{Bytes, OwnFile};
 
 /// A name in a folder of the host, which is not there for a guest. The folder is known by its inode, so that neither
 /// a second mount of it nor a new name for it leads round this.
@@ -33,6 +35,8 @@ impl HiddenEntry {
 #[derive(Default)]
 pub struct Hidden {
     pub entries: Vec<HiddenEntry>,
+    /// What a guest gets in the place of some.
+    pub stand_ins: Vec<OwnFile>,
     paths: Vec<PathBuf>,
     /// On an overlay, as in a container, a folder keeps its number only while it is open.
     folders: Vec<File>,
@@ -46,6 +50,19 @@ impl Hidden {
         let mut hidden = Self::default();
         for store in stores::all(|variable| exposed.iter().any(|word| word == variable)) {
             hidden.add_with_what_it_leads_to(&store, &paths);
+        }
+        for (file, text) in settings::with_tokens() {
+            // What is a store is hidden whole.
+            if file.canonicalize().is_ok_and(|real| hidden.has(&real)) {
+                continue;
+            }
+            hidden.add_with_what_it_leads_to(&file, &paths);
+            let path = file.canonicalize().ok().filter(|real| hidden.has(real));
+            hidden.stand_ins.extend(path.map(|path| OwnFile {
+                path,
+                mode: 0o644,
+                content: Bytes(text.into()),
+            }));
         }
         for mount in stores::mounts_of_proc() {
             hidden.add(&mount);

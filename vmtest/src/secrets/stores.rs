@@ -8,7 +8,7 @@ use std::{env, fs};
 use kernbed_kernels::files::entries_of;
 use nix::unistd::geteuid;
 
-use super::variables::{holds_a_secret, is_secret, leads_to_a_secret};
+use super::variables::{is_secret, leads_to_a_secret};
 
 const IN_A_HOME: [&str; 28] = [
     ".aws",
@@ -76,8 +76,6 @@ const OF_THE_SYSTEM: [&str; 18] = [
 ];
 /// They lie two folders above its temporary one.
 const OF_A_GITHUB_RUNNER: [&str; 2] = [".credentials", ".credentials_rsaparams"];
-/// Of the folders in a project, so many are looked at for a checkout.
-const MOST_FOLDERS: usize = 200;
 /// Each variable names a folder, which has that store in it.
 const MOVED_BY_VARIABLES: [(&str, &str); 6] = [
     ("CARGO_HOME", "credentials"),
@@ -88,9 +86,12 @@ const MOVED_BY_VARIABLES: [(&str, &str); 6] = [
     ("XDG_RUNTIME_DIR", "containers/auth.json"),
 ];
 
-/// Their paths, whether or not they exist. The file that an exposed variable names is not among them.
-pub fn all(is_exposed: impl Fn(&OsStr) -> bool) -> Vec<PathBuf> {
-    let folder_in = |variable| env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+pub fn folder_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute())
+}
+
+/// Those that the user can look into.
+pub fn homes() -> Vec<PathBuf> {
     let mut homes = Vec::from_iter(env::home_dir());
     // `HOME` may lead elsewhere for now.
     let is_open = |home: &PathBuf| {
@@ -99,6 +100,12 @@ pub fn all(is_exposed: impl Fn(&OsStr) -> bool) -> Vec<PathBuf> {
     homes.extend(entries_of("/home".as_ref()).into_iter().chain(["/root".into()]).filter(is_open));
     homes.sort();
     homes.dedup();
+    homes
+}
+
+/// Their paths, whether or not they exist. The file that an exposed variable names is not among them.
+pub fn all(is_exposed: impl Fn(&OsStr) -> bool) -> Vec<PathBuf> {
+    let homes = homes();
     let settings = homes.iter().map(|home| home.join(".config")).chain(folder_in("XDG_CONFIG_HOME"));
 
     let mut stores = Vec::from(OF_THE_SYSTEM.map(PathBuf::from));
@@ -121,13 +128,6 @@ pub fn all(is_exposed: impl Fn(&OsStr) -> bool) -> Vec<PathBuf> {
             .flat_map(|dir| OF_A_GITHUB_RUNNER.map(|name| dir.join("../..").join(name))),
     );
     stores.push(format!("/tmp/krb5cc_{}", geteuid()).into());
-    let of_git = homes.iter().flat_map(|home| [home.join(".gitconfig"), home.join(".config/git/config")]);
-    let projects = env::current_dir().into_iter().chain(folder_in("GITHUB_WORKSPACE"));
-    stores.extend(
-        of_git
-            .chain(projects.flat_map(|dir| settings_of_checkouts(&dir)))
-            .filter(|file| has_a_git_token(file)),
-    );
     stores
 }
 
@@ -137,43 +137,6 @@ fn is_of_a_github_step(file: &Path) -> bool {
     name.starts_with("git-credentials-")
         || name == "_runner_file_commands"
         || name.strip_suffix(".sh").is_some_and(is_a_uuid)
-}
-
-/// Of those that `dir` lies in or holds, with their submodules.
-fn settings_of_checkouts(dir: &Path) -> Vec<PathBuf> {
-    let inner = fs::read_dir(dir).into_iter().flatten().flatten();
-    let inner = inner.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).take(MOST_FOLDERS);
-    let mut settings = Vec::new();
-    for top in dir.ancestors().map(Path::to_owned).chain(inner.map(|entry| entry.path())) {
-        // In a linked work tree it is a file, which names `REPOSITORY/worktrees/NAME`.
-        let link = fs::read_to_string(top.join(".git")).unwrap_or_default();
-        let repository =
-            link.strip_prefix("gitdir: ").map_or(top.join(".git"), |own| top.join(own.trim()).join("../.."));
-        add_settings(&repository, &mut settings);
-    }
-    settings
-}
-
-/// A submodule's repository lies at its own path below `modules`.
-fn add_settings(repository: &Path, settings: &mut Vec<PathBuf>) {
-    if !repository.join("config").is_file() {
-        return;
-    }
-    settings.push(repository.join("config"));
-    let mut folders = entries_of(&repository.join("modules"));
-    while let Some(folder) = folders.pop() {
-        if folder.join("config").is_file() {
-            add_settings(&folder, settings);
-        } else if !folder.is_symlink() {
-            folders.extend(entries_of(&folder));
-        }
-    }
-}
-
-/// CI systems leave theirs in the remote's address, or in a header for it.
-fn has_a_git_token(settings: &Path) -> bool {
-    let text = fs::read_to_string(settings).unwrap_or_default().to_ascii_lowercase();
-    text.contains("smtppass") || holds_a_secret(&text)
 }
 
 /// They show the variables and the memory of each of the user's processes.

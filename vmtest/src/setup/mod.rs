@@ -183,6 +183,7 @@ impl Plan {
             files: etc_files::of_guest(&self.hidden, |path| {
                 self.root.as_ref().map_or(path.into(), |root| root.on_host(path))
             }),
+            stand_ins: self.hidden.stand_ins.clone(),
             disks: self.disks.iter().map(CheckedDisk::place).collect(),
             is_debugged: vm.gdb,
             is_dumped: self.dump.is_some(),

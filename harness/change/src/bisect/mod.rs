@@ -1,10 +1,10 @@
 //! Finds the commit that broke a test.
 
+mod runs;
 mod search;
 mod symptom;
 
 use std::fs;
-use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use kernbed_kernels::cache::Cache;
@@ -13,10 +13,11 @@ use kernbed_messages::notice::say;
 use kernbed_messages::{Error, ErrorKind, Result};
 use kernbed_results::{List, Mode, Run};
 use kernbed_runner::kinds::command;
-use kernbed_runner::{Purpose, Request, interrupts};
+use kernbed_runner::{Request, interrupts};
 
+use self::runs::{Runs, content_of};
 pub use self::search::Culprit;
-use self::search::{Search, content_of};
+use self::search::Search;
 use crate::pick::Tests;
 use crate::tree_suites::suites_of;
 use crate::workbench::Workbench;
@@ -35,7 +36,7 @@ pub struct Bisection {
     /// A command to run in each kernel instead, which passes if it exits with 0 and the kernel has no fault
     #[arg(last = true, value_name = "CMD", conflicts_with_all = ["kselftest", "kunit"])]
     command: Vec<String>,
-    /// For a flaky test: a commit is good only if it passes this many times [default: 1]
+    /// A commit is good only if it passes at least this many times [default: as the rate of the failure calls for]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     repeat: Option<u32>,
     /// Forget what an interrupted run has found
@@ -62,7 +63,8 @@ impl Bisection {
         let kept = fs::read(&file).ok().filter(|_| !self.restart);
         let known = kept.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
 
-        let result = Search { bench, bad_end, known, file: file.clone(), last_failure }.run(&good, &bad);
+        let runs = Runs { bench, bad_end, known, file: file.clone(), last_failure };
+        let result = Search { runs, least_passes: self.repeat.unwrap_or(1) }.run(&good, &bad);
         if interrupts::caught().is_some() {
             say("the same command will go on from here");
         } else if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Infrastructure) {
@@ -75,10 +77,9 @@ impl Bisection {
         let Workbench { flags, request, configured, .. } = bench;
         if flags.judging.retries.is_some() {
             return Err(Error::usage("a search retries nothing, as one failure makes a commit bad")
-                .help("for a flaky test, give --repeat N"));
+                .help("leave it out; a flaky test is repeated as often as it needs"));
         }
-        (request.policy.retries, request.policy.repeat) = (Some(0), self.repeat.and_then(NonZeroU32::new));
-        request.purpose = Purpose::Search;
+        request.policy.retries = Some(0);
         if let Some(test) = &self.test {
             request.selection.add(List::Allow, Mode::Glob, test, "".as_ref())?;
         }
@@ -93,7 +94,7 @@ impl Bisection {
     fn file_of_findings(&self, bench: &Workbench, ends: [&str; 2]) -> Result<PathBuf> {
         let Workbench { flags, source, recipe, request, .. } = bench;
         let Request { settings, suites, suite_names, selection, .. } = request;
-        let what = (ends, &self.command, self.repeat, &flags.targets, suite_names, &settings.vm, recipe);
+        let what = (ends, &self.command, &flags.targets, suite_names, &settings.vm, recipe);
         let mut inputs = vec![format!("{what:?} {}", source.arch()), selection.fingerprint()];
         let root = settings.vm.resolve_root(&Cache::open(&settings.vm.cache)?, false)?;
         inputs.extend(root.map(|root| of_path(root.dir())));

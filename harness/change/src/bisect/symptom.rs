@@ -1,9 +1,12 @@
 //! What a test did at a commit, and whether that is what is being searched for.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use kernbed_results::{Run, Selection, Status, Test};
 use serde::{Deserialize, Serialize};
+
+use crate::statistics::Rate;
 
 /// What the test did by itself, whatever the kernel had to say.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -35,8 +38,38 @@ impl CommitResult {
         Self { own, why, owned: Vec::new(), unowned: Vec::new() }
     }
 
+    /// One for each time that `runs` have gone through their tests, to the end or to a failure.
+    pub fn of_each_round(runs: &[Run], selection: &Selection) -> Vec<Self> {
+        let mut rounds: Vec<Vec<Run>> = Vec::new();
+        let blank = Vec::from_iter(runs.iter().map(|run| Run { tests: Vec::new(), ..run.clone() }));
+        for (place, run) in runs.iter().enumerate() {
+            let mut counts = HashMap::<_, usize>::new();
+            for test in &run.tests {
+                let round =
+                    *counts.entry((&test.name, test.number)).and_modify(|count| *count += 1).or_default();
+                rounds.resize(rounds.len().max(round + 1), blank.clone());
+                rounds[round][place].tests.push(test.clone());
+            }
+        }
+        let tests =
+            |round: &[Run]| Vec::from_iter(round.iter().flat_map(|run| &run.tests).map(|test| test.status));
+        rounds.retain(|round| {
+            !tests(round).contains(&Status::NotRun) || tests(round).iter().any(|it| it.is_failure())
+        });
+        if rounds.is_empty() {
+            vec![Self::of(runs, selection)]
+        } else {
+            rounds.iter().map(|it| Self::of(it, selection)).collect()
+        }
+    }
+
+    /// Whether running it again could give another result.
+    pub fn has_run(&self) -> bool {
+        !matches!(self.own, Behaviour::DoesNotBuild | Behaviour::NotRun | Behaviour::Absent)
+    }
+
     /// Of the tests that `selection` names. A TAP command brings others with it.
-    pub fn of(runs: &[Run], selection: &Selection) -> Self {
+    fn of(runs: &[Run], selection: &Selection) -> Self {
         let all = || runs.iter().flat_map(|run| &run.tests);
         let mut tests: Vec<_> = all().filter(|test| selection.includes(&test.name, None)).collect();
         if tests.is_empty() {
@@ -94,6 +127,20 @@ impl fmt::Display for CommitResult {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Good,
+    Bad,
+    Skip,
+}
+
+impl Verdict {
+    /// The word for `git bisect`.
+    pub fn word(self) -> &'static str {
+        ["good", "bad", "skip"][self as usize]
+    }
+}
+
 /// How the bad end differs from the good one. Any other trouble on the way says nothing of that.
 pub enum Symptom {
     Behaviour(Behaviour),
@@ -101,9 +148,14 @@ pub enum Symptom {
 }
 
 impl Symptom {
-    /// `None` if the ends do not differ.
-    pub fn between(good: &CommitResult, bad: &CommitResult) -> Option<Self> {
-        let known: Vec<_> = good.faults().cloned().collect();
+    /// `None` if no run at the `bad` end differs from those at the `good` one.
+    pub fn between(good: &[CommitResult], bad: &[CommitResult]) -> Option<Self> {
+        bad.iter()
+            .find_map(|bad| Self::in_run(good.iter().flat_map(CommitResult::faults).cloned().collect(), bad))
+    }
+
+    /// The `known` faults are those of the good end.
+    fn in_run(known: Vec<String>, bad: &CommitResult) -> Option<Self> {
         let new_among = |titles: &[String]| {
             titles.iter().filter(|title| !known.contains(title)).cloned().collect::<Vec<_>>()
         };
@@ -118,15 +170,22 @@ impl Symptom {
         }
     }
 
-    /// The word for `git bisect`.
-    pub fn verdict(&self, outcome: &CommitResult) -> &'static str {
+    /// How many of `results` show it, among those that tell either way.
+    pub fn rate_in(&self, results: &[CommitResult]) -> Rate {
+        let count = |verdict| results.iter().filter(|result| self.verdict(result) == verdict).count() as u32;
+        Rate { failures: count(Verdict::Bad), runs: count(Verdict::Bad) + count(Verdict::Good) }
+    }
+
+    pub fn verdict(&self, outcome: &CommitResult) -> Verdict {
         match self {
-            Self::Behaviour(own) if outcome.own == *own => "bad",
-            Self::Faults { new, .. } if outcome.faults().any(|title| new.contains(title)) => "bad",
+            Self::Behaviour(own) if outcome.own == *own => Verdict::Bad,
+            Self::Faults { new, .. } if outcome.faults().any(|title| new.contains(title)) => Verdict::Bad,
             // It may be the same fault, in a function that had another name.
-            Self::Faults { known, .. } if outcome.owned.iter().any(|title| !known.contains(title)) => "skip",
-            _ if outcome.own == Behaviour::Pass => "good",
-            _ => "skip",
+            Self::Faults { known, .. } if outcome.owned.iter().any(|title| !known.contains(title)) => {
+                Verdict::Skip
+            }
+            _ if outcome.own == Behaviour::Pass => Verdict::Good,
+            _ => Verdict::Skip,
         }
     }
 }
@@ -150,8 +209,8 @@ mod tests {
             outcome(Behaviour::Stopped, &["new"], &[]),
         ];
         let verdicts = |bad| {
-            Symptom::between(&good, &bad)
-                .map(|symptom| commits.each_ref().map(|commit| symptom.verdict(commit)))
+            Symptom::between(std::slice::from_ref(&good), &[bad])
+                .map(|symptom| commits.each_ref().map(|commit| symptom.verdict(commit).word()))
         };
         assert_eq!(
             verdicts(outcome(Behaviour::Fail, &[], &["at boot"])),

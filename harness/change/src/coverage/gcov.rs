@@ -13,7 +13,14 @@ use serde::{Deserialize, Serialize};
 use super::compilations::path_in_tree;
 
 /// For each source file, how often each line that has a counter has run.
-pub type LineCounts = BTreeMap<String, BTreeMap<u32, u64>>;
+pub type LineCounts = BTreeMap<String, BTreeMap<u32, Count>>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Count {
+    pub times: u64,
+    /// Some of the line's code has not run.
+    pub is_partial: bool,
+}
 
 /// The program, and its first arguments.
 #[derive(Deserialize, Serialize)]
@@ -76,11 +83,13 @@ fn parse(text: &str, tree: &Path, wanted: &[&str]) -> LineCounts {
             && count != "-"
         {
             // A count can come out below zero, for a function that was running when the counters were read.
-            let count =
+            let times =
                 count.trim_end_matches('*').parse::<i64>().map_or(0, |count| count.max(0).unsigned_abs());
             // Where several functions start on one line, their sum is followed by each one's own count.
             let known = counts.entry(file.clone()).or_default().entry(number).or_default();
-            *known = count.max(*known);
+            if times > known.times {
+                *known = Count { times, is_partial: count.ends_with('*') };
+            }
         }
     }
     counts
@@ -97,7 +106,11 @@ mod tests {
         let text = "  -:    0:Source:/t/lib/../a.c\n  -:    1:a:b\n 12*:    2:x\n #####:    3: 0:Source:b.c\n------\nf:\n  5:    2:x\n \
                     18446744073709551615: 4:y\n  -:    0:Source:/t/other.c\n  9:    1:z\n  -:    0:Source:b.h\n  1:    7:z";
         let counts = parse(text, Path::new("/t"), &["a.c", "b.h"]);
-        assert_eq!(format!("{counts:?}"), r#"{"a.c": {2: 12, 3: 0, 4: 0}, "b.h": {7: 1}}"#);
+        let shown = |path: &str| {
+            Vec::from_iter(counts[path].iter().map(|(number, it)| (*number, it.times, it.is_partial)))
+        };
+        assert_eq!(shown("a.c"), [(2, 12, true), (3, 0, false), (4, 0, false)]);
+        assert_eq!((shown("b.h"), counts.len()), (vec![(7, 1, false)], 2));
     }
 
     proptest! {
@@ -106,7 +119,7 @@ mod tests {
         #[test]
         fn no_source_text_changes_a_count(source in "( 0:Source:b|[-:#é 0-9]){0,20}") {
             let counts = parse(&format!("-:    0:Source:a\n3:    1:{source}\n4:    2:"), Path::new("/t"), &["a"]);
-            prop_assert_eq!(&counts["a"], &BTreeMap::from([(1, 3), (2, 4)]));
+            prop_assert_eq!(Vec::from_iter(counts["a"].iter().map(|(number, it)| (*number, it.times))), [(1, 3), (2, 4)]);
         }
     }
 }

@@ -8,13 +8,13 @@ mod gcov;
 mod instrument;
 mod preprocess;
 mod reach;
+mod stacks;
 mod survey;
 mod surveyor;
 mod tally;
-mod unchanged_options;
 
 pub use self::compilations::builds_any_of;
-pub use self::reach::Reached;
+pub use self::reach::{Reached, ReachedFunction};
+pub use self::stacks::first_changed_place;
 pub use self::survey::Survey;
-pub use self::tally::Tally;
-pub use self::unchanged_options::compile_with_unchanged_options;
+pub use self::tally::{During, Tally};

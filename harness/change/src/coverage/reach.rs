@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernbed_kernels::makefiles::other_architecture;
-use kernbed_kernels::outline::Role;
+use kernbed_kernels::outline::{Function, Role};
 use kernbed_kernels::{Condition, KernelConfig};
 use kernbed_messages::Result;
+use kernbed_results::Run;
 use kernbed_results::validation::{ChangedFile, DiffLine, Edit, Reach};
 
 use super::preprocess::kept_regions;
+use super::stacks::places_in;
 use super::surveyor::BuiltFile;
-use super::tally::{Hits, Tally};
+use super::tally::{During, Hits, Tally};
 use crate::diff::{ChangedCode, Diff};
 
 /// These keep counters out of a function.
@@ -23,6 +25,16 @@ pub struct Reached {
     pub remarks: Vec<String>,
     /// If the kernel has none of the changed code, so that no test can have shown anything: why, for each file.
     pub all_left_out: Option<Vec<String>>,
+    /// Every function of the changed files that have counters.
+    pub functions: Vec<ReachedFunction>,
+}
+
+pub struct ReachedFunction {
+    pub path: String,
+    pub name: String,
+    pub is_changed: bool,
+    /// Those that have run any of it.
+    pub tests: BTreeSet<String>,
 }
 
 /// What became of one line.
@@ -45,19 +57,35 @@ struct Evidence<'a> {
     kept_regions: Option<BTreeSet<usize>>,
     /// The lines that have run, or why that is not known.
     hits: Result<&'a BTreeMap<u32, Hits>, &'a str>,
+    /// Why a line that has no count may have run all the same.
+    doubt: Option<&'a str>,
 }
 
 impl Reached {
-    pub fn of(diff: &Diff, tally: &Tally) -> Result<Self> {
+    /// `runs` are those that the `tally` is of.
+    pub fn of(diff: &Diff, tally: &mut Tally, runs: &[Run]) -> Result<Self> {
+        let mut all_hits = tally.add_up(&diff.after.source.check_out(&diff.after.id)?)?;
         let survey = tally.survey();
-        let all_hits = tally.add_up(&diff.after.source.check_out(&diff.after.id)?)?;
+        for test in runs.iter().flat_map(|run| &run.tests).filter(|test| tally.lost.contains(&test.name)) {
+            for (path, number) in test.faults.iter().flat_map(places_in) {
+                let hits = all_hits
+                    .get_or_insert_default()
+                    .entry(path.into())
+                    .or_default()
+                    .entry(number)
+                    .or_default();
+                (hits.count, hits.is_whole) = (hits.count.max(1), true);
+                hits.during.insert(During::Test(test.name.clone()));
+            }
+        }
+        let doubt = tally.lost.first().map(|test| format!("the counts of {test} were lost with its guest"));
         let obstacle = survey
             .facts
             .obstacle
             .as_deref()
             .or(all_hits.is_none().then_some("no guest has given its counts"));
         let (mut files, none) = (Vec::new(), BTreeMap::new());
-        let mut parts = Vec::new();
+        let (mut parts, mut functions) = (Vec::new(), Vec::new());
         for file in &diff.files {
             let evidence = file.code.as_ref().map(|code| {
                 let built = survey.facts.files.get(&file.path);
@@ -73,6 +101,7 @@ impl Reached {
                         Ok(all_hits.as_ref().and_then(|all| all.get(&file.path)).unwrap_or(&none)),
                         Err,
                     ),
+                    doubt: doubt.as_deref(),
                 }
             });
             let mut hunks = file.hunks.clone();
@@ -84,6 +113,7 @@ impl Reached {
             }
             files.push(ChangedFile { path: file.path.clone(), hunks });
             parts.extend(evidence.iter().flat_map(Evidence::parts));
+            functions.extend(evidence.iter().flat_map(Evidence::functions));
         }
 
         let is_counted = obstacle.is_none() && !survey.counter_files().is_empty();
@@ -92,7 +122,23 @@ impl Reached {
             let names = Vec::from_iter(tally.lost.iter().map(String::as_str)).join(", ");
             remarks.push(format!("The counts of these tests were lost with their guests: {names}."));
         }
-        Ok(Self { files, is_counted, remarks, all_left_out: all_left_out(parts) })
+        Ok(Self { files, is_counted, remarks, all_left_out: all_left_out(parts), functions })
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = &DiffLine> {
+        self.files.iter().flat_map(ChangedFile::lines)
+    }
+
+    /// The tests that have run a changed line, and then those that have only run a changed function.
+    pub fn tests(&self) -> Vec<&str> {
+        let of_functions = self.functions.iter().filter(|it| it.is_changed).flat_map(|it| &it.tests);
+        let mut seen = BTreeSet::new();
+        self.lines()
+            .flat_map(|line| &line.tests)
+            .chain(of_functions)
+            .map(String::as_str)
+            .filter(|name| seen.insert(*name))
+            .collect()
     }
 }
 
@@ -151,6 +197,19 @@ impl<'a> Evidence<'a> {
         parts
     }
 
+    fn functions(&self) -> Vec<ReachedFunction> {
+        let has_counters = self.built.is_some_and(|built| !built.counted_lines.is_empty());
+        let (Ok(hits), true) = (self.hits, has_counters) else { return Vec::new() };
+        let changed = self.code.functions();
+        let reached = |function: &Function| ReachedFunction {
+            path: self.path.into(),
+            name: function.name().into(),
+            is_changed: changed.iter().any(|it| it.lines == function.lines),
+            tests: hits.range(function.lines.clone()).flat_map(|(_, hits)| hits.tests()).cloned().collect(),
+        };
+        self.code.outline.functions.iter().map(reached).collect()
+    }
+
     /// Writes into `line` what became of it.
     fn mark(&self, line: &mut DiffLine) {
         let fate = match line.edit {
@@ -158,13 +217,12 @@ impl<'a> Evidence<'a> {
             Edit::Added => Some(self.fate_of(line.number)),
             Edit::Removed => {
                 let removal = self.code.removals.iter().find(|it| it.old_number == line.number && it.is_code);
-                removal.and_then(|removal| self.why_left_out(removal.place)).map(Fate::LeftOut)
+                removal.and_then(|removal| self.fate_of_gap(removal.place))
             }
         };
         match fate {
-            Some(Fate::Counted(Hits { count, tests })) => {
-                line.reach = Some(if count > 0 { Reach::Ran } else { Reach::NeverRan });
-                (line.count, line.tests) = (Some(count), tests.into_iter().collect());
+            Some(Fate::Counted(hits)) => {
+                (line.reach, line.count, line.tests) = (Some(hits.reach()), Some(hits.count), hits.names());
             }
             Some(Fate::LeftOut(why)) => (line.reach, line.why) = (Some(Reach::LeftOut), why),
             Some(Fate::NotCounted(why)) => (line.reach, line.why) = (Some(Reach::NotCounted), why),
@@ -175,7 +233,12 @@ impl<'a> Evidence<'a> {
 
     fn fate_of(&self, number: u32) -> Fate {
         let line = self.code.outline.line(number);
-        if let Some(fate) = self.by_counter(number) {
+        // The compiler may give a variable that has no value a counter, for its poison or its zeroes.
+        let is_a_declaration =
+            line.role == Role::Passive && line.code.ends_with(';') && line.code.contains(' ');
+        if let Some(fate) =
+            self.of_a_choice(number).or_else(|| self.by_counter(number).filter(|_| !is_a_declaration))
+        {
             return fate;
         }
         if let Some(why) = self.why_left_out(number).filter(|_| line.is_code()) {
@@ -192,6 +255,51 @@ impl<'a> Evidence<'a> {
         }
     }
 
+    /// That of the place before line `place`, from which code has been removed.
+    fn fate_of_gap(&self, place: u32) -> Option<Fate> {
+        let outline = &self.code.outline;
+        if let Some(why) = self.why_left_out(place) {
+            return Some(Fate::LeftOut(why));
+        }
+        let function =
+            outline.function_at(place).filter(|it| *it.lines.start() < place && !self.code.is_a_test)?;
+        let leads_on = |last: &u32| {
+            let first = outline.line(outline.line(*last).statement);
+            let jumps =
+                ["goto ", "return", "break", "continue"].iter().any(|word| first.code.starts_with(word));
+            let is_in_a_block = outline
+                .code_before(first.statement)
+                .is_some_and(|it| outline.line(it).code.ends_with([';', '{', '}', ':']));
+            first.role == Role::Statement
+                && outline.line(*last).code.ends_with(';')
+                && !jumps
+                && is_in_a_block
+        };
+        let before =
+            outline.code_before(place).filter(leads_on).into_iter().flat_map(|last| outline.statement(last));
+        before.chain(place..=*function.lines.end()).find_map(|number| self.by_counter(number))
+    }
+
+    /// For a line that has a part of a `?:`. gcov puts the code where the arms meet on a line that has one of them, and
+    /// may have no counter for the other.
+    fn of_a_choice(&self, number: u32) -> Option<Fate> {
+        let outline = &self.code.outline;
+        let statement = outline.statement(number);
+        let first = (*statement.start()..=number).find(|it| outline.line(*it).code.contains('?'))?;
+        let counted = (first..=number).rev().find(|it| self.by_counter(*it).is_some())?;
+        let fate = self.by_counter(counted).filter(|_| outline.line(number).role == Role::Statement)?;
+        let Fate::Counted(Hits { count: 1.., is_whole: false, .. }) = fate else { return Some(fate) };
+        let has_one_arm =
+            number > first && (first + 1..=*statement.end()).all(|it| self.by_counter(it).is_some());
+        let is_alone =
+            has_one_arm && outline.line(number).code.trim_matches([':', '?']).find([':', '?']).is_none();
+        Some(if is_alone {
+            self.counted(None)
+        } else {
+            Fate::NotCounted("an arm of its ?: has not run".into())
+        })
+    }
+
     fn by_counter(&self, number: u32) -> Option<Fate> {
         self.built?
             .counted_lines
@@ -206,7 +314,7 @@ impl<'a> Evidence<'a> {
             _ if self.built.is_some_and(|built| built.is_partly_watched) => {
                 Fate::NotCounted("it is in more objects than can be watched".into())
             }
-            _ => Fate::Counted(Hits::default()),
+            _ => self.doubt.map_or(Fate::Counted(Hits::default()), |doubt| Fate::NotCounted(doubt.into())),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::diff::Diff;
 pub struct Survey {
     /// The one that builds this kernel again.
     pub recipe: Recipe,
-    pub(super) config: KernelConfig,
+    pub config: KernelConfig,
     pub(super) facts: Facts,
     /// It has `facts.json`, and a `.gcno` for each counter file, by its place.
     entry: Entry,
@@ -47,7 +47,15 @@ impl Survey {
             None => {
                 let _ = fs::remove_file(&file);
                 let tree = source.check_out(content)?;
-                let surveyor = Surveyor { diff, config: &config, name, tree, dir, store: workshop.path() };
+                let surveyor = Surveyor {
+                    diff,
+                    config: &config,
+                    name,
+                    tree,
+                    dir,
+                    store: workshop.path(),
+                    has_warned: false.into(),
+                };
                 let (build, facts) = surveyor.build(recipe, counted)?;
                 write_json(&file, &facts).cannot("write to the cache")?;
                 (build, facts)
@@ -59,6 +67,16 @@ impl Survey {
     /// The files of gcov that are to be read in a guest.
     pub fn counter_files(&self) -> &[PathBuf] {
         &self.facts.counter_files
+    }
+
+    /// Whether the compiler may have had something to say of the change.
+    pub fn has_warned(&self) -> bool {
+        self.facts.has_warned
+    }
+
+    /// Some of the objects that the changed file `path` went into.
+    pub fn readers_of(&self, path: &str) -> &[String] {
+        self.facts.files.get(path).map_or(&[], |file| &file.readers)
     }
 
     /// The compiler's notes on the counter file at `place`.

@@ -1,12 +1,14 @@
 //! Builds the kernel of a change with counters in the changed code, and finds out what the build has made of it.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use kernbed_kernels::content::name_of;
 use kernbed_kernels::outline::Role;
-use kernbed_kernels::{Build, BuildError, KernelConfig, Recipe};
+use kernbed_kernels::{BUILD_LOG, Build, BuildError, KernelConfig, Recipe};
 use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -30,6 +32,8 @@ pub struct Facts {
     pub gcov: Option<Gcov>,
     /// Why the kernel has no counters that can be read.
     pub obstacle: Option<String>,
+    /// The compiler has warned of something, and has named a changed file.
+    pub has_warned: bool,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -55,17 +59,17 @@ pub struct Surveyor<'a> {
     pub dir: PathBuf,
     /// Where the `.gcno` files are kept.
     pub store: &'a Path,
+    pub has_warned: Cell<bool>,
 }
 
 pub fn notes_in(store: &Path, place: usize) -> PathBuf {
     store.join(format!("{place}.gcno"))
 }
 
-fn has_new_statements(code: &ChangedCode) -> bool {
-    !code.is_a_test
-        && code.added.iter().any(|number| {
-            code.outline.function_at(*number).is_some() && code.outline.line(*number).role != Role::Nothing
-        })
+fn changes_a_function(code: &ChangedCode) -> bool {
+    let added = code.added.iter().copied().filter(|number| code.outline.line(*number).role != Role::Nothing);
+    let mut places = added.chain(code.removals.iter().filter(|it| it.is_code).map(|it| it.place));
+    !code.is_a_test && places.any(|number| code.outline.function_at(number).is_some())
 }
 
 type Readers<'a> = BTreeMap<&'a str, Vec<Compilation>>;
@@ -116,11 +120,17 @@ impl Surveyor<'_> {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         variables.push(format!("KERNBED_SURVEY={}", now.as_nanos()));
         let recipe = Recipe { variables, ..recipe.clone() };
-        Ok((self.diff.after.source.build(&self.diff.after.id, &recipe, self.name, true)?, recipe.variables))
+        let build = self.diff.after.source.build(&self.diff.after.id, &recipe, self.name, true)?;
+        let log =
+            String::from_utf8_lossy(&fs::read(self.dir.join(BUILD_LOG)).unwrap_or_default()).into_owned();
+        let is_named = |(path, _)| log.contains(&format!("{}:", name_of(path)));
+        self.has_warned
+            .set(self.has_warned.get() || log.contains("warning: ") && self.diff.code().any(is_named));
+        Ok((build, recipe.variables))
     }
 
     fn counted_files(&self) -> impl Iterator<Item = &str> {
-        self.diff.code().filter(|(_, code)| has_new_statements(code)).map(|(path, _)| path)
+        self.diff.code().filter(|(_, code)| changes_a_function(code)).map(|(path, _)| path)
     }
 
     /// Returns whether any is new.
@@ -143,14 +153,14 @@ impl Surveyor<'_> {
         readers
     }
 
-    /// Removes the records of the readers that an earlier configuration has left. Those that this one needs are
-    /// then compiled again. Returns the readers that there were.
+    /// Removes the records of the readers that an earlier configuration has left, and those of each file's first ones, whose
+    /// warnings are wanted. Those that this configuration needs are then compiled again. Returns the readers that there were.
     fn forget_other_configurations(&self) -> Readers<'_> {
         let file = self.dir.join(".config");
         let is_the_same = KernelConfig::parse(&fs::read_to_string(&file).unwrap_or_default()) == *self.config;
         let readers = self.all_readers();
-        for reader in readers.values().flatten() {
-            if !is_the_same || modified(&reader.record) < modified(&file) {
+        for (place, reader) in readers.values().flat_map(|all| all.iter().enumerate()) {
+            if place < 2 || !is_the_same || modified(&reader.record) < modified(&file) {
                 let _ = fs::remove_file(&reader.record);
             }
         }
@@ -159,7 +169,8 @@ impl Surveyor<'_> {
 
     fn look(&self, readers: &Readers, instrumented: &Instrumented) -> Result<Facts> {
         let preprocessor = Preprocessor { dir: &self.dir, tree: &self.tree, config: self.config };
-        let (mut facts, mut candidates) = (Facts::default(), BTreeMap::new());
+        let (mut facts, mut candidates) =
+            (Facts { has_warned: self.has_warned.get(), ..Facts::default() }, BTreeMap::new());
         for (path, code) in self.diff.code() {
             let Some(readers) = readers.get(path) else { continue };
             let objects: Vec<_> = readers.iter().filter(|reader| reader.output.ends_with(".o")).collect();
@@ -170,7 +181,7 @@ impl Surveyor<'_> {
                 is_partly_watched: instrumented.is_full(),
                 ..BuiltFile::default()
             };
-            for reader in objects.iter().filter(|_| has_new_statements(code)) {
+            for reader in objects.iter().filter(|_| changes_a_function(code)) {
                 match reader.command().filter(|words| words.contains(&"-ftest-coverage".into())) {
                     Some(command) => {
                         candidates

@@ -8,35 +8,83 @@ use std::path::{Path, PathBuf};
 use kernbed_kernels::cache::{Cache, Staging};
 use kernbed_kernels::fingerprint;
 use kernbed_messages::{Context, Error, Result};
+use kernbed_results::validation::Reach;
 use kernbed_results::{CountedDuring, Counts, Event, Recorder, RunId, Sink};
 
+use super::gcov::LineCounts;
 use super::survey::Survey;
-
-/// What stands for a test, for the lines that ran outside any.
-const BOOT: &str = "(boot)";
-const SETTLING: &str = "(after the tests)";
 
 pub struct Tally {
     survey: Survey,
     /// It has each `.gcda` that has come, under a name that its content gives it.
     spool: Staging,
-    /// For each of those, the tests during which it came.
-    tests: BTreeMap<PathBuf, Vec<String>>,
+    /// For each of those, when it came.
+    occasions: BTreeMap<PathBuf, Vec<During>>,
+    /// What those say that have been read.
+    counts: BTreeMap<PathBuf, LineCounts>,
     has_counts: bool,
     /// The tests after which a guest gave no counts.
     pub(super) lost: BTreeSet<String>,
     failure: Option<Error>,
+    /// Says what stands for each test from now on.
+    pub of_test: fn(String) -> During,
+}
+
+#[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
+pub enum During {
+    Boot,
+    Test(String),
+    /// The test ran with calls that were made to fail.
+    Injection(String),
+    /// The tests of a guest had ended, and the kernel finished their work.
+    Settling,
 }
 
 /// How often a line has run, and during what.
 #[derive(Clone, Default)]
 pub(super) struct Hits {
     pub count: u64,
-    pub tests: BTreeSet<String>,
+    pub during: BTreeSet<During>,
+    /// On one of those occasions, all of the line's code has run.
+    pub is_whole: bool,
 }
 
 /// For each source file, those of its lines that have run.
 pub(super) type AllHits = BTreeMap<String, BTreeMap<u32, Hits>>;
+
+impl Hits {
+    pub fn tests(&self) -> impl Iterator<Item = &String> {
+        self.during
+            .iter()
+            .filter_map(|during| if let During::Test(name) = during { Some(name) } else { None })
+    }
+
+    pub fn reach(&self) -> Reach {
+        let [at_boot, at_the_end] = [During::Boot, During::Settling].map(|it| self.during.contains(&it));
+        if self.tests().next().is_some() {
+            Reach::Ran
+        } else if self.during.iter().any(|during| matches!(during, During::Injection(_))) {
+            Reach::Injected
+        } else if at_boot {
+            Reach::BootOnly
+        } else if at_the_end {
+            Reach::Ran
+        } else {
+            Reach::NeverRan
+        }
+    }
+
+    /// What reports show as the tests that have run it.
+    pub fn names(&self) -> Vec<String> {
+        let name = |during: &During| match during {
+            During::Boot => Some("(boot)".into()),
+            During::Test(name) => Some(name.clone()),
+            During::Injection(name) => Some(name.clone()).filter(|_| self.reach() == Reach::Injected),
+            During::Settling => Some("(after the tests)".into()),
+        };
+        self.during.iter().filter_map(name).collect()
+    }
+}
 
 impl Sink for Tally {
     fn hear(&mut self, _id: RunId, _run: &Recorder, event: &Event) {
@@ -52,10 +100,12 @@ impl Tally {
         Ok(Self {
             survey,
             spool,
-            tests: BTreeMap::new(),
+            occasions: BTreeMap::new(),
+            counts: BTreeMap::new(),
             has_counts: false,
             lost: BTreeSet::new(),
             failure: None,
+            of_test: During::Test,
         })
     }
 
@@ -65,29 +115,33 @@ impl Tally {
 
     /// Only writes them down, as other guests are waiting meanwhile.
     fn record(&mut self, Counts { during, files }: Counts) {
-        let name = match during {
+        let during = match during {
             CountedDuring::Test(name) if files.is_none() => {
                 self.lost.insert(name);
                 return;
             }
-            CountedDuring::Test(name) => name,
-            CountedDuring::Boot => BOOT.into(),
-            CountedDuring::Settling => SETTLING.into(),
+            CountedDuring::Test(name) => (self.of_test)(name),
+            CountedDuring::Boot => During::Boot,
+            // What is left after anything but a plain test is that occasion's too.
+            CountedDuring::Settling => match (self.of_test)("(after the tests)".into()) {
+                During::Test(_) => During::Settling,
+                other => other,
+            },
         };
         self.has_counts |= files.is_some();
         for (place, data) in files.into_iter().flatten() {
             let notes = self.spool.path().join(format!("{place}-{}.gcno", fingerprint::key([&data])));
-            if !self.tests.contains_key(&notes) {
+            if !self.occasions.contains_key(&notes) {
                 let written = fs::write(notes.with_extension("gcda"), data)
                     .and_then(|()| symlink(self.survey.notes(place), &notes));
                 self.failure = self.failure.take().or(written.cannot("write to the cache").err());
             }
-            self.tests.entry(notes).or_default().push(name.clone());
+            self.occasions.entry(notes).or_default().push(during.clone());
         }
     }
 
     /// `None` if there were counters to read, and no guest has given any.
-    pub(super) fn add_up(&self, tree: &Path) -> Result<Option<AllHits>> {
+    pub(super) fn add_up(&mut self, tree: &Path) -> Result<Option<AllHits>> {
         if let Some(error) = &self.failure {
             return Err(error.clone());
         }
@@ -95,17 +149,18 @@ impl Tally {
         let Some(gcov) = facts.gcov.as_ref().filter(|_| self.has_counts) else {
             return Ok(self.survey.counter_files().is_empty().then_some(all));
         };
-        let (files, wanted) = (
-            Vec::from_iter(self.tests.keys().cloned()),
-            Vec::from_iter(facts.files.keys().map(String::as_str)),
-        );
-        for (counts, tests) in gcov.read_all(&files, tree, &wanted)?.into_iter().zip(self.tests.values()) {
+        let new = Vec::from_iter(self.occasions.keys().filter(|it| !self.counts.contains_key(*it)).cloned());
+        let counts = gcov.read_all(&new, tree, &Vec::from_iter(facts.files.keys().map(String::as_str)))?;
+        self.counts.extend(new.into_iter().zip(counts));
+        for (counts, occasions) in self.counts.values().zip(self.occasions.values()) {
             for (path, lines) in counts {
-                let of_file = all.entry(path).or_default();
-                for (number, count) in lines.into_iter().filter(|(_, count)| *count > 0) {
-                    let hits = of_file.entry(number).or_default();
-                    hits.count = hits.count.saturating_add(count.saturating_mul(tests.len() as u64));
-                    hits.tests.extend(tests.iter().cloned());
+                let of_file = all.entry(path.clone()).or_default();
+                for (number, count) in lines.iter().filter(|(_, count)| count.times > 0) {
+                    let hits = of_file.entry(*number).or_default();
+                    hits.count =
+                        hits.count.saturating_add(count.times.saturating_mul(occasions.len() as u64));
+                    hits.during.extend(occasions.iter().cloned());
+                    hits.is_whole |= !count.is_partial;
                 }
             }
         }

@@ -1,14 +1,23 @@
 //! Builds a tree before and after a change, and compares the suites' results.
 
+mod chance;
+mod compiles;
+mod error_paths;
+mod failing_calls;
+mod lines;
 mod own_tests;
 mod patches;
 mod plan;
+mod programs;
+mod rounds;
 mod series;
+mod sides;
 mod trial;
 mod verdicts;
 
 use std::path::PathBuf;
 
+use kernbed_kernels::Checks;
 use kernbed_messages::notice::say;
 use kernbed_messages::{Error, Result};
 use kernbed_results::text::one_line;
@@ -17,9 +26,12 @@ use kernbed_results::{Run, escape_entry};
 use kernbed_runner::interrupts;
 use kernbed_runner::settings::units::parse_percent;
 
+use self::programs::Program;
+use self::rounds::Rounds;
 use self::series::Series;
 use self::trial::{Rules, Trials};
 use crate::diff::{Diff, LIMITS};
+use crate::pick::Memory;
 use crate::workbench::Workbench;
 
 // A change, and what it is held to.
@@ -34,12 +46,24 @@ pub struct ChangeFlags {
     /// Judge each patch or commit against the one before
     #[arg(long)]
     each: bool,
-    /// Fail if a smaller part of the changed lines has run
+    /// Show the tests that would be tried, and build nothing
+    #[arg(long, conflicts_with = "report_dir")]
+    pub plan: bool,
+    /// Run the tests that reach the change N times [default: 10, as far as 15 s go]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    repeat: Option<u32>,
+    /// Make no allocation or copy fail
+    #[arg(long)]
+    no_inject: bool,
+    /// Fail if a smaller part of the changed lines has run; 0 accepts a change that no test reaches
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     min_coverage: Option<f64>,
     /// Build the changed code without gcov's counters
-    #[arg(long, conflicts_with = "min_coverage")]
+    #[arg(long)]
     no_coverage: bool,
+    /// Build both kernels without KASAN, lockdep, kmemleak and their like
+    #[arg(long, conflicts_with = "debug")]
+    no_checkers: bool,
     /// Fail if a case takes the verifier this many percent more instructions
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     max_growth: Option<f64>,
@@ -70,6 +94,14 @@ impl ChangeFlags {
         Ok(series)
     }
 
+    /// What `--plan` shows.
+    pub fn plan(&self, bench: &mut Workbench) -> Result<String> {
+        let series = self.series(bench)?;
+        let diff = Diff::between(&series.base.content, series.last())?;
+        let picks = plan::choose_suites(bench, &diff, &Memory::recall(&bench.source))?;
+        Ok(plan::text_of(bench, picks.as_ref()))
+    }
+
     /// Gives the judged runs, and notes all else in `validation`.
     pub fn validate(&self, bench: &mut Workbench, validation: &mut Validation) -> Result<Vec<Run>> {
         validation.architecture = bench.source.arch().name.into();
@@ -79,17 +111,21 @@ impl ChangeFlags {
         let diff = Diff::between(&series.base.content, series.last())?;
         let counts_lines = self.counts_lines(bench, &diff)?;
 
-        validation.picks = plan::choose_suites(bench, &diff)?;
-        let are_the_trees_own = !validation.picks.is_empty() || !bench.flags.targets.tests().is_empty();
-        let plain = bench.flags.build.apply(bench.request.recipe());
+        let memory = Memory::recall(&bench.source);
+        let picks = plan::choose_suites(bench, &diff, &memory)?;
+        validation.picks = picks.iter().flat_map(|picks| plan::announce(picks, &diff)).collect();
+        let are_the_trees_own = picks.is_some() || !bench.flags.targets.tests().is_empty();
         bench.plan_builds(&diff.before, &diff.after)?;
+        let checks = if self.no_checkers { Checks::Injection } else { Checks::Checkers };
+        bench.recipe.checks = bench.recipe.checks.max(checks);
         bench.recipe.options.extend(counts_lines.then(|| "GCOV_KERNEL".into()));
         plan::build_the_changed_lines(bench, &diff)?;
         plan::describe(bench, &diff, validation)?;
 
-        let rules =
-            Rules { plain, counts_lines, min_coverage: self.min_coverage, max_growth: self.max_growth };
-        let mut trials = Trials::begin(bench, &series.base.content, rules)?;
+        let Self { repeat, min_coverage, max_growth, .. } = *self;
+        let rules = Rules { counts_lines, injects: !self.no_inject, repeat, min_coverage, max_growth };
+        let rounds = Rounds::new(picks.unwrap_or_default().candidates, memory);
+        let mut trials = Trials::begin(bench, [diff.before, diff.after], rounds, rules)?;
         let judged = &series.steps[if self.each { 0 } else { series.steps.len() - 1 }..];
         for (number, step) in (1..).zip(judged).take_while(|_| interrupts::caught().is_none()) {
             trials.try_out(
@@ -97,11 +133,15 @@ impl ChangeFlags {
                 &if self.each { format!("patch-{number}") } else { "patched".into() },
             )?;
         }
-        validation.changes = trials.changes;
-        if are_the_trees_own {
-            rerun_through(&validation.command, &mut trials.runs);
-        }
-        Ok(trials.runs)
+        validation.picks.extend(trials.rounds.chosen.iter().filter_map(Program::as_pick));
+        validation.changes = std::mem::take(&mut trials.changes);
+        let mut runs = trials.into_runs();
+        // The gate knows no suite that the settings do not name, and makes no call fail.
+        rerun_through(
+            &validation.command,
+            runs.iter_mut().filter(|run| are_the_trees_own || run.suite == error_paths::SUITE),
+        );
+        Ok(runs)
     }
 
     fn counts_lines(&self, bench: &Workbench, diff: &Diff) -> Result<bool> {
@@ -109,11 +149,13 @@ impl ChangeFlags {
             ("build.command makes the kernel".to_owned(), "take that out of kernbed.toml")
         } else if diff.is_too_large {
             (format!("the change has more than {LIMITS}"), "validate a part of it, with a later --base")
+        } else if self.no_coverage {
+            ("--no-coverage is given".to_owned(), "leave out one of the two")
         } else {
-            return Ok(!self.no_coverage);
+            return Ok(true);
         };
         let text = format!("no lines are counted, as {obstacle}");
-        if self.min_coverage.is_some() {
+        if self.min_coverage > Some(0.0) {
             return Err(Error::usage(text).within("cannot heed --min-coverage").help(remedy));
         }
         say(text);
@@ -121,15 +163,15 @@ impl ChangeFlags {
     }
 }
 
-/// The gate knows no suite that the settings do not name, so a failure of one is run again by this `command`.
-fn rerun_through(command: &[String], runs: &mut [Run]) {
+/// Has each failure among `runs` run again by this `command`.
+fn rerun_through<'a>(command: &[String], runs: impl Iterator<Item = &'a mut Run>) {
     // It is not to write over the reports of the whole.
     let is_of_reports = |place: usize| {
         command[place].starts_with("--report-dir") || place > 0 && command[place - 1] == "--report-dir"
     };
     let words: Vec<_> =
         (0..command.len()).filter(|place| !is_of_reports(*place)).map(|place| &command[place][..]).collect();
-    for test in runs.iter_mut().flat_map(|run| &mut run.tests).filter(|test| test.rerun.is_some()) {
+    for test in runs.flat_map(|run| &mut run.tests).filter(|test| test.rerun.is_some()) {
         let entry = escape_entry(&test.name);
         test.rerun = shlex::try_join(words.iter().copied().chain(["-a", &entry])).ok();
     }

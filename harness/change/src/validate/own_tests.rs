@@ -10,6 +10,8 @@ use kernbed_results::{Recorded, Run, Status, Test};
 use kernbed_runner::RequestedSuite;
 use kernbed_runner::tree::kselftests;
 
+use super::programs;
+use super::programs::Program;
 use crate::diff::Diff;
 use crate::workbench::{Built, Reuse, Workbench};
 
@@ -23,14 +25,18 @@ pub struct WithoutTheFix {
     tests: Vec<Test>,
 }
 
-/// `before` is the kernel before `diff`.
+/// `before` is the kernel before `diff`. The `programs` are those beside the suites of `bench`.
 pub fn run_without_the_fix(
     bench: &mut Workbench,
+    programs: &[Program],
     before: &mut Built,
     diff: &Diff,
 ) -> Result<Vec<WithoutTheFix>> {
     let mut all = Vec::new();
-    for suite in bench.request.suites.clone() {
+    let targets = BTreeSet::from_iter(programs.iter().map(|program| &program.target));
+    let of_target =
+        |target: &String| programs::suite_of(programs.iter().filter(|program| program.target == *target));
+    for suite in bench.request.suites.clone().into_iter().chain(targets.into_iter().map(of_target)) {
         let Some(tests) = suite.settings.keys.in_tree() else { continue };
         let files = tests.files_among(&diff.paths, &diff.after);
         if files.is_empty() {
@@ -59,7 +65,7 @@ fn run_suite<'a>(
     mut files: Vec<&'a str>,
 ) -> Result<Vec<Recorded>, BuildError> {
     if files.iter().all(|path| path.starts_with(kselftests::FOLDER)) {
-        return bench.run(suite, before, &diff.after, Reuse::Allowed);
+        return bench.run(suite, before, &diff.after, Reuse::Never);
     }
     // KUnit's tests are a part of the kernel, so they need one of their own.
     let is_a_build_file = |path: &&str| BUILD_FILES.iter().any(|name| path.contains(&format!("/{name}")));

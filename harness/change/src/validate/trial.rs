@@ -4,23 +4,33 @@ use kernbed_kernels::{BuildError, Content, Recipe};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
 use kernbed_results::gate::{compare, judge_plainly};
-use kernbed_results::text::one_line;
 use kernbed_results::validation::Change;
 use kernbed_results::{Abort, Recorded, Run};
 use kernbed_runner::RequestedSuite;
 
+use super::chance::{Chance, ids_of};
+use super::compiles::{Complaint, first_complaint};
+use super::error_paths;
+use super::lines::{Progress, judge_lines, nothing_built, place_faults};
 use super::own_tests::run_without_the_fix;
-use super::verdicts::{broken_build, error_run, has_a_pass, too_little_coverage};
-use crate::coverage::{Reached, Survey, Tally, builds_any_of, compile_with_unchanged_options};
+use super::programs::{self, Program, add_run};
+use super::rounds::Rounds;
+use super::sides::Sides;
+use super::verdicts::{
+    broken_boot, broken_build, error_run, has_a_pass, has_got_worse, has_stopped_lockdep, new_warning,
+};
+use crate::coverage::{During, Reached, Survey, Tally, builds_any_of};
 use crate::diff::Diff;
-use crate::tree_suites::boot_suite;
+use crate::pick::Standing;
+use crate::tree_suites::{BOOT_SUITE, boot_suite};
 use crate::workbench::{Built, Reuse, Workbench};
 
 /// What every change of a series is held to.
 pub struct Rules {
-    /// The recipe with no option added for the change, or for the tree's tests.
-    pub plain: Recipe,
     pub counts_lines: bool,
+    pub injects: bool,
+    /// How often the tests run that reach the change, if the user has said.
+    pub repeat: Option<u32>,
     pub min_coverage: Option<f64>,
     pub max_growth: Option<f64>,
 }
@@ -28,12 +38,24 @@ pub struct Rules {
 pub struct Trials<'a, 'b> {
     bench: &'a mut Workbench<'b>,
     rules: Rules,
+    pub rounds: Rounds,
+    /// The base, and the content after the last patch.
+    ends: [Content; 2],
     /// The last kernel that was built, and the last runs that came to their end.
     before: Built,
     runs_before: Vec<Run>,
-    /// All that there are so far.
-    pub runs: Vec<Run>,
+    runs_of_base: Vec<Run>,
+    /// Those of the changes so far.
+    runs: Vec<Run>,
     pub changes: Vec<Change>,
+}
+
+/// The kernel after a change, and what has become of its tests.
+struct After {
+    built: Built,
+    runs: Vec<Run>,
+    /// For the first of its tests' builds or of its boots that has failed, where that worked before.
+    broken: Option<Run>,
 }
 
 fn run_all(bench: &mut Workbench, kernel: &mut Built, reuse: Reuse) -> Result<Vec<Recorded>, BuildError> {
@@ -57,90 +79,254 @@ fn build_base(bench: &Workbench, base: &Content) -> Result<Built, BuildError> {
     }
 }
 
+impl After {
+    fn add(&mut self, new: Vec<Recorded>, before: &[Run]) {
+        for Recorded { run, abort, .. } in new {
+            let has_worked_before = !before.iter().any(|old| old.suite == run.suite && old.error.is_some());
+            let broken = match abort.filter(|_| has_worked_before) {
+                Some(Abort::DoesNotBuild(error)) => Some(broken_build(&self.built.name, &error)),
+                Some(Abort::Other(error)) if error.is_of_the_kernel() && has_a_pass(before) => {
+                    Some(broken_boot(&self.built.name, &error))
+                }
+                _ => None,
+            };
+            self.broken = self.broken.take().or(broken);
+            add_run(&mut self.runs, run);
+        }
+    }
+
+    fn reached(&mut self, diff: &Diff) -> Result<Option<Reached>> {
+        self.built.tally.as_mut().map(|tally| Reached::of(diff, tally, &self.runs)).transpose()
+    }
+
+    fn has_ended_well(&self) -> bool {
+        self.runs.iter().all(|run| run.error.is_none())
+    }
+}
+
 impl<'a, 'b> Trials<'a, 'b> {
-    /// Builds and tests the `base`.
-    pub fn begin(bench: &'a mut Workbench<'b>, base: &Content, rules: Rules) -> Result<Self> {
-        let tried = build_base(bench, base)
+    /// Builds and tests the base, which is the first of `ends`.
+    pub fn begin(
+        bench: &'a mut Workbench<'b>,
+        ends: [Content; 2],
+        rounds: Rounds,
+        rules: Rules,
+    ) -> Result<Self> {
+        let tried = build_base(bench, &ends[0])
             .and_then(|mut built| Ok((run_all(bench, &mut built, Reuse::Allowed)?, built)));
         let (runs, before) = match tried {
             Err(BuildError::DoesNotBuild(error)) => return Err(error.within("cannot build the base")),
             result => result?,
         };
-        let runs_before: Vec<_> = runs.into_iter().map(|it| it.run).collect();
-        if !runs_before.is_empty()
-            && runs_before.iter().all(|run| run.error.is_none())
-            && !has_a_pass(&runs_before)
-        {
+        let runs_before = Vec::from_iter(runs.into_iter().map(|it| it.run));
+        let (runs_of_base, runs, changes) = (runs_before.clone(), Vec::new(), Vec::new());
+        let mut trials =
+            Self { bench, rules, rounds, ends, before, runs_before, runs_of_base, runs, changes };
+        trials.begin_round(Standing::Guessed)?;
+        let runs = &trials.runs_before;
+        if !runs.is_empty() && runs.iter().all(|run| run.error.is_none()) && !has_a_pass(runs) {
             say("warning: no test passes on the base, so none can regress");
         }
-        let runs = runs_before.iter().map(|run| Run { findings: Some(Vec::new()), ..run.clone() }).collect();
-        Ok(Self { bench, rules, before, runs_before, runs, changes: Vec::new() })
+        Ok(trials)
+    }
+
+    pub fn into_runs(self) -> Vec<Run> {
+        self.rounds.memory.keep(&self.bench.source);
+        let of_base = self.runs_of_base.into_iter().map(|run| Run { findings: Some(Vec::new()), ..run });
+        of_base.chain(self.runs).collect()
+    }
+
+    /// Runs more programs of at least this `standing` on the kernel before the change, and gives them. There are none
+    /// once all have run, or the time is up.
+    fn begin_round(&mut self, standing: Standing) -> Result<Vec<Program>, BuildError> {
+        loop {
+            let mut round =
+                self.rounds.next(standing, self.ends.each_ref(), &self.bench.request.selection)?;
+            if round.is_empty() {
+                return Ok(round);
+            }
+            round.iter().filter_map(Program::as_pick).for_each(|pick| say(pick.sentence()));
+            let runs = programs::run(self.bench, &round, &mut self.before, Reuse::Allowed)?;
+            let mut runs = Vec::from_iter(runs.into_iter().map(|it| it.run));
+            self.rounds.judge_pace(&mut round, &mut runs);
+            for run in runs {
+                if self.before.content.id == self.ends[0].id {
+                    add_run(&mut self.runs_of_base, run.clone());
+                }
+                add_run(&mut self.runs_before, run);
+            }
+            if !round.is_empty() {
+                return Ok(round);
+            }
+        }
     }
 
     /// Judges `after`, whose kernel is to be called `name`, against the last content that was built.
     pub fn try_out(&mut self, after: &Content, name: &str) -> Result<()> {
         match self.judge(&Diff::between(&self.before.content, after)?, name) {
-            Err(BuildError::DoesNotBuild(error)) => self.runs.push(broken_build("build", name, &error)),
+            Err(BuildError::DoesNotBuild(error)) => self.runs.push(broken_build(name, &error)),
             result => result?,
         }
         Ok(())
     }
 
     fn judge(&mut self, diff: &Diff, name: &str) -> Result<(), BuildError> {
-        let unfixed = run_without_the_fix(self.bench, &mut self.before, diff)?;
-        let mut built = self.build(diff, name)?;
-        let (mut runs, mut broken) = (Vec::new(), Vec::new());
-        for Recorded { run, abort, .. } in run_all(self.bench, &mut built, Reuse::Never)? {
-            let has_built_before =
-                !self.runs_before.iter().any(|old| old.suite == run.suite && old.error.is_some());
-            if let Some(Abort::DoesNotBuild(error)) = abort.filter(|_| has_built_before) {
-                broken.push(broken_build("build", name, &error));
+        let unfixed = run_without_the_fix(self.bench, &self.rounds.chosen, &mut self.before, diff)?;
+        let mut after = After { built: self.build(diff, name)?, runs: Vec::new(), broken: None };
+        if let Some(tally) = &mut after.built.tally {
+            if self.bench.request.suites.iter().any(|suite| suite.settings.name == BOOT_SUITE) {
+                tally.of_test = |_| During::Boot;
             }
-            runs.push(run);
+            let complaint = first_complaint(diff, tally.survey(), &self.bench.recipe)?;
+            self.runs.extend(complaint.map(|Complaint { error, is_a_warning }| {
+                if is_a_warning { new_warning(name, &error) } else { broken_build(name, &error) }
+            }));
         }
+        let mut reached = self.run_tests(diff, &mut after)?;
         let touched_names = diff.touched_names();
         let own_tests =
-            unfixed.iter().flat_map(|it| it.own_tests(&self.runs_before, &runs, &touched_names)).collect();
+            unfixed.iter().flat_map(|it| it.own_tests(&self.runs_before, &after.runs, &touched_names));
+        let mut change = Change { kernel: name.into(), own_tests: own_tests.collect(), ..Change::default() };
 
-        compare(&mut self.runs_before, &mut runs, self.rules.max_growth)?;
-        if runs.iter().all(|run| run.error.is_none()) {
-            self.runs_before.clone_from(&runs);
-            if runs.is_empty() && !self.bench.request.selection.is_restricted() {
-                // A later patch of the series brings the tests.
-                let suite = RequestedSuite { settings: boot_suite(), prepared: None };
-                let booted = self.bench.run(&suite, &mut built, &diff.after, Reuse::Never)?;
-                runs.extend(booted.into_iter().map(|it| judge_plainly(it.run)));
-            }
-            let has_got_worse = runs.iter().flat_map(|run| run.findings.iter().flatten()).any(|it| it.blocks);
-            if !has_a_pass(&runs) && !has_got_worse {
-                runs.push(error_run("validation", name, "no test passed, so it has shown nothing".into()));
-            }
+        let mut judged = self.probe(&mut after, reached.as_ref(), &mut change)?;
+        if !change.failed_calls.is_empty() {
+            reached = after.reached(diff)?;
         }
-        self.runs.extend(runs.into_iter().chain(broken.into_iter().take(1)));
-        let mut change = Change { kernel: name.into(), own_tests, ..Change::default() };
-        match built.tally.take() {
-            Some(tally) => {
-                self.judge_lines(Reached::of(diff, &tally)?, &mut change);
-                match compile_with_unchanged_options(diff, tally.survey(), &self.rules.plain) {
-                    Err(BuildError::DoesNotBuild(error)) => {
-                        let error =
-                            error.detail("That is without the options that were turned on for the change.");
-                        self.runs.push(broken_build("build without added options", name, &error));
-                    }
-                    result => result?,
-                }
-            }
-            None if self.rules.min_coverage.is_some() => {
-                self.runs.push(error_run(
-                    "coverage",
-                    name,
-                    "the patch is too large for its lines to be counted".into(),
-                ));
-            }
-            None => {}
+        place_faults(&mut judged, diff);
+        if after.has_ended_well() {
+            self.check_that_something_was_shown(diff, &mut after, &mut judged)?;
+            self.runs_before = after.runs;
         }
+        if reached.is_some() || !self.rules.min_coverage.is_some_and(|percent| percent > 0.0) {
+            let has_failed = has_got_worse(&judged) || judged.iter().any(|run| run.error.is_some());
+            let verdict = judge_lines(diff, reached, &self.rules, &judged, &mut change);
+            // That no test has come as far as the change is no news then.
+            judged.extend(verdict.filter(|run| !has_failed || run.error.is_none()));
+        } else {
+            judged.push(error_run(
+                "coverage",
+                name,
+                "the patch is too large for its lines to be counted".into(),
+            ));
+        }
+        change.remarks.extend(self.rounds.remarks());
+        self.runs.extend(judged.into_iter().chain(after.broken));
         self.changes.push(change);
-        self.before = built;
+        after.built.tally = None;
+        self.before = after.built;
+        Ok(())
+    }
+
+    /// Runs the suites and the programs so far, and then further rounds for as long as they bring the change nearer.
+    fn run_tests(&mut self, diff: &Diff, after: &mut After) -> Result<Option<Reached>, BuildError> {
+        let runs = run_all(self.bench, &mut after.built, Reuse::Never)?;
+        after.add(runs, &self.runs_before);
+        let (mut round, mut progress) = (self.rounds.chosen.clone(), Progress::default());
+        loop {
+            let runs = programs::run(self.bench, &round, &mut after.built, Reuse::Never)?;
+            after.add(runs, &self.runs_before);
+            let reached = after.reached(diff)?;
+            reached.iter().for_each(|reached| self.rounds.remember(reached));
+            if !after.has_ended_well() {
+                return Ok(reached);
+            }
+            let wants_guesses = reached.as_ref().is_some_and(|it| progress.is_worth_more(it))
+                && !has_got_worse(&self.compared(&after.runs)?);
+            round = self.begin_round(if wants_guesses { Standing::Guessed } else { Standing::Named })?;
+            if round.is_empty() {
+                return Ok(reached);
+            }
+        }
+    }
+
+    fn compared(&self, runs: &[Run]) -> Result<Vec<Run>> {
+        let mut judged = runs.to_vec();
+        compare(&mut self.runs_before.clone(), &mut judged, self.rules.max_growth).map(|()| judged)
+    }
+
+    /// Looks for what one run of each test may not show, and gives the judged runs.
+    fn probe(
+        &mut self,
+        after: &mut After,
+        reached: Option<&Reached>,
+        change: &mut Change,
+    ) -> Result<Vec<Run>, BuildError> {
+        let mut judged = self.compared(&after.runs)?;
+        if !after.has_ended_well() || self.runs_before.iter().any(|run| run.error.is_some()) {
+            return Ok(judged);
+        }
+        let all = Vec::from_iter(after.runs.iter().flat_map(|run| &run.tests).map(|test| &test.name[..]));
+        let mut names = match reached.filter(|it| it.is_counted) {
+            Some(reached) => reached.tests(),
+            None => all.into_iter().filter(|_| self.rules.repeat.is_some()).collect(),
+        };
+        names.sort_by_key(|name| self.rounds.chosen.iter().position(|program| program.name == *name));
+        let reaching = ids_of(&after.runs, &names);
+        let mut sides = Sides {
+            bench: self.bench,
+            programs: &self.rounds.chosen,
+            before: &mut self.before,
+            after: &mut after.built,
+        };
+        // With retries, the user has said that one pass is enough.
+        let has_retries =
+            self.bench.request.policy.over(&self.bench.request.settings.tests).retries > Some(0);
+        if self.rules.repeat.map_or(!has_retries, |runs| runs > 1) {
+            let mut chance = Chance::default();
+            if !has_got_worse(&judged) {
+                chance.repeat(&mut sides, &after.runs, &reaching, self.rules.repeat)?;
+            }
+            judged = chance.judge(&mut sides, &self.runs_before, &after.runs, self.rules.max_growth)?;
+            change.remarks.extend(chance.remark());
+        }
+        if let Some(reached) = reached.filter(|_| self.rules.injects && !has_got_worse(&judged)) {
+            let found = error_paths::try_out(
+                &mut sides,
+                [&self.runs_before, &after.runs],
+                &reached.functions,
+                &reaching,
+            )?;
+            judged.extend(found.run);
+            change.failed_calls = found.failed_calls;
+            change.remarks.extend(found.remarks);
+        }
+        let hidden = judged
+            .iter()
+            .flat_map(|run| &run.tests)
+            .filter(|test| test.faults.iter().any(has_stopped_lockdep));
+        let hidden = hidden.filter(|_| !has_got_worse(&judged));
+        change.remarks.extend(hidden.map(|test| {
+            format!(
+                "lockdep turns itself off during {} on both kernels, and checks none of the rest.",
+                test.name
+            )
+        }));
+        Ok(judged)
+    }
+
+    fn check_that_something_was_shown(
+        &mut self,
+        diff: &Diff,
+        after: &mut After,
+        judged: &mut Vec<Run>,
+    ) -> Result<(), BuildError> {
+        let name = after.built.name.clone();
+        if judged.is_empty() && !self.bench.request.selection.is_restricted() {
+            // A later patch of the series brings the tests.
+            after.built.tally = None;
+            let suite = RequestedSuite { settings: boot_suite(), prepared: None };
+            let booted = self.bench.run(&suite, &mut after.built, &diff.after, Reuse::Never)?;
+            judged.extend(booted.into_iter().map(|it| judge_plainly(it.run)));
+        }
+        if has_got_worse(judged) {
+            return Ok(());
+        }
+        if !has_a_pass(judged) {
+            judged.push(error_run("validation", &name, "no test passed, so it has shown nothing".into()));
+        } else if judged.iter().flat_map(Run::unowned_faults).any(has_stopped_lockdep) {
+            let why = "lockdep turns itself off before any test on both kernels, so it has checked none\n  help: mend what it reports, or give --no-checkers";
+            judged.push(error_run("checkers", &name, why.into()));
+        }
         Ok(())
     }
 
@@ -166,21 +352,4 @@ impl<'a, 'b> Trials<'a, 'b> {
         built.tally = Some(Tally::new(survey, source.cache())?);
         Ok(built)
     }
-
-    fn judge_lines(&mut self, reached: Reached, change: &mut Change) {
-        (change.files, change.remarks) = (reached.files, reached.remarks);
-        change.coverage_kernel = reached.is_counted.then(|| change.kernel.clone());
-        if let Some(reasons) = reached.all_left_out {
-            let lines: Vec<_> = reasons.iter().map(|reason| one_line(reason)).collect();
-            self.runs.push(nothing_built(&change.kernel, &lines.join("\n  ")));
-        } else if let Some(percent) =
-            self.rules.min_coverage.filter(|percent| change.coverage().is_below(*percent))
-        {
-            self.runs.push(too_little_coverage(&change.kernel, change.coverage(), percent));
-        }
-    }
-}
-
-fn nothing_built(kernel: &str, why: &str) -> Run {
-    error_run("build", kernel, format!("this configuration does not compile the changed code\n  {why}"))
 }

@@ -2,7 +2,7 @@
 
 use kernbed_messages::Error;
 use kernbed_results::validation::{COVERAGE_TEST, Coverage};
-use kernbed_results::{Finding, Judgement, Kernel, Run, Status, Subject, Test};
+use kernbed_results::{Fault, Finding, Judgement, Kernel, Run, Status, Subject, Test};
 
 pub fn has_a_pass(runs: &[Run]) -> bool {
     let passes = |test: &Test| {
@@ -23,15 +23,49 @@ pub fn error_run(suite: &str, kernel: &str, error: String) -> Run {
 }
 
 /// A change that does not compile has made something worse, like any other. `error` is what its build has said.
-pub fn broken_build(suite: &str, kernel: &str, error: &Error) -> Run {
-    let test = Test {
-        name: "build".into(),
-        reason: Some("it does not compile".into()),
-        output: error.to_string(),
-        ..Test::default()
-    };
+pub fn broken_build(kernel: &str, error: &Error) -> Run {
+    broken("build", "it does not compile", kernel, error)
+}
+
+pub fn new_warning(kernel: &str, error: &Error) -> Run {
+    broken("build", "it compiles with a new warning", kernel, error)
+}
+
+pub fn broken_boot(kernel: &str, error: &Error) -> Run {
+    broken("boot", "it does not boot", kernel, error)
+}
+
+fn broken(step: &str, reason: &str, kernel: &str, error: &Error) -> Run {
+    let test =
+        Test { name: step.into(), reason: Some(reason.into()), output: error.to_string(), ..Test::default() };
     let finding = Finding { before: Some(Status::Pass), ..regression(&test, error.cause().into()) };
-    failed_run(suite, kernel, test, finding)
+    failed_run(step, kernel, test, finding)
+}
+
+/// Each of `tests` that fails has regressed.
+pub fn run_of_regressions(suite: &str, kernel: &str, tests: Vec<Test>) -> Run {
+    let failed = tests.iter().filter(|test| test.status.is_failure());
+    Run {
+        suite: suite.into(),
+        kernel: Kernel { name: kernel.into(), ..Kernel::default() },
+        findings: Some(
+            failed.map(|test| regression(test, test.reason.clone().unwrap_or_default())).collect(),
+        ),
+        faults: tests.iter().flat_map(|test| test.faults.clone()).collect(),
+        tests,
+        ..Run::default()
+    }
+}
+
+pub fn has_got_worse(runs: &[Run]) -> bool {
+    runs.iter().flat_map(|run| run.findings.iter().flatten()).any(|finding| finding.blocks)
+}
+
+/// Whether lockdep has turned itself off with this report, as it does with all of its own.
+pub fn has_stopped_lockdep(fault: &Fault) -> bool {
+    let is_of_a_lock =
+        fault.report.contains("might help us debug this") && !fault.report.contains("suspicious RCU usage");
+    is_of_a_lock || fault.title.contains("lockdep") || fault.report.contains("DEBUG_LOCKS_WARN_ON")
 }
 
 pub fn too_little_coverage(kernel: &str, coverage: Coverage, percent: f64) -> Run {

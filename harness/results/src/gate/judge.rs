@@ -9,7 +9,7 @@ use super::rules::{Against, Before, Facts, Faults, Ground, Listed, Ruling, Stead
 use super::{ATTEMPTS_AT_A_FLAKY_TEST, Cuts, Item, Key, items};
 use crate::model::KERNEL_TEST;
 use crate::text::one_line;
-use crate::{AT_EXIT, Fault, Finding, Judgement, Run, Selection, Status, Subject, TOGETHER};
+use crate::{AT_EXIT, Fault, Finding, Judgement, NOT_OK, Run, Selection, Status, Subject, TOGETHER};
 
 /// What a run is held against.
 #[derive(Clone, Copy)]
@@ -61,6 +61,9 @@ pub fn judge(mut run: Run, standard: Standard) -> Run {
     let items = items(&run);
     let mut findings: Vec<_> = items.iter().filter_map(|item| judge.item(item)).collect();
     findings.extend(judge.vanished(&run, &items, &findings));
+    if matches!(standard, Standard::Base { .. }) {
+        tell_of_whole_tests(&mut findings, &judge.base_items);
+    }
     findings.extend(run.unowned_faults().map(|fault| judge.unowned(fault)));
     findings.sort_by(|a, b| (&a.test, &a.subtest).cmp(&(&b.test, &b.subtest)));
     let unmatched = judge.unmatched(&run, &items);
@@ -68,6 +71,31 @@ pub fn judge(mut run: Run, standard: Standard) -> Run {
     run.unmatched.extend(unmatched);
     run.findings = Some(findings);
     run
+}
+
+/// A test that fails often gives its failure another name than its pass, and loses its later results. That is one
+/// regression of the test, and not some subtests that are new and others that have vanished.
+fn tell_of_whole_tests(findings: &mut Vec<Finding>, base_items: &HashMap<Key, Item>) {
+    let has_failed = |finding: &Finding| finding.blocks && finding.now.is_some_and(Status::is_failure);
+    let failed: HashSet<_> = findings.iter().filter(|it| has_failed(it)).map(|it| it.test.clone()).collect();
+    let has_vanished = |it: &mut Finding| it.judgement == Judgement::Vanished && failed.contains(&it.test);
+    let cut_short: HashSet<_> = findings.extract_if(.., has_vanished).map(|finding| finding.test).collect();
+    for test in cut_short {
+        let is_a_failed_subtest =
+            |it: &mut Finding| it.test == test && it.subtest.is_some() && has_failed(it);
+        let first = Vec::from_iter(findings.extract_if(.., is_a_failed_subtest)).into_iter().next();
+        let is_told = findings.iter().any(|other| other.test == test && has_failed(other));
+        if let Some(first) = first.filter(|_| !is_told) {
+            let line = format!("{NOT_OK} {}", first.subtest.as_deref().unwrap_or_default());
+            let note = if first.note.ends_with(NOT_OK) {
+                first.note.replace(NOT_OK, &line)
+            } else {
+                format!("{line}: {}", first.note)
+            };
+            let before = base_items.get(&(test, None)).map(Item::status);
+            findings.push(Finding { subtest: None, judgement: Judgement::Regressed, before, note, ..first });
+        }
+    }
 }
 
 /// Judges a run that no gate has, with nothing expected: every failure counts.

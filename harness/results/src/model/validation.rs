@@ -19,6 +19,8 @@ pub struct Validation {
     pub configuration: String,
     /// What was added to it for the tests and for the changed lines, as in `CONFIG_COMPAT=y`.
     pub options: Vec<String>,
+    /// Those that were at work in the kernel after the change.
+    pub checkers: Vec<String>,
     pub compiler: String,
     pub architecture: String,
     pub command: Vec<String>,
@@ -45,7 +47,9 @@ pub struct Change {
     pub files: Vec<ChangedFile>,
     /// The tests that come with it.
     pub own_tests: Vec<OwnTest>,
-    /// What limits the coverage.
+    /// The calls that were made to fail, as in `an allocation in do_eventfd at fs/eventfd.c:394`.
+    pub failed_calls: Vec<String>,
+    /// What else was done for it, and what limits that.
     pub remarks: Vec<String>,
 }
 
@@ -69,7 +73,7 @@ pub struct DiffLine {
     /// In the new file, or for a line that was removed, in the old one.
     pub number: u32,
     pub text: String,
-    /// Every added line has one. A removed line has one only if its place is left out of the kernel.
+    /// Every added line has one. A removed line may have that of the place where it stood.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reach: Option<Reach>,
     /// How often it ran, in all.
@@ -97,6 +101,9 @@ pub enum Edit {
 #[serde(rename_all = "snake_case")]
 pub enum Reach {
     Ran,
+    /// It ran only when a call was made to fail.
+    Injected,
+    BootOnly,
     NeverRan,
     LeftOut,
     /// It was built, and nothing tells whether it ran.
@@ -121,6 +128,12 @@ pub struct Coverage {
     pub of: usize,
 }
 
+impl Pick {
+    pub fn sentence(&self) -> String {
+        crate::text::one_line(&format!("picked {}, as {}", self.tests, self.why))
+    }
+}
+
 impl Edit {
     pub fn sign(self) -> char {
         match self {
@@ -135,6 +148,8 @@ impl Reach {
     pub fn words(self) -> &'static str {
         match self {
             Self::Ran => "ran",
+            Self::Injected => "injected",
+            Self::BootOnly => "boot only",
             Self::NeverRan => "never ran",
             Self::LeftOut => "left out",
             Self::NotCounted => "not counted",
@@ -144,9 +159,14 @@ impl Reach {
 }
 
 impl DiffLine {
+    /// Whether a test has run it.
+    pub fn is_reached(&self) -> bool {
+        matches!(self.reach, Some(Reach::Ran | Reach::Injected))
+    }
+
     /// Whether it is code that no test is known to have reached.
     pub fn is_unreached(&self) -> bool {
-        matches!(self.reach, Some(Reach::NeverRan | Reach::LeftOut | Reach::NotCounted))
+        matches!(self.reach, Some(Reach::BootOnly | Reach::NeverRan | Reach::LeftOut | Reach::NotCounted))
     }
 }
 
@@ -184,12 +204,29 @@ impl Validation {
     /// The figure for the last line, if the lines have been looked at.
     pub fn figure(&self) -> Option<String> {
         let lines = || self.changes.iter().flat_map(Change::lines);
-        let not_counted = lines().filter(|line| line.reach == Some(Reach::NotCounted)).count();
-        let coverage = Coverage::of(lines());
-        match not_counted {
+        let kinds = [
+            (Reach::Injected, "when a call was made to fail"),
+            (Reach::BootOnly, "more only at boot"),
+            (Reach::NotCounted, "not counted"),
+        ];
+        let part = |(reach, words)| {
+            let count = lines().filter(|line| line.edit == Edit::Added && line.reach == Some(reach)).count();
+            (count > 0).then(|| format!("{count} {words}"))
+        };
+        let (coverage, parts) = (Coverage::of(lines()), Vec::from_iter(kinds.into_iter().filter_map(part)));
+        match parts.join(", ") {
             _ if self.changes.iter().all(|change| change.files.is_empty()) => None,
-            0 => Some(coverage.to_string()),
-            _ => Some(format!("{coverage} ({not_counted} not counted)")),
+            parts if parts.is_empty() => Some(coverage.to_string()),
+            parts => Some(format!("{coverage} ({parts})")),
+        }
+    }
+
+    /// Names the checkers, unless the kernel's options are not known.
+    pub fn checks(&self) -> Option<String> {
+        match self.checkers.join(", ") {
+            _ if self.compiler.is_empty() && self.checkers.is_empty() => None,
+            names if names.is_empty() => Some("The kernels had no checkers.".into()),
+            names => Some(format!("The kernels had these checkers: {names}.")),
         }
     }
 }
@@ -198,7 +235,7 @@ impl Coverage {
     pub fn of<'a>(lines: impl Iterator<Item = &'a DiffLine>) -> Self {
         let mut coverage = Self { ran: 0, of: 0 };
         for line in lines.filter(|line| line.edit == Edit::Added) {
-            let has_run = line.reach == Some(Reach::Ran);
+            let has_run = line.is_reached();
             coverage.ran += usize::from(has_run);
             coverage.of += usize::from(has_run || line.is_unreached());
         }

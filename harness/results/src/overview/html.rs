@@ -147,6 +147,7 @@ pub fn render(overview: &Overview) -> String {
         "kernels": overview.kernels.iter().zip(overview.headings()).map(column).collect::<Vec<_>>(),
         "rows": rows,
         "logs": logs,
+        "checks": overview.checks(),
         "picks": overview.validation.map(|validation| &validation.picks),
         "changes": overview.changes().iter().filter(|change| !change.files.is_empty()).map(patch).collect::<Vec<_>>(),
     });

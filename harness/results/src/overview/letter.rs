@@ -1,6 +1,6 @@
 //! `summary.txt`: a validation as plain text, for a cover letter.
 
-use super::{Overview, place, subject, tally, unreached, words};
+use super::{Overview, place, subject, tally_of_cases, unreached, words};
 use crate::Subject;
 use crate::model::validation::{Change, Coverage, Validation};
 use crate::text::one_line;
@@ -83,6 +83,7 @@ pub fn render(overview: &Overview, validation: &Validation) -> String {
         ("compiler", &validation.compiler),
         ("configuration", &validation.configuration),
         ("added to that", &options(&validation.options)),
+        ("checkers", &validation.checkers.join(", ")),
     ];
     let known = facts.iter().filter(|(_, value)| !value.is_empty());
     letter.list("Kernel", known.map(|(name, value)| format!("{name}: {value}")));
@@ -92,7 +93,7 @@ pub fn render(overview: &Overview, validation: &Validation) -> String {
         .runs
         .iter()
         .filter(|run| run.findings.iter().flatten().all(|it| it.subject != Subject::Coverage));
-    letter.list("What ran", suites.map(|run| format!("{}: {}", place(run), tally(run))));
+    letter.list("Cases that ran", suites.map(|run| format!("{}: {}", place(run), tally_of_cases(run))));
     let findings = overview.findings.iter().map(|(run, finding)| {
         let note =
             if finding.subject == Subject::Coverage { format!(": {}", finding.note) } else { String::new() };
@@ -106,7 +107,8 @@ pub fn render(overview: &Overview, validation: &Validation) -> String {
         let kernel = one_line(&change.kernel);
         let own_tests = change.own_tests.iter().map(|test| format!("{}: {}", test.name, test.outcome()));
         letter.list(&format!("Tests that come with the change, in {kernel}"), own_tests);
-        if change.coverage().of > 0 {
+        letter.list(&format!("Calls that were made to fail in {kernel}"), change.failed_calls.clone());
+        if change.coverage().of > 0 || !change.remarks.is_empty() {
             letter.list(&format!("What was reached in {kernel}"), reached(change));
         }
     }

@@ -116,6 +116,7 @@ pub fn render(overview: &Overview) -> String {
     {
         let _ = writeln!(text, "\n{}", plain(&remark));
     }
+    text.extend(overview.checks().map(|sentence| format!("\n{}\n", plain(&sentence))));
     text.extend(overview.changes().iter().take(MOST_CHANGES).map(what_was_reached));
     text + &programs(overview)
 }

@@ -10,8 +10,8 @@ mod unreached;
 
 use std::collections::BTreeMap;
 
-use crate::gate::items;
 use crate::gate::untested::only_skips;
+use crate::gate::{Item, items};
 use crate::model::KERNEL_TEST;
 use crate::model::validation::{Change, Validation};
 use crate::text::one_line;
@@ -124,6 +124,10 @@ impl<'a> Overview<'a> {
         self.validation.map_or(&[], |validation| &validation.changes)
     }
 
+    fn checks(&self) -> Option<String> {
+        self.validation?.checks()
+    }
+
     /// Each error once, with the runs that it ended.
     fn errors(&self) -> Vec<(String, &'a str)> {
         let mut errors: Vec<(String, &str)> = Vec::new();
@@ -180,7 +184,21 @@ fn change(finding: &Finding) -> String {
 
 /// How many of a run's tests have each status.
 pub fn tally(run: &Run) -> String {
-    let count = |status| run.tests.iter().filter(|test| test.status == status).count();
+    tally_of(run, &Vec::from_iter(run.tests.iter().map(|test| test.status)))
+}
+
+/// The same of its cases. A test that has no subtests is one, and so is one whose failure they do not show.
+fn tally_of_cases(run: &Run) -> String {
+    let is_a_case = |item: &&Item| {
+        let fails_by_itself =
+            item.status().is_failure() && item.inner.iter().all(|inner| !inner.status.is_failure());
+        item.inner.is_empty() || fails_by_itself
+    };
+    tally_of(run, &Vec::from_iter(items(run).iter().filter(is_a_case).map(Item::status)))
+}
+
+fn tally_of(run: &Run, statuses: &[Status]) -> String {
+    let count = |status| statuses.iter().filter(|other| **other == status).count();
     let counts = Status::ALL
         .into_iter()
         .filter(|status| count(*status) > 0)

@@ -22,6 +22,7 @@ pub fn render(overview: &Overview, colour: bool) -> String {
         let _ = writeln!(text, "{} {places}: {}\n", paint(31, "error in"), printable(error));
     }
     text.extend(overview.changes().iter().map(what_was_reached));
+    text.extend(overview.checks().map(|sentence| format!("{}\n\n", one_line(&sentence))));
     text += &matrix(overview);
 
     let width = overview.findings.iter().map(|(_, finding)| words(finding).len()).max().unwrap_or(0);
@@ -62,7 +63,7 @@ pub fn render(overview: &Overview, colour: bool) -> String {
 
 fn what_was_reached(change: &Change) -> String {
     let coverage = change.coverage();
-    if coverage.of == 0 && !change.lines().any(DiffLine::is_unreached) {
+    if coverage.of == 0 && change.remarks.is_empty() && !change.lines().any(DiffLine::is_unreached) {
         return String::new();
     }
     let mut text =

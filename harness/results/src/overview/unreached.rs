@@ -58,7 +58,7 @@ pub fn list(file: &ChangedFile) -> Vec<String> {
     for line in file.lines().filter(|line| line.is_unreached()) {
         let mut kind = line.reach.map_or("", Reach::words).to_owned();
         if line.edit == Edit::Removed {
-            kind = format!("removed where it is {kind}");
+            kind = format!("removed, at a place that is \"{kind}\"");
         }
         if !line.why.is_empty() {
             kind += &format!(" ({})", line.why);

@@ -8,6 +8,8 @@ use kernbed_kernels::{Build, Content, Kernel, Source};
 use kernbed_messages::Result;
 use kernbed_vm::Vm;
 
+use crate::injector::Injector;
+
 #[derive(Clone)]
 pub struct ReadyKernel {
     pub kernel: Arc<Kernel>,
@@ -20,6 +22,8 @@ pub struct ReadyKernel {
     pub may_lack_tests: bool,
     /// The files of gcov that are read after each test.
     pub counter_files: Vec<PathBuf>,
+    /// Makes its calls fail.
+    pub injector: Option<Arc<dyn Injector>>,
     /// Keeps the build folder in the cache.
     pub(crate) _build_entry: Option<Arc<Entry>>,
 }
@@ -33,6 +37,7 @@ impl ReadyKernel {
             tests_from: None,
             may_lack_tests: false,
             counter_files: Vec::new(),
+            injector: None,
             _build_entry: None,
         }
     }

@@ -33,7 +33,7 @@ pub struct SuiteSettings {
     written: Option<(SuiteTable, Kind)>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ProjectBuild {
     command: Vec<String>,
     /// Its arguments and its folder.

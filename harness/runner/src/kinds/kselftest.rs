@@ -24,12 +24,11 @@ use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
 use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 use crate::tree::InTree;
-use crate::tree::kselftests::{self, Installed};
+use crate::tree::kselftests::{self, Installed, LIST};
 
 pub const KIND: Kind = Kind::of::<KselftestKeys>("kselftest", HELP);
 
 const HELP: &str = "give it either `dir`, the folder that has kselftest-list.txt, or the `targets` to build from the kernel's tree";
-const LIST: &str = "kselftest-list.txt";
 const DEFAULT_SECONDS: u64 = 45;
 const SKIPPED: i32 = 4;
 /// A runner that knows `KSFT_XFAIL` takes this for a failure that was expected.
@@ -41,12 +40,18 @@ const TIMED_OUT: i32 = 124;
 #[serde(default, deny_unknown_fields)]
 pub struct KselftestKeys {
     pub targets: Vec<String>,
+    /// If not all of their programs are wanted: those that are, each with its seconds unless its own limit holds.
+    #[serde(skip)]
+    pub programs: Option<BTreeMap<String, Option<u64>>>,
 }
 
 impl Keys for KselftestKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
         if self.targets.is_empty() {
-            return Ok(vec![installed_in(&preparation.dir, None, preparation)?]);
+            return Ok(vec![
+                Kselftests::read(std::slice::from_ref(&preparation.dir), preparation)?
+                    .into_suite(preparation),
+            ]);
         }
         let Some((kernel, content)) = preparation.kernel.and_then(|it| Some((it, it.tests_from.as_ref()?)))
         else {
@@ -63,8 +68,20 @@ impl Keys for KselftestKeys {
             return Ok(Vec::new());
         }
         let built = kernel.build.as_deref().map(|dir| (kernel.kernel.sha256(), dir));
-        let installed = kselftests::install(content, &targets, built)?;
-        Ok(vec![installed_in(&installed.dir(), Some(installed), preparation)?])
+        let installed = targets.iter().map(|target| kselftests::install(content, target, built));
+        let installed = installed.collect::<Result<Vec<_>, _>>()?;
+        let mut all = Kselftests::read(&Vec::from_iter(installed.iter().map(Installed::dir)), preparation)?;
+        all.held = installed;
+        if let Some(wanted) = &self.programs {
+            all.by_name.retain(|name, _| wanted.contains_key(name));
+            all.by_name
+                .iter_mut()
+                .for_each(|(name, selftest)| selftest.seconds = wanted[name].or(selftest.seconds));
+            if all.by_name.is_empty() {
+                return Ok(Vec::new());
+            }
+        }
+        Ok(vec![all.into_suite(preparation)])
     }
 
     fn are_complete(&self, table: &SuiteTable) -> bool {
@@ -76,37 +93,36 @@ impl Keys for KselftestKeys {
     }
 }
 
-/// The suite of the kselftests in `top`. `held` keeps that in the cache, if it lies there.
-fn installed_in(top: &Path, held: Option<Installed>, preparation: &Preparation) -> Result<Suite> {
-    let list = top.join(LIST);
-    let names = text::read(&list).map_err(|cause| {
-        Error::usage(format_args!("cannot read {}", list.display()))
-            .detail(cause)
-            .help("`make -C tools/testing/selftests install` makes such a folder")
-    })?;
-    let default_seconds = preparation.settings.tests.timeout.is_none().then_some(DEFAULT_SECONDS);
-    let mut selftests = BTreeMap::new();
-    for name in names.lines().map(str::trim).filter(|name| !name.is_empty()) {
-        let (folder, file) = name.split_once(':').ok_or_else(|| {
-            Error::usage(format_args!("{} has the line {name:?}", list.display()))
-                .help("a line is FOLDER:PROGRAM")
-        })?;
-        let dir = top.join(folder);
-        let seconds = match preparation.flags.run.policy.timeout {
-            Some(_) => None,
-            None => time_limit(&dir.join("settings"))?.or(default_seconds),
-        };
-        let args = preparation.variable(&variable_of_arguments(file)).unwrap_or_default();
-        selftests.insert(name.to_owned(), Selftest { path: dir.join(file), seconds, args });
+impl Kselftests {
+    /// Those that are installed in `tops`, of which there is at least one.
+    fn read(tops: &[PathBuf], preparation: &Preparation) -> Result<Self> {
+        let default_seconds = preparation.settings.tests.timeout.is_none().then_some(DEFAULT_SECONDS);
+        let mut by_name = BTreeMap::new();
+        for top in tops {
+            for (name, path) in kselftests::listed_in(top)? {
+                let seconds = match preparation.flags.run.policy.timeout {
+                    Some(_) => None,
+                    None => {
+                        time_limit(&top.join(name.split(':').next().unwrap_or_default()).join("settings"))?
+                            .or(default_seconds)
+                    }
+                };
+                let file = path.file_name().unwrap_or_default().to_string_lossy();
+                let args = preparation.variable(&variable_of_arguments(&file)).unwrap_or_default();
+                by_name.insert(name, Selftest { path, seconds, args });
+            }
+        }
+        let runner = text::read(&tops[0].join("kselftest/runner.sh")).unwrap_or_default();
+        let skips: &[i32] =
+            if runner.contains("KSFT_XFAIL") { &[SKIPPED, EXPECTED_FAILURE] } else { &[SKIPPED] };
+        Ok(Self { by_name, skips, tops: tops.into(), held: Vec::new() })
     }
-    let inputs = selftests.values().map(|selftest| selftest.path.clone()).chain([list]).collect();
-    let runner = text::read(&top.join("kselftest/runner.sh")).unwrap_or_default();
-    let skips: &[i32] = if runner.contains("KSFT_XFAIL") { &[SKIPPED, EXPECTED_FAILURE] } else { &[SKIPPED] };
-    Ok(Suite {
-        inputs,
-        dir: top.into(),
-        ..preparation.suite(Kselftests { by_name: selftests, skips, _held: held })
-    })
+
+    fn into_suite(self, preparation: &Preparation) -> Suite {
+        let programs = self.by_name.values().map(|selftest| selftest.path.clone());
+        let inputs = programs.chain(self.tops.iter().map(|top| top.join(LIST))).collect();
+        Suite { inputs, dir: self.tops[0].clone(), ..preparation.suite(self) }
+    }
 }
 
 /// In seconds, if this file sets one.
@@ -125,7 +141,7 @@ fn time_limit(settings: &Path) -> Result<Option<u64>> {
 
 /// `KSELFTEST_ON_OFF_SH_ARGS` for `on-off.sh`.
 fn variable_of_arguments(file: &str) -> String {
-    let name = file.rsplit('/').next().unwrap_or(file).to_ascii_uppercase();
+    let name = file.to_ascii_uppercase();
     format!("KSELFTEST_{}_ARGS", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
 }
 
@@ -161,7 +177,9 @@ struct Kselftests {
     by_name: BTreeMap<String, Selftest>,
     /// The exit statuses that its own runner takes for neither a pass nor a failure.
     skips: &'static [i32],
-    _held: Option<Installed>,
+    tops: Vec<PathBuf>,
+    /// Keeps those in the cache, if they lie there.
+    held: Vec<Installed>,
 }
 
 impl Adapter for Kselftests {
@@ -175,6 +193,10 @@ impl Adapter for Kselftests {
 
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
         let selftest = &self.by_name[&test.name];
+        let mut targets = self.held.iter().filter(|target| selftest.path.starts_with(target.dir()));
+        if let Some(why) = targets.find_map(Installed::what_is_missing).filter(|_| !selftest.path.exists()) {
+            return Err(Error::usage(format_args!("it does not build, as {why}")));
+        }
         // Without it, a program that dies takes its last results with it.
         let line_by_line = find_program("stdbuf").map(|stdbuf| Program::at(stdbuf).with_args(["--output=L"]));
         let mut program = line_by_line.unwrap_or(Program::at("env")).with_args(selftest.words()?);

@@ -191,6 +191,7 @@ impl Turn<'_> {
             seats: self.seats.clone(),
             kernel: self.kernel.word_for_rerun().map(Into::into),
             rerun: request.rerun.clone(),
+            injector: self.kernel_if_ready().and_then(|ready| ready.injector.clone()),
         })
     }
 }

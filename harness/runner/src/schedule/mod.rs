@@ -184,7 +184,8 @@ impl<'a> Scheduler<'a> {
                 return Err(error);
             }
             let failed = self.report_end(job, &attempt);
-            let is_spoilt = failed || !attempt.test.leaks.is_empty() || job.test.pristine;
+            let needs_its_own = job.test.pristine || self.plan.options.injector.is_some();
+            let is_spoilt = failed || !attempt.test.leaks.is_empty() || needs_its_own;
             suspects.push(Suspect { job, attempt, late_by: None });
             if is_spoilt || !session.is_answering() || born.elapsed() > life {
                 break;

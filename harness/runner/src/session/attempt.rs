@@ -20,6 +20,8 @@ pub struct Attempt {
     pub faults: Vec<Fault>,
     /// The whole name and the number of every subtest, those left out too.
     pub subtests_seen: Vec<(String, u32)>,
+    /// The kernel has failed a call of its, as it was asked to.
+    pub has_injected: bool,
     pub ended: Instant,
 }
 
@@ -37,6 +39,7 @@ impl Attempt {
             later_titles: HashSet::new(),
             faults: Vec::new(),
             subtests_seen: Vec::new(),
+            has_injected: false,
             ended: Instant::now(),
         }
     }

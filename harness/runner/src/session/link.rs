@@ -26,7 +26,7 @@ pub trait Link {
     /// The kernel's log and faults since the last call.
     fn findings(&mut self) -> Findings;
     /// Adds to those the faults that cost too much to look for after each test. Returns whether it could.
-    fn check_up(&mut self, _deadline: Instant) -> bool {
+    fn check_up(&mut self, _for_leaks: bool, _deadline: Instant) -> bool {
         true
     }
     /// Fails if the host has not taken all of the guest's writes.
@@ -79,8 +79,8 @@ impl Link for Session {
         Session::findings(self)
     }
 
-    fn check_up(&mut self, deadline: Instant) -> bool {
-        Session::check_up(self, deadline)
+    fn check_up(&mut self, for_leaks: bool, deadline: Instant) -> bool {
+        Session::check_up(self, for_leaks, deadline)
     }
 
     fn check_writes(&mut self) -> Result<()> {

@@ -3,6 +3,7 @@
 mod attempt;
 mod backtrace;
 mod errand;
+mod injecting;
 mod link;
 mod local;
 mod other_root;
@@ -132,6 +133,7 @@ impl<'a> AgentSession<'a> {
             subtests: SubtestFilter::default(),
             verbosity: 0,
             check_leaks: false,
+            injection: None,
         };
         self.request(&Request::Run(order.into())).cannot("start the suite")?;
         let mut said = Excerpt::new(4096);
@@ -256,7 +258,10 @@ impl<'a> AgentSession<'a> {
             Ok(work) => work,
             Err(error) => return Attempt::cannot_run(job, &error),
         };
-        let attempt = self.carry_out(job, work, plan.suite.adapter.parser(&job.test), emit);
+        let attempt = match &plan.options.injector {
+            Some(injector) => self.run_with_failures(job, &work, &**injector),
+            None => self.carry_out(job, work, plan.suite.adapter.parser(&job.test), emit),
+        };
         self.report_counts(during(), emit);
         attempt
     }
@@ -282,6 +287,7 @@ impl<'a> AgentSession<'a> {
             subtests: job.subtests.clone(),
             verbosity: plan.options.policy.verbose,
             check_leaks: plan.in_vm() || job.test.serial,
+            injection: job.injection.clone(),
         };
         if let Err(cause) = self.request(&Request::Run(order.into())) {
             return Attempt::cannot_run(
@@ -377,7 +383,8 @@ impl<'a> AgentSession<'a> {
             match self.next(Some(deadline)) {
                 Ok(Incoming::Piece(Piece::Record(Record::Settled))) => {
                     self.report_counts(CountedDuring::Settling, emit);
-                    let has_answered = self.link.check_up(Instant::now() + AGENT_GRACE);
+                    let has_answered =
+                        self.link.check_up(self.plan.vm.looks_for_leaks, Instant::now() + AGENT_GRACE);
                     break (!has_answered)
                         .then(|| Fault::observed(LOST_SETTLING, "its init did not answer".into()));
                 }

@@ -46,6 +46,7 @@ pub struct Transcript<'a> {
     skip: Option<String>,
     strays: Vec<String>,
     snapshot: Option<PendingSnapshot>,
+    has_injected: bool,
     end: Option<TestEnd>,
 }
 
@@ -75,6 +76,7 @@ impl<'a> Transcript<'a> {
             skip: None,
             strays: Vec::new(),
             snapshot: None,
+            has_injected: false,
             end: None,
         }
     }
@@ -214,6 +216,7 @@ impl<'a> Transcript<'a> {
                 self.cannot_record("its agent sent the end of another test")
             }
             Record::End(end) => self.end = Some(end),
+            Record::Injected => self.has_injected = true,
             Record::Stray { .. } | Record::Leak { .. } | Record::Hello { .. } | Record::Settled => {}
         }
     }
@@ -282,6 +285,7 @@ impl<'a> Transcript<'a> {
             later_titles: titles(&later_reports),
             faults: findings.faults,
             subtests_seen: self.subtests_seen,
+            has_injected: self.has_injected,
             ..Attempt::new(self.test)
         }
     }

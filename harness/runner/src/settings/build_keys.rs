@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::{Kernel, KernelSettings, Recipe, Source};
+use kernbed_kernels::{Checks, Kernel, KernelSettings, Recipe, Source};
 use kernbed_messages::{Error, Result};
 use kernbed_vm::Vm;
 use serde::Deserialize;
@@ -21,7 +21,7 @@ pub struct BuildKeys {
     /// Add the options in this file
     #[arg(long = "fragment", value_name = "FILE")]
     fragments: Vec<PathBuf>,
-    /// Add KASAN, lockdep and their like
+    /// Add KASAN, lockdep and their like; a kernel that is built already gets what boot arguments can turn on
     #[arg(long)]
     debug: bool,
     #[arg(skip)]
@@ -40,7 +40,9 @@ impl BuildKeys {
         let place = |path: &Path| base.join(at_home(path));
         recipe.config = self.kernel_config.as_deref().map(place).or(recipe.config);
         recipe.fragments.extend(self.fragments.iter().map(|file| place(file)));
-        recipe.debug |= self.debug;
+        if self.debug {
+            recipe.checks = Checks::Debug;
+        }
         if let Some(program) = self.command.first() {
             recipe.command.clone_from(&self.command);
             // Any other program is for `PATH` to find, or lies in the tree.
@@ -55,14 +57,18 @@ impl BuildKeys {
         *self != Self::default()
     }
 
-    /// With any of these flags, the kernel must be a source tree, and is built even if it has been built in place.
-    pub fn build_kernel_of(&self, vm: Vm) -> Result<Vm> {
+    /// With any of these flags, a source tree is built even if it has been built in place.
+    pub fn build_kernel_of(&self, mut vm: Vm) -> Result<Vm> {
         if !self.are_given() {
             return Ok(vm);
         }
         let Some(tree) = vm.kernel.name.as_deref().map(Path::new).filter(|dir| Source::is_one(dir)) else {
+            if *self == (Self { debug: true, ..Self::default() }) {
+                vm.kernel.recipe.checks = Checks::Debug;
+                return Ok(vm);
+            }
             return Err(Error::usage(
-                "--debug, --fragment and --kernel-config cannot change a kernel that is already built",
+                "--fragment and --kernel-config cannot change a kernel that is already built",
             )
             .help("name a source tree with -k"));
         };

@@ -5,12 +5,19 @@ use std::path::{Path, PathBuf};
 
 use kernbed_kernels::cache::Entry;
 use kernbed_kernels::content::{folder_of, is_kernel_code, lies_in};
-use kernbed_kernels::{Blob, BuildError, Content, Recipe, cross, fingerprint, search};
+use kernbed_kernels::{BUILD_LOG, Blob, BuildError, Content, Recipe, cross, fingerprint, search};
+use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Error, Result};
+use kernbed_results::text;
+
+use super::libraries;
 
 pub const FOLDER: &str = "tools/testing/selftests";
 /// Its Makefile builds a runner of its own, and no kselftests.
 pub const BPF: &str = "bpf";
+pub const LIST: &str = "kselftest-list.txt";
+/// Beside a target that has been built. It says what was missing for that.
+const DONE: &str = "done";
 
 /// The targets that the tree's Makefile lists, and the other folders that are built as those are.
 pub fn all(content: &Content) -> Result<Vec<String>> {
@@ -61,7 +68,23 @@ pub fn have_modules(content: &Content, targets: &[String]) -> Result<bool> {
     Ok(makefiles.collect::<Result<Vec<_>>>()?.iter().any(|text| text.contains("TEST_GEN_MODS_DIR")))
 }
 
-/// Kselftests in the cache, where they stay while this is held.
+/// The name and the file of each program that is installed in `top`.
+pub fn listed_in(top: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let list = top.join(LIST);
+    let names = text::read(&list).map_err(|cause| {
+        Error::usage(format_args!("cannot read {}", list.display()))
+            .detail(cause)
+            .help("`make -C tools/testing/selftests install` makes such a folder")
+    })?;
+    let program = |name: &str| match name.split_once(':') {
+        Some((folder, file)) => Ok((name.to_owned(), top.join(folder).join(file))),
+        None => Err(Error::usage(format_args!("{} has the line {name:?}", list.display()))
+            .help("a line is FOLDER:PROGRAM")),
+    };
+    names.lines().map(str::trim).filter(|name| !name.is_empty()).map(program).collect()
+}
+
+/// A target in the cache, where it stays while this is held.
 pub struct Installed(Entry);
 
 impl Installed {
@@ -69,36 +92,42 @@ impl Installed {
     pub fn dir(&self) -> PathBuf {
         self.0.path().join("installed")
     }
+
+    /// What this machine lacks to build all of its programs, as a clause.
+    pub fn what_is_missing(&self) -> Option<String> {
+        fs::read_to_string(self.0.path().join(DONE)).ok().filter(|text| !text.is_empty())
+    }
 }
 
-/// Differs whenever the programs of `targets` may. An edit of the kernel's C files leaves most as they are.
-fn id_of_inputs(content: &Content, targets: &[String]) -> Result<String> {
-    let folders: Vec<_> = targets.iter().map(|target| format!("{FOLDER}/{target}")).collect();
-    let is_a_link =
-        |(path, blob): (&String, &Blob)| blob.mode == "120000" && folders.iter().any(|it| lies_in(path, it));
+/// Differs whenever the programs of `target` may. An edit of the kernel's C files leaves most as they are.
+fn id_of_inputs(content: &Content, target: &str) -> Result<String> {
+    let folder = format!("{FOLDER}/{target}");
+    let is_a_link = |(path, blob): (&String, &Blob)| blob.mode == "120000" && lies_in(path, &folder);
     let names_a_source = ["-e", r"\.\./\.\./\.\./.*\.[cS]\b"];
-    let uses_the_kernels_code = content.files()?.iter().any(is_a_link)
-        || !content.grep(&names_a_source, &Vec::from_iter(folders.iter().map(String::as_str))).is_empty();
+    let uses_the_kernels_code =
+        content.files()?.iter().any(is_a_link) || !content.grep(&names_a_source, &[&folder]).is_empty();
     let is_an_input = |path: &str| uses_the_kernels_code || !is_kernel_code(path) || path.ends_with(".h");
     let variables = ["CC", "LLVM", "CFLAGS", "USERCFLAGS", "USERLDFLAGS"].map(std::env::var_os);
     let arch = content.source.arch();
     let gcc = if arch.is_foreign() { cross::linker(arch)? } else { "gcc".into() };
     let compiler = search::find_program(gcc).map(|program| fingerprint::of_path(&program));
-    Ok(format!("{} {variables:?} {compiler:?}", content.source.git().id_of_files(&content.id, is_an_input)?))
+    let files = content.source.git().id_of_files(&content.id, is_an_input)?;
+    Ok(format!("{files} {variables:?} {compiler:?} {:?}", libraries::installed()))
 }
 
-/// Builds and installs `targets`. Their modules are for `kernel`, which is a checksum and a build folder.
+/// Builds and installs `target`. Its modules are for `kernel`, which is a checksum and a build folder.
 pub fn install(
     content: &Content,
-    targets: &[String],
+    target: &str,
     kernel: Option<(&str, &Path)>,
 ) -> Result<Installed, BuildError> {
     let source = &content.source;
-    let kernel = if have_modules(content, targets)? { kernel } else { None };
-    let inputs = id_of_inputs(content, targets)?;
+    let kernel = if have_modules(content, &[target.into()])? { kernel } else { None };
+    let inputs =
+        source.once(&content.id, &format!("the inputs of {target}"), || id_of_inputs(content, target))?;
     let checksum = kernel.map_or("", |(checksum, _)| checksum);
-    let workshop = source.cache().workshop(["kselftests", &inputs, &targets.join(" "), checksum])?;
-    let (installed, done) = (workshop.path().join("installed"), workshop.path().join("done"));
+    let workshop = source.cache().workshop(["kselftests", &inputs, target, checksum])?;
+    let (installed, done) = (workshop.path().join("installed"), workshop.path().join(DONE));
     if done.exists() {
         return Ok(Installed(workshop.leave()?));
     }
@@ -112,10 +141,10 @@ pub fn install(
         &headers,
         "make headers",
     )?;
-    let args = [
+    let mut args = vec![
         format!("--directory={FOLDER}"),
         "install".into(),
-        format!("TARGETS={}", targets.join(" ")),
+        format!("TARGETS={target}"),
         "SKIP_TARGETS=".into(),
         // Otherwise a target that does not build is left out without a word.
         "FORCE_TARGETS=1".into(),
@@ -123,17 +152,21 @@ pub fn install(
         format!("KHDR_INCLUDES=-isystem {}/usr/include", headers.display()),
         // By default, modules are built for this machine's own kernel.
         format!("KDIR={}", kernel.map_or(Path::new("/nonexistent"), |(_, dir)| dir).display()),
+        "--keep-going".into(),
     ];
     // Many of these Makefiles can build only in the source, and few know all that a program depends on.
-    for target in targets {
-        source.clean(&content.id, &format!("{FOLDER}/{target}"))?;
+    source.clean(&content.id, &format!("{FOLDER}/{target}"))?;
+    let make = |args: &[String]| {
+        source.make(&content.id, args, workshop.path(), &format!("the kselftest target {target}"))
+    };
+    let mut missing = String::new();
+    if let Err(error) = make(&args) {
+        let log = text::read(&workshop.path().join(BUILD_LOG)).unwrap_or_default();
+        missing = libraries::missing_in(&log).ok_or(error)?;
+        say(format_args!("a part of the {target} kselftests does not build, as {missing}"));
+        args.push("--ignore-errors".into());
+        make(&args)?;
     }
-    source.make(
-        &content.id,
-        &args,
-        workshop.path(),
-        &format!("the kselftest target {}", targets.join(", ")),
-    )?;
-    fs::write(done, "").cannot("write to the cache")?;
+    fs::write(done, missing).cannot("write to the cache")?;
     Ok(Installed(workshop.leave()?))
 }

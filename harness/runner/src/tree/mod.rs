@@ -2,6 +2,7 @@
 
 pub mod kselftests;
 pub mod kunit;
+mod libraries;
 
 use kernbed_kernels::{Content, Recipe};
 use kernbed_messages::Result;

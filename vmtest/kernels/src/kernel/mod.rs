@@ -6,6 +6,8 @@
 pub(crate) mod apt;
 mod apt_command;
 mod apt_index;
+pub mod checkers;
+mod code_map;
 mod config;
 mod debian_suites;
 pub(crate) mod download;
@@ -39,6 +41,7 @@ use std::path::{Path, PathBuf};
 use kernbed_messages::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+pub use self::code_map::{CodeMap, Stretch};
 pub use self::config::KernelConfig;
 pub use self::headers::Headers;
 pub use self::inventory::{Listed, is_dispensable, list};
@@ -46,8 +49,10 @@ pub use self::line::Line;
 pub use self::own_modules::OwnModules;
 pub use self::share::Share;
 pub use self::source::{
-    Blob, Build, BuildError, Condition, Content, Files, Git, Recipe, Source, content, makefiles, outline,
+    BUILD_LOG, Blob, Build, BuildError, Checks, Condition, Content, Files, Git, Recipe, Source, Start,
+    content, makefiles, outline,
 };
+pub use self::source_lines::Frame;
 use self::spec::Spec;
 pub use self::spec::relative_to;
 pub use self::symbols::Symbols;

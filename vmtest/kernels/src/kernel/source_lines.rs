@@ -14,15 +14,15 @@ use super::Symbols;
 use crate::child::memory_file;
 
 /// `… name+0x1c/0x80 [module]`
-struct Frame<'a> {
-    function: &'a str,
-    offset: u64,
+pub struct Frame<'a> {
+    pub function: &'a str,
+    pub offset: u64,
     size: u64,
     module: Option<&'a str>,
 }
 
 impl<'a> Frame<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
+    pub fn parse(line: &'a str) -> Option<Self> {
         let (before, after) = line.trim_end().rsplit_once("+0x")?;
         let (offset, rest) = after.split_once("/0x")?;
         let (size, module) = match rest.split_once(" [") {

@@ -1,17 +1,17 @@
 //! Runs `cargo test --no-run`, and reads what that says.
 
-use std::collections::{BTreeSet};
-use std::ffi::{OsString};
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use kernbed_kernels::{CrossCompiler, cross};
 use kernbed_messages::{Context, Error, Result};
-use serde::{Deserialize};
-use serde::de::{DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use crate::kind::{Preparation};
 use super::environment::{Environment, cargo_program};
+use crate::kind::Preparation;
 
 /// With one of these, `cargo test` runs only the targets that it names.
 const SELECTORS: [&str; 10] = [
@@ -94,7 +94,8 @@ impl Build {
         let (mut binaries, others): (Vec<TestBinary>, Vec<_>) =
             messages(&output.stdout).partition(|it: &TestBinary| it.profile.test);
         let programs = Vec::from_iter(others.into_iter().map(|other| other.executable));
-        let environment = Environment::find(preparation, &Vec::from_iter(messages(&output.stdout)), &programs)?;
+        let environment =
+            Environment::find(preparation, &Vec::from_iter(messages(&output.stdout)), &programs)?;
         binaries.sort_by_key(|it| {
             (it.target.name.clone(), it.manifest_path.with_file_name(""), it.executable.clone())
         });

@@ -1,23 +1,23 @@
 //! A crate's doctests. rustdoc builds each and runs it at once, so it is given a tool that keeps the program instead.
 
-use std::fs::{File, self};
-use std::os::unix::fs::{PermissionsExt};
-use std::path::{Path};
-use std::process::{ExitStatus};
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitStatus;
 
-use kernbed_kernels::cache::{Staging};
+use kernbed_kernels::cache::Staging;
 use kernbed_messages::{Context, Error, Result};
+use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
-use kernbed_protocol::note::{TestInfo};
+use kernbed_results::text::UniqueNames;
 use kernbed_results::{Cause, Evidence, SubtestFilter};
-use kernbed_results::text::{UniqueNames};
 
-use crate::causes::{end_causes};
-use crate::kind::{Preparation};
-use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 use super::build::{cargo_test, failed_test_in};
-use super::complaints::{Complaints};
-use super::environment::{Environment};
+use super::complaints::Complaints;
+use super::environment::Environment;
+use crate::causes::end_causes;
+use crate::kind::Preparation;
+use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 
 /// Stands in for rustdoc. Of two tools it would take neither, so the runner that Cargo may name is left out.
 const RUSTDOC: &str = r#"#!/bin/sh
@@ -52,7 +52,11 @@ enum Doctest {
 }
 
 /// The part of a suite that has the doctests of `cargo test ARGS`, if there are any.
-pub fn prepare(preparation: &Preparation, args: &[String], environment: &Environment) -> Result<Option<Suite>> {
+pub fn prepare(
+    preparation: &Preparation,
+    args: &[String],
+    environment: &Environment,
+) -> Result<Option<Suite>> {
     let Preparation { name, flags, .. } = preparation;
     let folder = preparation.cache()?.stage()?;
     let log = furnish(folder.path()).cannot("write to the cache")?;
@@ -86,7 +90,8 @@ pub fn prepare(preparation: &Preparation, args: &[String], environment: &Environ
         return Ok(None);
     }
     let inputs = vec![folder.path().join("programs")];
-    let suite = preparation.suite(Doctests { tests, log, environment: environment.clone(), _programs: folder });
+    let suite =
+        preparation.suite(Doctests { tests, log, environment: environment.clone(), _programs: folder });
     Ok(Some(Suite { name: format!("{name}.doctests"), inputs, ..suite }))
 }
 

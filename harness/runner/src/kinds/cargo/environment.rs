@@ -58,7 +58,10 @@ impl Environment {
     /// `programs` are the executables that have been built beside the tests.
     pub fn find(preparation: &Preparation, scripts: &[ScriptOutput], programs: &[PathBuf]) -> Result<Self> {
         let mut cargo = Command::new(cargo_program());
-        cargo.args(["metadata", "--no-deps", "--format-version=1"]).envs(preparation.env).current_dir(&preparation.dir);
+        cargo
+            .args(["metadata", "--no-deps", "--format-version=1"])
+            .envs(preparation.env)
+            .current_dir(&preparation.dir);
         // It prints nothing where only `--manifest-path` leads to the workspace.
         let metadata = serde_json::from_slice::<Metadata>(&cargo.output().cannot("run cargo")?.stdout);
         let packages = metadata.into_iter().flat_map(|it| it.packages);
@@ -66,7 +69,9 @@ impl Environment {
 
         let mut of_all = of_settings(preparation);
         of_all.push(("CARGO".into(), cargo_program().display().to_string()));
-        let of_program = |path: &PathBuf| Some((format!("CARGO_BIN_EXE_{}", path.file_name()?.display()), path.display().to_string()));
+        let of_program = |path: &PathBuf| {
+            Some((format!("CARGO_BIN_EXE_{}", path.file_name()?.display()), path.display().to_string()))
+        };
         of_all.extend(programs.iter().filter_map(of_program));
         Ok(Self { of_all, of_packages })
     }
@@ -74,7 +79,12 @@ impl Environment {
     /// For the tests of the package in `dir`.
     pub fn of(&self, dir: &Path) -> Variables {
         let own = self.of_packages.get(dir).into_iter().flatten();
-        self.of_all.iter().chain(own).cloned().chain([("CARGO_MANIFEST_DIR".into(), dir.display().to_string())]).collect()
+        self.of_all
+            .iter()
+            .chain(own)
+            .cloned()
+            .chain([("CARGO_MANIFEST_DIR".into(), dir.display().to_string())])
+            .collect()
     }
 }
 
@@ -84,8 +94,19 @@ pub fn cargo_program() -> OsString {
 
 fn of_package(package: &Value, scripts: &[ScriptOutput]) -> Option<(PathBuf, Variables)> {
     let text = |key: &str| package[key].as_str().unwrap_or_default();
-    let keys = ["description", "homepage", "license", "license_file", "name", "readme", "repository", "rust_version", "version"];
-    let mut variables = Vec::from(keys.map(|key| (format!("CARGO_PKG_{}", key.to_uppercase()), text(key).into())));
+    let keys = [
+        "description",
+        "homepage",
+        "license",
+        "license_file",
+        "name",
+        "readme",
+        "repository",
+        "rust_version",
+        "version",
+    ];
+    let mut variables =
+        Vec::from(keys.map(|key| (format!("CARGO_PKG_{}", key.to_uppercase()), text(key).into())));
     let release = text("version").split('+').next()?;
     let (numbers, pre) = release.split_once('-').unwrap_or((release, ""));
     let parts = ["MAJOR", "MINOR", "PATCH", "PRE"].into_iter().zip(numbers.split('.').chain([pre]));
@@ -101,15 +122,21 @@ fn of_package(package: &Value, scripts: &[ScriptOutput]) -> Option<(PathBuf, Var
 
 /// The `[env]` of each of Cargo's files of settings, of which the nearest comes last and so wins.
 fn of_settings(preparation: &Preparation) -> Variables {
-    let home = preparation.variable("CARGO_HOME").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".cargo")));
+    let home = preparation
+        .variable("CARGO_HOME")
+        .map(PathBuf::from)
+        .or(std::env::home_dir().map(|home| home.join(".cargo")));
     let dir = preparation.dir.canonicalize().unwrap_or_default();
     let folders: Vec<_> = dir.ancestors().map(|dir| dir.join(".cargo")).chain(home).collect();
     let mut variables = Vec::new();
     for folder in folders.iter().rev() {
         let written = ["config", "config.toml"].iter().find_map(|name| text::read(&folder.join(name)).ok());
-        for (name, setting) in toml::from_str::<Config>(&written.unwrap_or_default()).unwrap_or_default().env {
+        for (name, setting) in toml::from_str::<Config>(&written.unwrap_or_default()).unwrap_or_default().env
+        {
             let (value, is_forced) = match setting {
-                Setting::Full { value, force, relative: true } => (folder.with_file_name(value).display().to_string(), force),
+                Setting::Full { value, force, relative: true } => {
+                    (folder.with_file_name(value).display().to_string(), force)
+                }
                 Setting::Full { value, force, .. } => (value, force),
                 Setting::Plain(value) => (value, false),
             };

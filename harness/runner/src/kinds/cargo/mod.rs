@@ -2,8 +2,8 @@
 
 mod build;
 mod complaints;
-mod environment;
 pub mod doctests;
+mod environment;
 
 use kernbed_messages::{Error, Result};
 use serde::Deserialize;

@@ -88,8 +88,10 @@ fn test_flags(all: &str) -> Result<Vec<String>> {
                 flags.push(format!("-test.{flag}"))
             }
             "bench" | "fuzz" | "list" | "run" | "skip" => {
-                return Err(Error::usage(format_args!("GOFLAGS has -{flag}, and the gate chooses the tests itself"))
-                    .help("take it out; -a and -d choose among them"));
+                return Err(Error::usage(format_args!(
+                    "GOFLAGS has -{flag}, and the gate chooses the tests itself"
+                ))
+                .help("take it out; -a and -d choose among them"));
             }
             _ => {}
         }

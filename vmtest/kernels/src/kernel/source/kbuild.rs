@@ -60,8 +60,8 @@ impl Kbuild<'_> {
     /// every other option is off.
     pub fn configure(&self, wanted: &WantedOptions, from_nothing: bool) -> Result<(), BuildError> {
         // EXPERT would let allnoconfig turn off what every program takes for granted, so it waits a round.
-        let asked =
-            if from_nothing { wanted.text.replace("CONFIG_EXPERT=y\n", "") } else { wanted.text.clone() };
+        let waits = from_nothing && !wanted.is_bare;
+        let asked = if waits { wanted.text.replace("CONFIG_EXPERT=y\n", "") } else { wanted.text.clone() };
         let mut text = self.complete(&asked, from_nothing, "configuring")?;
         let (mut kconfig, mut tried) = (None, Vec::new());
         for _ in 0..MOST_ROUNDS {

@@ -12,6 +12,8 @@ use walkdir::DirEntry;
 use crate::child::Tethered;
 use crate::files::{files_below, name_of};
 
+/// In a build folder: what the last build has printed.
+pub const BUILD_LOG: &str = "kernbed.log";
 /// Where there is no terminal to redraw, a long build says this often that it is alive.
 const REMINDER: Duration = Duration::from_secs(60);
 /// How long before a build was killed its tools may have begun a file that they never finished.
@@ -68,7 +70,7 @@ pub fn run(
     subject: &str,
     what: &str,
 ) -> Result<(), BuildError> {
-    let (log, unfinished) = (dir.join("kernbed.log"), dir.join("kernbed.unfinished"));
+    let (log, unfinished) = (dir.join(BUILD_LOG), dir.join("kernbed.unfinished"));
     if let Ok(start) = unfinished.metadata().and_then(|meta| meta.modified()) {
         remove_half_written(dir, start);
     }

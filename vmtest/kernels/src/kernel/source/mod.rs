@@ -14,6 +14,7 @@ pub mod outline;
 mod recipe;
 mod toolchain;
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -24,10 +25,10 @@ pub use self::condition::Condition;
 pub use self::content::Content;
 pub use self::git::{Blob, Files, Git};
 use self::kbuild::{ASKED, Kbuild};
-pub use self::make::BuildError;
 use self::make::Site;
-pub use self::recipe::Recipe;
+pub use self::make::{BUILD_LOG, BuildError};
 use self::recipe::WantedOptions;
+pub use self::recipe::{Checks, Recipe, Start};
 use self::toolchain::Toolchain;
 use super::store::Store;
 use super::{Kernel, KernelConfig, KernelSettings, image, layout};
@@ -47,6 +48,8 @@ pub struct Source {
     workshop: Workshop,
     /// The options that were last said not to have taken.
     last_refused: Mutex<Vec<String>>,
+    /// What has been worked out about its contents.
+    known: Mutex<HashMap<(String, String), String>>,
 }
 
 /// A kernel that was built here.
@@ -76,7 +79,7 @@ impl Method {
             }
             Self::OwnCommand => format!("{:?}{}", recipe.command, arch.flag()),
         };
-        format!("{:?} {} {how}", recipe.config, recipe.debug)
+        format!("{:?} {:?} {:?} {how}", recipe.config, recipe.start, recipe.checks)
     }
 }
 
@@ -113,7 +116,15 @@ impl Source {
         }
         let workshop = cache.workshop([b"source", tree.as_os_str().as_encoded_bytes()])?;
         let git = Git::open(workshop.path().join("git"), &tree)?;
-        Ok(Self { cache: cache.clone(), git, tree, arch, workshop, last_refused: Mutex::default() })
+        Ok(Self {
+            cache: cache.clone(),
+            git,
+            tree,
+            arch,
+            workshop,
+            last_refused: Mutex::default(),
+            known: Mutex::default(),
+        })
     }
 
     /// The repository in which contents have their ids.
@@ -142,6 +153,19 @@ impl Source {
             notice::progress(format_args!("copying {} to the cache, once", self.tree.display()), None)
         });
         self.git.check_out(content, &copy).map(|()| copy)
+    }
+
+    /// What `work` gives, which is slow, and depends only on `content` and on the `purpose`.
+    pub fn once(
+        &self,
+        content: &str,
+        purpose: &str,
+        work: impl FnOnce() -> Result<String>,
+    ) -> Result<String> {
+        let (known, key) =
+            (|| self.known.lock().unwrap_or_else(PoisonError::into_inner), (content.into(), purpose.into()));
+        let kept = known().get(&key).cloned();
+        kept.map_or_else(|| work().inspect(|answer| _ = known().insert(key, answer.clone())), Ok)
     }
 
     /// Removes from `folder` of the copy what has been built there.
@@ -175,17 +199,29 @@ impl Source {
         Ok(self.workshop_for(&self.method(content, recipe)?.1, recipe)?.path().join("build"))
     }
 
-    /// Compiles only these `objects` of `content`, in a folder that no kernel is built in.
+    /// Compiles only these `objects` of `content`, anew, and gives what the compiler has said. That takes place in the
+    /// `folder` of this name, where no kernel is built.
     pub fn compile(
         &self,
         content: &str,
         recipe: &Recipe,
         objects: &[&str],
-        what: &str,
-    ) -> Result<(), BuildError> {
-        let Method::Make { toolchain, config } = self.method(content, recipe)?.1 else { return Ok(()) };
-        let site = self.site(content, self.workshop.path().join("objects"))?;
-        Kbuild { site: &site, toolchain: &toolchain, arch: self.arch }.make(&config, objects, what)
+        folder: &str,
+    ) -> Result<String, BuildError> {
+        let Method::Make { toolchain, config } = self.method(content, recipe)?.1 else {
+            return Ok(String::new());
+        };
+        let site =
+            self.site(content, self.workshop.path().join(format!("objects-{folder}-{}", self.arch.name)))?;
+        objects.iter().for_each(|object| _ = fs::remove_file(site.dir.join(object)));
+        let args = [objects, &["--output-sync=target"]].concat();
+        Kbuild { site: &site, toolchain: &toolchain, arch: self.arch }.make(
+            &config,
+            &args,
+            &format!("compiling {}", objects.join(", ")),
+        )?;
+        let said = fs::read(site.dir.join(BUILD_LOG)).cannot("read the build's log")?;
+        Ok(String::from_utf8_lossy(&said).replace(&format!("{}/", site.copy.display()), ""))
     }
 
     /// Makes ready to build `content` in `dir`.
@@ -211,7 +247,9 @@ impl Source {
         }
         let toolchain = Toolchain::find(self.arch, wanted.text.contains("CONFIG_DEBUG_INFO_BTF=y"))?;
         let from_nothing = recipe.config.is_none();
-        let rules = self.git.id_of_files(content, |path| path == "Makefile" || path.contains("Kconfig"))?;
+        let rules = self.once(content, "its rules", || {
+            self.git.id_of_files(content, |path| path == "Makefile" || path.contains("Kconfig"))
+        })?;
         let inputs = [&rules, &wanted.text, &toolchain.identity, &from_nothing.to_string()];
         let dir = self.workshop.path().join("configure");
         let kept = dir.join(format!("config-{}", fingerprint::key(inputs)));
@@ -273,8 +311,15 @@ impl Source {
             let _ = fs::remove_file(&built);
             let what = format!("building {name}");
             match &method {
-                Method::Make { toolchain, config } => Kbuild { site: &site, toolchain, arch: self.arch }
-                    .build(config, &recipe.variables, &what)?,
+                Method::Make { toolchain, config } => {
+                    let variables =
+                        [recipe.quick_variables(&KernelConfig::parse(config)), recipe.variables.clone()];
+                    Kbuild { site: &site, toolchain, arch: self.arch }.build(
+                        config,
+                        &variables.concat(),
+                        &what,
+                    )?;
+                }
                 Method::OwnCommand => run_own_command(&recipe.command, self.arch, &wanted, &site, &what)?,
             }
             fs::write(built, &key).cannot("write to the cache")?;

@@ -11,7 +11,45 @@ use crate::kernel::{KernelConfig, config};
 
 const BOOT: &str = include_str!("boot.config");
 const LEAN: &str = include_str!("lean.config");
+const TRACING: &str = include_str!("tracing.config");
+const INJECTION: &str = include_str!("injection.config");
+const CHECKERS: &str = include_str!("checkers.config");
 const DEBUG: &str = include_str!("debug.config");
+/// The checkers save a stack at every allocation and lock, which frame pointers give in a fraction of the time.
+const QUICK_STACKS: &str = "# CONFIG_UNWINDER_ORC is not set\nCONFIG_UNWINDER_FRAME_POINTER=y\n";
+/// With `EXPERT`, even what every program takes for granted is off.
+const BARE: &str = "CONFIG_64BIT=y\nCONFIG_EXPERT=y\n";
+
+/// What a configuration starts from, unless that is the user's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Start {
+    /// An ordinary machine with BPF, probes and their types.
+    #[default]
+    Tracing,
+    /// Only the machine, for tests that name the options which they need.
+    Lean,
+    /// Every option is off that can be. It is for compiling, and is no guest.
+    Bare,
+}
+
+/// How far a kernel looks for its own bugs. Each has all that those before it have.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Checks {
+    #[default]
+    None,
+    /// Its calls can be made to fail.
+    Injection,
+    /// KASAN, lockdep, kmemleak and their like.
+    Checkers,
+    /// All of `--debug`. A kernel that is already built gets what boot arguments can turn on.
+    Debug,
+}
+
+impl Checks {
+    fn options(self) -> String {
+        [INJECTION, CHECKERS, DEBUG][..self as usize].concat()
+    }
+}
 
 /// What the settings say about building a source tree.
 #[derive(Clone, Debug, Default)]
@@ -20,8 +58,8 @@ pub struct Recipe {
     pub config: Option<PathBuf>,
     /// Options on top of that.
     pub fragments: Vec<PathBuf>,
-    /// With KASAN, lockdep and their like.
-    pub debug: bool,
+    pub start: Start,
+    pub checks: Checks,
     /// What builds the kernel, in place of `make`.
     pub command: Vec<String>,
     /// What tests require, as `KPROBES` or `HZ=250`.
@@ -41,6 +79,7 @@ pub struct Recipe {
 pub(super) struct WantedOptions {
     /// Later lines win.
     pub text: String,
+    pub is_bare: bool,
     /// Those that someone would miss, with their values.
     insisted: BTreeMap<String, String>,
     of_the_user: BTreeMap<String, String>,
@@ -57,6 +96,26 @@ fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
 }
 
 impl Recipe {
+    fn own_start(&self, arch: &Arch) -> String {
+        let stacks = if self.checks >= Checks::Checkers { QUICK_STACKS } else { "" };
+        match self.start {
+            Start::Tracing => [LEAN, TRACING, arch.images.lean_config, stacks].concat(),
+            Start::Lean => [LEAN, arch.images.lean_config, stacks].concat(),
+            Start::Bare => BARE.into(),
+        }
+    }
+
+    /// Those that spare a build time, and leave the kernel's code as it is. `config` is the one that it has.
+    pub(super) fn quick_variables(&self, config: &KernelConfig) -> Vec<String> {
+        // Kbuild asks for the best compression, which takes ten times as long.
+        let mut variables = vec![r#"KGZIP=sh -c "exec gzip -n -1" gzip"#.to_owned()];
+        if self.config.is_none() && self.start == Start::Lean && config.get("DEBUG_INFO_BTF").is_none() {
+            // A stack trace needs only the tables of lines.
+            variables.push("DEBUG_CFLAGS=-gdwarf-4 -g1".into());
+        }
+        variables
+    }
+
     /// `module_options` are those that build [`Self::modules`].
     pub(super) fn wanted_options(&self, arch: &Arch, module_options: &[String]) -> Result<WantedOptions> {
         let read = |file: &PathBuf| {
@@ -69,11 +128,10 @@ impl Recipe {
             }
             Ok(text)
         };
-        let lean = [LEAN, arch.images.lean_config].concat();
-        let mut all: BTreeMap<_, _> =
-            assignments(&self.config.as_ref().map(read).transpose()?.unwrap_or(lean)).collect();
-        let of_a_guest: BTreeMap<_, _> =
-            assignments(BOOT).chain(assignments(arch.images.boot_config)).collect();
+        let start = self.config.as_ref().map_or_else(|| Ok(self.own_start(arch)), read)?;
+        let mut all: BTreeMap<_, _> = assignments(&start).collect();
+        let of_a_guest = assignments(BOOT).chain(assignments(arch.images.boot_config));
+        let of_a_guest: BTreeMap<_, _> = of_a_guest.filter(|_| self.start != Start::Bare).collect();
         all.extend(of_a_guest.clone());
         let mut insisted = BTreeMap::new();
         for (name, value) in self.fragments_of_tests.iter().flat_map(|text| assignments(text)) {
@@ -86,7 +144,7 @@ impl Recipe {
                 insisted.insert(name, value);
             }
         }
-        insisted.extend(assignments(if self.debug { DEBUG } else { "" }));
+        insisted.extend(assignments(&self.checks.options()));
         for option in
             self.options.iter().chain(module_options).map(|option| option.trim_start_matches("CONFIG_"))
         {
@@ -103,7 +161,8 @@ impl Recipe {
         all.extend(insisted.clone());
         let mut text: String = all.iter().map(line).collect();
         text.extend(self.conditions.iter().map(|condition| format!("# If it can be had: {condition}\n")));
-        Ok(WantedOptions { text, insisted, of_the_user, conditions: self.conditions.clone() })
+        let is_bare = self.start == Start::Bare;
+        Ok(WantedOptions { text, is_bare, insisted, of_the_user, conditions: self.conditions.clone() })
     }
 }
 

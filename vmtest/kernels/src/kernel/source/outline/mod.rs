@@ -15,7 +15,7 @@ pub struct Outline {
     lines: Vec<Line>,
     /// The first is the whole file.
     pub regions: Vec<Region>,
-    functions: Vec<Function>,
+    pub functions: Vec<Function>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -163,7 +163,8 @@ impl Outline {
         (number + 1..=*self.numbers().end()).find(|next| !self.line(*next).code.is_empty())
     }
 
-    fn code_before(&self, number: u32) -> Option<u32> {
+    /// The last line before it that is neither blank nor a comment.
+    pub fn code_before(&self, number: u32) -> Option<u32> {
         (1..number).rev().find(|earlier| !self.line(*earlier).code.is_empty())
     }
 
@@ -202,7 +203,9 @@ impl Function {
     }
 
     pub fn name(&self) -> &str {
-        words(self.head.split('(').next().unwrap_or_default()).last().unwrap_or_default()
+        self.system_call()
+            .or(words(self.head.split('(').next().unwrap_or_default()).last())
+            .unwrap_or_default()
     }
 }
 

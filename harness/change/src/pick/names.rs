@@ -1,17 +1,18 @@
-//! Picks the tests for a change, from its paths, its system calls and `MAINTAINERS`.
+//! Picks tests by their names, from the paths of a change, its system calls and `MAINTAINERS`.
 
 use kernbed_kernels::Content;
-use kernbed_kernels::content::{folder_of, is_kernel_code, lies_in, stem_of};
+use kernbed_kernels::content::{folder_of, lies_in, stem_of};
 use kernbed_kernels::makefiles::other_architecture;
 use kernbed_messages::Result;
 use kernbed_runner::tree::kselftests;
 use kernbed_runner::tree::kunit::{self, TestFile};
 
+use super::{Picked, Tests};
 use crate::diff::Diff;
 use crate::maintainers::{self, Section};
 
 /// Many folders and files have these names, and few have anything to do with the kselftests that do.
-const COMMON_NAMES: [&str; 3] = ["core", "lib", "sync"];
+pub const COMMON_NAMES: [&str; 3] = ["core", "lib", "sync"];
 /// A shorter name says too little.
 const SHORTEST_PROGRAM_NAME: usize = 6;
 /// The first of these that a tree has stands for the users of the files that all kselftests share.
@@ -19,78 +20,19 @@ const USERS_OF_THE_HARNESS: [&str; 2] = ["kselftest_harness", "mincore"];
 /// Its Makefile needs a kernel's types, and the tree leaves it out by default.
 const NEEDS_MORE_TO_BUILD: &str = "sched_ext";
 
-#[derive(Clone, PartialEq)]
-pub enum Tests {
-    Kselftests(String),
-    /// By their names.
-    KunitSuites(Vec<String>),
-    BpfCases,
-}
-
-pub struct Picked {
-    pub tests: Tests,
-    /// A clause that can follow "as".
-    pub why: String,
-}
-
-impl Tests {
-    /// Those in this folder of the tree's selftests.
-    pub fn of_target(target: &str) -> Self {
-        if target == kselftests::BPF { Self::BpfCases } else { Self::Kselftests(target.into()) }
-    }
-}
-
-impl std::fmt::Display for Tests {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Kselftests(target) => write!(out, "the {target} kselftests"),
-            Self::KunitSuites(names) if names.len() == 1 => write!(out, "the KUnit suite {}", names[0]),
-            Self::KunitSuites(names) => write!(out, "the KUnit suites {}", names.join(", ")),
-            Self::BpfCases => out.write_str("BPF's annotated cases"),
-        }
-    }
-}
-
-struct Picker<'a> {
+pub struct Picker<'a> {
     diff: &'a Diff,
-    targets: Vec<String>,
-    test_files: Vec<TestFile>,
-    picked: Vec<Picked>,
-}
-
-pub fn pick(diff: &Diff) -> Result<Vec<Picked>> {
-    let content = &diff.after;
-    let (mut picker, mut gone) = (Picker::new(diff, content)?, Vec::new());
-    for path in &diff.paths {
-        if content.has(path)? {
-            picker.pick_touched(path);
-        } else {
-            gone.push(path);
-        }
-    }
-    if !gone.is_empty() {
-        // A test that the change removes is picked too, so that it is seen to vanish.
-        let mut earlier = Picker { picked: picker.picked, ..Picker::new(diff, &diff.before)? };
-        gone.into_iter().for_each(|path| earlier.pick_touched(path));
-        picker.picked = earlier.picked;
-    }
-    let text = content.read("MAINTAINERS")?;
-    let all_sections = maintainers::parse(&text);
-    for path in
-        diff.paths.iter().filter(|path| is_kernel_code(path) && other_architecture(content, path).is_none())
-    {
-        if picker.test_files.iter().all(|file| file.path != *path) {
-            let sections = maintainers::sections_of(&all_sections, path);
-            picker.pick_kselftests(path, &sections)?;
-            picker.pick_kunit(path, &sections)?;
-        }
-    }
-    Ok(picker.picked)
+    /// Those that can be built for this machine.
+    pub targets: Vec<String>,
+    pub test_files: Vec<TestFile>,
+    pub picked: Vec<Picked>,
+    /// How often a reason has given any tests, new or not.
+    finds: usize,
 }
 
 impl<'a> Picker<'a> {
     /// One that knows the tests of `content`.
-    fn new(diff: &'a Diff, content: &Content) -> Result<Self> {
+    pub fn new(diff: &'a Diff, content: &Content) -> Result<Self> {
         let mut targets = Vec::new();
         for target in kselftests::all(content)? {
             let as_a_port = format!("arch/{}/Kconfig", target.split('/').next().unwrap_or_default());
@@ -105,7 +47,34 @@ impl<'a> Picker<'a> {
                 targets.push(target);
             }
         }
-        Ok(Self { diff, targets, test_files: kunit::test_files(content), picked: Vec::new() })
+        Ok(Self { diff, targets, test_files: kunit::test_files(content), picked: Vec::new(), finds: 0 })
+    }
+
+    /// The tests that the change adds, edits or removes. The last are seen to vanish.
+    pub fn pick_all_touched(&mut self) -> Result<()> {
+        let (diff, mut gone) = (self.diff, Vec::new());
+        for path in &diff.paths {
+            if diff.after.has(path)? {
+                self.pick_touched(path);
+            } else {
+                gone.push(path);
+            }
+        }
+        if !gone.is_empty() {
+            let mut earlier =
+                Picker { picked: std::mem::take(&mut self.picked), ..Picker::new(diff, &diff.before)? };
+            gone.into_iter().for_each(|path| earlier.pick_touched(path));
+            self.picked = earlier.picked;
+        }
+        Ok(())
+    }
+
+    /// Returns whether there are any for this file of the kernel.
+    pub fn pick_for(&mut self, path: &str, all_sections: &[Section]) -> Result<bool> {
+        let (sections, before) = (maintainers::sections_of(all_sections, path), self.finds);
+        self.pick_kselftests(path, &sections)?;
+        self.pick_kunit(path, &sections)?;
+        Ok(self.finds > before)
     }
 
     fn add(&mut self, tests: Tests, why: &str) {
@@ -119,11 +88,12 @@ impl<'a> Picker<'a> {
         for target in &targets {
             self.add(Tests::of_target(target), why);
         }
+        self.finds += targets.len();
         !targets.is_empty()
     }
 
     /// Adds the suites of the files that are `wanted`, and returns whether there are any.
-    fn add_suites(&mut self, wanted: impl Fn(&TestFile) -> bool, why: &str) -> bool {
+    pub fn add_suites(&mut self, wanted: impl Fn(&TestFile) -> bool, why: &str) -> bool {
         let is_known = |name: &String| {
             self.picked
                 .iter()
@@ -136,11 +106,12 @@ impl<'a> Picker<'a> {
         if !new.is_empty() {
             self.add(Tests::KunitSuites(new), why);
         }
+        self.finds += usize::from(has_any);
         has_any
     }
 
     /// The innermost one that holds `path`.
-    fn target_of(&self, path: &str) -> Option<String> {
+    pub fn target_of(&self, path: &str) -> Option<String> {
         self.targets
             .iter()
             .filter(|target| kselftests::holds(target, path))

@@ -1,0 +1,289 @@
+//! Tells a change that makes a test fail now and then from a test that does so anyway.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use kernbed_kernels::BuildError;
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
+use kernbed_results::gate::{Attempts, compare};
+use kernbed_results::text::one_line;
+use kernbed_results::{Finding, Judgement, Outcome, Run, Status, Subject, Test};
+
+use super::sides::{Samples, Side, Sides, TestId, find, tests_of};
+use crate::statistics::Rate;
+use crate::workbench::Sampling;
+
+/// So often do the tests run in all that reach the change, as far as the first budget goes.
+const RUNS: u32 = 10;
+const TO_REPEAT: Duration = Duration::from_secs(15);
+/// Where the kernels seem to differ, each gets so many runs, and then twice as many, as far as the second budget goes.
+const FIRST_RUNS: u32 = 5;
+const MOST_RUNS: u32 = 40;
+const TO_DECIDE: Duration = Duration::from_secs(180);
+/// A difference that chance gives more often than this is not significant.
+const SIGNIFICANT: f64 = 0.01;
+/// What a run costs beyond the test's own time, where it leaves its guest as it was and where it does not.
+const TO_START: Duration = Duration::from_millis(100);
+const TO_START_A_GUEST: Duration = Duration::from_secs(2);
+
+/// The further runs of tests on both kernels.
+#[derive(Default)]
+pub struct Chance {
+    before: Samples,
+    after: Samples,
+}
+
+/// A finding that chance may have brought about.
+struct Doubt {
+    id: TestId,
+    /// Where the failure was seen.
+    worse: Side,
+    rates: [Rate; 2],
+    is_of_a_leak: bool,
+    cost: Duration,
+}
+
+fn cost_of(test: &Test) -> Duration {
+    Duration::from_millis(test.duration_ms)
+        + if test.status.is_failure() { TO_START_A_GUEST } else { TO_START }
+}
+
+/// Whether `sample` goes wrong as `example` does in `finding`, so that it would have excused that as a base.
+fn shows(sample: &Test, example: &Test, finding: &Finding) -> bool {
+    let run_of = |test: &Test| {
+        let mut test = Test { reruns: None, ..test.clone() };
+        test.subtests.iter_mut().for_each(|subtest| subtest.reruns = None);
+        Run { faults: test.faults.clone(), tests: vec![test], ..Run::default() }
+    };
+    let mut judged = vec![run_of(example)];
+    let is_it = |it: &Finding| it.blocks && (it.subtest.is_none() || it.subtest == finding.subtest);
+    compare(&mut [run_of(sample)], &mut judged, None).is_ok()
+        && !judged[0].findings.iter().flatten().any(is_it)
+}
+
+impl Doubt {
+    fn is_significant(&self) -> bool {
+        self.rates[0].chance_of_lead_over(self.rates[1]) <= SIGNIFICANT
+    }
+
+    fn is_gone(&self) -> bool {
+        !self.rates[0].is_above(self.rates[1])
+    }
+
+    fn is_open(&self) -> bool {
+        !self.is_significant() && (!self.is_gone() || self.rates[1].runs < FIRST_RUNS)
+    }
+
+    /// Gives `finding` its counts, and what follows from them. Only a base that fails too excuses a failure.
+    fn decide(&self, finding: &mut Finding) {
+        let [worse, better] = self.rates;
+        let never_passes = worse.failures == worse.runs && !self.is_gone();
+        let is_real =
+            self.is_significant() || self.worse == Side::After && (better.failures == 0 || never_passes);
+        (finding.judgement, finding.blocks) = match self.worse {
+            _ if !is_real => (Judgement::Flaky, false),
+            Side::Before => (Judgement::Fixed, false),
+            Side::After if finding.blocks => (finding.judgement, true),
+            Side::After => (Judgement::Regressed, true),
+        };
+        let [after, before] = if self.worse == Side::After { self.rates } else { [better, worse] };
+        let caveat = if is_real && !self.is_significant() { ", which may be chance" } else { "" };
+        let why = finding
+            .note
+            .split_once(": ")
+            .filter(|(counts, _)| counts.starts_with("failed "))
+            .map_or(&finding.note[..], |(_, why)| why);
+        finding.note = format!("failed {after} after the change and {before} before{caveat}: {why}")
+            .trim_end_matches(": ")
+            .into();
+    }
+}
+
+impl Chance {
+    /// Repeats the `reaching` tests after the change, which come the best first. `runs` is how often the user wants them run.
+    pub fn repeat(
+        &mut self,
+        sides: &mut Sides,
+        after: &[Run],
+        reaching: &[TestId],
+        runs: Option<u32>,
+    ) -> Result<(), BuildError> {
+        let ends_by_itself =
+            |test: &&Test| [Status::Pass, Status::Fail].contains(&test.status) && test.faults.is_empty();
+        let costs =
+            reaching.iter().filter_map(|id| Some((id, cost_of(find(after, id).filter(ends_by_itself)?))));
+        let (mut times, mut left, mut wanted) = (runs.unwrap_or(RUNS) - 1, TO_REPEAT, Vec::new());
+        for (id, cost) in costs {
+            if wanted.is_empty() && runs.is_none() && cost <= left {
+                // The best is not passed over for being slow.
+                times = times.min(left.div_duration_f64(cost) as u32);
+            }
+            if runs.is_some() || cost * times <= left {
+                left = left.saturating_sub(cost * times);
+                wanted.push(id.clone());
+            }
+        }
+        if wanted.is_empty() || times == 0 {
+            return Ok(());
+        }
+        say(format_args!("repeating {} {times} times on {}", names(&wanted), sides.after.name));
+        sides.sample(
+            Side::After,
+            &wanted,
+            &Sampling { times, looks_for_leaks: false, injector: None },
+            &mut self.after,
+        )
+    }
+
+    /// How often each test has run after the change that was repeated.
+    pub fn remark(&self) -> Option<String> {
+        let counts = Vec::from_iter(
+            self.after.iter().map(|((_, name), more)| format!("{name} {} times", more.len() + 1)),
+        );
+        (!counts.is_empty())
+            .then(|| format!("After the change, these ran more than once: {}.", counts.join(", ")))
+    }
+
+    /// Judges `after` against `before`. Where they seem to differ, it runs both again until that is significant or gone.
+    pub fn judge(
+        &mut self,
+        sides: &mut Sides,
+        before: &[Run],
+        after: &[Run],
+        most_growth: Option<f64>,
+    ) -> Result<Vec<Run>, BuildError> {
+        let (start, mut wanted) = (Instant::now(), FIRST_RUNS);
+        loop {
+            let mut judged = Vec::from_iter(after.iter().map(|run| self.with_later_failures(run)));
+            compare(&mut before.to_vec(), &mut judged, most_growth)?;
+            let mut doubts = Vec::new();
+            for run in &mut judged {
+                for finding in run.findings.iter_mut().flatten() {
+                    let now = run.tests.iter().find(|test| one_line(&test.name) == finding.test);
+                    let Some(doubt) =
+                        now.and_then(|now| self.doubt(finding, &run.suite, now, [before, after]))
+                    else {
+                        continue;
+                    };
+                    if doubt.rates.iter().all(|rate| rate.runs > 1) {
+                        doubt.decide(finding);
+                    }
+                    doubts.extend(doubt.is_open().then_some(doubt));
+                }
+            }
+            doubts.sort_by_key(|doubt| doubt.cost);
+            if wanted > MOST_RUNS
+                || !self.sample_more(sides, &doubts, wanted, TO_DECIDE.saturating_sub(start.elapsed()))?
+            {
+                return Ok(judged);
+            }
+            wanted *= 2;
+        }
+    }
+
+    /// `run`, in which each test has also what went wrong only when it was repeated.
+    fn with_later_failures(&self, run: &Run) -> Run {
+        let mut run = run.clone();
+        for test in &mut run.tests {
+            let Some(later) = self.after.get(&(run.suite.clone(), test.name.clone())) else { continue };
+            let outcome = |test: &Test| Outcome { tests: vec![test.clone()], left_out: Vec::new() };
+            let mut attempts = Attempts::new(outcome(test));
+            later.iter().for_each(|sample| attempts.add(outcome(sample)));
+            *test = attempts.into_outcome(&[]).tests.remove(0);
+            run.faults.extend(Vec::from_iter(
+                test.faults
+                    .iter()
+                    .filter(|fault| {
+                        run.faults.iter().all(|it| (&it.title, &it.owner) != (&fault.title, &fault.owner))
+                    })
+                    .cloned(),
+            ));
+        }
+        run
+    }
+
+    /// `now` is the test that `finding` is about, and `firsts` has the first runs before and after the change.
+    fn doubt(&self, finding: &Finding, suite: &str, now: &Test, firsts: [&[Run]; 2]) -> Option<Doubt> {
+        let id = (suite.to_owned(), now.name.clone());
+        let (first_before, first_after) = (find(firsts[0], &id)?, find(firsts[1], &id)?);
+        let base_is_unsteady = first_before
+            .reruns
+            .iter()
+            .chain(first_before.subtests.iter().flat_map(|it| &it.reruns))
+            .any(|it| it.passes > 0);
+        let worse = match finding.judgement {
+            // Run by itself, it would pass.
+            _ if first_after.reruns.as_ref().is_some_and(|reruns| !reruns.fails_after.is_empty()) => {
+                return None;
+            }
+            _ if finding.subject != Subject::Test => return None,
+            Judgement::Costlier | Judgement::Cheaper => return None,
+            _ if finding.blocks => Side::After,
+            Judgement::StillFailing if base_is_unsteady => Side::After,
+            Judgement::Fixed if base_is_unsteady => Side::Before,
+            _ => return None,
+        };
+        let example = if worse == Side::After { now } else { first_before };
+        let rate = |first: &Test, samples: &Samples| {
+            let all = Vec::from_iter([first].into_iter().chain(samples.get(&id).into_iter().flatten()));
+            Rate {
+                failures: all.iter().filter(|sample| shows(sample, example, finding)).count() as u32,
+                runs: all.len() as u32,
+            }
+        };
+        let mut rates = [rate(first_after, &self.after), rate(first_before, &self.before)];
+        rates.rotate_left(usize::from(worse == Side::Before));
+        rates[0].failures = rates[0].failures.max(1);
+        let is_of_a_leak = example.faults.iter().any(|fault| fault.title.starts_with("kmemleak"));
+        Some(Doubt { cost: cost_of(first_before) + cost_of(now), id, worse, rates, is_of_a_leak })
+    }
+
+    /// Brings as many of `doubts` as there is `time` for to so many `runs` on each side. Returns whether there are any.
+    fn sample_more(
+        &mut self,
+        sides: &mut Sides,
+        doubts: &[Doubt],
+        runs: u32,
+        mut time: Duration,
+    ) -> Result<bool, BuildError> {
+        let mut wanted = Vec::new();
+        for doubt in doubts {
+            let cost = doubt.cost * runs.saturating_sub(doubt.rates[1].runs);
+            if !wanted.contains(&doubt.id) && cost <= time {
+                time -= cost;
+                wanted.push(doubt.id.clone());
+            }
+        }
+        let looks_for_leaks = doubts.iter().any(|doubt| doubt.is_of_a_leak);
+        if !wanted.is_empty() {
+            say(format_args!("the kernels seem to differ in {}, so each gets {runs} runs", names(&wanted)));
+        }
+        for (side, samples) in [(Side::Before, &mut self.before), (Side::After, &mut self.after)] {
+            let mut by_need = BTreeMap::<_, Vec<_>>::new();
+            for id in &wanted {
+                by_need
+                    .entry((runs - 1).saturating_sub(samples.get(id).map_or(0, Vec::len) as u32))
+                    .or_default()
+                    .push(id.clone());
+            }
+            for (times, ids) in by_need.into_iter().filter(|(times, _)| *times > 0) {
+                sides.sample(side, &ids, &Sampling { times, looks_for_leaks, injector: None }, samples)?;
+            }
+        }
+        Ok(!wanted.is_empty())
+    }
+}
+
+fn names(ids: &[TestId]) -> String {
+    match ids {
+        [_, _, _, _, ..] => format!("{} tests", ids.len()),
+        _ => one_line(&Vec::from_iter(ids.iter().map(|(_, name)| &name[..])).join(", ")),
+    }
+}
+
+/// The tests of `runs` that have these `names`, in their order.
+pub fn ids_of(runs: &[Run], names: &[&str]) -> Vec<TestId> {
+    let of_name = |name: &&str| Vec::from_iter(tests_of(runs).map(|(id, _)| id).filter(|id| id.1 == *name));
+    names.iter().flat_map(of_name).collect()
+}

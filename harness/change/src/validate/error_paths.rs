@@ -1,0 +1,204 @@
+//! Runs the tests that reach a changed function again, with each call below it made to fail in turn.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kernbed_kernels::BuildError;
+use kernbed_kernels::outline::Outline;
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
+use kernbed_results::text::one_line;
+use kernbed_results::{Fault, Run, Status, Test};
+
+use super::failing_calls::{FailedCall, Search};
+use super::sides::{Samples, Side, Sides, TestId, find};
+use super::verdicts::run_of_regressions;
+use crate::coverage::{During, ReachedFunction};
+use crate::workbench::{Built, Sampling};
+
+pub const SUITE: &str = "error-paths";
+/// For each kernel.
+const BUDGET: Duration = Duration::from_secs(120);
+/// A slower test is used only for a function that no quicker one reaches, and one ten times as slow never.
+const QUICK: Duration = Duration::from_secs(3);
+const TESTS_EACH: usize = 2;
+/// Of the symbols that have a function's code, as an inline function's callers do.
+const SYMBOLS_EACH: usize = 4;
+
+/// For each test, the changed functions whose calls are to fail while it runs.
+type Plan<'a> = BTreeMap<TestId, Vec<&'a ReachedFunction>>;
+
+/// What has come of that on one kernel.
+#[derive(Default)]
+struct Found {
+    calls: BTreeSet<String>,
+    /// The runs that had a kernel fault, each with the calls that had been made to fail in its guest.
+    faulty: Vec<(Test, Vec<FailedCall>)>,
+    remarks: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct ErrorPaths {
+    pub run: Option<Run>,
+    pub failed_calls: Vec<String>,
+    pub remarks: Vec<String>,
+}
+
+/// `reaching` has the tests among `after` that reach the change, the best first.
+pub fn try_out(
+    sides: &mut Sides,
+    [before, after]: [&[Run]; 2],
+    functions: &[ReachedFunction],
+    reaching: &[TestId],
+) -> Result<ErrorPaths, BuildError> {
+    let (plan, mut remarks) = plan(after, functions, reaching);
+    if plan.is_empty() {
+        return Ok(ErrorPaths { remarks, ..ErrorPaths::default() });
+    }
+    sides.after.tally.iter_mut().for_each(|tally| tally.of_test = During::Injection);
+    let mut found = search(sides, Side::After, &plan, after)?;
+    let mut known =
+        BTreeSet::from_iter(before.iter().flat_map(|run| &run.faults).map(|fault| fault.title.clone()));
+    if found.faulty.iter().flat_map(|(test, _)| &test.faults).any(|fault| !known.contains(&fault.title)) {
+        let mut plan = plan.clone();
+        plan.retain(|id, _| find(before, id).is_some());
+        let of_base = search(sides, Side::Before, &plan, after)?.faulty;
+        known.extend(of_base.into_iter().flat_map(|(test, _)| test.faults).map(|fault| fault.title));
+    }
+    let mut tests = Vec::from_iter(plan.keys().map(|(_, name)| Test {
+        name: name.clone(),
+        status: Status::Pass,
+        ..Test::default()
+    }));
+    for (mut faulty, calls) in found.faulty {
+        for Fault { title, .. } in faulty.faults.extract_if(.., |fault| known.contains(&fault.title)) {
+            found.remarks.push(format!(
+                "When a call is made to fail, the kernel before the change has this fault too: {title}."
+            ));
+        }
+        let test = tests.iter_mut().find(|test| test.name == faulty.name && test.status == Status::Pass);
+        if let Some((test, fault)) = test.zip(faulty.faults.first()) {
+            let reason = Some(format!(
+                "kernel fault: {}, when {} was made to fail",
+                fault.title,
+                cause_of(fault, &faulty, &calls)
+            ));
+            *test = Test { status: Status::Fail, reason, rerun: Some(String::new()), ..faulty };
+        }
+    }
+    remarks.extend(BTreeSet::from_iter(found.remarks));
+    let run = run_of_regressions(SUITE, &sides.after.name, tests);
+    Ok(ErrorPaths { run: Some(run), failed_calls: Vec::from_iter(found.calls), remarks })
+}
+
+/// A leak is found only at the end, and its report names the process that has allocated the object.
+fn cause_of(fault: &Fault, test: &Test, calls: &[FailedCall]) -> String {
+    let is_its_process =
+        |call: &&FailedCall| call.pid.is_some_and(|pid| fault.report.contains(&format!(", pid {pid},")));
+    let came_at_once = fault.report.lines().next().is_none_or(|line| test.kernel_log.contains(line))
+        || test.status == Status::Crash;
+    match calls.iter().find(is_its_process).or(calls.last().filter(|_| came_at_once || calls.len() == 1)) {
+        Some(call) => call.words.clone(),
+        None => format!("one of {} calls", calls.len()),
+    }
+}
+
+fn plan<'a>(after: &[Run], functions: &'a [ReachedFunction], reaching: &[TestId]) -> (Plan<'a>, Vec<String>) {
+    let (mut plan, mut remarks) = (Plan::new(), Vec::new());
+    for function in functions.iter().filter(|it| it.is_changed && !it.tests.is_empty()) {
+        let ends_by_itself = |test: &&Test| test.faults.is_empty() && test.status != Status::Timeout;
+        let timed = reaching.iter().filter(|id| function.tests.contains(&id.1));
+        let timed = Vec::from_iter(timed.filter_map(|id| {
+            Some((id, Duration::from_millis(find(after, id).filter(ends_by_itself)?.duration_ms)))
+        }));
+        let mut tests = Vec::from_iter(timed.iter().filter(|(_, time)| *time <= QUICK).take(TESTS_EACH));
+        if tests.is_empty() {
+            tests.extend(timed.iter().filter(|(_, time)| *time <= 10 * QUICK).min_by_key(|(_, time)| time));
+        }
+        remarks.extend(tests.is_empty().then(|| {
+            format!(
+                "No call of {} was made to fail, as its tests are too slow or bring a fault.",
+                function.name
+            )
+        }));
+        tests.into_iter().for_each(|(id, _)| plan.entry((*id).clone()).or_default().push(function));
+    }
+    (plan, remarks)
+}
+
+/// Where `kernel` has the code of the functions in `plan`, and which of that each test is for.
+fn prepare(kernel: &Built, plan: &Plan, after: &[Run], remarks: &mut Vec<String>) -> Result<Search> {
+    let functions = BTreeSet::from_iter(plan.values().flatten().map(|it| (&it.path[..], &it.name[..])));
+    let (mut names, mut lines) = (Vec::new(), Vec::new());
+    for of_file in Vec::from_iter(functions).chunk_by(|a, b| a.0 == b.0) {
+        let path = of_file[0].0;
+        for function in Outline::of(&kernel.content.read(path)?, true).functions {
+            if let Some(name) = of_file.iter().find(|(_, name)| *name == function.name()) {
+                names.push(*name);
+                lines.push((path, function.lines));
+            }
+        }
+    }
+    let symbols = kernel.ready.kernel.symbols(kernel.content.source.cache(), false)?;
+    let (mut maps, mut owners) = (Vec::new(), Vec::new());
+    for (name, of_function) in names.iter().zip(symbols.code_of(&lines).unwrap_or_default()) {
+        for map in of_function.into_iter().take(SYMBOLS_EACH) {
+            owners.push(name);
+            maps.push(map);
+        }
+    }
+    for (_, name) in BTreeSet::from_iter(names.iter().filter(|name| !owners.contains(name))) {
+        remarks.push(format!(
+            "No call of {name} was made to fail, as it is in a module, or the kernel has no table of lines."
+        ));
+    }
+    let of_test = |(id, functions): (&TestId, &Vec<&ReachedFunction>)| {
+        let is_its_own =
+            |place: &usize| functions.iter().any(|it| (&it.path[..], &it.name[..]) == *owners[*place]);
+        let seconds = 3 + find(after, id).map_or(0, |test| test.duration_ms / 500);
+        (id.1.clone(), seconds, Vec::from_iter((0..owners.len()).filter(is_its_own)))
+    };
+    Ok(Search::new(maps, plan.iter().map(of_test)))
+}
+
+fn search(sides: &mut Sides, side: Side, plan: &Plan, after: &[Run]) -> Result<Found, BuildError> {
+    let (start, mut found) = (Instant::now(), Found::default());
+    let search = Arc::new(prepare(sides.kernel(side), plan, after, &mut found.remarks)?);
+    let how = Sampling { times: 1, looks_for_leaks: true, injector: Some(search.clone()) };
+    let mut wanted = Vec::from_iter(plan.keys().cloned());
+    let functions = BTreeSet::from_iter(plan.values().flatten().map(|function| &function.name[..]));
+    say(one_line(&format!(
+        "making the calls of {} fail in turn, on {}",
+        Vec::from_iter(functions).join(", "),
+        sides.kernel(side).name
+    )));
+    // A fault ends a guest, and the search goes on in the next.
+    loop {
+        wanted.retain(|(_, name)| search.runs_left(name) > 0 && search.has_time_for(name));
+        if wanted.is_empty() || start.elapsed() > BUDGET {
+            break;
+        }
+        let mut samples = Samples::new();
+        sides.sample(side, &wanted, &how, &mut samples)?;
+        wanted.clear();
+        for (id, test) in samples.into_iter().filter_map(|(id, mut tests)| Some((id, tests.pop()?))) {
+            let calls = search.take_calls(&id.1);
+            found.calls.extend(calls.iter().map(|call| call.words.clone()));
+            if !test.faults.is_empty() {
+                found.faulty.push((test, calls));
+                wanted.push(id);
+            } else if test.status != Status::Pass {
+                found.remarks.push(format!(
+                    "Calls could not be made to fail during {}: {}.",
+                    id.1,
+                    test.reason.unwrap_or_default()
+                ));
+            }
+        }
+    }
+    if plan.keys().any(|(_, name)| search.runs_left(name) > 0) {
+        found.remarks.push("Not every call was made to fail, for want of time.".into());
+    }
+    Ok(found)
+}

@@ -1,0 +1,251 @@
+//! Hands out the kselftests that were picked, a few at a time and the likeliest first, for as long as there is time.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kernbed_kernels::content::{folder_of, name_of, stem_of};
+use kernbed_kernels::{BuildError, Content};
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
+use kernbed_results::text::{self, one_line};
+use kernbed_results::{Run, Selection, Status};
+use kernbed_runner::tree::kselftests;
+
+use super::programs::Program;
+use crate::coverage::Reached;
+use crate::pick::{Candidate, Memory, Standing};
+
+/// No round begins once the programs have taken this long on the kernel before the change.
+const BUDGET: Duration = Duration::from_secs(300);
+/// A program that takes longer there is given up. The likeliest few get more time.
+const SECONDS: u64 = 30;
+const SECONDS_OF_THE_BEST: u64 = 150;
+const BEST: usize = 2;
+/// After the change it gets so many times what it has taken before, since counters make it slower.
+const SLACK: u64 = 3;
+const PROGRAMS_IN_A_ROUND: usize = 6;
+/// Each has to be built.
+const GUESSED_TARGETS_IN_A_ROUND: usize = 3;
+
+#[derive(Default)]
+pub struct Rounds {
+    candidates: VecDeque<Candidate>,
+    /// The programs of the candidates that have been looked at.
+    waiting: VecDeque<Program>,
+    seen: BTreeSet<String>,
+    /// The programs and their files, for each target that has been built.
+    listed: BTreeMap<String, Vec<(String, PathBuf)>>,
+    spent: Duration,
+    pub memory: Memory,
+    /// Those that both kernels run.
+    pub chosen: Vec<Program>,
+    too_slow: Vec<String>,
+    remarks: Vec<String>,
+}
+
+impl Rounds {
+    pub fn new(candidates: Vec<Candidate>, memory: Memory) -> Self {
+        Self { candidates: candidates.into(), memory, ..Self::default() }
+    }
+
+    /// The programs of the next round, which are of no less than this `standing`. Their source is that of `ends`,
+    /// which are the base and the last patch.
+    pub fn next(
+        &mut self,
+        standing: Standing,
+        ends: [&Content; 2],
+        selection: &Selection,
+    ) -> Result<Vec<Program>> {
+        let (mut round, mut guessed_targets) = (Vec::<Program>::new(), BTreeSet::new());
+        let standing = if self.spent > BUDGET { Standing::Required } else { standing };
+        loop {
+            let is_full =
+                round.iter().filter(|it| it.standing < Standing::Required).count() >= PROGRAMS_IN_A_ROUND;
+            let least = if is_full { Standing::Required } else { standing };
+            if let Some(place) = self.waiting.iter().position(|it| it.standing >= least) {
+                round.extend(self.waiting.remove(place));
+                continue;
+            }
+            let has_room = |it: &Candidate| {
+                it.standing > Standing::Guessed
+                    || guessed_targets.len() < GUESSED_TARGETS_IN_A_ROUND
+                    || guessed_targets.contains(&it.target)
+            };
+            let place = self.candidates.iter().position(|it| it.standing >= least && has_room(it));
+            let Some(candidate) = place.and_then(|place| self.candidates.remove(place)) else {
+                return Ok(round);
+            };
+            guessed_targets
+                .extend((candidate.standing == Standing::Guessed).then(|| candidate.target.clone()));
+            self.look_at(&candidate, ends, selection)?;
+        }
+    }
+
+    fn look_at(&mut self, candidate: &Candidate, ends: [&Content; 2], selection: &Selection) -> Result<()> {
+        if !self.listed.contains_key(&candidate.target) {
+            self.list(candidate, ends, selection)?;
+        }
+        for name in programs_of(candidate, &self.listed[&candidate.target]) {
+            self.add(name, candidate, selection);
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        name: String,
+        Candidate { target, standing, source, why, .. }: &Candidate,
+        selection: &Selection,
+    ) {
+        if !selection.includes(&name, None) || !self.seen.insert(name.clone()) {
+            return;
+        }
+        let seconds = if self.seen.len() <= BEST { SECONDS_OF_THE_BEST } else { SECONDS };
+        let seconds = Some(seconds).filter(|_| *standing < Standing::Required);
+        if seconds.is_some_and(|limit| self.memory.time_of(&name) >= Some(Duration::from_secs(limit))) {
+            return self.too_slow.push(name);
+        }
+        self.waiting.push_back(Program {
+            name,
+            target: target.clone(),
+            standing: *standing,
+            why: source.as_ref().map(|_| why.clone()),
+            seconds,
+        });
+    }
+
+    /// Builds the target of `candidate` as both `ends` have it.
+    fn list(&mut self, candidate: &Candidate, ends: [&Content; 2], selection: &Selection) -> Result<()> {
+        let (target, mut lists) = (&candidate.target, Vec::new());
+        for content in ends {
+            let list = match kselftests::exists(content, target)?
+                .then(|| kselftests::install(content, target, None))
+            {
+                None => Ok(Vec::new()),
+                Some(Ok(installed)) => {
+                    self.remarks.extend(
+                        installed.what_is_missing().map(|why| {
+                            format!("A part of the {target} kselftests does not build, as {why}.")
+                        }),
+                    );
+                    kselftests::listed_in(&installed.dir())
+                }
+                Some(Err(BuildError::DoesNotBuild(error))) => Err(error),
+                Some(Err(BuildError::Other(error))) => return Err(error),
+            };
+            lists.push(list);
+        }
+        let names = |list: &Result<Vec<(String, PathBuf)>>| {
+            BTreeSet::from_iter(list.iter().flatten().map(|(name, _)| name.clone()))
+        };
+        match &lists[..] {
+            [Err(error), _] if candidate.standing == Standing::Guessed => {
+                let remark = format!(
+                    "The {target} kselftests might reach the change, and do not build: {}",
+                    error.cause()
+                );
+                say(one_line(&remark));
+                self.remarks.push(remark);
+                lists.clear();
+            }
+            [Err(error), Err(_)] => return Err(error.clone()),
+            // What the change adds, removes or breaks is run whatever it takes.
+            [before, after] => {
+                let why = "the change adds or removes it".into();
+                let changed = Candidate {
+                    standing: Standing::Required,
+                    source: Some(target.clone()),
+                    why,
+                    ..candidate.clone()
+                };
+                names(before)
+                    .symmetric_difference(&names(after))
+                    .for_each(|name| self.add(name.clone(), &changed, selection));
+            }
+            _ => {}
+        }
+        self.listed.insert(target.clone(), lists.into_iter().rev().flatten().flatten().collect());
+        Ok(())
+    }
+
+    /// Takes the `runs` of a `round` on the kernel before the change, and leaves in both what has ended in time.
+    pub fn judge_pace(&mut self, round: &mut Vec<Program>, runs: &mut Vec<Run>) {
+        for test in runs.iter().flat_map(|run| &run.tests).filter(|test| test.status != Status::NotRun) {
+            let Some(program) = round.iter_mut().find(|it| it.name == test.name) else { continue };
+            let mut time = Duration::from_millis(test.duration_ms);
+            if let Some(limit) = &mut program.seconds {
+                if test.status == Status::Timeout && time.as_secs() + 1 >= *limit {
+                    time = time.max(Duration::from_secs(*limit));
+                    self.too_slow.push(test.name.clone());
+                }
+                *limit = SECONDS.max(SLACK * (time.as_secs() + 1));
+            }
+            self.memory.note_time(&test.name, time);
+            self.spent += time;
+        }
+        round.retain(|program| !self.too_slow.contains(&program.name));
+        runs.retain(|run| run.tests.iter().all(|test| !self.too_slow.contains(&test.name)));
+        self.chosen.extend(round.iter().cloned());
+    }
+
+    pub fn remember(&mut self, reached: &Reached) {
+        for of_file in reached.functions.chunk_by(|a, b| a.path == b.path) {
+            for Program { name, .. } in &self.chosen {
+                let functions = of_file.iter().filter(|function| function.tests.contains(name));
+                self.memory.note_reach(name, &of_file[0].path, functions.map(|it| it.name.clone()).collect());
+            }
+        }
+    }
+
+    /// What was picked, and has not been run.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::from_iter(BTreeSet::from_iter(self.remarks.clone()));
+        if !self.too_slow.is_empty() {
+            remarks.push(format!(
+                "These take too long, and were left out: {}. -a runs them.",
+                self.too_slow.join(", ")
+            ));
+        }
+        let waiting = self.waiting.iter().map(|it| (&it.target, it.standing));
+        let left = waiting.chain(self.candidates.iter().map(|it| (&it.target, it.standing)));
+        let targets = BTreeSet::from_iter(
+            left.filter(|(_, standing)| *standing == Standing::Named).map(|(target, _)| &target[..]),
+        );
+        if self.spent > BUDGET && !targets.is_empty() {
+            let targets = Vec::from_iter(targets).join(", ");
+            remarks.push(format!("There was no time for the rest of these kselftests: {targets}. --kselftest runs a whole target."));
+        }
+        remarks
+    }
+}
+
+/// The names of those among a target's programs that the source of `candidate` goes into, or that run what it does.
+fn programs_of(candidate: &Candidate, listed: &[(String, PathBuf)]) -> Vec<String> {
+    let named = |wanted: &dyn Fn(&str, &PathBuf) -> bool| {
+        let all = listed
+            .iter()
+            .filter(|(name, file)| wanted(name.rsplit([':', '/']).next().unwrap_or_default(), file));
+        Vec::from_iter(all.map(|(name, _)| name.clone()))
+    };
+    let Some(source) = &candidate.source else { return named(&|_, _| true) };
+    // On x86, one source gives a program for each width.
+    let own = named(&|file, _| {
+        stem_of(file).trim_end_matches("_32").trim_end_matches("_64") == stem_of(source)
+            || stem_of(file) == stem_of(source)
+    });
+    let scripts_with = |word: &str| {
+        let is_a_word = |text: &str| {
+            text.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter))
+                .any(|it| it == word)
+        };
+        named(&|name, file| name.contains('.') && text::read(file).is_ok_and(|text| is_a_word(&text)))
+    };
+    let is_in_a_subfolder = folder_of(source) != format!("{}/{}", kselftests::FOLDER, candidate.target);
+    let by_folder = || if is_in_a_subfolder { scripts_with(name_of(folder_of(source))) } else { Vec::new() };
+    let is_a_program = [".c", ".sh", ".py"].iter().any(|ending| source.ends_with(ending));
+    let by_scripts = || if is_a_program { scripts_with(stem_of(source)) } else { Vec::new() };
+    // A file that many scripts read is no reason to run them all, whatever that takes.
+    let by_scripts = || Some(by_scripts()).filter(|all| all.len() <= PROGRAMS_IN_A_ROUND).unwrap_or_default();
+    [own, by_scripts(), by_folder()].into_iter().find(|names| !names.is_empty()).unwrap_or_default()
+}
