@@ -1,27 +1,35 @@
 //! Has a kernel with kmemleak look for leaks, and write them to its log.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
+
+use crate::wire::LOG_END_OF_BOOT;
 
 const CONTROL: &str = "/sys/kernel/debug/kmemleak";
 /// kmemleak passes over the objects that are younger than five seconds.
 const YOUNGEST: Duration = Duration::from_millis(5100);
 
-/// Returns whether the kernel has kmemleak turned on. Each scan from now on logs what it finds, a user's own too.
-pub fn prepare() -> bool {
-    let _ = fs::write("/sys/module/kmemleak/parameters/verbose", "1");
-    // That changes nothing, and is refused where kmemleak is off.
-    let is_on = fs::write(CONTROL, "stack=on").is_ok();
-    if is_on {
-        // What the boot has leaked is reported now, and so is never blamed on a command.
-        let _ = scan();
-    }
-    is_on
+pub struct Kmemleak {
+    /// The line of the log by which the host tells the boot's leaks from a command's.
+    pub end_of_boot: String,
 }
 
-pub fn scan() -> io::Result<()> {
-    std::thread::sleep(YOUNGEST);
-    fs::write(CONTROL, "scan")?;
-    // An object is reported only once its content is the same as in the scan before.
-    fs::write(CONTROL, "scan")
+impl Kmemleak {
+    /// `None` unless the kernel has it turned on. Each scan from now on logs what it finds, a user's own too.
+    pub fn prepare() -> Option<Self> {
+        let _ = fs::write("/sys/module/kmemleak/parameters/verbose", "1");
+        // That changes nothing, and is refused where kmemleak is off.
+        fs::write(CONTROL, "stack=on").ok()?;
+        let timers = fs::read_to_string("/proc/timer_list").unwrap_or_default();
+        let jiffies = timers.lines().find_map(|line| line.strip_prefix("jiffies: ")).unwrap_or("0");
+        Some(Self { end_of_boot: format!("{LOG_END_OF_BOOT}{jiffies}") })
+    }
+
+    pub fn scan(&self) -> io::Result<()> {
+        let start = Instant::now();
+        // An object is reported only once its content is the same as in the scan before.
+        fs::write(CONTROL, "scan")?;
+        std::thread::sleep(YOUNGEST.saturating_sub(start.elapsed()));
+        fs::write(CONTROL, "scan")
+    }
 }

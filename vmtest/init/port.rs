@@ -13,11 +13,12 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Context, Result};
 use crate::health::{self, Health};
+use crate::leaks::Kmemleak;
 use crate::pending_work::PendingWork;
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
 use crate::wire::{self, Bytes, FromGuest, ToGuest};
 use crate::writes::Writes;
-use crate::{codec, counters, device, leaks, processes};
+use crate::{codec, counters, device, processes};
 
 /// With this much unsent, the kernel's log is left in the kernel's buffer.
 const BACKLOG: usize = 4 << 20;
@@ -26,7 +27,7 @@ pub struct Port {
     device: File,
     log: File,
     health: Health,
-    has_kmemleak: bool,
+    kmemleak: Option<Kmemleak>,
     pending_work: Rc<PendingWork>,
     /// What the guest's writes must reach before it ends.
     pub writes: Writes,
@@ -49,7 +50,7 @@ impl Port {
             device: device::open()?,
             log: log.cannot("open /dev/kmsg")?,
             health: Health::watch(),
-            has_kmemleak: leaks::prepare(),
+            kmemleak: Kmemleak::prepare(),
             pending_work: PendingWork::watch().into(),
             writes: Writes::default(),
             opened: Instant::now(),
@@ -92,12 +93,13 @@ impl Port {
             self.flush();
         });
         let mut signs = Vec::new();
-        if self.has_kmemleak && for_leaks {
+        if let Some(kmemleak) = self.kmemleak.take_if(|_| for_leaks) {
+            self.send(&FromGuest::Log { record: Bytes(health::own_record(&kmemleak.end_of_boot)) });
             self.send(&FromGuest::StillChecking);
             self.flush();
-            if leaks::scan().is_err() {
-                self.has_kmemleak = false;
-                signs.push(health::own_record(wire::LOG_NO_SCAN));
+            match kmemleak.scan() {
+                Ok(()) => self.kmemleak = Some(kmemleak),
+                Err(_) => signs.push(health::own_record(wire::LOG_NO_SCAN)),
             }
         }
         signs.extend(self.health.new_signs());

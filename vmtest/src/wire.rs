@@ -23,6 +23,8 @@ pub const CONSOLE_PREFIX: &str = "kernbed-init: ";
 pub const LOG_OVERRUN: &str = "kernbed: the kernel log overflowed";
 /// The record that the init adds when kmemleak, which was on, refuses to scan.
 pub const LOG_NO_SCAN: &str = "kernbed: kmemleak cannot scan";
+/// The record that comes before a scan. The kernel's `jiffies` follow.
+pub const LOG_END_OF_BOOT: &str = "kernbed: the boot ended at ";
 /// Starts the record that the init adds when the kernel has tainted itself for a bug. The taint's letter follows.
 pub const LOG_TAINT: &str = "kernbed: tainted ";
 /// The record that the init adds when it finds that lockdep has turned itself off.

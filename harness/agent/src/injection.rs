@@ -37,8 +37,12 @@ pub fn take_part() -> io::Result<()> {
     fs::write("/proc/self/make-it-fail", "1")
 }
 
+pub fn has_failed(injection: &Injection) -> io::Result<bool> {
+    Ok(fs::read_to_string(setting(injection.call, "times"))?.trim() == "0")
+}
+
 impl Injections {
-    pub fn arm(&mut self, Injection { call, below, nth }: &Injection) -> io::Result<()> {
+    pub fn arm(&mut self, Injection { call, below, except, nth }: &Injection) -> io::Result<()> {
         // By default, only the allocations that cannot wait, and none of a single page, are made to fail.
         for name in ["ignore-gfp-wait", "ignore-gfp-highmem", "min-order"] {
             let _ = fs::write(setting(*call, name), "0");
@@ -49,6 +53,8 @@ impl Injections {
             ("stacktrace-depth", 32),
             ("require-start", start + below.start),
             ("require-end", start + below.end),
+            ("reject-start", start + except.start),
+            ("reject-end", start + except.end),
             // With an interval of 1, nothing is counted.
             ("interval", if *nth == 1 { 1 } else { self.counts.get(call).unwrap_or(&0) + nth }),
             ("times", 1),
@@ -60,10 +66,10 @@ impl Injections {
     }
 
     /// Returns whether a call has failed.
-    pub fn disarm(&mut self, Injection { call, nth, .. }: &Injection) -> io::Result<bool> {
+    pub fn disarm(&mut self, injection @ Injection { call, nth, .. }: &Injection) -> io::Result<bool> {
         fs::write(setting(*call, "probability"), "0")?;
         fs::write(MARK_OF_KTHREADD, "0")?;
-        let has_failed = fs::read_to_string(setting(*call, "times"))?.trim() == "0";
+        let has_failed = has_failed(injection)?;
         if *nth > 1 {
             // One is asked for only when the one before it has come.
             *self.counts.entry(*call).or_default() += if has_failed { *nth } else { nth - 1 };

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use kernbed_protocol::{AGENT_FLAG, Kind, Order, Program, Request, Work};
+use kernbed_protocol::{AGENT_FLAG, Injection, Kind, Order, Program, Request, Work};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, ForkResult, Pid};
 
@@ -17,10 +17,12 @@ use crate::record::{self, Record};
 use crate::registry::Registry;
 use crate::resident::Pipes;
 use crate::toolkit::Toolkit;
-use crate::{crash, process, registry, snapshots, sys};
+use crate::{crash, injection, process, registry, snapshots, sys};
 
 /// How long a test that is out of time has to send its backtrace.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long a test goes on once one of its calls has been made to fail.
+const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 
 /// If this process was started as an agent, does that work and gives its exit status.
 pub fn serve_if_agent(toolkit: &dyn Toolkit) -> Option<ExitCode> {
@@ -95,14 +97,17 @@ impl<'a> Agent<'a> {
         order.injection.iter().try_for_each(|injection| self.injections.arm(injection))?;
         let start = Instant::now();
         let pid = self.fork(order)?;
-        let status = self.wait_for_end_or_stop(pid, None);
+        let status = match &order.injection {
+            Some(injection) => self.wait_for_end_or_failure(pid, injection),
+            None => self.wait_for_end_or_stop(pid, None),
+        };
         let duration = start.elapsed();
         if let Some(injection) = &order.injection
             && self.injections.disarm(injection)?
         {
             Record::new(Kind::Injected).send();
         }
-        if status.is_none() {
+        if status.is_none() && order.injection.is_none() {
             self.show_where_it_is(pid, &order.work);
         }
         let strays = self.children.end_all();
@@ -165,6 +170,20 @@ impl<'a> Agent<'a> {
             pid,
             if has_asked_already { Until::Time(Instant::now()) } else { Until::Readable(&fds) },
         )
+    }
+
+    /// The same for a test that has little more to show once its call has failed.
+    fn wait_for_end_or_failure(&self, pid: Pid, injection: &Injection) -> Option<i32> {
+        let is_asked =
+            || !self.requests.buffer().is_empty() || children::is_readable(self.requests.get_ref().as_fd());
+        loop {
+            let has_failed = injection::has_failed(injection).unwrap_or(true);
+            let patience = if has_failed { AFTER_A_FAILURE } else { AFTER_A_FAILURE / 4 };
+            let status = self.children.wait_for(pid, Until::Time(Instant::now() + patience));
+            if status.is_some() || has_failed || is_asked() {
+                return status;
+            }
+        }
     }
 
     /// Shows where a test that is out of time has got to, in the kernel and in its own code.

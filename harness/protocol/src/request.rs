@@ -38,6 +38,8 @@ pub struct Injection {
     pub call: Fallible,
     /// Only a call counts whose stack has a return address in this range. It starts at the kernel's `_stext`.
     pub below: Range<u64>,
+    /// None counts whose stack has one in this, which may be empty.
+    pub except: Range<u64>,
     /// Which of those, from 1.
     pub nth: u64,
 }

@@ -9,6 +9,14 @@ pub trait Injector: Send + Sync {
     /// The time limit of one run. A test may well wait for ever for what has failed.
     fn seconds_for(&self, test: &str) -> u64;
 
-    /// Hears how a run went. The log has the stack of the call, unless its caller wants no warning.
-    fn learn(&self, test: &str, injection: &Injection, has_failed: bool, kernel_log: &str);
+    fn learn(&self, test: &str, injection: &Injection, outcome: &Injected);
+}
+
+/// How one run went.
+pub struct Injected<'a> {
+    /// Whether the call has come, and so has failed.
+    pub has_failed: bool,
+    /// It has the stack of that call, unless its caller wants no warning.
+    pub kernel_log: &'a str,
+    pub has_fault: bool,
 }

@@ -12,6 +12,8 @@ use std::fmt;
 
 use kernbed_kernels::arch::{Arch, ReportWording};
 
+use crate::wire::LOG_END_OF_BOOT;
+
 pub use self::headline::Severity;
 use self::headline::{Class, Headline};
 use self::silent::{Sign, StrayDumps};
@@ -34,6 +36,7 @@ pub struct Fault {
     former_title: Option<String>,
     report: String,
     severity: Severity,
+    is_of_the_boot: bool,
 }
 
 impl Fault {
@@ -61,12 +64,29 @@ impl Fault {
     /// An end of the kernel that was seen from outside, with no report of its own.
     #[doc(hidden)]
     pub fn observed(title: &str, report: String) -> Self {
-        Self { title: title.into(), former_title: None, report, severity: Severity::LockUp }
+        Self {
+            title: title.into(),
+            former_title: None,
+            report,
+            severity: Severity::LockUp,
+            is_of_the_boot: false,
+        }
     }
 
     #[doc(hidden)]
     pub fn severity(&self) -> Severity {
         self.severity
+    }
+
+    /// Whether it has come about before any command, whenever it was reported.
+    #[doc(hidden)]
+    pub fn is_of_the_boot(&self) -> bool {
+        self.is_of_the_boot
+    }
+
+    fn lay_on_the_boot(&mut self) {
+        self.report.insert_str(0, "(while booting)\n");
+        self.is_of_the_boot = true;
     }
 }
 
@@ -120,6 +140,8 @@ pub struct Scanner {
     wording: &'static ReportWording,
     allowed: Vec<String>,
     booted: bool,
+    /// What was allocated by then and has leaked is the boot's.
+    jiffies_at_boot: u64,
     log: Excerpt,
     /// The lines since `cut here`, which say why the report that follows was made.
     preface: Vec<Line>,
@@ -146,6 +168,7 @@ impl Scanner {
             wording: &arch.reports,
             allowed,
             booted: false,
+            jiffies_at_boot: 0,
             log,
             preface: Vec::new(),
             open: None,
@@ -166,13 +189,17 @@ impl Scanner {
         self.log.take();
         self.stray_dumps.take_notes();
         self.booted = true;
-        self.faults.iter_mut().for_each(|fault| fault.report.insert_str(0, "(while booting)\n"));
+        self.faults.iter_mut().for_each(Fault::lay_on_the_boot);
     }
 
     /// Returns the severity of the report that `line` starts, if it starts one.
     pub fn push(&mut self, line: Line) -> Option<Severity> {
         if let Some(sign) = Sign::of(&line) {
             return self.take_sign(sign);
+        }
+        if let Some(jiffies) = line.kernel_level().and(line.text.strip_prefix(LOG_END_OF_BOOT)) {
+            self.jiffies_at_boot = jiffies.parse().unwrap_or(0);
+            return None;
         }
         self.log.push(format!("{line}\n").as_bytes());
         let quiet_for = line.micros.saturating_sub(self.last_micros);
@@ -279,18 +306,30 @@ impl Scanner {
             self.titles.insert(self.newest_report, title.clone());
         }
         let report = open.lines.iter().map(|line| format!("{line}\n")).collect();
-        self.add_fault(Fault { title, former_title: former, report, severity: open.headline.severity });
+        let mut fault = Fault {
+            former_title: former,
+            severity: open.headline.severity,
+            ..Fault::observed(&title, report)
+        };
+        let allocated_at =
+            || fault.report.split_once(", jiffies ")?.1.split_whitespace().next()?.parse::<u64>().ok();
+        if open.headline.class == Class::Leak && allocated_at().is_some_and(|it| it <= self.jiffies_at_boot) {
+            fault.lay_on_the_boot();
+        }
+        self.add_fault(fault);
     }
 
     pub(crate) fn add(&mut self, title: String, report: String, severity: Severity) {
-        self.add_fault(Fault { title, former_title: None, report, severity });
+        self.add_fault(Fault { severity, ..Fault::observed(&title, report) });
     }
 
     fn add_fault(&mut self, fault: Fault) {
         let allows = |title: &String| self.allowed.iter().any(|text| title.contains(text));
         let is_allowed = allows(&fault.title) || fault.former_title.as_ref().is_some_and(allows);
-        let is_repeated =
-            self.faults.iter().any(|known| known.title == fault.title && known.severity >= fault.severity);
+        let is_repeated = self.faults.iter().any(|known| {
+            (&known.title, known.is_of_the_boot) == (&fault.title, fault.is_of_the_boot)
+                && known.severity >= fault.severity
+        });
         let has_room = self.faults.len() < MAX_FAULTS || Some(fault.severity) > self.worst();
         if !is_allowed && self.fresh.len() < MAX_FAULTS {
             self.fresh.push(fault.clone());

@@ -16,11 +16,11 @@ use crate::workbench::Sampling;
 
 /// So often do the tests run in all that reach the change, as far as the first budget goes.
 const RUNS: u32 = 10;
-const TO_REPEAT: Duration = Duration::from_secs(15);
+const TO_REPEAT: Duration = Duration::from_secs(30);
 /// Where the kernels seem to differ, each gets so many runs, and then twice as many, as far as the second budget goes.
 const FIRST_RUNS: u32 = 5;
 const MOST_RUNS: u32 = 40;
-const TO_DECIDE: Duration = Duration::from_secs(180);
+const TO_DECIDE: Duration = Duration::from_secs(300);
 /// A difference that chance gives more often than this is not significant.
 const SIGNIFICANT: f64 = 0.01;
 /// What a run costs beyond the test's own time, where it leaves its guest as it was and where it does not.

@@ -29,9 +29,13 @@ const SYMBOLS_EACH: usize = 4;
 /// For each test, the changed functions whose calls are to fail while it runs.
 type Plan<'a> = BTreeMap<TestId, Vec<&'a ReachedFunction>>;
 
-/// What has come of that on one kernel.
-#[derive(Default)]
-struct Found {
+/// The search on one kernel.
+struct Hunt {
+    side: Side,
+    search: Arc<Search>,
+    /// The tests that may have more calls.
+    wanted: Vec<TestId>,
+    spent: Duration,
     calls: BTreeSet<String>,
     /// The runs that had a kernel fault, each with the calls that had been made to fail in its guest.
     faulty: Vec<(Test, Vec<FailedCall>)>,
@@ -57,14 +61,25 @@ pub fn try_out(
         return Ok(ErrorPaths { remarks, ..ErrorPaths::default() });
     }
     sides.after.tally.iter_mut().for_each(|tally| tally.of_test = During::Injection);
-    let mut found = search(sides, Side::After, &plan, after)?;
+    let (mut found, mut of_base) = (Hunt::begin(sides, Side::After, &plan, after)?, None);
     let mut known =
         BTreeSet::from_iter(before.iter().flat_map(|run| &run.faults).map(|fault| fault.title.clone()));
-    if found.faulty.iter().flat_map(|(test, _)| &test.faults).any(|fault| !known.contains(&fault.title)) {
-        let mut plan = plan.clone();
-        plan.retain(|id, _| find(before, id).is_some());
-        let of_base = search(sides, Side::Before, &plan, after)?.faulty;
-        known.extend(of_base.into_iter().flat_map(|(test, _)| test.faults).map(|fault| fault.title));
+    while found.titles().is_subset(&known) && found.advance(sides)? {
+        while !found.titles().is_subset(&known) {
+            if of_base.is_none() {
+                let mut plan = plan.clone();
+                plan.retain(|id, _| find(before, id).is_some());
+                of_base = Some(Hunt::begin(sides, Side::Before, &plan, after)?);
+            }
+            let Some(hunt) = &mut of_base else { break };
+            if !hunt.advance(sides)? {
+                break;
+            }
+            known.extend(hunt.titles());
+        }
+    }
+    if found.titles().is_subset(&known) && plan.keys().any(|(_, name)| found.search.runs_left(name) > 0) {
+        found.remarks.push("Not every call was made to fail, for want of time.".into());
     }
     let mut tests = Vec::from_iter(plan.keys().map(|(_, name)| Test {
         name: name.clone(),
@@ -80,9 +95,9 @@ pub fn try_out(
         let test = tests.iter_mut().find(|test| test.name == faulty.name && test.status == Status::Pass);
         if let Some((test, fault)) = test.zip(faulty.faults.first()) {
             let reason = Some(format!(
-                "kernel fault: {}, when {} was made to fail",
+                "kernel fault: {}, when this was made to fail: {}",
                 fault.title,
-                cause_of(fault, &faulty, &calls)
+                cause_of(fault, &calls)
             ));
             *test = Test { status: Status::Fail, reason, rerun: Some(String::new()), ..faulty };
         }
@@ -93,12 +108,11 @@ pub fn try_out(
 }
 
 /// A leak is found only at the end, and its report names the process that has allocated the object.
-fn cause_of(fault: &Fault, test: &Test, calls: &[FailedCall]) -> String {
+fn cause_of(fault: &Fault, calls: &[FailedCall]) -> String {
     let is_its_process =
         |call: &&FailedCall| call.pid.is_some_and(|pid| fault.report.contains(&format!(", pid {pid},")));
-    let came_at_once = fault.report.lines().next().is_none_or(|line| test.kernel_log.contains(line))
-        || test.status == Status::Crash;
-    match calls.iter().find(is_its_process).or(calls.last().filter(|_| came_at_once || calls.len() == 1)) {
+    match calls.iter().find(is_its_process).or(calls.last().filter(|call| call.has_fault || calls.len() == 1))
+    {
         Some(call) => call.words.clone(),
         None => format!("one of {} calls", calls.len()),
     }
@@ -159,46 +173,57 @@ fn prepare(kernel: &Built, plan: &Plan, after: &[Run], remarks: &mut Vec<String>
         let seconds = 3 + find(after, id).map_or(0, |test| test.duration_ms / 500);
         (id.1.clone(), seconds, Vec::from_iter((0..owners.len()).filter(is_its_own)))
     };
-    Ok(Search::new(maps, plan.iter().map(of_test)))
+    // After each allocation, kmemleak makes one of its own.
+    Ok(Search::new(maps, symbols.addresses_of("kmemleak_alloc").unwrap_or(0..0), plan.iter().map(of_test)))
 }
 
-fn search(sides: &mut Sides, side: Side, plan: &Plan, after: &[Run]) -> Result<Found, BuildError> {
-    let (start, mut found) = (Instant::now(), Found::default());
-    let search = Arc::new(prepare(sides.kernel(side), plan, after, &mut found.remarks)?);
-    let how = Sampling { times: 1, looks_for_leaks: true, injector: Some(search.clone()) };
-    let mut wanted = Vec::from_iter(plan.keys().cloned());
-    let functions = BTreeSet::from_iter(plan.values().flatten().map(|function| &function.name[..]));
-    say(one_line(&format!(
-        "making the calls of {} fail in turn, on {}",
-        Vec::from_iter(functions).join(", "),
-        sides.kernel(side).name
-    )));
-    // A fault ends a guest, and the search goes on in the next.
-    loop {
-        wanted.retain(|(_, name)| search.runs_left(name) > 0 && search.has_time_for(name));
-        if wanted.is_empty() || start.elapsed() > BUDGET {
-            break;
-        }
-        let mut samples = Samples::new();
-        sides.sample(side, &wanted, &how, &mut samples)?;
-        wanted.clear();
+impl Hunt {
+    fn begin(sides: &mut Sides, side: Side, plan: &Plan, after: &[Run]) -> Result<Self> {
+        let (kernel, mut remarks) = (sides.kernel(side), Vec::new());
+        let functions =
+            Vec::from_iter(BTreeSet::from_iter(plan.values().flatten().map(|function| &function.name[..])));
+        say(one_line(&format!(
+            "making the calls of {} fail in turn, on {}",
+            functions.join(", "),
+            kernel.name
+        )));
+        let search = prepare(kernel, plan, after, &mut remarks)?.into();
+        let (spent, calls, faulty) = Default::default();
+        Ok(Self { side, search, wanted: plan.keys().cloned().collect(), spent, calls, faulty, remarks })
+    }
+
+    fn titles(&self) -> BTreeSet<String> {
+        self.faulty.iter().flat_map(|(test, _)| &test.faults).map(|fault| fault.title.clone()).collect()
+    }
+
+    /// Gives each test a guest, which ends with the first fault. Returns whether there was anything left to try.
+    fn advance(&mut self, sides: &mut Sides) -> Result<bool, BuildError> {
+        let (start, search, mut samples) = (Instant::now(), &self.search, Samples::new());
+        let mut wanted = std::mem::take(&mut self.wanted);
+        wanted.retain(|(_, name)| {
+            search.runs_left(name) > 0 && search.has_time_for(name) && self.spent < BUDGET
+        });
+        sides.sample(
+            self.side,
+            &wanted,
+            &Sampling { times: 1, looks_for_leaks: true, injector: Some(search.clone()) },
+            &mut samples,
+        )?;
         for (id, test) in samples.into_iter().filter_map(|(id, mut tests)| Some((id, tests.pop()?))) {
             let calls = search.take_calls(&id.1);
-            found.calls.extend(calls.iter().map(|call| call.words.clone()));
+            self.calls.extend(calls.iter().map(|call| call.words.clone()));
             if !test.faults.is_empty() {
-                found.faulty.push((test, calls));
-                wanted.push(id);
+                self.faulty.push((test, calls));
+                self.wanted.push(id);
             } else if test.status != Status::Pass {
-                found.remarks.push(format!(
+                self.remarks.push(format!(
                     "Calls could not be made to fail during {}: {}.",
                     id.1,
                     test.reason.unwrap_or_default()
                 ));
             }
         }
+        self.spent += start.elapsed();
+        Ok(!wanted.is_empty())
     }
-    if plan.keys().any(|(_, name)| search.runs_left(name) > 0) {
-        found.remarks.push("Not every call was made to fail, for want of time.".into());
-    }
-    Ok(found)
 }

@@ -10,13 +10,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use kernbed_kernels::{CodeMap, Frame};
-use kernbed_runner::injector::{Fallible, Injection, Injector};
+use kernbed_runner::injector::{Fallible, Injected, Injection, Injector};
 
 /// For the runs of one test.
 const BUDGET: Duration = Duration::from_secs(45);
-/// Below one place, and of the calls in a row whose callers want no stack printed.
+/// Below one place, and in a range whose calls are all by callers that want no stack printed.
 const MOST_CALLS: u64 = 8;
-const MOST_UNSEEN: u64 = 3;
+const MOST_UNSEEN: u64 = 4;
 
 #[derive(Clone)]
 pub struct FailedCall {
@@ -24,6 +24,8 @@ pub struct FailedCall {
     pub words: String,
     /// The process that has made it.
     pub pid: Option<u32>,
+    /// The kernel had a fault before the test had ended.
+    pub has_fault: bool,
 }
 
 pub struct Search {
@@ -58,8 +60,13 @@ fn within(map: &CodeMap, range: Range<u64>) -> Option<Range<u64>> {
 }
 
 impl Search {
-    /// `plan` has for each test its time limit, and the places among `maps` of the code that it runs.
-    pub fn new(maps: Vec<CodeMap>, plan: impl IntoIterator<Item = (String, u64, Vec<usize>)>) -> Self {
+    /// `plan` has for each test its time limit, and the places among `maps` of the code that it runs. No call is failed
+    /// that passes through `except`.
+    pub fn new(
+        maps: Vec<CodeMap>,
+        except: Range<u64>,
+        plan: impl IntoIterator<Item = (String, u64, Vec<usize>)>,
+    ) -> Self {
         let mut state = State::default();
         for (test, seconds, own_maps) in plan {
             let mut places = VecDeque::new();
@@ -71,6 +78,7 @@ impl Search {
                 places.extend(own.filter_map(|map| within(map, 0..u64::MAX)).map(|below| Injection {
                     call,
                     below,
+                    except: except.clone(),
                     nth: 1,
                 }));
             }
@@ -110,8 +118,13 @@ impl Injector for Search {
         self.state().tests.get(test).map_or(1, |it| it.seconds)
     }
 
-    fn learn(&self, test: &str, injection: &Injection, has_failed: bool, kernel_log: &str) {
-        let (Injection { call, below, nth }, mut state) = (injection, self.state());
+    fn learn(
+        &self,
+        test: &str,
+        injection: &Injection,
+        &Injected { has_failed, kernel_log, has_fault }: &Injected,
+    ) {
+        let (Injection { call, below, nth, .. }, mut state) = (injection, self.state());
         let State { tests, stacks } = &mut *state;
         let map = self.maps.iter().find(|map| within(map, below.clone()).as_ref() == Some(below));
         let (Some(own), Some(map)) = (tests.get_mut(test), map) else { return };
@@ -135,6 +148,7 @@ impl Injector for Search {
             own.calls.push(FailedCall {
                 words: format!("{what} below {} in {}", map.symbol, map.path),
                 pid: None,
+                has_fault,
             });
             return own
                 .deeper
@@ -145,7 +159,7 @@ impl Injector for Search {
         for rest in
             [below.start..address, address + 1..below.end].into_iter().filter_map(|rest| within(map, rest))
         {
-            own.places.push_back(Injection { call: *call, below: rest, nth: 1 });
+            own.places.push_back(Injection { below: rest, nth: 1, ..injection.clone() });
         }
         // The inlined calls of another function may lie between those of this one.
         let stretch = map.stretches.iter().find(|it| it.addresses.contains(&(address - 1)));
@@ -153,7 +167,7 @@ impl Injector for Search {
             String::from_iter(frames[..=depth].iter().map(|it| format!("{}+{} ", it.function, it.offset)));
         if stacks.insert((*call, stack)) && stretch.is_some() && *nth < MOST_CALLS {
             let nth = if is_a_place { nth + 1 } else { 2 };
-            own.deeper.push_back(Injection { call: *call, below: address..address + 1, nth });
+            own.deeper.push_back(Injection { below: address..address + 1, nth, ..injection.clone() });
         }
         let callee = frames[depth.saturating_sub(1)]
             .function
@@ -163,7 +177,7 @@ impl Injector for Search {
             .trim_end_matches("_noprof");
         let place = stretch.map_or(format!("in {}", map.symbol), |it| format!("at {}:{}", map.path, it.line));
         let pid = dump.and_then(|dump| dump.split_once(" PID: ")?.1.split(' ').next()?.parse().ok());
-        own.calls.push(FailedCall { words: format!("{what} in {callee}, called {place}"), pid });
+        own.calls.push(FailedCall { words: format!("{what} in {callee}, called {place}"), pid, has_fault });
     }
 }
 
@@ -180,6 +194,7 @@ mod tests {
         );
         let search = Search::new(
             vec![CodeMap { symbol: "f".into(), path: "a.c".into(), start: 100, stretches }],
+            0..0,
             [("t".into(), 1, vec![0])],
         );
         // The last allocation comes after a thousand others.
@@ -197,7 +212,15 @@ mod tests {
                     at - 100
                 )
             });
-            search.learn("t", &injection, failed.is_some(), &log.unwrap_or_default());
+            search.learn(
+                "t",
+                &injection,
+                &Injected {
+                    has_failed: failed.is_some(),
+                    kernel_log: &log.unwrap_or_default(),
+                    has_fault: false,
+                },
+            );
             runs += 1;
         }
         let calls = BTreeSet::from_iter(

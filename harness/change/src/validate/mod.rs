@@ -49,7 +49,7 @@ pub struct ChangeFlags {
     /// Show the tests that would be tried, and build nothing
     #[arg(long, conflicts_with = "report_dir")]
     pub plan: bool,
-    /// Run the tests that reach the change N times [default: 10, as far as 15 s go]
+    /// Run the tests that reach the change N times [default: 10, as far as 30 s go]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     repeat: Option<u32>,
     /// Make no allocation or copy fail

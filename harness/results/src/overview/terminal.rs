@@ -12,7 +12,7 @@ const LINES_EACH: usize = 30;
 /// Of the findings that fail the gate, and of each other verdict.
 const MOST_BLOCKING: usize = 30;
 const MOST_OTHERS: usize = 10;
-const WIDEST_NOTE: usize = 160;
+const WIDEST_NOTE: usize = 240;
 
 pub fn render(overview: &Overview, colour: bool) -> String {
     let paint =
@@ -110,7 +110,9 @@ fn failures(overview: &Overview) -> String {
             break;
         }
         let story = printable(&story);
-        let lines: Vec<_> = story.lines().collect();
+        // The kernel marks so the addresses that merely lay on its stack.
+        let lines: Vec<_> =
+            story.lines().filter(|line| !(line.contains("]  ? ") && line.contains("+0x"))).collect();
         // A kernel's report says where it is at its start, a hang where its stacks begin, and any other test at its end.
         let report = lines.iter().position(|line| *line == "kernel report:");
         let stacks = lines.iter().position(|line| line.ends_with(" waits in the kernel:"));

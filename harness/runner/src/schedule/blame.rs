@@ -12,7 +12,7 @@ use kernbed_results::Cause;
 use kernbed_vm::Fault;
 use kernbed_vm::internal::Severity;
 
-use super::fresh_kernels::FreshKernels;
+use super::fresh_kernels::{FreshKernels, Rerun};
 use crate::plan::Job;
 use crate::session::Attempt;
 
@@ -64,7 +64,7 @@ pub fn assign(
     let mut unowned = Vec::new();
     for Case { fault, after_last, owner } in cases {
         // A bystander's second run may have brought the fault by itself.
-        if suspects[owner.unwrap_or(last)].attempt.owns(fault.title()) {
+        if !fault.is_of_the_boot() && suspects[owner.unwrap_or(last)].attempt.owns(fault.title()) {
             continue;
         }
         let Some(owner) = owner else {
@@ -82,7 +82,7 @@ pub fn assign(
 }
 
 fn run_bystander_again(reruns: &dyn FreshKernels, suspect: &mut Suspect, fault: &Fault) {
-    match reruns.attempt_after(&[], suspect.job) {
+    match reruns.attempt_after(&[], suspect.job, Rerun::ForAVerdict) {
         Ok(again) => suspect.attempt = Attempt { ended: suspect.attempt.ended, ..again },
         Err(error) => {
             let test = &mut suspect.attempt.test;
@@ -112,7 +112,9 @@ struct Search<'a> {
 impl Search<'_> {
     fn owner(&mut self, fault: &Fault, after_last: bool) -> Option<usize> {
         let last = self.suspects.len() - 1;
-        if last == 0 || !after_last && is_in_own_process(fault, self.suspects[last].job) {
+        if fault.is_of_the_boot() {
+            None
+        } else if last == 0 || !after_last && is_in_own_process(fault, self.suspects[last].job) {
             Some(last)
         } else if self.reruns.has_pristine_kernels() {
             self.search_halves(fault, 0..self.suspects.len())

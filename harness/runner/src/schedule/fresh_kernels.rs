@@ -16,8 +16,15 @@ pub trait FreshKernels {
     fn replay(&self, jobs: &[&Job], linger: Duration) -> Vec<String>;
 
     /// Runs `job` after no other tests than the `earlier` ones, and blames it for any fault from its start on.
-    fn attempt_after(&self, earlier: &[&Job], job: &Job) -> Result<Attempt>;
+    fn attempt_after(&self, earlier: &[&Job], job: &Job, why: Rerun) -> Result<Attempt>;
 
     /// The same for an `errand`, which `job` stands for.
     fn run_errand(&self, job: &Job, errand: Errand) -> Result<Attempt>;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rerun {
+    ForAVerdict,
+    /// The failure stands whatever comes of it, so the kernel is spared its long search for leaks.
+    ToExplain,
 }

@@ -22,7 +22,7 @@ use kernbed_results::{Abort, Boot, Cause, CountedDuring, Event, Status};
 use kernbed_vm::Fault;
 
 use self::blame::Suspect;
-use self::fresh_kernels::FreshKernels;
+use self::fresh_kernels::{FreshKernels, Rerun};
 use self::locks::Locks;
 use self::long_tests::LongTests;
 use self::queue::Queue;
@@ -37,6 +37,8 @@ use crate::settings::Policy;
 use crate::suite::{Errand, Place};
 
 const SESSION_LIFE: Duration = Duration::from_secs(10);
+/// That of one which ends with a search for leaks, as that takes about ten seconds.
+const LIFE_WITH_KMEMLEAK: Duration = Duration::from_secs(60);
 /// A session that was slow to warm up lives longer, so that most of its time goes to tests.
 const LIFE_PER_WARM_UP: u32 = 5;
 
@@ -57,6 +59,7 @@ struct Scheduler<'a> {
     /// How many guests may run tests at once, with those of any other run.
     seats: usize,
     may_have_a_spare: bool,
+    session_life: Duration,
     events: Emit<'a>,
     queue: Queue<'a>,
     booted: Once,
@@ -84,6 +87,11 @@ impl<'a> Scheduler<'a> {
         }
         Ok(Self {
             plan,
+            session_life: if plan.vm.looks_for_leaks && site.has_kmemleak() {
+                LIFE_WITH_KMEMLEAK
+            } else {
+                SESSION_LIFE
+            },
             site,
             seats,
             may_have_a_spare: plan.has_room_for_a_spare(seats),
@@ -173,7 +181,7 @@ impl<'a> Scheduler<'a> {
 
     /// Runs `first`, and as many more jobs as `session` can take.
     fn fill_session(&self, mut session: AgentSession, first: &'a Job) -> Result<()> {
-        let (born, life) = (Instant::now(), SESSION_LIFE.max(session.warm_up_time() * LIFE_PER_WARM_UP));
+        let (born, life) = (Instant::now(), self.session_life.max(session.warm_up_time() * LIFE_PER_WARM_UP));
         let (mut job, mut suspects) = (first, Vec::new());
         loop {
             let attempt = self.attempt(&mut session, job, &|event| self.emit(event));
@@ -322,10 +330,10 @@ impl FreshKernels for Scheduler<'_> {
         }
         let linger = if faults.is_empty() { linger } else { Duration::ZERO };
         faults.extend(session.end(linger, &|_| {}).faults);
-        faults.iter().map(|fault| fault.title().to_owned()).collect()
+        faults.iter().filter(|fault| !fault.is_of_the_boot()).map(|fault| fault.title().to_owned()).collect()
     }
 
-    fn attempt_after(&self, earlier: &[&Job], job: &Job) -> Result<Attempt> {
+    fn attempt_after(&self, earlier: &[&Job], job: &Job, why: Rerun) -> Result<Attempt> {
         let mut session = self.new_session()?;
         for job in earlier {
             let faults = self.attempt(&mut session, job, &|_| {}).faults;
@@ -340,6 +348,7 @@ impl FreshKernels for Scheduler<'_> {
             event => self.emit(event),
         };
         let attempt = self.attempt(&mut session, job, &emit);
+        session.looks_for_leaks &= why == Rerun::ForAVerdict;
         with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &emit))
     }
 
@@ -352,7 +361,9 @@ impl FreshKernels for Scheduler<'_> {
 
 /// Blames the last that has run in a session for the faults during it, and for those at the `end`.
 fn with_all_faults(mut attempt: Attempt, end: SessionEnd) -> Result<Attempt> {
-    for fault in std::mem::take(&mut attempt.faults).iter().chain(&end.faults) {
+    for fault in
+        std::mem::take(&mut attempt.faults).iter().chain(end.faults.iter().filter(|it| !it.is_of_the_boot()))
+    {
         attempt.blame_for(fault, false);
     }
     end.writes.map(|()| attempt)

@@ -6,7 +6,7 @@ use kernbed_messages::Result;
 use kernbed_results::gate::{ATTEMPTS_AT_A_FLAKY_TEST, Attempts, EntryKind, Failed};
 use kernbed_results::{Fault, Outcome, Status, THE_REST, Test};
 
-use super::fresh_kernels::FreshKernels;
+use super::fresh_kernels::{FreshKernels, Rerun};
 use super::outcome;
 use crate::options::Purpose;
 use crate::plan::{Job, Plan};
@@ -42,7 +42,9 @@ struct Rerunner<'a> {
 
 impl Rerunner<'_> {
     fn run_after(&self, earlier: &[&Job]) -> Result<Outcome> {
-        Ok(outcome::of(self.plan, &self.kernels.attempt_after(earlier, self.job)?))
+        let why =
+            if self.plan.options.policy.retries.is_some() { Rerun::ForAVerdict } else { Rerun::ToExplain };
+        Ok(outcome::of(self.plan, &self.kernels.attempt_after(earlier, self.job, why)?))
     }
 
     fn is_listed(&self, kind: EntryKind, failed: &Failed) -> bool {

@@ -5,7 +5,7 @@ use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Cause, Evidence};
 
 use super::{AgentSession, Attempt};
-use crate::injector::Injector;
+use crate::injector::{Injected, Injector};
 use crate::plan::Job;
 
 impl AgentSession<'_> {
@@ -20,7 +20,12 @@ impl AgentSession<'_> {
             job.injection = Some(injection.clone());
             let attempt =
                 self.carry_out(&job, work.clone(), self.plan.suite.adapter.parser(&job.test), &|_| {});
-            injector.learn(name, &injection, attempt.has_injected, &attempt.test.kernel_log);
+            let (kernel_log, has_fault) = (&attempt.test.kernel_log, !attempt.faults.is_empty());
+            injector.learn(
+                name,
+                &injection,
+                &Injected { has_failed: attempt.has_injected, kernel_log, has_fault },
+            );
             let Evidence { output, kernel_log, duration, causes, .. } = attempt.test;
             evidence.causes.extend(causes.into_iter().filter(|cause| matches!(cause, Cause::AgentLost(_))));
             (evidence.output, evidence.kernel_log, faults) = (output, kernel_log, attempt.faults);

@@ -58,6 +58,8 @@ pub struct AgentSession<'a> {
     is_answering: bool,
     orders_sent: u32,
     warm_up_time: Duration,
+    /// At its end, if the kernel has kmemleak.
+    pub looks_for_leaks: bool,
 }
 
 /// What has come after a session's last test.
@@ -108,6 +110,7 @@ impl<'a> AgentSession<'a> {
             is_answering: true,
             orders_sent: 0,
             warm_up_time: Duration::ZERO,
+            looks_for_leaks: plan.vm.looks_for_leaks,
         };
         let tests = session.await_hello();
         agent.check_unchanged()?;
@@ -383,8 +386,7 @@ impl<'a> AgentSession<'a> {
             match self.next(Some(deadline)) {
                 Ok(Incoming::Piece(Piece::Record(Record::Settled))) => {
                     self.report_counts(CountedDuring::Settling, emit);
-                    let has_answered =
-                        self.link.check_up(self.plan.vm.looks_for_leaks, Instant::now() + AGENT_GRACE);
+                    let has_answered = self.link.check_up(self.looks_for_leaks, Instant::now() + AGENT_GRACE);
                     break (!has_answered)
                         .then(|| Fault::observed(LOST_SETTLING, "its init did not answer".into()));
                 }

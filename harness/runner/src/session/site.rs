@@ -34,6 +34,13 @@ impl Site {
         }
     }
 
+    /// Only a kernel that was built here is known to. To read any other's options would slow every run.
+    pub fn has_kmemleak(&self) -> bool {
+        let Self::Vm(machine) = self else { return false };
+        machine.kernel().is_built_here()
+            && machine.kernel().config().is_some_and(|it| it.get("DEBUG_KMEMLEAK").is_some())
+    }
+
     /// The machine's own kernel, if that is what tests run in.
     pub fn own_kernel(&self) -> Option<Kernel> {
         let release = nix::sys::utsname::uname().map(|name| name.release().display().to_string());

@@ -27,9 +27,20 @@ pub fn all(content: &Content) -> Result<Vec<String>> {
     let mut targets: Vec<String> =
         lists.flat_map(|(_, words)| words.split_whitespace()).map(Into::into).collect();
     for (path, _) in content.grep(&["-e", r"^include .*lib\.mk"], &[&format!("{FOLDER}/*/Makefile")]) {
-        if !targets.iter().any(|target| holds(target, &path)) {
-            targets.push(folder_of(&path)[FOLDER.len() + 1..].into());
+        let own = &folder_of(&path)[FOLDER.len() + 1..];
+        let mut is_built_already = targets.iter().any(|target| target == own);
+        // A target builds the folders in it that its Makefile names.
+        if let Some(outer) = targets
+            .iter()
+            .filter(|it| lies_in(own, it))
+            .max_by_key(|it| it.len())
+            .filter(|_| !is_built_already)
+        {
+            let folder = own[outer.len() + 1..].split('/').next().unwrap_or_default();
+            let makefile = content.read(&format!("{FOLDER}/{outer}/Makefile"))?;
+            is_built_already = makefile.split_whitespace().any(|word| word.trim_end_matches('/') == folder);
         }
+        targets.extend((!is_built_already).then(|| own.into()));
     }
     Ok(targets)
 }

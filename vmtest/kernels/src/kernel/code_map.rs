@@ -29,6 +29,15 @@ pub struct Stretch {
 type Function<'a> = (&'a str, RangeInclusive<u32>);
 
 impl Symbols {
+    /// Those of the symbol `name`, from `_stext`.
+    pub fn addresses_of(&self, name: &str) -> Option<Range<u64>> {
+        let data = object::ReadCache::new(File::open(self.vmlinux.as_ref()?).ok()?);
+        let elf = object::File::parse(&data).ok()?;
+        let symbol = elf.symbol_by_name(name)?;
+        let start = symbol.address().checked_sub(elf.symbol_by_name("_stext")?.address())?;
+        Some(start..start + symbol.size())
+    }
+
     /// For each of `functions`, a map of each symbol that has its code. `None` if the kernel has no table of lines.
     pub fn code_of(&self, functions: &[Function]) -> Option<Vec<Vec<CodeMap>>> {
         let vmlinux = self.vmlinux.as_ref().filter(|_| self.is_vmlinux_certain)?;
