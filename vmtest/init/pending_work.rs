@@ -95,7 +95,8 @@ impl PendingWork {
                 end = end.max(Instant::now() + TO_RUN);
             }
             let is_over = end <= Instant::now();
-            if is_over && !processes::is_the_kernel_at_work() || start.elapsed() > LATEST {
+            if is_over && !processes::is_the_kernel_at_work(has_foreign_module()) || start.elapsed() > LATEST
+            {
                 return;
             }
             announce();

@@ -25,16 +25,19 @@ pub fn list() -> String {
     listing
 }
 
-/// Whether one of its own threads is running, or ready to.
-pub fn is_the_kernel_at_work() -> bool {
+/// Whether one of its own threads is running, or ready to. To look for those too that `may_be_blocked` takes longer.
+pub fn is_the_kernel_at_work(may_be_blocked: bool) -> bool {
     let is_at_work = |pid: &u32| {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-        let flags = stat.rsplit_once(") R ").and_then(|(_, fields)| fields.split(' ').nth(5)?.parse::<u64>().ok());
+        let flags = stat
+            .rsplit_once(") R ")
+            .or(stat.rsplit_once(") D "))
+            .and_then(|(_, fields)| fields.split(' ').nth(5)?.parse::<u64>().ok());
         flags.is_some_and(|flags| flags & PF_KTHREAD != 0)
     };
     // It counts the threads that are running, of which we are one.
     let is_anyone_else = !fs::read_to_string("/proc/loadavg").unwrap_or_default().contains(" 1/");
-    is_anyone_else && numbered("/proc").iter().rev().any(is_at_work)
+    (may_be_blocked || is_anyone_else) && numbered("/proc").iter().rev().any(is_at_work)
 }
 
 fn numbered(dir: impl AsRef<Path>) -> Vec<u32> {

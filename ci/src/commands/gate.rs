@@ -98,6 +98,10 @@ impl Gate {
                 .help("correct gate.expectations, or make it with --bless"));
         }
         for kernel in &mut kernels {
+            let has_baseline = |name: &str| dir.join(format!("{name}.baseline")).exists();
+            if kernel.is_the_default(settings) && has_baseline("default") && !has_baseline(&kernel.name) {
+                kernel.name = "default".into();
+            }
             kernel.expected = ExpectationFiles::read(&dir, &kernel.name)?.into();
             if !self.bless {
                 kernel.expected.refuse_empty_baseline()?;

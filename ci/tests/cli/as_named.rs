@@ -180,3 +180,22 @@ fn a_gate_waits_for_one_in_the_same_folder_whose_build_it_would_spoil() {
     project.run("gate -k apt:6.12 --suite good").exits(0).says(&waiting);
     first.finish().exits(1);
 }
+
+#[test]
+fn a_kernel_argument_for_a_parameter_that_its_module_lacks_is_refused() {
+    let project = Project::without_settings();
+    project
+        .run("run -k apt:6.12 --kernel-arg dummy.numdummys=2 -- modprobe dummy")
+        .exits(125)
+        .says("it has these: numdummies");
+}
+
+#[test]
+fn the_kernel_of_the_settings_keeps_its_baseline_when_it_is_named() {
+    let project =
+        Project::new("kernel = \"apt:6.12\"\n[suites.s]\nkind = \"tap\"\ncommand = [\"cat\", \"tap\"]\n");
+    project.write("tap", "1..2\nok 1 a\nok 2 b\n");
+    project.run("gate --bless").exits(0);
+    project.write("tap", "1..1\nok 1 a\n");
+    project.run("gate -k apt:6.12").exits(1).says("1 vanished");
+}

@@ -19,6 +19,7 @@ fn a_known_failure_that_fails_in_another_way_has_regressed() {
     gate("echo 'ping [FAIL]'; echo 'route [FAIL]'; exit 1", "")
         .exits(1)
         .says("route [FAIL] (the known failure is another");
+    gate("exit 1", "").exits(1).says("status 1 (the known failure is another");
 
     // As an earlier release has left them, and with no baseline at all.
     project.write("expectations/apt-6.12.baseline", "fail s s\n");
@@ -44,6 +45,19 @@ fn addresses_ids_and_times_do_not_matter_and_compare_minds_the_cause_too() {
     project.write("tests", &says("wrong checksum"));
     project.run("gate --report-dir new").exits(1);
     project.run("compare old new").exits(1).says("the known failure is another: no buffer");
+}
+
+#[test]
+fn a_known_failure_of_tap_is_tied_to_its_values_and_does_not_explain_a_death() {
+    let says = |value, status| {
+        format!("echo 1..1; echo not ok 1 a; echo '# Failed test'; echo '#  got: {value}'; exit {status}")
+    };
+    let project = scripted(&says("none", 1));
+    project.run("gate --bless").exits(0);
+    for (value, status, news) in [("corrupt", 1, "got: corrupt (the known"), ("none", 255, "status 255")] {
+        project.write("tests", &says(value, status));
+        project.run("gate --retries 0").exits(1).says(news);
+    }
 }
 
 #[test]

@@ -158,3 +158,26 @@ fn a_fault_is_named_for_the_caller_of_its_helper_and_its_former_title_still_excu
     )
     .exits(0);
 }
+
+#[test]
+fn debug_turns_on_the_checkers_that_a_packaged_kernel_has() {
+    let project = crate::project::Project::without_settings();
+    project.write(
+        "overrun/overrun.c",
+        r#"#include <linux/module.h>
+        #include <linux/slab.h>
+        static int start(void) {
+            char *volatile bytes = kmalloc(32, GFP_KERNEL);
+            bytes[32] = 1;
+            kfree(bytes);
+            return 0;
+        }
+        module_init(start);
+        MODULE_LICENSE("GPL");"#,
+    );
+    project
+        .run("run -k apt:6.12 --debug --module ./overrun -- true")
+        .exits(123)
+        .says("turning on slub_debug=FZPU")
+        .says("kernel fault: BUG");
+}

@@ -250,3 +250,28 @@ fn the_flags_for_tests_in_goflags_take_effect_or_are_refused() {
     gate("-count=2").exits(1).says("again");
     gate("-run=B").exits(2).says("GOFLAGS has -run=B");
 }
+
+#[test]
+fn neither_subtests_that_all_skip_nor_a_flaky_neighbour_nor_another_fatal_error_is_green() {
+    let project = Project::new("[suites.s]\nkind = \"go\"\n");
+    project.write("go.mod", "module m\ngo 1.18\n");
+    let gate = |tests: &str, flags| {
+        project.write(
+            "m_test.go",
+            &format!("package m\nimport (\"log\"; \"testing\")\nvar spoilt, _ = false, log.Fatal\n{tests}\n"),
+        );
+        project.run(&format!("gate -k apt:6.12 {flags}"))
+    };
+    gate(r#"func TestA(t *testing.T) { t.Run("a", func(t *testing.T) { t.Skip() }) }"#, "").exits(3);
+    let fatal = |words| format!("func TestA(t *testing.T) {{ log.Fatal({words:?}) }}");
+    gate(&fatal("unsupported"), "--bless").exits(0);
+    gate(&fatal("corrupt"), "--retries 0").exits(1).says("corrupt (the known failure");
+    std::fs::remove_dir_all(project.path().join("expectations")).unwrap();
+    project.write("expectations/all.expect", "flaky s *TestA # known\n");
+    gate(
+        "func TestA(t *testing.T) { spoilt = true }\nfunc TestB(t *testing.T) { if spoilt { t.Fail() } }",
+        "",
+    )
+    .exits(1)
+    .says("TestB fails among the others");
+}

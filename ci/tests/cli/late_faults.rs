@@ -42,6 +42,7 @@ fn so_is_a_high_resolution_timer_that_sets_itself_again_and_a_thread_that_sleeps
             if (*wait == 'u') usleep_range(2000000, 2000001);
             if (*wait == 'm') msleep(3700);
             if (*wait == 's') mdelay(2000);
+            for (int naps = 0; *wait == 'n' && naps < 100; naps++) msleep(5);
             return WARN_ON(1);
         }
         static int start(void) {
@@ -55,7 +56,7 @@ fn so_is_a_high_resolution_timer_that_sets_itself_again_and_a_thread_that_sleeps
         MODULE_LICENSE("GPL");"#,
     );
     project.run("run --module './late ticks=6' -- true").exits(123).says("WARNING in tick");
-    for wait in ["usleep", "msleep", "spin"] {
+    for wait in ["usleep", "msleep", "spin", "naps"] {
         project
             .run(&format!("run --module './late wait={wait}' -- true"))
             .exits(123)

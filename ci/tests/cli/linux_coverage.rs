@@ -154,8 +154,8 @@ fn linux_coverage_2_getpriority_never_runs_until_a_test_comes_with_it() {
     let linux = Linux::unconfigured();
     let (project, before) = (&linux.project, linux.state());
     let ran = linux.try_out(&[BREAKS_GETPRIORITY], &[], "");
-    ran.exits(0).says("never ran     339 +            uid = INVALID_UID;");
-    assert_eq!(ran.stdout.lines().last().unwrap(), "passed: nothing got worse; 0 of 1 changed line ran");
+    ran.exits(3).says("never ran     339 +            uid = INVALID_UID;");
+    assert!(ran.stdout.ends_with("runs did not finish; 0 of 1 changed line ran\n"));
     assert_eq!(
         project.read("out/coverage.info"),
         "TN:\nSF:kernel/sys.c\nDA:339,0\nLF:1\nLH:0\nend_of_record\n"
@@ -240,7 +240,7 @@ fn linux_coverage_5_prctl_selftests_are_picked_and_a_second_validation_is_timed(
     ran.exits(1).says("picked the prctl kselftests, as the change is in the system call prctl");
     assert!(project.findings("out").iter().any(|it| it.starts_with("regressed! prctl:set-process-name")));
     assert_eq!(project.reach("out"), ["set_task_comm(me, comm + 1); <- ran prctl:set-process-name"]);
-    assert!(project.validation("out").options.contains(&"CONFIG_ANON_VMA_NAME=y".into()));
+    assert!(project.validation("out").checkers.contains(&"KASAN".into()));
     assert!(project.read("out/summary.md").contains("`prctl:set-process-name"));
 
     // The rest is a measurement, which no machine's speed can fail. It says how it came out.
@@ -329,7 +329,7 @@ fn linux_coverage_7_ioctl_lines_that_ran_are_those_that_gcov_says() {
     let change = project.validation("out").changes.pop().unwrap();
     for file in &change.files {
         for line in file.lines().filter(|line| line.edit == Edit::Added) {
-            let ours = line.reach.filter(|reach| *reach != Reach::NotCode).map(|reach| reach == Reach::Ran);
+            let ours = line.reach.filter(|reach| *reach != Reach::NotCode).map(|_| line.count > Some(0));
             assert_eq!(
                 ours,
                 by_gcov.get(&(file.path.clone(), line.number.into())).copied(),

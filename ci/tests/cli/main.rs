@@ -32,6 +32,7 @@ mod kselftests;
 mod kunit;
 mod late_faults;
 mod linux_bpf;
+mod linux_bugs;
 mod linux_coverage;
 mod linux_patches;
 mod lite;

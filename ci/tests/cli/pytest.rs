@@ -107,3 +107,16 @@ fn a_known_failure_hides_no_error_in_the_teardown_of_its_fixture() {
     project.run("gate -j1 --report-dir out").exits(1);
     assert_eq!(project.findings("out"), ["new! (at exit)", "still failing test_all::test_a"]);
 }
+
+#[test]
+fn a_known_failure_is_tied_to_the_tests_own_line_and_not_to_the_librarys() {
+    let project =
+        with_toy("[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n");
+    let gate = |values, flags| {
+        let checks = "self.assertTrue(first)\n        self.assertTrue(second)";
+        project.write("test_all.py", &format!("import unittest\nfirst, second = {values}\nclass T(unittest.TestCase):\n    def test_a(self):\n        {checks}\n"));
+        project.run(&format!("gate --retries 0 {flags}"))
+    };
+    gate("True, False", "--bless").exits(0);
+    gate("False, False", "").exits(1).says("assertTrue(first)` (the known failure is another");
+}

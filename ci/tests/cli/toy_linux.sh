@@ -76,7 +76,7 @@ write $tests/Makefile << 'EOF'
 TARGETS += devices
 TARGETS += times
 install:
-	for target in $(TARGETS); do $(MAKE) -C $$target && mkdir -p $(INSTALL_PATH) && cp -r $$target $(INSTALL_PATH) || exit; \
+	for target in $(TARGETS); do $(MAKE) -sC $$target && mkdir -p $(INSTALL_PATH) && cp -r $$target $(INSTALL_PATH) || exit; \
 	ls $$target/*.sh | sed 's|/|:|' >> $(INSTALL_PATH)/kselftest-list.txt; done
 EOF
 write $tests/lib.mk <<< 'all:'

@@ -26,6 +26,14 @@ fn a_suite_that_only_skips_is_incomplete_until_that_is_accepted() {
 }
 
 #[test]
+fn a_result_that_is_left_out_does_not_make_up_for_skips() {
+    scripted("echo 1..2; echo ok 1 a; echo 'ok 2 b # SKIP'")
+        .run("gate -a b")
+        .exits(3)
+        .says("every test skipped");
+}
+
+#[test]
 fn a_name_that_matches_nothing_is_an_error_beside_one_that_does() {
     let project = scripted("echo 1..2; echo ok 1 a; echo ok 2 b");
     project.run("gate -a a,typo --report-dir out").exits(2).says("no test matches `typo`");

@@ -150,7 +150,9 @@ fn bisect_skips_what_does_not_build_and_goes_on_after_being_killed() {
     assert_eq!(tree.state(), before);
 
     let ran = tree.run(bisect);
-    ran.exits(0).says(" base: pass, as found before").says(" 4: untestable (the kernel does not build)");
+    ran.exits(0)
+        .says(" base: pass, in 2 of 2 runs, as found before")
+        .says(" 4: untestable (the kernel does not build)");
     ran.says(&format!("{} is the first bad commit", tree.git("git rev-parse main~2").trim()));
     tree.run("bisect --tree linux --good base --bad main -- true")
         .exits(2)
@@ -182,4 +184,80 @@ fn a_validation_in_which_nothing_passes_has_shown_nothing() {
     let tree = Tree::new();
     tree.git("commit 'Break the first' 's/^ok 1/not ok 1/'; echo changed > source");
     tree.run("validate --tree linux").exits(3).says("no test passed, so it has shown nothing");
+}
+
+/// Its test fails in one run of as many as the tree's file `odds` says, or never for 0. `turn` gives the run's number.
+fn with_odds(odds: u32, turn: &str) -> Tree {
+    let tree = Tree::new();
+    let suite = SETTINGS.replace(r#"["cat", "{tree}/tap"]"#, r#"["sh", "test", "{tree}/odds"]"#);
+    tree.0.write("kernbed.toml", &format!("vm.rw = [\"turns\"]\n{suite}"));
+    let script = format!(
+        "odds=$(head -1 $1); turn=$({turn}); echo 1..2; echo ok 1 steady; [ $odds = 0 ] || [ $((turn % odds)) != 0 ] || printf 'not '; echo ok 2 a"
+    );
+    tree.0.write("test", &script);
+    tree.0.write("turns/all", "");
+    tree.git(&format!("printf '{odds}\\n' > odds; git add .; git commit -qm Odds; git tag -f base"));
+    tree
+}
+
+const IN_TURN: &str = "echo >> turns/all; wc -l < turns/all";
+
+#[test]
+fn a_failure_by_chance_is_a_regression_only_if_the_counts_differ() {
+    let tree = with_odds(0, IN_TURN);
+    tree.git("echo 2 > odds");
+    tree.run("validate --tree linux --repeat 4 -j1")
+        .exits(1)
+        .says("regressed  a (s on patched, pass to fail): failed ")
+        .says("after the change and 0 of ");
+
+    // Both kernels fail every second time, and the base happens to pass first.
+    tree.git("git commit -qam Flaky; echo edited > source");
+    tree.0.write("turns/all", "");
+    tree.run("validate --tree linux -j1").exits(0).says("flaky  a (s on patched, pass to fail): failed ");
+}
+
+#[test]
+fn a_test_that_fails_and_loses_its_later_results_has_regressed_once() {
+    let tree = Tree::new();
+    let suite = "[suites.s]\nkind = \"kselftest\"\ndir = \"{tree}\"\n";
+    tree.0.write("kernbed.toml", &format!("{}{suite}", SETTINGS.split("[suites").next().unwrap()));
+    tree.0.write("linux/kselftest-list.txt", "t:a\n");
+    tree.0.write("linux/t/a", "#!/bin/sh\necho 1..3; echo ok 1 set; echo ok 2 cleared; echo ok 3 restored\n");
+    tree.git(
+        "git add .; git commit -qm Test; sed -i 's/echo ok 2.*/echo not ok 2 flags differ; exit 1/' t/a",
+    );
+    tree.run("validate --tree linux --repeat 1 --report-dir out")
+        .exits(1)
+        .says("regressed  t:a (s on patched, pass to fail): not ok flags differ");
+    assert_eq!(tree.0.findings("out"), ["regressed! t:a"]);
+    assert!(tree.0.read("out/summary.txt").contains("s on base: 3 pass\n"));
+}
+
+/// Gives the words that bisect a history in which the test begins to fail in one run of three, and the right answer.
+fn flaky_history(tree: &Tree, before: u32, after: u32) -> (&'static str, String) {
+    let commits = |count| format!("for n in $(seq {count}); do commit $n '$a#' odds; done");
+    let culprit = tree.git(&format!(
+        "{}; commit Culprit 1s/0/3/ odds; git rev-parse HEAD; {}",
+        commits(before),
+        commits(after)
+    ));
+    ("bisect --tree linux --good base --bad main a", format!("{} is the first bad commit", culprit.trim()))
+}
+
+#[test]
+fn bisect_repeats_a_flaky_test_as_its_rate_calls_for_and_says_how_sure_it_is() {
+    let tree = with_odds(0, IN_TURN);
+    let (words, answer) = flaky_history(&tree, 1, 2);
+    tree.run(words).exits(0).says(&answer).says("This is 99.9% sure: the bad commits failed ");
+}
+
+#[test]
+#[ignore = "full: flaky_bisections"]
+fn flaky_bisections_name_the_right_commit_20_times_of_20() {
+    for before in 0..20 {
+        let tree = with_odds(0, "od -An -N2 -tu2 /dev/urandom");
+        let (words, answer) = flaky_history(&tree, before, 19 - before);
+        println!("{}", tree.run(words).exits(0).says(&answer).stdout.lines().last().unwrap());
+    }
 }

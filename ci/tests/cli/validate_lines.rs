@@ -26,11 +26,11 @@ impl Toy {
         output(self.0.command(words).env("KERNBED_CACHE", self.0.path().join("cache")))
     }
 
-    /// Validates what `script` does to the last commit.
+    /// Validates what `script` does to the last commit. No line is known to run, which the first flag accepts.
     fn validate(&self, script: &str, flags: &str) -> Ran {
         let tests = Path::new("tools/testing/selftests");
         sh(self.0.path(), &format!("cd linux; git reset -q --hard; git clean -fdq; {script}"), &[tests]);
-        self.run(&format!("validate --tree linux --report-dir out {flags}"))
+        self.run(&format!("validate --tree linux --report-dir out --min-coverage 0 {flags}"))
     }
 }
 
@@ -59,7 +59,7 @@ fn a_change_is_built_under_the_options_that_it_needs_or_does_not_pass() {
     // The option that builds one branch hides the other.
     toy.validate(&format!("{}; sed -i 's/now = 2/now = 6/' kernel/sys.c", breaks(5)), "")
         .exits(1)
-        .says("without the options that were turned on");
+        .says("with every option off that the file can be built without");
 
     // The object that the first of these leaves in the build folder is no part of the second's kernel.
     let edit = "echo 'int more;' >> kernel/driver.c";
@@ -72,6 +72,52 @@ fn a_change_is_built_under_the_options_that_it_needs_or_does_not_pass() {
         .says("kernel/driver.c: it needs CONFIG_DRIVER");
     toy.0.write("mistyped.config", "CONFIG_DRIVRE=y\n");
     toy.run("validate --tree linux --fragment mistyped.config").exits(2).says("do not take: CONFIG_DRIVRE=y");
+}
+
+#[test]
+fn a_new_warning_fails_and_so_does_code_that_needs_an_option_on() {
+    let toy = Toy::new();
+    let warns = "echo 'char *warned = 1;' >> kernel/sys.c";
+    toy.validate(warns, "")
+        .exits(1)
+        .says("it compiles with a new warning")
+        .says("kernel/sys.c:20:16: warning: ");
+    let uses_it_outside = r"sed -i 's/^\tint now = 1;/#ifdef CONFIG_PROC_FS\n\tint first = 1;\n#endif\n\tint now = first;/' kernel/sys.c";
+    toy.validate(uses_it_outside, "").exits(1).says("first' undeclared").says("with every option off");
+    toy.validate(&format!("{warns}; {COMMIT} Warn; sed -i '1i int first;' kernel/sys.c"), "").exits(0);
+}
+
+#[test]
+fn programs_are_found_by_the_calls_that_lead_to_a_change_and_one_that_none_reaches_does_not_pass() {
+    let toy = Toy::new();
+    let script = format!(
+        r"printf 'static int inner(void)\n{{\n\treturn 1;\n}}\nSYSCALL_DEFINE0(rare)\n{{\n\treturn inner();\n}}\n' >> kernel/sys.c
+        printf '#!/bin/true\nrare()' > $1/unlisted/second.sh; {COMMIT} More; sed -i 's/return 1;/return 2;/' kernel/sys.c"
+    );
+    toy.validate(&script, "")
+        .exits(0)
+        .says("picked unlisted:second.sh, as it calls rare, which leads to inner");
+    assert_eq!(toy.0.statuses("out"), ["pass unlisted:second.sh"; 2]);
+    toy.run("validate --tree linux").exits(3).says("no test has reached the change");
+
+    toy.0.write("linux/kernel/alone.c", "int alone;\n");
+    let plan = toy.run("validate --tree linux --plan");
+    plan.exits(0)
+        .says("  unlisted:second, as it calls rare")
+        .says("No test was found for:\n  kernel/alone.c\n")
+        .omits("building");
+}
+
+#[test]
+fn a_target_whose_library_is_missing_runs_in_part_and_names_the_package() {
+    let toy = Toy::new();
+    let makefile =
+        r"printf 'all:\n\techo a.c:1:1: fatal error: fuse.h: No such file; false\n' > $1/times/Makefile";
+    let script = format!("{makefile}; {COMMIT} Fuse; sed -i 's/now = 1/now = 0/' kernel/sys.c");
+    toy.validate(&script, "")
+        .exits(0)
+        .says("this machine lacks fuse.h; install libfuse-dev")
+        .says("pass    times:first.sh");
 }
 
 #[test]

@@ -13,6 +13,13 @@ pub const TOO_MANY_SUBTESTS: &str = "it has more than the limit of 100,000 subte
 pub const THE_REST: &str = "(the rest)";
 /// The reason of a failure in TAP, until a better one is found.
 pub const NOT_OK: &str = "not ok";
+const MOST_DETAILS: usize = 6;
+
+/// Whether a remark on a failure gives one of its values, as those of Test::More, tape and Node do.
+pub fn is_a_detail(remark: &str) -> bool {
+    let keys = ["actual", "error", "expected", "found", "got", "wanted"];
+    remark.split_once(": ").is_some_and(|(key, value)| keys.contains(&key) && !value.starts_with(['|', '>']))
+}
 /// So many failures of one test are listed.
 pub const MAX_FAILURES: usize = 100;
 
@@ -144,12 +151,14 @@ impl Evidence {
         }
     }
 
-    /// Puts `reason` in the place of a bare [`NOT_OK`].
+    /// Puts `reason` in the place of a bare [`NOT_OK`]. A detail is added to the reason that is there.
     pub fn explain_failure(&mut self, reason: &str) {
-        for cause in &mut self.causes {
-            if matches!(cause, Cause::ReportedFailure(words) if words == NOT_OK) {
-                *cause = Cause::ReportedFailure(reason.into());
-            }
+        let failures = || self.causes.iter().filter(|cause| matches!(cause, Cause::ReportedFailure(_)));
+        let (cause, count) = (Cause::ReportedFailure(reason.into()), failures().count());
+        match self.causes.iter_mut().find(|cause| **cause == Cause::ReportedFailure(NOT_OK.into())) {
+            Some(bare) => *bare = cause,
+            None if is_a_detail(reason) && (1..MOST_DETAILS).contains(&count) => self.causes.push(cause),
+            None => {}
         }
     }
 

@@ -35,7 +35,7 @@ pub use atomic_write::write_atomically;
 pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
 pub use conclude::conclude;
 pub use event::{Abort, Boot, CountedDuring, Counts, Event, Outcome, Planned, PlannedTest};
-pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS};
+pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS, is_a_detail};
 pub use explain::{explain, remarks};
 pub use files::{Merge, read, write_results};
 pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};

@@ -31,6 +31,6 @@ pub(crate) fn files_below(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> 
 }
 
 /// The last part of `path`.
-pub(crate) fn name_of(path: &Path) -> Cow<'_, str> {
+pub fn name_of(path: &Path) -> Cow<'_, str> {
     path.file_name().unwrap_or_default().to_string_lossy()
 }

@@ -15,7 +15,7 @@ use crate::vm::is_module_file;
 
 pub use self::visible_paths::is_of_the_system;
 use kernbed_kernels::cache::Cache;
-use kernbed_kernels::files::entries_of;
+use kernbed_kernels::files::{entries_of, name_of};
 use kernbed_kernels::{Headers, Kernel, OwnModules, Root};
 use kernbed_messages::{Context, Error, Result};
 
@@ -107,7 +107,14 @@ impl Plan {
                 self.modules.push(module);
             }
         }
-        Ok(())
+        // The user's own build of a module may have other parameters than the kernel's.
+        let is_of_our_own = |argument: &&str| {
+            let name = argument.split('.').next().map(|name| format!("{name}.ko").replace('-', "_"));
+            self.module_files().iter().any(|file| Some(name_of(file).replace('-', "_")) == name)
+        };
+        let mut arguments =
+            vm.kernel_args.iter().flat_map(|words| words.split(' ')).filter(|it| !is_of_our_own(it));
+        arguments.try_for_each(|argument| kernel.check_argument(argument))
     }
 
     pub fn module_files(&self) -> Vec<PathBuf> {

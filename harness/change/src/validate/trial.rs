@@ -54,7 +54,7 @@ pub struct Trials<'a, 'b> {
 struct After {
     built: Built,
     runs: Vec<Run>,
-    /// For the first of its tests' builds or of its boots that has failed, where that worked before.
+    /// For the first compilation or boot that has gone wrong, where that worked before.
     broken: Option<Run>,
 }
 
@@ -177,10 +177,11 @@ impl<'a, 'b> Trials<'a, 'b> {
             if self.bench.request.suites.iter().any(|suite| suite.settings.name == BOOT_SUITE) {
                 tally.of_test = |_| During::Boot;
             }
-            let complaint = first_complaint(diff, tally.survey(), &self.bench.recipe)?;
-            self.runs.extend(complaint.map(|Complaint { error, is_a_warning }| {
-                if is_a_warning { new_warning(name, &error) } else { broken_build(name, &error) }
-            }));
+            after.broken = first_complaint(diff, tally.survey(), &self.bench.recipe)?.map(
+                |Complaint { error, is_a_warning }| {
+                    if is_a_warning { new_warning(name, &error) } else { broken_build(name, &error) }
+                },
+            );
         }
         let mut reached = self.run_tests(diff, &mut after)?;
         let touched_names = diff.touched_names();
@@ -198,7 +199,9 @@ impl<'a, 'b> Trials<'a, 'b> {
             self.runs_before = after.runs;
         }
         if reached.is_some() || !self.rules.min_coverage.is_some_and(|percent| percent > 0.0) {
-            let has_failed = has_got_worse(&judged) || judged.iter().any(|run| run.error.is_some());
+            let has_failed = after.broken.is_some()
+                || has_got_worse(&judged)
+                || judged.iter().any(|run| run.error.is_some());
             let verdict = judge_lines(diff, reached, &self.rules, &judged, &mut change);
             // That no test has come as far as the change is no news then.
             judged.extend(verdict.filter(|run| !has_failed || run.error.is_none()));
@@ -273,13 +276,15 @@ impl<'a, 'b> Trials<'a, 'b> {
             self.bench.request.policy.over(&self.bench.request.settings.tests).retries > Some(0);
         if self.rules.repeat.map_or(!has_retries, |runs| runs > 1) {
             let mut chance = Chance::default();
-            if !has_got_worse(&judged) {
+            if after.broken.is_none() && !has_got_worse(&judged) {
                 chance.repeat(&mut sides, &after.runs, &reaching, self.rules.repeat)?;
             }
             judged = chance.judge(&mut sides, &self.runs_before, &after.runs, self.rules.max_growth)?;
             change.remarks.extend(chance.remark());
         }
-        if let Some(reached) = reached.filter(|_| self.rules.injects && !has_got_worse(&judged)) {
+        if let Some(reached) =
+            reached.filter(|_| self.rules.injects && after.broken.is_none() && !has_got_worse(&judged))
+        {
             let found = error_paths::try_out(
                 &mut sides,
                 [&self.runs_before, &after.runs],

@@ -167,11 +167,9 @@ impl Expectations {
         self.covering(suite, &key).iter().any(|entry| entry.kind == Kind::Fail && entry.names(&key))
     }
 
-    /// Whether `test`, or any subtest of it, is listed as failing or as flaky.
-    pub fn foresees_a_failure_in(&self, suite: &str, test: &str) -> bool {
-        self.within(suite, &text::one_line(test))
-            .iter()
-            .any(|entry| matches!(entry.kind, Kind::Fail | Kind::Flaky))
+    /// Whether `test`, or any subtest of it, has an entry of this `kind`.
+    pub fn has_within(&self, kind: Kind, suite: &str, test: &str) -> bool {
+        self.within(suite, &text::one_line(test)).iter().any(|entry| entry.kind == kind)
     }
 
     /// The entries that are for none of `suites`.

@@ -248,7 +248,9 @@ impl Judge<'_> {
         let is_blessed = matches!(self.standard, Standard::Gate { .. })
             && self.before.as_ref().is_some_and(|before| before.get(&item.key) == Some(&Status::Skip));
         let is_accepted = || is_blessed || self.entry(Kind::Skip, &item.key).is_some();
-        item.subtest.is_none() && item.status() == Status::Skip && !is_accepted()
+        let stands_for_its_test =
+            || item.subtest.is_none() || item.test.status == Status::Pass && item.test.has_only_skipped();
+        item.status() == Status::Skip && stands_for_its_test() && !is_accepted()
     }
 
     fn note(&self, item: &Item, facts: &Facts, ground: Ground) -> String {

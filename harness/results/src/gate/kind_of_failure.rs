@@ -40,9 +40,12 @@ impl KindOfFailure {
         Self(if own.is_empty() { vec![ITS_SUBTESTS.into()] } else { own })
     }
 
-    /// The first message of `item` that this lacks.
+    /// The first message of `item` that this lacks, or its exit status if that is all that is left of these messages.
     pub fn news_in<'a>(&self, item: &'a Item) -> Option<&'a str> {
-        own_messages(item).into_iter().find(|message| !self.0.contains(&lasting_words(message)))
+        match own_messages(item)[..] {
+            [status] if self.0.len() > 1 && status.starts_with(OWN_OPENINGS[0]) => Some(status),
+            ref all => all.iter().copied().find(|message| !self.0.contains(&lasting_words(message))),
+        }
     }
 
     /// Reads what [`fmt::Display`] writes.

@@ -11,10 +11,16 @@ pub fn only_skips(run: &Run, all: &[Run]) -> bool {
     };
     let is_of_its_suite =
         |other: &&Run| other.kernel.label() == run.kernel.label() && suite(other) == suite(run);
-    let mut tests = all.iter().filter(is_of_its_suite).flat_map(|run| &run.tests);
+    // A command that reports tests has tested no more than they have.
+    let has_skipped = |run: &Run| {
+        run.tests.iter().all(|test| {
+            test.has_only_skipped()
+                || test.reports_tests && run.tests.len() > 1 && test.status == Status::Pass
+        })
+    };
     // The other shards may have tested something.
     let is_whole = run.shard.as_ref().is_none_or(|shard| shard.count == 1);
-    run.has_unaccepted_skip && is_whole && tests.all(|test| test.status == Status::Skip)
+    run.has_unaccepted_skip && is_whole && all.iter().filter(is_of_its_suite).all(has_skipped)
 }
 
 /// The entries that `typed` allows on the command line, and that match nothing in any of `runs`.

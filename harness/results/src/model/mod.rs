@@ -379,6 +379,21 @@ impl Test {
         self.attempts.push(latest);
     }
 
+    /// Go lets a test pass whose subtests have all skipped.
+    pub(crate) fn has_only_skipped(&self) -> bool {
+        let is_around = |pair: &[Subtest]| pair[1].name.starts_with(&format!("{}/", pair[0].name));
+        let mut innermost = self
+            .subtests
+            .windows(2)
+            .filter(|pair| !is_around(pair))
+            .map(|pair| &pair[0])
+            .chain(self.subtests.last());
+        let is_hollow = self.status == Status::Pass
+            && !self.subtests.is_empty()
+            && innermost.all(|it| it.status == Status::Skip);
+        self.status == Status::Skip || is_hollow
+    }
+
     pub(crate) fn as_attempt(&self) -> EarlierAttempt {
         EarlierAttempt { status: self.status, reason: self.reason.clone(), output: self.output.clone() }
     }

@@ -200,6 +200,13 @@ impl NamedKernel {
         Self::refuse_twins(&all).map(|()| all)
     }
 
+    /// Whether a gate with no flags would run it, and call it `default`.
+    pub fn is_the_default(&self, settings: &Settings) -> bool {
+        let is_the_files =
+            self.spec.as_ref().is_some_and(|spec| Some(&spec.absolute) == settings.own_kernel.as_ref());
+        is_the_files && settings.gate.kernels.is_empty() && settings.flags.keys.arch.is_none()
+    }
+
     pub fn refuse_twins(all: &[Self]) -> Result<()> {
         let is_repeated =
             |(place, it): &(usize, &Self)| all[..*place].iter().any(|earlier| earlier.name == it.name);

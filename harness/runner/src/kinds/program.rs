@@ -47,20 +47,30 @@ pub fn output_of(program: &Program, vm: &Vm, listing: &mut Listing) -> Result<St
 
 /// The lines in which a program without TAP says what has failed. They tell one failure from another of its status.
 #[derive(Default)]
-pub struct FailureLines(Vec<Cause>);
+pub struct FailureLines {
+    lines: Vec<Cause>,
+    /// The next line is the message of a Rust program's panic.
+    has_panicked: bool,
+}
 
 impl FailureLines {
     pub fn take(&mut self, line: &str) {
         let mut words = line.split(|letter: char| !letter.is_alphanumeric());
-        if self.0.len() < MAX_FAILURES && words.any(|word| ["FAIL", "FAILED", "TFAIL"].contains(&word)) {
-            self.0.push(Cause::ReportedFailure(format!("{:.300}", line.trim())));
+        let is_a_message = std::mem::replace(
+            &mut self.has_panicked,
+            line.contains("' panicked at ") || line.contains(") panicked at "),
+        );
+        if self.lines.len() < MAX_FAILURES
+            && (is_a_message || words.any(|word| ["FAIL", "FAILED", "TFAIL"].contains(&word)))
+        {
+            self.lines.push(Cause::ReportedFailure(format!("{:.300}", line.trim())));
         }
     }
 
     /// Adds them to the causes of the program's `end`, if that is a failure.
     pub fn after(self, mut end: Vec<Cause>) -> Vec<Cause> {
         if matches!(end[..], [Cause::ReportedFailure(_), ..]) {
-            end.extend(self.0);
+            end.extend(self.lines);
         }
         end
     }

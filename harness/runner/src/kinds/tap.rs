@@ -47,6 +47,8 @@ impl Keys for TapKeys {
 
 /// What a kselftest exits with when it has skipped.
 const SKIPPED: i32 = 4;
+/// What a script of Perl's exits with when it dies. No count of failures is as high.
+const DIED: i32 = 255;
 
 struct TapCommand(Program);
 
@@ -113,7 +115,8 @@ impl Parser for TapOutput {
         let has_failure =
             self.has_failure || whole.subtests.iter().any(|it| it.verdict().status.is_failure());
         // Where it has also stopped short, the status says more of why.
-        whole.causes.extend(end_causes(status, has_skipped || has_failure));
+        let has_died = status.is_some_and(|status| status.code() == Some(DIED));
+        whole.causes.extend(end_causes(status, has_skipped || has_failure && !has_died));
         if !has_result {
             whole.causes.extend(program::failure_to_start(status));
         }

@@ -64,8 +64,11 @@ impl<'a> WholeSuite<'a> {
         self.take_in_other_shards(plan);
         let timeout_secs = Some(plan.options.policy.timeout().as_secs() + 1 + 2 * self.millis / 1000);
         let job = Job::standing_for(TestInfo { timeout_secs, ..TestInfo::named(TOGETHER) });
+        let mut names = self.steady.values().map(|(test, _)| &test.name[..]).chain([TOGETHER]);
         let is_flaky = plan.options.policy.retries != Some(0)
-            && plan.options.expected.expectations.has(EntryKind::Flaky, &plan.suite.name, TOGETHER, None);
+            && names.any(|name| {
+                plan.options.expected.expectations.has_within(EntryKind::Flaky, &plan.suite.name, name)
+            });
         let attempts =
             if is_flaky { ATTEMPTS_AT_A_FLAKY_TEST } else { plan.options.policy.retries().saturating_add(1) };
         let mut results = Vec::new();
@@ -89,7 +92,7 @@ impl<'a> WholeSuite<'a> {
 /// Whether all of it is selected that is not denied, and no part of it is known to fail.
 fn may_join_others(plan: &Plan, job: &Job) -> bool {
     let expectations = &plan.options.expected.expectations;
-    job.subtests.only.is_none() && !expectations.foresees_a_failure_in(&plan.suite.name, &job.test.name)
+    job.subtests.only.is_none() && !expectations.has_within(EntryKind::Fail, &plan.suite.name, &job.test.name)
 }
 
 /// One test with the failures of all these `results`, if they have any.

@@ -24,6 +24,8 @@ pub struct Settings {
     pub vm: Vm,
     /// That of the file and the environment alone. A kernel's and a suite's settings come between it and `flags`.
     pub vm_before_flags: Vm,
+    /// The one that the file names, whatever the flags and the environment do.
+    pub own_kernel: Option<std::ffi::OsString>,
     pub flags: VmFlags,
     /// The `kernbed.toml` that was read.
     pub file: Option<PathBuf>,
@@ -39,10 +41,12 @@ impl Settings {
         let path = flags.config.clone().or_else(found).map(std::path::absolute).transpose();
         let path = path.cannot("find kernbed.toml")?;
         let settings = path.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let own_kernel = settings.vm.kernel.name.clone();
         let vm_before_flags = settings.vm.with_env()?;
         Ok(Self {
             vm: flags.apply(vm_before_flags.clone()),
             vm_before_flags,
+            own_kernel,
             flags: flags.clone(),
             ..settings
         })

@@ -39,6 +39,8 @@ impl Complaints {
         } else if let Some((message, _)) = self.all.last_mut().filter(|_| self.lines_left > 0) {
             *message += &format!("{}{text:.200}", if message.is_empty() { "" } else { " " });
             self.lines_left -= 1;
+        } else if text == "Caused by:" {
+            self.lines_left = LINES_OF_A_MESSAGE;
         } else if own.starts_with("Error: ") || own.starts_with("note: test did not panic") {
             self.all.push((format!("{own:.300}"), None));
         } else if text.starts_with("---- ") && text.ends_with(" ----") && !text.ends_with(" stdout ----") {
@@ -78,12 +80,12 @@ mod tests {
     fn every_panic_and_every_returned_error_is_a_complaint() {
         let mut complaints = Complaints::new("/nowhere".as_ref());
         let printed = "thread 't' panicked at a.rs:1:1:\ncaught\nnote: run with `RUST_BACKTRACE=1`\n\nthread 't' panicked at a.rs:2:1:\n\
-            assertion failed\n  left: A\n right: B\n\ntest t ... Error: \"returned\"\n---- t ----\nof the mimic\n\nfailures:\n    t";
+            assertion failed\n  left: A\n right: B\n\ntest t ... Error: \"returned\"\n\nCaused by:\n    more\n\n---- t ----\nof the mimic\n\nfailures:\n    t";
         printed.lines().for_each(|line| complaints.take(line));
         let expected = [
             "a.rs:1:1: caught",
             "a.rs:2:1: assertion failed left: A right: B",
-            "Error: \"returned\"",
+            "Error: \"returned\" more",
             "of the mimic",
         ];
         assert_eq!(complaints.into_causes(), expected.map(|text| Cause::ReportedFailure(text.into())));

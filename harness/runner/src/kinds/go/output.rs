@@ -39,6 +39,8 @@ struct Node {
     message: String,
     /// Go prints a failed check as it does any other message, so each of these may be one.
     earlier_messages: Vec<String>,
+    /// Its last line that was no message. It is all that `log.Fatal` leaves.
+    last_printed: Option<String>,
 }
 
 pub struct GoOutput {
@@ -126,6 +128,8 @@ impl GoOutput {
             }
         } else if line.starts_with("        ") && (1..200).contains(&node.message.len()) {
             node.message += &format!(" {text:.100}");
+        } else if !line.trim().is_empty() {
+            node.last_printed = Some(format!("it printed: {:.200}", line.trim()));
         }
         if node.output.len() < ROOM_EACH && self.kept_bytes < ROOM {
             node.output += &format!("{line}\n");
@@ -167,6 +171,9 @@ impl GoOutput {
         };
         if matches!(causes[..], [Cause::ReportedFailure(_)]) {
             causes.extend(node.earlier_messages.iter().cloned().map(Cause::ReportedFailure));
+            causes.extend(
+                node.last_printed.clone().filter(|_| node.message.is_empty()).map(Cause::ReportedFailure),
+            );
         }
         Some(causes)
     }
@@ -223,6 +230,9 @@ impl Parser for GoOutput {
         let printed =
             panic.map(|text| vec![Cause::ReportedFailure(text)]).or_else(|| self.causes(test, &subtests));
         let mut causes = program::with_printed_verdict(printed, status, test.said == Some(Said::Fail));
+        let has_exited =
+            test.said.is_none() && self.panic.is_none() && status.and_then(|it| it.code()) == Some(1);
+        causes.extend(test.last_printed.clone().filter(|_| has_exited).map(Cause::ReportedFailure));
         causes.extend(has_too_many.then_some(Cause::PastLimit(TOO_MANY_SUBTESTS)));
         Evidence { causes, subtests, ..Evidence::default() }
     }

@@ -9,6 +9,7 @@ import linecache
 import os
 import signal
 import sys
+import sysconfig
 import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,14 +50,29 @@ def name_of(node_id: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in name)[:1000] or "."
 
 
+def own_place(description: object) -> tuple[str, int] | None:
+    """The innermost frame of a failure that is neither in Python's own library nor in an installed package."""
+    entries = getattr(getattr(description, "reprtraceback", None), "reprentries", [])
+    places = [entry.reprfileloc for entry in entries if getattr(entry, "reprfileloc", None)]
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
+    own = [place for place in places if not os.path.abspath(place.path).startswith(libraries)]
+    return (os.path.abspath(own[-1].path), own[-1].lineno) if own else None
+
+
 def why_failed(report: TestReport | CollectReport) -> list[str]:
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash is None:
         return [report.longreprtext.strip().rpartition("\n")[2]]
-    message = crash.message.partition("\n")[0]
+    path, number = own_place(report.longrepr) or (str(crash.path), crash.lineno)
+    message, *more = crash.message.splitlines() or [""]
     # `assert 1 == 2` does not tell one check from another, and its source does.
-    source = linecache.getline(str(crash.path), crash.lineno)
-    return [f"{os.path.relpath(crash.path)}:{crash.lineno}: {message}", f"in `{source.strip()}`"]
+    source = linecache.getline(path, number)
+    reasons = [f"{os.path.relpath(path)}:{number}: {message}", f"in `{source.strip()}`", *more[:1]]
+    causes = [cause for _, cause, _ in getattr(report.longrepr, "chain", [])[:-1] if cause]
+    reasons += [f"after {cause.message}" for cause in causes[:1]]
+    if hasattr(report, "context"):
+        reasons.append(f"in the subtest {report.context.msg or ''} {report.context.kwargs}")
+    return [reason for reason in reasons if reason.strip()]
 
 
 def why_skipped(report: TestReport | CollectReport) -> str:

@@ -8,8 +8,20 @@ const ROOM: usize = 16 << 20;
 /// Only the kernel's programs print these, and they put their remarks first whatever version they name.
 const KERNELS_OPENINGS: [&str; 3] = ["RUN ", "selftests: ", "timeout set to "];
 /// Remarks that say no more than the result does.
-const ROUTINE: [&str; 8] =
-    ["OK ", "FAIL ", "Subtest: ", "Totals: ", "Starting ", "module: ", "PASSED: ", "FAILED: "];
+const ROUTINE: [&str; 12] = [
+    "OK ",
+    "FAIL ",
+    "Subtest: ",
+    "Totals: ",
+    "Starting ",
+    "module: ",
+    "PASSED: ",
+    "FAILED: ",
+    "[INFO]",
+    "[NOTE]",
+    "[OK]",
+    "[RUN]",
+];
 
 /// Which result a line that starts with `#` belongs to.
 #[derive(Clone, Copy, PartialEq)]
@@ -113,6 +125,7 @@ impl Remarks {
 pub fn reason_after(line: &str) -> Option<String> {
     let in_yaml =
         || Some(line.trim().strip_prefix("message:")?.trim_matches([' ', '"', '\'', '|', '>', '-']));
+    let of_values = || Some(line.trim()).filter(|text| kernbed_results::is_a_detail(text));
     // bats first says where, as in `(in test file a.bats, line 3)`, and then what has failed.
     let is_a_place = |text: &str| {
         let start =
@@ -121,6 +134,7 @@ pub fn reason_after(line: &str) -> Option<String> {
     };
     remark_in(line)
         .or_else(in_yaml)
+        .or_else(of_values)
         .filter(|text| is_telling(text) && !is_a_place(text))
         .map(|text| format!("{text:.300}"))
 }
