@@ -81,10 +81,15 @@ impl Children {
         true
     }
 
+    pub fn have_all_ended_by(&self, deadline: Instant) -> bool {
+        while any_left() && self.wait_for_any(Until::Time(deadline)) {}
+        !any_left()
+    }
+
     /// Returns the names of those that were still running.
     pub fn end_all(&self) -> Vec<String> {
         let start = Instant::now();
-        while any_left() && self.wait_for_any(Until::Time(start + DYING)) {}
+        self.have_all_ended_by(start + DYING);
         let mut names = Vec::new();
         // Killing a process hands its own children to us, so go on until there are none.
         while any_left() {

@@ -23,6 +23,8 @@ use crate::{crash, injection, process, registry, snapshots, sys};
 const LAST_WORDS: Duration = Duration::from_secs(2);
 /// How long a test goes on once one of its calls has been made to fail.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
+/// A process of such a test that has not died so long after its SIGKILL never will.
+const TO_DIE: Duration = Duration::from_secs(8);
 
 /// If this process was started as an agent, does that work and gives its exit status.
 pub fn serve_if_agent(toolkit: &dyn Toolkit) -> Option<ExitCode> {
@@ -111,6 +113,10 @@ impl<'a> Agent<'a> {
             self.show_where_it_is(pid, &order.work);
         }
         let strays = self.children.end_all();
+        if order.injection.is_some() && !self.children.have_all_ended_by(Instant::now() + TO_DIE) {
+            let _ = unistd::write(io::stdout(), children::kernel_stacks(Some(Pid::this())).as_bytes());
+            Record::new(Kind::Stuck).send();
+        }
         // Another project's program is judged by its own rules.
         if status.is_some() && !matches!(order.work, Work::Program(_)) {
             for stray in strays {

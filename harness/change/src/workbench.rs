@@ -10,7 +10,7 @@ use kernbed_kernels::fingerprint::{key, of_path};
 use kernbed_kernels::{Build, BuildError, Content, Recipe, Source, Start};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
-use kernbed_results::{List, Mode, Recorded, Reports, Run, Screen, Selection, Sink, escape_entry};
+use kernbed_results::{Recorded, Reports, Run, Screen, Sink};
 use kernbed_runner::injector::Injector;
 use kernbed_runner::kernel::{NamedKernel, ReadyKernel, leave};
 use kernbed_runner::kind::SuiteSettings;
@@ -158,11 +158,7 @@ impl<'a> Workbench<'a> {
         ready.injector.clone_from(&how.injector);
         ready.counter_files.retain(|_| how.injector.is_some());
         (request.kernels, request.purpose) = (vec![NamedKernel::built(&kernel.name, ready)], Purpose::Sample);
-        request.selection = Selection::default();
-        request.selection.extend(&self.request.selection, List::Deny);
-        tests.iter().try_for_each(|test| {
-            request.selection.add(List::Allow, Mode::Glob, &escape_entry(test), "".as_ref())
-        })?;
+        request.selection = self.request.selection.narrowed_to(tests);
         (request.policy.retries, request.policy.repeat) = (Some(0), NonZeroU32::new(how.times));
         request.settings.vm_before_flags.looks_for_leaks = how.looks_for_leaks;
         let tally = kernel.tally.as_mut().filter(|_| how.injector.is_some());

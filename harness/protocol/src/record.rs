@@ -26,10 +26,11 @@ pub enum Kind {
     End = 12,
     Settled = 13,
     Injected = 14,
+    Stuck = 15,
 }
 
 impl Kind {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 16] = [
         Self::Hello,
         Self::Failure,
         Self::SubtestStart,
@@ -45,6 +46,7 @@ impl Kind {
         Self::End,
         Self::Settled,
         Self::Injected,
+        Self::Stuck,
     ];
 }
 
@@ -113,6 +115,8 @@ pub enum Record {
     Settled,
     /// The kernel has failed the call that the order asked it to.
     Injected,
+    /// A process of such a test has outlived its SIGKILL.
+    Stuck,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -190,6 +194,7 @@ impl Record {
             }),
             Kind::Settled => Self::Settled,
             Kind::Injected => Self::Injected,
+            Kind::Stuck => Self::Stuck,
         })
     }
 }

@@ -58,6 +58,29 @@ impl Selection {
         other.entries.iter().filter(|entry| entry.list == list).for_each(|entry| self.push(entry.clone()));
     }
 
+    /// What it selects of these `tests`, and of no others.
+    pub fn narrowed_to(&self, tests: &[&str]) -> Self {
+        let mut narrow = Self { restricted: true, ..Self::default() };
+        narrow.extend(self, List::Deny);
+        for name in tests {
+            let allowing =
+                self.entries.iter().filter(|entry| entry.list == List::Allow && entry.test.matches(name, 0));
+            let mut subtests = Vec::from_iter(allowing.map(|entry| entry.subtest.clone()));
+            subtests.extend(subtests.is_empty().then_some(None));
+            for subtest in subtests {
+                let test = Pattern::name(&kernbed_pattern::escape_entry(name), Mode::Glob);
+                narrow.push(Entry {
+                    source: format!("`{name}`"),
+                    is_in_a_file: false,
+                    list: List::Allow,
+                    test,
+                    subtest,
+                });
+            }
+        }
+        narrow
+    }
+
     /// Each entry as the user wrote it, and where.
     pub fn sources(&self) -> Vec<String> {
         self.entries.iter().map(|entry| entry.source.clone()).collect()

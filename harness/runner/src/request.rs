@@ -164,7 +164,7 @@ impl Request {
     }
 
     /// The policy that holds for `suite`.
-    pub(crate) fn policy_for(&self, suite: &SuiteSettings) -> Policy {
+    pub fn policy_for(&self, suite: &SuiteSettings) -> Policy {
         self.policy.over(&suite.flags.run.policy).over(&self.settings.tests)
     }
 

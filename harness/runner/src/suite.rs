@@ -110,6 +110,8 @@ pub struct Errand {
     pub work: Work,
     /// Finds in a line of its output what has failed.
     pub culprit: fn(&str) -> Option<&str>,
+    /// What stands before that in the name of its test.
+    pub prefix: String,
 }
 
 /// Where tests run.

@@ -34,6 +34,8 @@ const LATER_HELPERS: &[&str] = &[
     // These hand an object to the checks of debug objects, and of the allocator.
     "kfree", "kvfree", "vfree", "kmem_cache_free", "mod_timer", "init_timer", "timer_init", "queue_work", "init_work",
     "call_rcu",
+    // These may sleep.
+    "kmalloc", "kvmalloc", "kmem_cache_alloc", "alloc_pages",
 ];
 
 /// These stand first in the stack of a leak.

@@ -40,8 +40,10 @@ impl CommitResult {
 
     /// One for each time that `runs` have gone through their tests, to the end or to a failure.
     pub fn of_each_round(runs: &[Run], selection: &Selection) -> Vec<Self> {
-        let mut rounds: Vec<Vec<Run>> = Vec::new();
-        let blank = Vec::from_iter(runs.iter().map(|run| Run { tests: Vec::new(), ..run.clone() }));
+        // A fault that no test owns is known to have come only once.
+        let first = Vec::from_iter(runs.iter().map(|run| Run { tests: Vec::new(), ..run.clone() }));
+        let blank = Vec::from_iter(first.iter().map(|run| Run { faults: Vec::new(), ..run.clone() }));
+        let mut rounds = vec![first];
         for (place, run) in runs.iter().enumerate() {
             let mut counts = HashMap::<_, usize>::new();
             for test in &run.tests {

@@ -1,4 +1,4 @@
-//! What earlier validations of a tree have found out about its kselftests. It is a cache, and only orders the guesses.
+//! What earlier validations of a tree have found out about its kselftests. It is a cache, and only bears on the guesses.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -27,6 +27,8 @@ pub struct Memory {
 struct Program {
     /// How long it has run, or how long before it was stopped.
     time: Duration,
+    /// The id of the content on which that was.
+    timed_on: String,
     /// For each file that has had counters, the functions there that it has run.
     reached: BTreeMap<String, Vec<String>>,
 }
@@ -49,12 +51,13 @@ impl Memory {
         let _ = write_json(&file_of(source), self);
     }
 
-    pub fn time_of(&self, test: &str) -> Option<Duration> {
-        self.programs.get(key(test)).map(|program| program.time)
+    pub fn time_of(&self, test: &str, content: &str) -> Option<Duration> {
+        self.programs.get(key(test)).filter(|program| program.timed_on == content).map(|program| program.time)
     }
 
-    pub fn note_time(&mut self, test: &str, time: Duration) {
-        self.programs.entry(key(test).into()).or_default().time = time;
+    pub fn note_time(&mut self, test: &str, content: &str, time: Duration) {
+        let program = self.programs.entry(key(test).into()).or_default();
+        (program.time, program.timed_on) = (time, content.into());
     }
 
     pub fn note_reach(&mut self, test: &str, path: &str, functions: Vec<String>) {

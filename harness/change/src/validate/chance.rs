@@ -1,6 +1,6 @@
 //! Tells a change that makes a test fail now and then from a test that does so anyway.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use kernbed_kernels::BuildError;
@@ -10,6 +10,7 @@ use kernbed_results::gate::{Attempts, compare};
 use kernbed_results::text::one_line;
 use kernbed_results::{Finding, Judgement, Outcome, Run, Status, Subject, Test};
 
+use super::programs::add_faults;
 use super::sides::{Samples, Side, Sides, TestId, find, tests_of};
 use crate::statistics::Rate;
 use crate::workbench::Sampling;
@@ -40,13 +41,23 @@ struct Doubt {
     /// Where the failure was seen.
     worse: Side,
     rates: [Rate; 2],
-    is_of_a_leak: bool,
+    /// The titles of the kernel faults that the base has not shown. One report is proof of a bug, so all that is open
+    /// then is whether the base has that too.
+    new_faults: Vec<String>,
     cost: Duration,
 }
 
 fn cost_of(test: &Test) -> Duration {
     Duration::from_millis(test.duration_ms)
         + if test.status.is_failure() { TO_START_A_GUEST } else { TO_START }
+}
+
+fn with_unowned(mut run: Run, samples: &Samples) -> Run {
+    let own = Vec::from_iter(
+        samples.unowned.iter().filter(|(suite, _)| *suite == run.suite).map(|(_, fault)| fault.clone()),
+    );
+    add_faults(&mut run, own);
+    run
 }
 
 /// Whether `sample` goes wrong as `example` does in `finding`, so that it would have excused that as a base.
@@ -72,13 +83,21 @@ impl Doubt {
     }
 
     fn is_open(&self) -> bool {
-        !self.is_significant() && (!self.is_gone() || self.rates[1].runs < FIRST_RUNS)
+        let has_few_runs = self.rates[1].runs < FIRST_RUNS;
+        if self.new_faults.is_empty() {
+            !self.is_significant() && (!self.is_gone() || has_few_runs)
+        } else {
+            has_few_runs
+        }
     }
 
     /// Gives `finding` its counts, and what follows from them. Only a base that fails too excuses a failure.
     fn decide(&self, finding: &mut Finding) {
         let [worse, better] = self.rates;
-        let never_passes = worse.failures == worse.runs && !self.is_gone();
+        if !self.new_faults.is_empty() && better.failures == 0 || better.runs == 1 {
+            return;
+        }
+        let never_passes = worse.failures == worse.runs && !self.is_gone() && self.new_faults.is_empty();
         let is_real =
             self.is_significant() || self.worse == Side::After && (better.failures == 0 || never_passes);
         (finding.judgement, finding.blocks) = match self.worse {
@@ -139,7 +158,7 @@ impl Chance {
     /// How often each test has run after the change that was repeated.
     pub fn remark(&self) -> Option<String> {
         let counts = Vec::from_iter(
-            self.after.iter().map(|((_, name), more)| format!("{name} {} times", more.len() + 1)),
+            self.after.tests.iter().map(|((_, name), more)| format!("{name} {} times", more.len() + 1)),
         );
         (!counts.is_empty())
             .then(|| format!("After the change, these ran more than once: {}.", counts.join(", ")))
@@ -156,7 +175,11 @@ impl Chance {
         let (start, mut wanted) = (Instant::now(), FIRST_RUNS);
         loop {
             let mut judged = Vec::from_iter(after.iter().map(|run| self.with_later_failures(run)));
-            compare(&mut before.to_vec(), &mut judged, most_growth)?;
+            compare(
+                &mut Vec::from_iter(before.iter().map(|run| with_unowned(run.clone(), &self.before))),
+                &mut judged,
+                most_growth,
+            )?;
             let mut doubts = Vec::new();
             for run in &mut judged {
                 for finding in run.findings.iter_mut().flatten() {
@@ -166,9 +189,7 @@ impl Chance {
                     else {
                         continue;
                     };
-                    if doubt.rates.iter().all(|rate| rate.runs > 1) {
-                        doubt.decide(finding);
-                    }
+                    doubt.decide(finding);
                     doubts.extend(doubt.is_open().then_some(doubt));
                 }
             }
@@ -186,21 +207,15 @@ impl Chance {
     fn with_later_failures(&self, run: &Run) -> Run {
         let mut run = run.clone();
         for test in &mut run.tests {
-            let Some(later) = self.after.get(&(run.suite.clone(), test.name.clone())) else { continue };
+            let Some(later) = self.after.tests.get(&(run.suite.clone(), test.name.clone())) else { continue };
             let outcome = |test: &Test| Outcome { tests: vec![test.clone()], left_out: Vec::new() };
             let mut attempts = Attempts::new(outcome(test));
             later.iter().for_each(|sample| attempts.add(outcome(sample)));
             *test = attempts.into_outcome(&[]).tests.remove(0);
-            run.faults.extend(Vec::from_iter(
-                test.faults
-                    .iter()
-                    .filter(|fault| {
-                        run.faults.iter().all(|it| (&it.title, &it.owner) != (&fault.title, &fault.owner))
-                    })
-                    .cloned(),
-            ));
         }
-        run
+        let owned = Vec::from_iter(run.tests.iter().flat_map(|test| test.faults.clone()));
+        add_faults(&mut run, owned);
+        with_unowned(run, &self.after)
     }
 
     /// `now` is the test that `finding` is about, and `firsts` has the first runs before and after the change.
@@ -226,7 +241,7 @@ impl Chance {
         };
         let example = if worse == Side::After { now } else { first_before };
         let rate = |first: &Test, samples: &Samples| {
-            let all = Vec::from_iter([first].into_iter().chain(samples.get(&id).into_iter().flatten()));
+            let all = Vec::from_iter([first].into_iter().chain(samples.tests.get(&id).into_iter().flatten()));
             Rate {
                 failures: all.iter().filter(|sample| shows(sample, example, finding)).count() as u32,
                 runs: all.len() as u32,
@@ -235,8 +250,18 @@ impl Chance {
         let mut rates = [rate(first_after, &self.after), rate(first_before, &self.before)];
         rates.rotate_left(usize::from(worse == Side::Before));
         rates[0].failures = rates[0].failures.max(1);
-        let is_of_a_leak = example.faults.iter().any(|fault| fault.title.starts_with("kmemleak"));
-        Some(Doubt { cost: cost_of(first_before) + cost_of(now), id, worse, rates, is_of_a_leak })
+        let titles = now.faults.iter().map(|fault| fault.title.clone());
+        let new_faults =
+            Vec::from_iter(titles.filter(|title| first_before.faults.iter().all(|it| it.title != *title)));
+        // A command that reports tests runs whole.
+        let whole = |runs: &[Run], test| {
+            tests_of(runs)
+                .find(|(other, it)| other.0 == id.0 && it.reports_tests)
+                .map_or(cost_of(test), |(_, it)| cost_of(it))
+        };
+        let cost = whole(firsts[0], first_before)
+            + if new_faults.is_empty() { whole(firsts[1], now) } else { Duration::ZERO };
+        Some(Doubt { cost, id, worse, rates, new_faults })
     }
 
     /// Brings as many of `doubts` as there is `time` for to so many `runs` on each side. Returns whether there are any.
@@ -255,15 +280,19 @@ impl Chance {
                 wanted.push(doubt.id.clone());
             }
         }
-        let looks_for_leaks = doubts.iter().any(|doubt| doubt.is_of_a_leak);
+        let looks_for_leaks =
+            doubts.iter().flat_map(|doubt| &doubt.new_faults).any(|title| title.starts_with("kmemleak"));
         if !wanted.is_empty() {
-            say(format_args!("the kernels seem to differ in {}, so each gets {runs} runs", names(&wanted)));
+            say(format_args!("the kernels seem to differ in {}, so that gets {runs} runs", names(&wanted)));
         }
         for (side, samples) in [(Side::Before, &mut self.before), (Side::After, &mut self.after)] {
             let mut by_need = BTreeMap::<_, Vec<_>>::new();
-            for id in &wanted {
+            let is_of_use = |id: &&TestId| {
+                side == Side::Before || doubts.iter().any(|it| it.id == **id && it.new_faults.is_empty())
+            };
+            for id in wanted.iter().filter(is_of_use) {
                 by_need
-                    .entry((runs - 1).saturating_sub(samples.get(id).map_or(0, Vec::len) as u32))
+                    .entry((runs - 1).saturating_sub(samples.tests.get(id).map_or(0, Vec::len) as u32))
                     .or_default()
                     .push(id.clone());
             }
@@ -282,8 +311,18 @@ fn names(ids: &[TestId]) -> String {
     }
 }
 
-/// The tests of `runs` that have these `names`, in their order.
+/// The tests of `runs` that have these `names`, in their order. A command stands for all that it reports too.
 pub fn ids_of(runs: &[Run], names: &[&str]) -> Vec<TestId> {
-    let of_name = |name: &&str| Vec::from_iter(tests_of(runs).map(|(id, _)| id).filter(|id| id.1 == *name));
-    names.iter().flat_map(of_name).collect()
+    let of_name = |name: &&str| {
+        let is_named = |run: &Run, test: &Test| {
+            test.name == *name || run.tests.last().is_some_and(|it| it.reports_tests && it.name == *name)
+        };
+        let all = runs.iter().flat_map(|run| run.tests.iter().map(move |test| (run, test)));
+        Vec::from_iter(
+            all.filter(|(run, test)| is_named(run, test))
+                .map(|(run, test)| (run.suite.clone(), test.name.clone())),
+        )
+    };
+    let mut seen = BTreeSet::new();
+    names.iter().flat_map(of_name).filter(|id| seen.insert(id.clone())).collect()
 }

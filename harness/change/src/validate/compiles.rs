@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernbed_kernels::makefiles::{condition_of_file, is_compiled};
-use kernbed_kernels::{BuildError, Checks, Condition, Content, KernelConfig, Recipe, Start};
+use kernbed_kernels::{BuildError, Checks, Condition, Content, Recipe, Start};
 use kernbed_messages::{Error, Result};
 
+use super::plan::configuration;
 use crate::coverage::Survey;
 use crate::diff::Diff;
 
@@ -72,14 +73,6 @@ fn objects_of(diff: &Diff, survey: &Survey) -> Vec<String> {
     Vec::from_iter(BTreeSet::from_iter(
         diff.code().filter(|(_, code)| code.places().next().is_some()).flat_map(of_file),
     ))
-}
-
-/// `None` where Kconfig refuses, as the kernel's own build has said if that is the change's doing.
-fn configuration(content: &Content, recipe: &Recipe) -> Result<Option<KernelConfig>> {
-    match content.source.configuration(&content.id, recipe) {
-        Err(BuildError::DoesNotBuild(_)) => Ok(None),
-        result => Ok(result?),
-    }
 }
 
 /// What the compiler says of those `objects` that `content` builds by `recipe`. The inner error is its own.

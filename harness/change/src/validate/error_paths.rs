@@ -65,46 +65,47 @@ pub fn try_out(
     let mut known =
         BTreeSet::from_iter(before.iter().flat_map(|run| &run.faults).map(|fault| fault.title.clone()));
     while found.titles().is_subset(&known) && found.advance(sides)? {
-        while !found.titles().is_subset(&known) {
-            if of_base.is_none() {
-                let mut plan = plan.clone();
-                plan.retain(|id, _| find(before, id).is_some());
-                of_base = Some(Hunt::begin(sides, Side::Before, &plan, after)?);
+        if of_base.is_none() && !found.titles().is_subset(&known) {
+            let mut plan = plan.clone();
+            plan.retain(|id, _| find(before, id).is_some());
+            of_base = Some(Hunt::begin(sides, Side::Before, &plan, after)?);
+        }
+        if let Some(of_base) = &mut of_base {
+            while !found.titles().is_subset(&known) && of_base.advance(sides)? {
+                known.extend(of_base.titles());
             }
-            let Some(hunt) = &mut of_base else { break };
-            if !hunt.advance(sides)? {
-                break;
-            }
-            known.extend(hunt.titles());
         }
     }
-    if found.titles().is_subset(&known) && plan.keys().any(|(_, name)| found.search.runs_left(name) > 0) {
-        found.remarks.push("Not every call was made to fail, for want of time.".into());
+    let last = of_base.as_ref().filter(|_| !found.titles().is_subset(&known)).unwrap_or(&found);
+    if plan.keys().any(|(_, name)| last.search.runs_left(name) > 0) {
+        remarks.push(format!(
+            "For want of time, not every call was made to fail in {}.",
+            sides.kernel(last.side).name
+        ));
     }
-    let mut tests = Vec::from_iter(plan.keys().map(|(_, name)| Test {
-        name: name.clone(),
-        status: Status::Pass,
-        ..Test::default()
-    }));
+    remarks.push(format!(
+        "Calls were made to fail at {} of the places in the changed functions.",
+        found.calls.len()
+    ));
+    let mut tests = Vec::<Test>::new();
     for (mut faulty, calls) in found.faulty {
         for Fault { title, .. } in faulty.faults.extract_if(.., |fault| known.contains(&fault.title)) {
             found.remarks.push(format!(
                 "When a call is made to fail, the kernel before the change has this fault too: {title}."
             ));
         }
-        let test = tests.iter_mut().find(|test| test.name == faulty.name && test.status == Status::Pass);
-        if let Some((test, fault)) = test.zip(faulty.faults.first()) {
+        if let Some(fault) = faulty.faults.first() {
             let reason = Some(format!(
                 "kernel fault: {}, when this was made to fail: {}",
                 fault.title,
                 cause_of(fault, &calls)
             ));
-            *test = Test { status: Status::Fail, reason, rerun: Some(String::new()), ..faulty };
+            tests.push(Test { status: Status::Fail, reason, rerun: Some(String::new()), ..faulty });
         }
     }
     remarks.extend(BTreeSet::from_iter(found.remarks));
-    let run = run_of_regressions(SUITE, &sides.after.name, tests);
-    Ok(ErrorPaths { run: Some(run), failed_calls: Vec::from_iter(found.calls), remarks })
+    let run = (!tests.is_empty()).then(|| run_of_regressions(SUITE, &sides.after.name, tests));
+    Ok(ErrorPaths { run, failed_calls: Vec::from_iter(found.calls), remarks })
 }
 
 /// A leak is found only at the end, and its report names the process that has allocated the object.
@@ -198,7 +199,7 @@ impl Hunt {
 
     /// Gives each test a guest, which ends with the first fault. Returns whether there was anything left to try.
     fn advance(&mut self, sides: &mut Sides) -> Result<bool, BuildError> {
-        let (start, search, mut samples) = (Instant::now(), &self.search, Samples::new());
+        let (start, search, mut samples) = (Instant::now(), &self.search, Samples::default());
         let mut wanted = std::mem::take(&mut self.wanted);
         wanted.retain(|(_, name)| {
             search.runs_left(name) > 0 && search.has_time_for(name) && self.spent < BUDGET
@@ -209,7 +210,7 @@ impl Hunt {
             &Sampling { times: 1, looks_for_leaks: true, injector: Some(search.clone()) },
             &mut samples,
         )?;
-        for (id, test) in samples.into_iter().filter_map(|(id, mut tests)| Some((id, tests.pop()?))) {
+        for (id, test) in samples.tests.into_iter().filter_map(|(id, mut tests)| Some((id, tests.pop()?))) {
             let calls = search.take_calls(&id.1);
             self.calls.extend(calls.iter().map(|call| call.words.clone()));
             if !test.faults.is_empty() {

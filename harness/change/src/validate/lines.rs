@@ -28,8 +28,8 @@ impl Progress {
             + functions().filter(|it| !it.tests.is_empty()).count();
         let has_come_further = std::mem::replace(&mut self.count, count) < count;
         let could_run = |line: &DiffLine| matches!(line.reach, Some(Reach::NeverRan | Reach::BootOnly));
-        reached.lines().any(could_run)
-            && (has_come_further || functions().any(|function| function.tests.is_empty()))
+        reached.lines().any(could_run) && has_come_further
+            || functions().any(|function| function.tests.is_empty())
     }
 }
 
@@ -41,7 +41,17 @@ pub fn judge_lines(
     runs: &[Run],
     change: &mut Change,
 ) -> Option<Run> {
-    let reached = reached?;
+    let has_only_booted = !rules.has_own_suites && runs.iter().all(|run| run.suite == BOOT_SUITE);
+    let mut is_untested = has_only_booted && diff.code().any(|(_, code)| code.places().next().is_some());
+    let verdict = |is_untested: bool, kernel: &str| {
+        (is_untested && rules.min_coverage != Some(0.0))
+            .then(|| error_run("coverage", kernel, UNREACHED.into()))
+    };
+    let Some(reached) = reached else { return verdict(is_untested, &change.kernel) };
+    // A function may change in no line that runs, as in the type of a variable.
+    let changed = Vec::from_iter(reached.functions.iter().filter(|function| function.is_changed));
+    let has_missed_functions =
+        !changed.is_empty() && changed.iter().all(|function| function.tests.is_empty());
     change.files = reached.files;
     change.remarks.splice(..0, reached.remarks);
     change.coverage_kernel = reached.is_counted.then(|| change.kernel.clone());
@@ -52,14 +62,9 @@ pub fn judge_lines(
     if let Some(percent) = rules.min_coverage.filter(|percent| change.coverage().is_below(*percent)) {
         return Some(too_little_coverage(&change.kernel, change.coverage(), percent));
     }
-    let has_only_booted = runs.iter().all(|run| run.suite == BOOT_SUITE);
-    let changes_code = diff.code().any(|(_, code)| code.places().next().is_some());
-    let has_missed = rules.counts_lines
-        && change.lines().any(DiffLine::is_unreached)
-        && !change.lines().any(DiffLine::is_reached);
-    let is_untested = has_missed || has_only_booted && changes_code;
-    (is_untested && rules.min_coverage != Some(0.0))
-        .then(|| error_run("coverage", &change.kernel, UNREACHED.into()))
+    let has_missed = has_missed_functions || rules.counts_lines && change.lines().any(DiffLine::is_unreached);
+    is_untested |= has_missed && !change.lines().any(DiffLine::is_reached);
+    verdict(is_untested, &change.kernel)
 }
 
 pub fn nothing_built(kernel: &str, why: &str) -> Run {

@@ -123,8 +123,15 @@ impl ChangeFlags {
         plan::describe(bench, &diff, validation)?;
 
         let Self { repeat, min_coverage, max_growth, .. } = *self;
-        let rules = Rules { counts_lines, injects: !self.no_inject, repeat, min_coverage, max_growth };
-        let rounds = Rounds::new(picks.unwrap_or_default().candidates, memory);
+        let rules = Rules {
+            has_own_suites: !are_the_trees_own,
+            counts_lines,
+            injects: !self.no_inject,
+            repeat,
+            min_coverage,
+            max_growth,
+        };
+        let rounds = Rounds::new(picks.unwrap_or_default().candidates, memory, &diff.before);
         let mut trials = Trials::begin(bench, [diff.before, diff.after], rounds, rules)?;
         let judged = &series.steps[if self.each { 0 } else { series.steps.len() - 1 }..];
         for (number, step) in (1..).zip(judged).take_while(|_| interrupts::caught().is_none()) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kernbed_kernels::{BuildError, Checks, KernelConfig, Recipe, checkers};
+use kernbed_kernels::{BuildError, Checks, Content, KernelConfig, Recipe, checkers};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
 use kernbed_results::text::one_line;
@@ -112,9 +112,9 @@ pub fn text_of(bench: &Workbench, picks: Option<&Picks>) -> String {
     }
 }
 
-/// The configuration of the content after `diff`, unless a command of the user's own makes it, or Kconfig refuses it.
-fn configuration(diff: &Diff, recipe: &Recipe) -> Result<Option<KernelConfig>> {
-    match diff.after.source.configuration(&diff.after.id, recipe) {
+/// The configuration of `content`, unless a command of the user's own makes it, or Kconfig refuses it.
+pub fn configuration(content: &Content, recipe: &Recipe) -> Result<Option<KernelConfig>> {
+    match content.source.configuration(&content.id, recipe) {
         // The build will say so.
         Err(BuildError::DoesNotBuild(_)) => Ok(None),
         result => Ok(result?),
@@ -123,10 +123,10 @@ fn configuration(diff: &Diff, recipe: &Recipe) -> Result<Option<KernelConfig>> {
 
 /// Has `bench` turn on the options that the lines of `diff` stand under.
 pub fn build_the_changed_lines(bench: &mut Workbench, diff: &Diff) -> Result<()> {
-    let Some(without) = configuration(diff, &bench.recipe)? else { return Ok(()) };
+    let Some(without) = configuration(&diff.after, &bench.recipe)? else { return Ok(()) };
     let unmet = diff.unmet_conditions(&without);
     bench.recipe.conditions.extend(unmet.iter().map(|(condition, _)| condition.clone()));
-    let with = configuration(diff, &bench.recipe)?.unwrap_or_default();
+    let with = configuration(&diff.after, &bench.recipe)?.unwrap_or_default();
     let mut named = Vec::new();
     for (condition, path) in unmet.iter().filter(|(condition, _)| condition.holds(&with)) {
         for option in condition.options() {
@@ -151,9 +151,9 @@ pub fn describe(bench: &Workbench, diff: &Diff, validation: &mut Validation) -> 
     let fragments = plain.fragments.iter().map(|file| file.display().to_string());
     validation.configuration =
         [start].into_iter().chain(debug).chain(fragments).collect::<Vec<_>>().join(", with ");
-    if let Some(config) = configuration(diff, &bench.recipe)? {
+    if let Some(config) = configuration(&diff.after, &bench.recipe)? {
         let plain = Recipe { start: bench.recipe.start, checks: bench.recipe.checks, ..plain.clone() };
-        validation.options = config.beyond(&configuration(diff, &plain)?.unwrap_or_default());
+        validation.options = config.beyond(&configuration(&diff.after, &plain)?.unwrap_or_default());
         validation.checkers = checkers::names(&config).into_iter().map(Into::into).collect();
         validation.compiler = config.get("CC_VERSION_TEXT").unwrap_or_default().trim_matches('"').into();
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kernbed_kernels::BuildError;
 use kernbed_messages::notice::say;
 use kernbed_results::validation::Pick;
-use kernbed_results::{Abort, Recorded, Run};
+use kernbed_results::{Abort, Fault, Recorded, Run};
 use kernbed_runner::RequestedSuite;
 use kernbed_runner::kind::SuiteSettings;
 use kernbed_runner::kinds::kselftest::KselftestKeys;
@@ -95,13 +95,18 @@ pub fn run(
 /// Adds `new` to the run of the same suite among `runs`, if there is one.
 pub fn add_run(runs: &mut Vec<Run>, new: Run) {
     let Some(run) = runs.iter_mut().find(|run| run.suite == new.suite) else { return runs.push(new) };
-    let is_new = |fault: &kernbed_results::Fault| {
-        run.faults.iter().all(|it| (&it.title, &it.owner) != (&fault.title, &fault.owner))
-    };
-    let faults = Vec::from_iter(new.faults.into_iter().filter(is_new));
-    run.faults.extend(faults);
+    add_faults(run, new.faults);
     run.tests.extend(new.tests);
     run.left_out.extend(new.left_out);
     run.unmatched.retain(|entry| new.unmatched.contains(entry));
     run.error = run.error.take().or(new.error);
+}
+
+/// Adds those that `run` lacks.
+pub fn add_faults(run: &mut Run, faults: impl IntoIterator<Item = Fault>) {
+    for fault in faults {
+        if run.faults.iter().all(|it| (&it.title, &it.owner) != (&fault.title, &fault.owner)) {
+            run.faults.push(fault);
+        }
+    }
 }

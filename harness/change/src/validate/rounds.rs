@@ -15,6 +15,7 @@ use kernbed_runner::tree::kselftests;
 use super::programs::Program;
 use crate::coverage::Reached;
 use crate::pick::{Candidate, Memory, Standing};
+use crate::tree_suites::suite_of_target;
 
 /// No round begins once the programs have taken this long on the kernel before the change.
 const BUDGET: Duration = Duration::from_secs(300);
@@ -37,6 +38,8 @@ pub struct Rounds {
     /// The programs and their files, for each target that has been built.
     listed: BTreeMap<String, Vec<(String, PathBuf)>>,
     spent: Duration,
+    /// The id of its content.
+    base: String,
     pub memory: Memory,
     /// Those that both kernels run.
     pub chosen: Vec<Program>,
@@ -45,8 +48,8 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    pub fn new(candidates: Vec<Candidate>, memory: Memory) -> Self {
-        Self { candidates: candidates.into(), memory, ..Self::default() }
+    pub fn new(candidates: Vec<Candidate>, memory: Memory, base: &Content) -> Self {
+        Self { candidates: candidates.into(), memory, base: base.id.clone(), ..Self::default() }
     }
 
     /// The programs of the next round, which are of no less than this `standing`. Their source is that of `ends`,
@@ -103,7 +106,8 @@ impl Rounds {
         }
         let seconds = if self.seen.len() <= BEST { SECONDS_OF_THE_BEST } else { SECONDS };
         let seconds = Some(seconds).filter(|_| *standing < Standing::Required);
-        if seconds.is_some_and(|limit| self.memory.time_of(&name) >= Some(Duration::from_secs(limit))) {
+        let last_time = self.memory.time_of(&name, &self.base).filter(|_| *standing == Standing::Guessed);
+        if seconds.is_some_and(|limit| last_time >= Some(Duration::from_secs(limit))) {
             return self.too_slow.push(name);
         }
         self.waiting.push_back(Program {
@@ -181,12 +185,18 @@ impl Rounds {
                 }
                 *limit = SECONDS.max(SLACK * (time.as_secs() + 1));
             }
-            self.memory.note_time(&test.name, time);
+            self.memory.note_time(&test.name, &self.base, time);
             self.spent += time;
         }
         round.retain(|program| !self.too_slow.contains(&program.name));
         runs.retain(|run| run.tests.iter().all(|test| !self.too_slow.contains(&test.name)));
         self.chosen.extend(round.iter().cloned());
+    }
+
+    /// Whether the suite of this name is made of guesses alone.
+    pub fn has_only_guessed(&self, suite: &str) -> bool {
+        let own = self.chosen.iter().filter(|program| suite_of_target(&program.target) == suite);
+        own.map(|program| program.standing).max() == Some(Standing::Guessed)
     }
 
     pub fn remember(&mut self, reached: &Reached) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kernbed_kernels::BuildError;
 use kernbed_results::gate::suite_of;
-use kernbed_results::{Run, Test};
+use kernbed_results::{Fault, Run, Test};
 
 use super::programs::{self, Program};
 use crate::tree_suites::suite_of_target;
@@ -12,7 +12,13 @@ use crate::workbench::{Built, Sampling, Workbench};
 
 /// The name of a test's suite, and its own.
 pub type TestId = (String, String);
-pub type Samples = BTreeMap<TestId, Vec<Test>>;
+
+#[derive(Default)]
+pub struct Samples {
+    pub tests: BTreeMap<TestId, Vec<Test>>,
+    /// The kernel faults that none of them was found to cause, each with a suite that was running.
+    pub unowned: Vec<(String, Fault)>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
@@ -75,9 +81,13 @@ impl Sides<'_, '_> {
                     .detail(error)
                     .into());
             }
+            samples.unowned.extend(
+                runs.iter().flat_map(Run::unowned_faults).map(|fault| (ids[0].0.clone(), fault.clone())),
+            );
             for ((suite, name), test) in tests_of(&runs) {
                 let id = ids.iter().find(|id| id.1 == name && (id.0 == suite || program_of(id).is_some()));
-                id.into_iter().for_each(|id| samples.entry((*id).clone()).or_default().push(test.clone()));
+                id.into_iter()
+                    .for_each(|id| samples.tests.entry((*id).clone()).or_default().push(test.clone()));
             }
         }
         Ok(())

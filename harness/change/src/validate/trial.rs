@@ -27,6 +27,8 @@ use crate::workbench::{Built, Reuse, Workbench};
 
 /// What every change of a series is held to.
 pub struct Rules {
+    /// The suites are those of the user's settings.
+    pub has_own_suites: bool,
     pub counts_lines: bool,
     pub injects: bool,
     /// How often the tests run that reach the change, if the user has said.
@@ -174,7 +176,8 @@ impl<'a, 'b> Trials<'a, 'b> {
         let unfixed = run_without_the_fix(self.bench, &self.rounds.chosen, &mut self.before, diff)?;
         let mut after = After { built: self.build(diff, name)?, runs: Vec::new(), broken: None };
         if let Some(tally) = &mut after.built.tally {
-            if self.bench.request.suites.iter().any(|suite| suite.settings.name == BOOT_SUITE) {
+            let is_the_boot = |suite: &RequestedSuite| suite.settings.name == BOOT_SUITE;
+            if !self.rules.has_own_suites && self.bench.request.suites.iter().any(is_the_boot) {
                 tally.of_test = |_| During::Boot;
             }
             after.broken = first_complaint(diff, tally.survey(), &self.bench.recipe)?.map(
@@ -194,6 +197,11 @@ impl<'a, 'b> Trials<'a, 'b> {
             reached = after.reached(diff)?;
         }
         place_faults(&mut judged, diff);
+        // Nobody has asked for those, and the kernels may well lack their options.
+        judged
+            .iter_mut()
+            .filter(|run| self.rounds.has_only_guessed(&run.suite))
+            .for_each(|run| run.has_unaccepted_skip = false);
         if after.has_ended_well() {
             self.check_that_something_was_shown(diff, &mut after, &mut judged)?;
             self.runs_before = after.runs;
@@ -263,6 +271,9 @@ impl<'a, 'b> Trials<'a, 'b> {
             Some(reached) => reached.tests(),
             None => all.into_iter().filter(|_| self.rules.repeat.is_some()).collect(),
         };
+        if !self.rules.counts_lines && reached.is_some() {
+            change.remarks.push("Without counts, no test is known to reach the change, so none was repeated or had a call fail.".into());
+        }
         names.sort_by_key(|name| self.rounds.chosen.iter().position(|program| program.name == *name));
         let reaching = ids_of(&after.runs, &names);
         let mut sides = Sides {
@@ -272,8 +283,10 @@ impl<'a, 'b> Trials<'a, 'b> {
             after: &mut after.built,
         };
         // With retries, the user has said that one pass is enough.
+        let request = &self.bench.request;
+        let policies = request.suites.iter().map(|suite| request.policy_for(&suite.settings));
         let has_retries =
-            self.bench.request.policy.over(&self.bench.request.settings.tests).retries > Some(0);
+            policies.chain([request.policy.over(&request.settings.tests)]).any(|it| it.retries > Some(0));
         if self.rules.repeat.map_or(!has_retries, |runs| runs > 1) {
             let mut chance = Chance::default();
             if after.broken.is_none() && !has_got_worse(&judged) {

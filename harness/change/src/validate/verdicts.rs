@@ -42,14 +42,13 @@ fn broken(step: &str, reason: &str, kernel: &str, error: &Error) -> Run {
     failed_run(step, kernel, test, finding)
 }
 
-/// Each of `tests` that fails has regressed.
+/// Each of `tests` has failed, and so regressed.
 pub fn run_of_regressions(suite: &str, kernel: &str, tests: Vec<Test>) -> Run {
-    let failed = tests.iter().filter(|test| test.status.is_failure());
     Run {
         suite: suite.into(),
         kernel: Kernel { name: kernel.into(), ..Kernel::default() },
         findings: Some(
-            failed.map(|test| regression(test, test.reason.clone().unwrap_or_default())).collect(),
+            tests.iter().map(|test| regression(test, test.reason.clone().unwrap_or_default())).collect(),
         ),
         faults: tests.iter().flat_map(|test| test.faults.clone()).collect(),
         tests,

@@ -22,6 +22,8 @@ pub struct Attempt {
     pub subtests_seen: Vec<(String, u32)>,
     /// The kernel has failed a call of its, as it was asked to.
     pub has_injected: bool,
+    /// A process of its could not be killed after that.
+    pub is_stuck: bool,
     pub ended: Instant,
 }
 
@@ -40,6 +42,7 @@ impl Attempt {
             faults: Vec::new(),
             subtests_seen: Vec::new(),
             has_injected: false,
+            is_stuck: false,
             ended: Instant::now(),
         }
     }

@@ -12,19 +12,20 @@ const MOST_CULPRITS: usize = 20;
 
 pub struct ErrandOutput {
     culprit_in: fn(&str) -> Option<&str>,
+    prefix: String,
     culprits: BTreeSet<String>,
 }
 
 impl ErrandOutput {
-    pub fn new(culprit_in: fn(&str) -> Option<&str>) -> Self {
-        Self { culprit_in, culprits: BTreeSet::new() }
+    pub fn new(culprit_in: fn(&str) -> Option<&str>, prefix: String) -> Self {
+        Self { culprit_in, prefix, culprits: BTreeSet::new() }
     }
 }
 
 impl Parser for ErrandOutput {
     fn line(&mut self, line: &str) -> Parsed {
         let culprit = (self.culprit_in)(line).filter(|_| self.culprits.len() < MOST_CULPRITS);
-        self.culprits.extend(culprit.map(|name| format!("{name:.200}")));
+        self.culprits.extend(culprit.map(|name| format!("{}{name:.200}", self.prefix)));
         Parsed::Nothing
     }
 

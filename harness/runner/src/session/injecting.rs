@@ -3,10 +3,13 @@
 use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Cause, Evidence};
+use kernbed_vm::Fault;
 
 use super::{AgentSession, Attempt};
 use crate::injector::{Injected, Injector};
 use crate::plan::Job;
+
+const STUCK: &str = "a process hangs in the kernel, and cannot be killed";
 
 impl AgentSession<'_> {
     /// Ends with the first kernel fault. Whatever else becomes of the test counts for nothing.
@@ -15,11 +18,16 @@ impl AgentSession<'_> {
         let test = TestInfo { timeout_secs: Some(injector.seconds_for(name)), ..(*job.test).clone() };
         let (mut job, mut faults) = (Job { test: test.into(), ..job.clone() }, Vec::new());
         evidence.causes.push(Cause::Finished);
+        self.looks_for_leaks = false;
         while faults.is_empty() && self.is_answering {
             let Some(injection) = injector.next(name) else { break };
             job.injection = Some(injection.clone());
-            let attempt =
+            let mut attempt =
                 self.carry_out(&job, work.clone(), self.plan.suite.adapter.parser(&job.test), &|_| {});
+            self.looks_for_leaks |= attempt.has_injected;
+            if attempt.is_stuck {
+                attempt.faults.push(Fault::observed(STUCK, attempt.test.output.clone()));
+            }
             let (kernel_log, has_fault) = (&attempt.test.kernel_log, !attempt.faults.is_empty());
             injector.learn(
                 name,

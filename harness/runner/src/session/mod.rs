@@ -271,7 +271,12 @@ impl<'a> AgentSession<'a> {
 
     /// Runs what is no test. `job` stands for it.
     pub fn run_errand(&mut self, job: &Job, errand: Errand) -> Attempt {
-        self.carry_out(job, errand.work, Some(Box::new(ErrandOutput::new(errand.culprit))), &|_| {})
+        self.carry_out(
+            job,
+            errand.work,
+            Some(Box::new(ErrandOutput::new(errand.culprit, errand.prefix))),
+            &|_| {},
+        )
     }
 
     fn carry_out(

@@ -47,6 +47,7 @@ pub struct Transcript<'a> {
     strays: Vec<String>,
     snapshot: Option<PendingSnapshot>,
     has_injected: bool,
+    is_stuck: bool,
     end: Option<TestEnd>,
 }
 
@@ -77,6 +78,7 @@ impl<'a> Transcript<'a> {
             strays: Vec::new(),
             snapshot: None,
             has_injected: false,
+            is_stuck: false,
             end: None,
         }
     }
@@ -217,6 +219,7 @@ impl<'a> Transcript<'a> {
             }
             Record::End(end) => self.end = Some(end),
             Record::Injected => self.has_injected = true,
+            Record::Stuck => self.is_stuck = true,
             Record::Stray { .. } | Record::Leak { .. } | Record::Hello { .. } | Record::Settled => {}
         }
     }
@@ -286,6 +289,7 @@ impl<'a> Transcript<'a> {
             faults: findings.faults,
             subtests_seen: self.subtests_seen,
             has_injected: self.has_injected,
+            is_stuck: self.is_stuck,
             ..Attempt::new(self.test)
         }
     }

@@ -63,6 +63,7 @@ impl Pytest {
         Errand {
             work: Work::Farewell { program: self.pytest.clone(), request: request.to_string() },
             culprit: |line| line.split_once(MARK)?.1.strip_prefix("culprit "),
+            prefix: String::new(),
         }
     }
 }
