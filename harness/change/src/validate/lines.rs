@@ -4,7 +4,7 @@ use kernbed_results::Run;
 use kernbed_results::text::one_line;
 use kernbed_results::validation::{Change, DiffLine, Reach};
 
-use super::trial::Rules;
+use super::rules::Rules;
 use super::verdicts::{error_run, too_little_coverage};
 use crate::coverage::{Reached, first_changed_place};
 use crate::diff::Diff;

@@ -10,6 +10,7 @@ mod patches;
 mod plan;
 mod programs;
 mod rounds;
+mod rules;
 mod series;
 mod sides;
 mod trial;
@@ -28,8 +29,9 @@ use kernbed_runner::settings::units::parse_percent;
 
 use self::programs::Program;
 use self::rounds::Rounds;
+use self::rules::Rules;
 use self::series::Series;
-use self::trial::{Rules, Trials};
+use self::trial::Trials;
 use crate::diff::{Diff, LIMITS};
 use crate::pick::Memory;
 use crate::workbench::Workbench;

@@ -15,6 +15,7 @@ use super::lines::{Progress, judge_lines, nothing_built, place_faults};
 use super::own_tests::run_without_the_fix;
 use super::programs::{self, Program, add_run};
 use super::rounds::Rounds;
+use super::rules::Rules;
 use super::sides::Sides;
 use super::verdicts::{
     broken_boot, broken_build, error_run, has_a_pass, has_got_worse, has_stopped_lockdep, new_warning,
@@ -24,18 +25,6 @@ use crate::diff::Diff;
 use crate::pick::Standing;
 use crate::tree_suites::{BOOT_SUITE, boot_suite};
 use crate::workbench::{Built, Reuse, Workbench};
-
-/// What every change of a series is held to.
-pub struct Rules {
-    /// The suites are those of the user's settings.
-    pub has_own_suites: bool,
-    pub counts_lines: bool,
-    pub injects: bool,
-    /// How often the tests run that reach the change, if the user has said.
-    pub repeat: Option<u32>,
-    pub min_coverage: Option<f64>,
-    pub max_growth: Option<f64>,
-}
 
 pub struct Trials<'a, 'b> {
     bench: &'a mut Workbench<'b>,
