@@ -51,7 +51,7 @@ def name_of(node_id: str) -> str:
 
 
 def own_place(description: object) -> tuple[str, int] | None:
-    """The innermost frame of a failure that is neither in Python's own library nor in an installed package."""
+    """The innermost frame of a failure outside Python's own library and the installed packages."""
     entries = getattr(getattr(description, "reprtraceback", None), "reprentries", [])
     places = [entry.reprfileloc for entry in entries if getattr(entry, "reprfileloc", None)]
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
