@@ -181,7 +181,8 @@ fn one_bug_has_one_title_on_both_architectures() {
 }
 
 #[test]
-fn each_fault_is_blamed_on_its_test_and_the_run_goes_on() {
+#[ignore = "full: arm64_faults"]
+fn arm64_faults_each_fault_is_blamed_on_its_test_and_the_run_goes_on() {
     let project = with_toy_source(&format!(
         "gate.kernels = [{{ kernel = \"apt:6.12\", arch = \"arm64\" }}]\n\
          [suites.s]\ncargo = [\"--workspace\", \"--test\", \"as-test\"]\ndir = {:?}\n",
@@ -207,7 +208,8 @@ fn each_fault_is_blamed_on_its_test_and_the_run_goes_on() {
 }
 
 #[test]
-fn the_gate_shows_both_architectures_in_one_report() {
+#[ignore = "full: arm64_gate"]
+fn arm64_gate_the_gate_shows_both_architectures_in_one_report() {
     let out = scratch();
     let gate = |dir: &str, flags: &[&str]| {
         let mut gate = kernbed(&["gate", "--report-dir", text(&out.path().join(dir))]);
@@ -235,6 +237,7 @@ fn the_gate_shows_both_architectures_in_one_report() {
 }
 
 #[test]
+#[ignore = "full: cargo_test_for_arm64"]
 fn cargo_test_for_arm64_works_with_the_command_as_its_runner() {
     let test = |flags: &[&str]| {
         let mut cargo = cargo(&["test", "--workspace", "--test=prog_tests", "--target", TARGET, "--"]);

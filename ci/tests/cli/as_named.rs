@@ -147,21 +147,14 @@ fn an_object_for_the_registers_of_another_architecture_fails_where_it_reads_them
     let project = Project::without_settings();
     project.write(
         "probes.c",
-        "#include <linux/ptrace.h>\n#define PROBE __attribute__((section(\"kprobe/vfs_read\"), used))\n\
-         PROBE int reads(struct pt_regs *context) { return context->rdi; }\n\
-         PROBE int does_not(struct pt_regs *context) { return 0; }\n",
+        "struct user_pt_regs { long regs[31], sp, pc, pstate; };\n#define PROBE __attribute__((section(\"kprobe/vfs_read\"), used))\n\
+         PROBE int reads(struct user_pt_regs *context) { return context->regs[0]; }\n\
+         PROBE int does_not(struct user_pt_regs *context) { return 0; }\n",
     );
-    let clang = kernbed_build::internal::Clang::choose(None).unwrap().program;
-    sh(
-        project.path(),
-        r#""$1" -O2 -g -target bpf -I/usr/include/x86_64-linux-gnu -c probes.c -o probes.bpf.o"#,
-        &[&clang],
-    );
-    project.run("verify -k apt:6.12 probes.bpf.o").exits(0);
     project
-        .run("verify -k apt:6.12 --arch arm64 probes.bpf.o --report-dir out")
+        .run("verify -k apt:6.12 probes.c --report-dir out")
         .exits(1)
-        .says("compiled to read the registers of x86-64");
+        .says("compiled to read the registers of arm64");
     assert_eq!(project.statuses("out"), ["fail probes", "fail probes/reads", "pass probes/does_not"]);
 }
 

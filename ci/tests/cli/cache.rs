@@ -28,6 +28,7 @@ fn many_runs_on_an_empty_cache_prepare_and_boot_once() {
 }
 
 #[test]
+#[ignore = "full: snapshot_is_replaced"]
 fn a_snapshot_is_replaced_when_it_is_damaged_or_what_shaped_it_has_changed() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());

@@ -8,6 +8,7 @@ use crate::project::Project;
 use crate::{GENERIC, run, scratch, script, text};
 
 #[test]
+#[ignore = "full: two_nodes"]
 fn disks_and_two_nodes_start_warm() {
     let steps = "cat /sys/block/vda/size; cmp -n 4096 /dev/vda /dev/zero; echo used > /dev/vda; findmnt -no SOURCE,FSTYPE /mnt/x
         ls /mnt/x; touch /mnt/x/new; numactl -H | grep -E 'available|cpus'";

@@ -8,6 +8,7 @@ use kernbed_fixtures::{KERNEL, output, repository, scrubbed, sh};
 use crate::BUILD_DIR;
 
 #[test]
+#[ignore = "full: first_release"]
 fn its_suite_and_its_samples_build_and_pass_unchanged_against_these_crates() {
     let dir = Path::new(BUILD_DIR).join("first-release-suite");
     let check_out = r#"mkdir -p "$1"; git archive -o "$1/files.tar" cb4e245 Cargo.toml README.md docs prog_tests progs

@@ -35,6 +35,7 @@ fn every_kind_of_change_shows_unless_the_guest_has_written_that_path() {
 }
 
 #[test]
+#[ignore = "full: reloaded_ten_times"]
 fn a_module_is_rebuilt_on_the_host_and_reloaded_ten_times_in_one_shell() {
     let dir = scratch();
     let headers = output(&mut kernbed(&["kernel", "headers"])).exits(0).stdout.trim().to_owned();

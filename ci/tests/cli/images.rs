@@ -69,6 +69,7 @@ fn assert_nothing_is_kept(kernel: &SmallKernel) {
 }
 
 #[test]
+#[ignore = "full: both_layouts"]
 fn images_in_both_layouts_boot_from_a_registry_and_again_once_it_has_stopped() {
     let scratch = scratch();
     let (dir, kernel, registry) =

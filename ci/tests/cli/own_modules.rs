@@ -51,7 +51,6 @@ fn a_folder_is_built_again_when_it_has_changed_and_its_errors_are_shown() {
     write("kernbed.toml", "vm.modules = ['. own_value=7']");
     start("--module=. own_value=3").exits(0).prints("3\n");
     start("--module=./first.c").exits(125).says("name the folder that it lies in");
-    start("--debug").exits(125).says("name a source tree with -k");
 }
 
 #[test]

@@ -14,6 +14,7 @@ fn over_9p() -> String {
 }
 
 #[test]
+#[ignore = "full: more_files"]
 fn a_guest_can_visit_more_files_than_the_server_may_have_open() {
     let dir = scratch();
     for flags in [OVER_VIRTIOFS, &over_9p()] {
@@ -86,6 +87,7 @@ fn only_what_is_writable_changes(flags: &str, how_to_mount: &str) {
 }
 
 #[test]
+#[ignore = "full: different_mounts"]
 fn files_on_different_mounts_of_the_host_are_different_files() {
     let dir = scratch();
     let in_guest = r#"! cmp -s a/m/f b/m/f && ! diff -q a/m/f b/m/f && test a/m/f -ef a/m/link || exit 1; touch a/m/new b/m/new

@@ -18,6 +18,7 @@ fn make_small_root(dir: &Path) {
 }
 
 #[test]
+#[ignore = "full: suite_of_debian"]
 fn a_suite_of_debian_is_the_root_for_a_user_without_root() {
     let scratch = scratch();
     let dir = scratch.path();

@@ -44,6 +44,7 @@ fn where_qemu_has_no_qtest() {
 }
 
 #[test]
+#[ignore = "full: replugged_share"]
 fn where_the_replugged_share_does_not_answer() {
     // After a restore the device has fewer interrupts than the kernel has set up, which only a new look finds out.
     let said =
