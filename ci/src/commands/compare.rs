@@ -12,7 +12,7 @@ use kernbed_runner::{Invocation, JudgingFlags, Request};
 
 const NOTES: &str = "\
 What fails on both sides is no regression. A change in how many instructions the verifier goes through
-for an annotated case is shown too.
+for a program is shown too, and fails by the gate's rule unless --max-growth is given.
 
 Exit status: 0 nothing got worse; 1 something did; 2 usage or configuration; 3 not everything could run.
 

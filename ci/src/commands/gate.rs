@@ -19,7 +19,7 @@ const LIMIT_OF_A_COMMAND: Duration = Duration::from_secs(3600);
 
 const NOTES: &str = "\
 kernbed.toml names the kernels and the suites. For each kernel, the folder of expectations may have
-NAME.expect, which a person edits, and NAME.baseline. all.expect holds for every kernel.
+NAME.expect, which a person edits, NAME.baseline and NAME.costs. all.expect holds for every kernel.
 
 Exit status: 0 nothing got worse; 1 something did; 2 usage or configuration; 3 not everything could run.
 
@@ -38,7 +38,7 @@ pub struct Gate {
     /// Run one of N even parts of the work, counting from 1
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     shard: Option<(u32, u32)>,
-    /// Write each kernel's baseline, and add its failures to its expectations
+    /// Write each kernel's baseline and costs, and add its failures to its expectations
     #[arg(long, conflicts_with = "shard")]
     bless: bool,
     /// A command to run on each kernel in the place of the suites, which passes if it exits with 0
@@ -153,6 +153,16 @@ impl Gate {
                 "{name} has no baseline, so a test that vanishes or skips goes unseen; --bless writes one"
             ));
         }
+        let has_programs = runs
+            .iter()
+            .flat_map(|it| &it.run.tests)
+            .flat_map(|test| &test.subtests)
+            .any(|case| case.program.is_some());
+        if has_programs && files.costs.is_none() && files.baseline.is_some() && !self.bless {
+            say(format_args!(
+                "{name} has no costs, so a program that gets costlier goes unseen; --bless writes them"
+            ));
+        }
         let mut judged = if self.bless { files.bless(&runs)? } else { files.judge(&runs) };
         judged[0].unmatched.extend(for_no_suite);
         Ok(judged)
@@ -167,7 +177,7 @@ fn warn_of_unused_kernels(dir: &Path, run: &[NamedKernel], configured: &[NamedKe
     }
     for entry in dir.read_dir().into_iter().flatten().flatten() {
         let file = entry.file_name().display().to_string();
-        let name = file.strip_suffix(".expect").or(file.strip_suffix(".baseline"));
+        let name = [".expect", ".baseline", ".costs"].iter().find_map(|ending| file.strip_suffix(ending));
         if name.is_some_and(|name| name != "all" && !is_among(run, name) && !is_among(configured, name)) {
             say(format_args!("warning: {} is for no kernel of this gate", entry.path().display()));
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use kernbed_messages::notice::print;
 use kernbed_messages::{Error, ErrorKind, Result};
-use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Target, Work};
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::overview::programs::ProgramTable;
 use kernbed_results::{Recorder, Reports, Run, Status, Subtest, escape_entry};
@@ -20,12 +20,13 @@ use kernbed_verify::{Cases, Loading, VerifyKeys, stem};
 
 const SUITE: &str = "verify";
 const NOTES: &str = "\
-Each object is a test, and each of its programs a subtest. A program with no annotation must load.
+Each object is a test, and each of its programs a subtest. A program with no annotation must load
+and attach, and must load under the settings that open the rest of its lines.
 Exit status: 0 all held; 1 a case failed; 2 usage; 3 infrastructure.
 
 Examples:
   kernbed verify -k apt:6.1 -k apt:6.12 *.bpf.o          a table of programs by kernels
-  kernbed verify tool.bpf.o --attach --set verbose=1 --target on_read=vfs_read
+  kernbed verify tool.bpf.o --set conf.verbose=1 --target on_read=vfs_read
   kernbed verify bounds.bpf.o progs/stack.bpf.c
   kernbed verify --arch arm64 progs/stack.bpf.c
   kernbed verify -k ~/linux --tree ~/linux               the tree's own annotated selftests
@@ -38,11 +39,11 @@ Examples:
 #[command(mut_arg("kernel", |arg| arg.help("The kernel, or several: apt:6.12, oci:REF, mainline:6.6, host, an image, a build or source tree, a package, or a URL#sha256=… [env: KERNBED_KERNEL]")))]
 #[command(mut_arg("allow_skips", |arg| arg.hide(true)))]
 pub struct Verify {
-    /// Objects that were compiled with -g, or C files to compile
+    /// Objects that were compiled with -g, executables with skeletons in them, or C files to compile
     #[arg(value_name = "OBJ.bpf.o", required_unless_present = "tree", conflicts_with = "tree")]
     objects: Vec<PathBuf>,
     /// Compile and run the annotated files of this kernel tree's BPF selftests
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["set", "target", "attach"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["set", "target", "types", "attach"])]
     tree: Option<PathBuf>,
     #[command(flatten)]
     loading: Loading,
@@ -111,18 +112,30 @@ impl Verify {
     fn rerun(&self, invocation: &Invocation, suite: Suite) -> Rerun {
         let (typed, files) = (invocation.typed.clone(), self.objects.clone());
         Arc::new(move |test| {
+            let file_of = |name: &str| {
+                // An executable with several objects gives each a number.
+                let has_stem = |name: &str| files.iter().find(|file| stem(file) == name);
+                has_stem(name)
+                    .or(name.rsplit_once('.').and_then(|(name, _)| has_stem(name)))
+                    .map(|file| file.display().to_string())
+            };
             let mut words = vec!["kernbed".into(), "verify".into()];
-            words.extend(typed.words(&["tree", "drop_cap", "attach"]));
-            words.extend(
-                files.iter().find(|file| stem(file) == test.name).map(|file| file.display().to_string()),
-            );
+            words.extend(typed.words(&["tree", "drop_cap", "attach", "no_attach"]));
+            words.extend(file_of(test.name));
             if let Ok(Work::Annotated(object)) =
                 suite.adapter.command(&TestInfo::named(test.name), test.subtests)
             {
-                for (flag, pairs) in [("--set", object.constants), ("--target", object.targets)] {
-                    words.extend(
-                        pairs.iter().flat_map(|(name, value)| [flag.into(), format!("{name}={value}")]),
-                    );
+                let constants = object.constants.iter().map(|assignment| ("--set", assignment.to_string()));
+                let targets =
+                    object.targets.iter().map(|(name, target)| ("--target", format!("{name}={target}")));
+                let types = object.types.iter().map(|(name, title)| ("--type", format!("{name}={title}")));
+                words.extend(
+                    constants.chain(targets).chain(types).flat_map(|(flag, pair)| [flag.into(), pair]),
+                );
+                for target in object.targets.values() {
+                    if let Target::Program { object, .. } = target {
+                        words.extend(file_of(&object.name).filter(|file| !words.contains(file)));
+                    }
                 }
             }
             if !test.subtests.is_narrowed() {

@@ -10,7 +10,7 @@ use std::time::{Instant, SystemTime};
 use kernbed_fixtures::{Ran, output, repository, sh};
 use kernbed_kernels::cache::{Cache, CacheSettings};
 use kernbed_kernels::{Content, Recipe, Source};
-use kernbed_results::validation::{Edit, Reach};
+use kernbed_results::lines::{Edit, Reach};
 use kernbed_runner::kind::Keys;
 use kernbed_runner::tree::{kselftests, kunit};
 use kernbed_verify::{Cases, Loading, VerifyKeys};

@@ -14,6 +14,7 @@ mod crashes;
 mod debug_kernel;
 mod differential;
 mod disks;
+mod every_line;
 mod excuses;
 mod faults;
 mod first_release;

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use kernbed_fixtures::{Ran, output, repository, toy_module};
-use kernbed_results::validation::{DiffLine, Reach, Validation};
+use kernbed_results::lines::{Reach, SourceLine};
+use kernbed_results::validation::Validation;
 use kernbed_results::{Run, Test};
 
 use crate::{BUILD_DIR, kernbed, scratch};
@@ -91,7 +92,7 @@ impl Project {
     pub fn reach(&self, dir: &str) -> Vec<String> {
         let change = self.validation(dir).changes.pop().unwrap();
         let lines = change.lines().filter(|line| line.reach.is_some_and(|reach| reach != Reach::NotCode));
-        let show = |line: &DiffLine| {
+        let show = |line: &SourceLine| {
             let detail = [&line.tests[..], std::slice::from_ref(&line.why)].concat().join(" ");
             format!("{} <- {} {detail}", line.text.trim(), line.reach.unwrap().words()).trim_end().to_owned()
         };

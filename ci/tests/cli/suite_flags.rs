@@ -133,7 +133,7 @@ const REFUSED: [(&str, &str); 19] = [
 ];
 
 /// Those that have a test of their own.
-const OTHERS: &str = "--accel --symbols --no-vm --set --target --attach --drop-cap";
+const OTHERS: &str = "--accel --symbols --no-vm --set --target --type --attach --no-attach --drop-cap";
 
 const SCENES: [Scene; 9] = [SELECTING, SHOWING, FAILING, SLOW, MEETING, LATE_FAULT, WARNING, PANIC, BOOTING];
 
@@ -294,9 +294,9 @@ fn a_suite_of_objects_has_flags_of_its_own() {
         let subtests = project.test("out", "tool").subtests.into_iter();
         subtests.filter(|case| case.status.is_failure()).map(|case| case.name).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(failures(""), "gone");
+    assert_eq!(failures("--no-attach"), "guarded guarded/enabled=1 gone");
     assert_eq!(failures("--set enabled=1 --target gone=vfs_read --attach"), "guarded probe");
-    assert_eq!(failures("--drop-cap CAP_SYS_ADMIN --drop-cap CAP_BPF"), "guarded on_read gone probe");
+    assert_eq!(failures("--drop-cap CAP_SYS_ADMIN --drop-cap CAP_BPF"), "guarded gone probe");
 }
 
 #[test]

@@ -12,7 +12,7 @@ const PRELUDE: &str = r#"#define TAG(text) __attribute__((btf_decl_tag("comment:
 #define CASE(name) __attribute__((section("socket"), used, naked)) void name(void)
 "#;
 
-fn compile(dir: &Path, name: &str, flags: &str, code: &str) {
+pub fn compile(dir: &Path, name: &str, flags: &str, code: &str) {
     fs::write(dir.join("source.c"), format!("{PRELUDE}{code}")).unwrap();
     let clang = kernbed_build::internal::Clang::choose(None).unwrap().program;
     sh(dir, &format!(r#""$1" -O2 {flags} -c source.c -o "$2""#), &[&clang, name.as_ref()]);

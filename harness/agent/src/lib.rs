@@ -21,7 +21,9 @@ mod toolkit;
 
 pub use assert::checks;
 pub use error::{During, Error, Result, TestReturn};
-pub use kernbed_protocol::{AnnotatedObject, GUEST_CONFIG, GUEST_MARKER};
+pub use kernbed_protocol::{
+    AnnotatedObject, Assignment, Attaching, GUEST_CONFIG, GUEST_MARKER, ProgramPlan, Setting, Target,
+};
 pub use process::{attempt, order};
 pub use registry::{Selftest, TESTS};
 pub use serve::serve_if_agent;

@@ -92,6 +92,13 @@ impl Record {
         self
     }
 
+    /// A file, a number and a text, of which two fit in a record.
+    fn source_line(&mut self, (file, number, text): (&str, u32, &str)) -> &mut Self {
+        self.field(&file[..file.floor_char_boundary(600)])
+            .field(number)
+            .field(&text[..text.floor_char_boundary(300)])
+    }
+
     /// Adds as many of `bytes` as fit.
     pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         let len = bytes.len().min(MAX_RECORD - self.len);
@@ -145,6 +152,31 @@ pub fn failures() -> u32 {
 }
 
 /// Says what the verifier went through for the subtest that is open.
-pub fn verified(instructions: impl Display, states: impl Display) {
-    Record::new(Kind::Verified).field(current_subtest()).field(instructions).field(states).send();
+pub fn verified(instructions: u64, states: u64, stack: Option<u32>) {
+    let mut record = Record::new(Kind::Verified);
+    record.field(current_subtest()).field(instructions).field(states);
+    if let Some(bytes) = stack {
+        record.field(bytes);
+    }
+    record.send();
+}
+
+/// Says that the subtest that is open is of a real program.
+pub fn program(lines: usize, unattached: Option<&str>) {
+    let mut record = Record::new(Kind::Program);
+    record.field(current_subtest()).field(lines);
+    if let Some(why) = unattached {
+        record.field(why);
+    }
+    record.send();
+}
+
+/// Names a line of that program which the verifier has not seen, and then the condition that hides it, if there is one.
+pub fn unseen<'a>(lines: impl IntoIterator<Item = (&'a str, u32, &'a str)>) {
+    lines.into_iter().fold(Record::new(Kind::Unseen).field(current_subtest()), Record::source_line).send();
+}
+
+/// Names a line of that program on which the verifier has spent so many instructions.
+pub fn costly(instructions: u64, line: (&str, u32, &str)) {
+    Record::new(Kind::Costly).field(current_subtest()).field(instructions).source_line(line).send();
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 pub use kernbed_agent::sys::{await_grace_period, exit_now, flush_deferred_work, kernel_release, time_left};
-use libbpf_rs::libbpf_sys::{self, perf_event_attr};
+use libbpf_rs::libbpf_sys::{self, bpf_func_info, bpf_line_info, bpf_prog_info, perf_event_attr};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 
@@ -48,6 +48,34 @@ pub fn bpf_info<T>(fd: BorrowedFd, info: &mut T) -> nix::Result<usize> {
         libbpf_sys::bpf_obj_get_info_by_fd(fd.as_raw_fd(), std::ptr::from_mut(info).cast(), &raw mut len)
     };
     check(result).map(|_| len as usize)
+}
+
+/// The records of lines that the kernel has of a program.
+pub fn line_records(program: BorrowedFd) -> nix::Result<Vec<bpf_line_info>> {
+    let mut counts = bpf_prog_info::default();
+    bpf_info(program, &mut counts)?;
+    let mut records = vec![bpf_line_info::default(); counts.nr_line_info as usize];
+    let mut info = bpf_prog_info {
+        nr_line_info: counts.nr_line_info,
+        line_info_rec_size: size_of::<bpf_line_info>() as u32,
+        line_info: records.as_mut_ptr().expose_provenance() as u64,
+        ..Default::default()
+    };
+    bpf_info(program, &mut info).map(|_| records)
+}
+
+/// The same of its functions.
+pub fn function_records(program: BorrowedFd) -> nix::Result<Vec<bpf_func_info>> {
+    let mut counts = bpf_prog_info::default();
+    bpf_info(program, &mut counts)?;
+    let mut records = vec![bpf_func_info::default(); counts.nr_func_info as usize];
+    let mut info = bpf_prog_info {
+        nr_func_info: counts.nr_func_info,
+        func_info_rec_size: size_of::<bpf_func_info>() as u32,
+        func_info: records.as_mut_ptr().expose_provenance() as u64,
+        ..Default::default()
+    };
+    bpf_info(program, &mut info).map(|_| records)
 }
 
 /// Waits until `fd` is readable. Returns `false` if the deadline came first.

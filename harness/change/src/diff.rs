@@ -7,7 +7,7 @@ use kernbed_kernels::makefiles::condition_of_file;
 use kernbed_kernels::outline::{Function, Outline};
 use kernbed_kernels::{Condition, Content, KernelConfig};
 use kernbed_messages::Result;
-use kernbed_results::validation::{DiffLine, Edit, Hunk};
+use kernbed_results::lines::{Edit, Hunk, SourceLine};
 use kernbed_runner::tree::kunit;
 
 const MOST_FILES: usize = 300;
@@ -202,7 +202,7 @@ fn parse(patch: &str) -> Vec<Hunk> {
         new += u32::from(edit != Edit::Removed);
         if let Some(hunk) = hunks.last_mut() {
             let text = line[1..].trim_end_matches('\r').into();
-            hunk.lines.push(DiffLine { edit, number, text, ..DiffLine::default() });
+            hunk.lines.push(SourceLine { edit, number, text, ..SourceLine::default() });
         }
     }
     hunks
@@ -211,7 +211,7 @@ fn parse(patch: &str) -> Vec<Hunk> {
 fn removals(hunk: &Hunk, old: &Outline, new: &Outline) -> Vec<Removal> {
     let (mut removals, mut place) = (Vec::new(), starts(&hunk.header).map_or(0, |(_, new)| new));
     for block in hunk.lines.chunk_by(|a, b| (a.edit == Edit::Kept) == (b.edit == Edit::Kept)) {
-        let has_code = |line: &&DiffLine, edit, outline: &Outline| {
+        let has_code = |line: &&SourceLine, edit, outline: &Outline| {
             line.edit == edit && !outline.line(line.number).code.is_empty()
         };
         if !block.iter().any(|line| has_code(&line, Edit::Added, new)) {

@@ -6,14 +6,16 @@
 #![allow(missing_docs, reason = "this is no public interface")]
 
 pub mod note;
+mod object;
 mod record;
 mod request;
 mod stream;
 
 pub use kernbed_pattern::SubtestFilter;
 pub use note::VERSION;
+pub use object::{AnnotatedObject, Assignment, Attaching, ProgramPlan, Setting, Target};
 pub use record::{Ending, Kind, NO_SUBTEST, Record, TestEnd};
-pub use request::{AnnotatedObject, Fallible, Injection, Order, Program, Request, Work};
+pub use request::{Fallible, Injection, Order, Program, Request, Work};
 pub use stream::{HEADER_LEN, MARKER_LEN, MAX_RECORD, Piece, Splitter, marker};
 
 /// Followed by the key to the [`marker`], this first argument starts an executable as an agent.

@@ -27,10 +27,13 @@ pub enum Kind {
     Settled = 13,
     Injected = 14,
     Stuck = 15,
+    Program = 16,
+    Unseen = 17,
+    Costly = 18,
 }
 
 impl Kind {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 19] = [
         Self::Hello,
         Self::Failure,
         Self::SubtestStart,
@@ -47,6 +50,9 @@ impl Kind {
         Self::Settled,
         Self::Injected,
         Self::Stuck,
+        Self::Program,
+        Self::Unseen,
+        Self::Costly,
     ];
 }
 
@@ -84,11 +90,13 @@ pub enum Record {
         failures: u32,
         skip: Option<String>,
     },
-    /// What the verifier went through for a subtest: its instructions, and its states.
+    /// What the verifier went through for a subtest: its instructions, and its states. Last comes the depth of its stack in bytes, if
+    /// that is known.
     Verified {
         subtest: u32,
         instructions: u64,
         states: u64,
+        stack: Option<u32>,
     },
     Skip {
         reason: String,
@@ -117,6 +125,26 @@ pub enum Record {
     Injected,
     /// A process of such a test has outlived its SIGKILL.
     Stuck,
+    /// The subtest is of a real BPF program, which has so many lines of code. If it has loaded and was not attached,
+    /// the last field says why.
+    Program {
+        subtest: u32,
+        lines: u32,
+        unattached: Option<String>,
+    },
+    /// One of those lines that the verifier has seen under no setting, and the condition that hides it. Each is a file, a
+    /// number and a text.
+    Unseen {
+        subtest: u32,
+        line: (String, u32, String),
+        condition: Option<(String, u32, String)>,
+    },
+    /// One of those on which it has spent most instructions.
+    Costly {
+        subtest: u32,
+        instructions: u64,
+        line: (String, u32, String),
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -174,6 +202,7 @@ impl Record {
                 subtest: fields.next()?,
                 instructions: fields.next()?,
                 states: fields.next()?,
+                stack: fields.next(),
             },
             Kind::Skip => Self::Skip { reason: fields.next()? },
             Kind::Backtrace => Self::Backtrace { frames: fields.0.map(String::from).collect() },
@@ -195,6 +224,15 @@ impl Record {
             Kind::Settled => Self::Settled,
             Kind::Injected => Self::Injected,
             Kind::Stuck => Self::Stuck,
+            Kind::Program => {
+                Self::Program { subtest: fields.next()?, lines: fields.next()?, unattached: fields.next() }
+            }
+            Kind::Unseen => {
+                Self::Unseen { subtest: fields.next()?, line: fields.line()?, condition: fields.line() }
+            }
+            Kind::Costly => {
+                Self::Costly { subtest: fields.next()?, instructions: fields.next()?, line: fields.line()? }
+            }
         })
     }
 }
@@ -204,5 +242,9 @@ struct Fields<'a>(std::str::Split<'a, char>);
 impl Fields<'_> {
     fn next<T: std::str::FromStr>(&mut self) -> Option<T> {
         self.0.next()?.parse().ok()
+    }
+
+    fn line(&mut self) -> Option<(String, u32, String)> {
+        Some((self.next()?, self.next()?, self.next()?))
     }
 }

@@ -1,11 +1,12 @@
 //! What the runner asks of an agent. Each request is a line of JSON on the agent's standard input.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use kernbed_pattern::SubtestFilter;
 use serde::{Deserialize, Serialize};
+
+use crate::object::AnnotatedObject;
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -70,30 +71,6 @@ pub enum Work {
     Resident { program: Program, request: String },
     /// The same with a line that has the program exit. If it is not running, there is nothing to do.
     Farewell { program: Program, request: String },
-}
-
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct AnnotatedObject {
-    /// Absolute. A `__btf_path` starts beside it.
-    pub path: PathBuf,
-    /// The capabilities that even its privileged cases lack, a bit for each.
-    pub dropped_capabilities: u64,
-    /// Why its programs cannot be run, if they need more than the annotations say.
-    pub cannot_run: Option<String>,
-    /// Annotations that contradict each other are an error. In the kernel's own files the later one counts.
-    pub strict: bool,
-    /// What libbpf is to call it. The names of some of its maps start with that.
-    pub name: String,
-    /// A shared libbpf to load it with, in place of the agent's own.
-    pub libbpf: Option<PathBuf>,
-    /// Something that it may need and that could not be had. A case that then fails has not been tried.
-    pub lacks: Option<String>,
-    /// Values for those of these global variables that it has.
-    pub constants: BTreeMap<String, String>,
-    /// The kernel's function for those of these programs that it has.
-    pub targets: BTreeMap<String, String>,
-    /// A program that loads must also attach.
-    pub attach: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -4,7 +4,7 @@ use std::mem::discriminant;
 use std::time::Duration;
 
 use crate::cause::{Cause, Verdict, verdict};
-use crate::model::{Effort, Failure, Fault, Status, Subtest, Test};
+use crate::model::{Effort, Failure, Fault, Program, Status, Subtest, Test};
 
 /// So many subtests can a test have, counting those inside others.
 pub const MAX_SUBTESTS: usize = 100_000;
@@ -34,6 +34,7 @@ pub struct Evidence {
     pub subtests: Vec<Evidence>,
     pub duration: Duration,
     pub verifier: Option<Effort>,
+    pub program: Option<Program>,
     pub output: String,
     // The rest is reported for tests alone.
     pub kernel_log: String,
@@ -222,7 +223,6 @@ impl Evidence {
         let Verdict { status, reason, .. } =
             if self.has_finished() { self.verdict() } else { cut_short_by.clone() };
         let duration_ms = self.duration.as_millis() as u64;
-        let verifier = self.verifier;
         flat.push(Subtest {
             name: name.clone(),
             number,
@@ -232,7 +232,8 @@ impl Evidence {
             output: self.output.clone(),
             flaky: false,
             reruns: None,
-            verifier,
+            verifier: self.verifier,
+            program: self.program.clone(),
         });
         for inner in &self.subtests {
             inner.flatten(Some((&name, number)), cut_short_by, flat);

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::model::validation::{Change, Edit, Reach};
+use crate::model::lines::{Edit, Reach};
+use crate::model::validation::Change;
 use crate::text::one_line;
 
 /// The changed lines that are known to have run or not. The paths start at the top of the tree.

@@ -40,8 +40,9 @@ pub use explain::{explain, remarks};
 pub use files::{Merge, read, write_results};
 pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};
 pub use model::{
-    AT_EXIT, EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement, Kernel, Reruns, Results,
-    Run, Scope, Shard, Status, Subject, Subtest, TOGETHER, Test, UNFINISHED, validation,
+    AT_EXIT, CodeLine, CostlyLine, EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement,
+    Kernel, Program, Reruns, Results, Run, Scope, Shard, Status, Subject, Subtest, TOGETHER, Test,
+    UNFINISHED, UnseenLine, lines, validation,
 };
 pub use pace::WritePace;
 pub use recorder::{Recorded, Recorder};

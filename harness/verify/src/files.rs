@@ -1,28 +1,34 @@
 //! Makes tests of the files that a suite names.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_bpf::{Inspection, inspect};
 use kernbed_build::internal::{Clang, Source, compiler};
 use kernbed_kernels::cache::Cache;
 use kernbed_messages::notice::say;
-use kernbed_messages::{Error, Result};
+use kernbed_messages::{Context, Error, Result};
 use kernbed_protocol::AnnotatedObject;
 use kernbed_results::text::one_line;
 use kernbed_vm::Vm;
 
+use crate::explore::MOST_SETTINGS;
+use crate::loading::Loading;
 use crate::objects::Objects;
+use crate::study::{Study, study};
+use crate::{embedded, targets};
 
-/// `like` has what all of them are to be loaded with.
-pub fn objects_of(files: &[PathBuf], dir: &Path, like: &AnnotatedObject, vm: &Vm) -> Result<Objects> {
+const MAX_EXECUTABLE_BYTES: u64 = 2 << 30;
+/// So many objects are named in a note.
+const MOST_NAMED: usize = 3;
+
+pub fn objects_of(files: &[PathBuf], dir: &Path, loading: &Loading, vm: &Vm) -> Result<Objects> {
     // Each file as it was given, and its whole path.
     let mut named: BTreeMap<String, (&PathBuf, PathBuf)> = BTreeMap::new();
     for file in files {
         let (name, path) = (stem(file), dir.join(file).components().collect::<PathBuf>());
         if named.insert(name.clone(), (file, path.clone())).is_some_and(|(_, other)| other != path) {
-            return Err(Error::usage(format_args!("two objects are called {name}"))
-                .help("a test has its object's name, so rename one, or verify them apart"));
+            return Err(twins(&name));
         }
     }
     let is_source = |path: &Path| path.extension() == Some("c".as_ref()) && path.is_file();
@@ -31,46 +37,93 @@ pub fn objects_of(files: &[PathBuf], dir: &Path, like: &AnnotatedObject, vm: &Vm
         .map(|(name, (_, path))| Source { name: name.clone(), path: path.clone(), args: Vec::new() })
         .collect();
 
-    let mut objects = Objects::default();
-    let mut compiled = BTreeMap::new();
-    if !sources.is_empty() {
-        let scratch = Cache::open(&vm.cache)?.stage()?;
-        compiled = compile(&sources, vm, scratch.path())?;
-        objects.held.push(Box::new(scratch));
-    }
-    let (mut constants, mut programs) = (Vec::new(), Vec::new());
+    let scratch = Cache::open(&vm.cache)?.stage()?;
+    let mut compiled =
+        if sources.is_empty() { BTreeMap::new() } else { compile(&sources, vm, scratch.path())? };
+    let (like, mut studies) = (loading.common(), Vec::new());
     for (name, (file, path)) in named {
-        let object = match compiled.remove(&name) {
-            Some(path) => AnnotatedObject { path, strict: true, name: name.clone(), ..like.clone() },
-            None => AnnotatedObject { path, name: name.clone(), ..like.clone() },
+        let objects = match compiled.remove(&name) {
+            Some(path) => vec![AnnotatedObject { path, strict: true, name, ..like.clone() }],
+            None => unpack(AnnotatedObject { path, name, ..like.clone() }, scratch.path())?,
         };
-        let inspection = inspect(&object)
-            .map_err(|cause| Error::usage(format_args!("cannot verify {}", file.display())).detail(cause))?;
-        for note in &inspection.notes {
-            say(one_line(&format!("note: in {name}, {note}")));
+        for object in objects {
+            let refusal =
+                |cause| Error::usage(format_args!("cannot verify {}", file.display())).detail(cause);
+            studies.push(study(object, &loading.set).map_err(refusal)?);
         }
-        constants.extend(inspection.constants.iter().cloned());
-        programs.extend(inspection.programs.iter().cloned());
-        objects.by_name.insert(name, Ok(only_with(object, &inspection)));
     }
-    if let Some(name) = like.constants.keys().find(|name| !constants.contains(name)) {
-        return Err(
-            Error::usage(format_args!("no object has a global variable called {name}")).help("correct --set")
-        );
-    }
-    if let Some(name) = like.targets.keys().find(|name| !programs.contains(name)) {
-        return Err(
-            Error::usage(format_args!("no object has a program called {name}")).help("correct --target")
-        );
+    refuse_strange_names(loading, &studies)?;
+    tell_of(&studies);
+
+    let mut objects = Objects { held: vec![Box::new(scratch)], ..Objects::default() };
+    let given = loading.target.iter().cloned().collect();
+    for study in &studies {
+        let mut object =
+            AnnotatedObject { targets: targets::of(study, &studies, &given)?, ..study.object.clone() };
+        object.types.retain(|program, _| study.inspection.programs.contains(program));
+        if objects.by_name.insert(object.name.clone(), Ok(object)).is_some() {
+            return Err(twins(&study.object.name));
+        }
     }
     Ok(objects)
 }
 
-/// Without the constants and the targets that are for other objects.
-fn only_with(mut object: AnnotatedObject, inspection: &Inspection) -> AnnotatedObject {
-    object.constants.retain(|name, _| inspection.constants.contains(name));
-    object.targets.retain(|name, _| inspection.programs.contains(name));
-    object
+fn twins(name: &str) -> Error {
+    Error::usage(format_args!("two objects are called {name}"))
+        .help("a test has its object's name, so rename one, or verify them apart")
+}
+
+/// The objects that an executable stands for, written to `out_dir`. Any other file stands for itself.
+fn unpack(file: AnnotatedObject, out_dir: &Path) -> Result<Vec<AnnotatedObject>> {
+    let is_readable =
+        file.path.metadata().is_ok_and(|meta| meta.is_file() && meta.len() <= MAX_EXECUTABLE_BYTES);
+    let content = is_readable.then(|| fs::read(&file.path).ok()).flatten().unwrap_or_default();
+    let inside = embedded::objects_in(&content);
+    if inside.is_empty() {
+        return Ok(vec![file]);
+    }
+    let write = |(bytes, number)| {
+        let name = if inside.len() == 1 { file.name.clone() } else { format!("{}.{number}", file.name) };
+        let path = out_dir.join(format!("{name}.inside.o"));
+        fs::write(&path, bytes).cannot_write(path.display())?;
+        Ok(AnnotatedObject { path, name, ..file.clone() })
+    };
+    inside.iter().zip(1..).map(write).collect()
+}
+
+fn refuse_strange_names(loading: &Loading, studies: &[Study]) -> Result<()> {
+    let is_set = |name: &String| studies.iter().any(|study| study.names_set.contains(name));
+    if let Some((name, _)) = loading.set.iter().find(|(name, _)| !is_set(name)) {
+        return Err(
+            Error::usage(format_args!("no object has a global variable called {name}")).help("correct --set")
+        );
+    }
+    let is_a_program = |name: &String| studies.iter().any(|study| study.inspection.programs.contains(name));
+    for (flag, pairs) in [("--target", &loading.target), ("--type", &loading.types)] {
+        if let Some((name, _)) = pairs.iter().find(|(name, _)| !is_a_program(name)) {
+            return Err(Error::usage(format_args!("no object has a program called {name}"))
+                .help(format_args!("correct {flag}")));
+        }
+    }
+    Ok(())
+}
+
+/// Says once what several objects have in common.
+fn tell_of(studies: &[Study]) {
+    let mut notes: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for Study { object, inspection, cut_short, .. } in studies {
+        let budget = cut_short.iter().map(|program| {
+            format!("the search for settings of {program} has reached its limit of steps, or that of {MOST_SETTINGS} settings")
+        });
+        for note in inspection.notes.iter().map(ToString::to_string).chain(budget) {
+            notes.entry(note).or_default().push(&object.name);
+        }
+    }
+    for (note, objects) in notes {
+        let (named, others) = objects.split_at(objects.len().min(MOST_NAMED));
+        let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        say(one_line(&format!("note: in {}{others}, {note}", named.join(", "))));
+    }
 }
 
 /// Compiles C files as `progs/` would, and gives their objects by name.

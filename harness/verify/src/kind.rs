@@ -70,11 +70,12 @@ struct Written {
     #[serde(deserialize_with = "texts")]
     set: BTreeMap<String, String>,
     target: BTreeMap<String, String>,
-    attach: bool,
+    r#type: BTreeMap<String, String>,
+    attach: Option<bool>,
 }
 
 fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFlags)> {
-    let Written { objects, tree, set, target, attach } = read_table(table)?;
+    let Written { objects, tree, set, target, r#type, attach } = read_table(table)?;
     let cases = match (tree, objects.is_empty()) {
         (None, false) => Cases::Patterns(objects),
         (Some(tree), true) if tree == "{tree}" => Cases::KernelsTree,
@@ -84,7 +85,10 @@ fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFl
     let (flags, mut loading) = SuiteFlags::parse_with::<Loading>(flags)?;
     loading.set.splice(..0, set);
     loading.target.splice(..0, target);
-    loading.attach |= attach;
+    loading.types.splice(..0, r#type);
+    if let Some(is_wanted) = attach {
+        loading.attach_by_default(is_wanted);
+    }
     Ok((Arc::new(VerifyKeys { cases, loading }), flags))
 }
 
@@ -123,7 +127,7 @@ impl VerifyKeys {
     fn of_files(&self, files: &[PathBuf], preparation: &Preparation) -> Result<Suite> {
         let mut vm = preparation.settings.vm.clone();
         vm.kernel = vm.kernel.for_arch(preparation.arch);
-        let objects = files::objects_of(files, &preparation.dir, &self.loading.common(), &vm)?;
+        let objects = files::objects_of(files, &preparation.dir, &self.loading, &vm)?;
         Ok(Suite {
             inputs: files.iter().map(|file| preparation.dir.join(file)).collect(),
             ..preparation.suite(objects)
@@ -131,12 +135,11 @@ impl VerifyKeys {
     }
 
     fn of_tree(&self, tree: &Path, preparation: &Preparation) -> Result<Suite> {
-        let common = self.loading.common();
-        if common.attach || !common.constants.is_empty() || !common.targets.is_empty() {
+        if self.loading.prepares_objects() {
             return Err(Error::usage("a tree's cases are loaded as its own runner loads them")
-                .help("leave out set, target and attach"));
+                .help("leave out set, target, type and attach"));
         }
-        let selftests = Selftests::find(tree, common.dropped_capabilities)?;
+        let selftests = Selftests::find(tree, self.loading.common().dropped_capabilities)?;
         Ok(Suite { root: selftests.tree.clone(), ..preparation.suite(selftests) })
     }
 }

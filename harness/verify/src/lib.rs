@@ -6,12 +6,19 @@
 #![allow(missing_docs, reason = "this is no public interface")]
 
 mod bpf_target;
+mod code;
+mod embedded;
+mod explore;
 mod files;
+mod helpers;
 mod kind;
 mod loading;
 mod objects;
 mod selftests;
+mod study;
+mod targets;
 pub mod types;
+mod variables;
 
 pub use files::stem;
 pub use kind::{Cases, KIND, VerifyKeys};

@@ -3,22 +3,19 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kernbed_agent::{During, GUEST_MARKER, Result, order, record, skip};
+use kernbed_agent::{Attaching, During, GUEST_MARKER, Result, order, record, skip};
 use libbpf_rs::libbpf_sys;
 use nix::errno::Errno;
 
-use super::chatter::Chatter;
-use super::complaint::Complaint;
-use super::load::{self, ANY_TRACE, Load, Request, Subject};
-use super::pattern::{Mismatch, excerpt};
+use super::complaint::{self, Complaint};
+use super::load::{self, ANY_TRACE, COUNTS, FULL_TRACE, Load, Request, TRACE};
+use super::pattern::Mismatch;
 use super::spec::{Expected, Mode, Spec};
-use super::{execute, jited, target, xlated};
+use super::subject::Subject;
+use super::{attach, execute, jited, xlated};
 use crate::guards::{Capability, DroppedCapabilities, Sysctl};
 
 const UNPRIVILEGED_DISABLED: &str = "kernel.unprivileged_bpf_disabled";
-/// Log levels. The last gives the verifier's counts without the cost of its trace.
-const TRACE: u32 = 1;
-const COUNTS: u32 = 4;
 const ONLY_WITH_COUNTS: [&str; 2] = ["verification time ", "stack depth "];
 
 /// What the cases of one object share.
@@ -31,15 +28,9 @@ pub struct CaseRunner<'a> {
     probed_for: Option<&'a str>,
 }
 
-fn is_about_loading_btf(line: &str) -> bool {
-    line.starts_with("BTF loading error") || line.starts_with("Error loading .BTF")
-}
-
 impl<'a> CaseRunner<'a> {
     pub fn new(subject: &'a Subject<'a>) -> Self {
-        // A real program is loaded as its own tool would load it.
-        let flags = if subject.is_plain { 0 } else { load::self_checking_flags() };
-        Self { subject, flags, unprivileged: Ok(None), probed_for: None }
+        Self { subject, flags: load::self_checking_flags(), unprivileged: Ok(None), probed_for: None }
     }
 
     pub fn allow_unprivileged(&mut self) {
@@ -60,9 +51,7 @@ impl<'a> CaseRunner<'a> {
     pub fn run(&mut self, spec: &'a Spec, mode: Mode) -> Result<()> {
         self.check_that_it_applies(spec, mode)?;
         let (expected, load) = (spec.expected(mode), self.load(spec, mode)?);
-        if let Some((instructions, states)) = load.effort() {
-            record::verified(instructions, states);
-        }
+        load.effort().into_iter().for_each(load::Effort::record);
         if order().is_some_and(|order| order.verbosity > 0) {
             print!("---- {} ----\n{}{}", spec.case_name(mode), load.chatter, load.log);
         }
@@ -74,30 +63,18 @@ impl<'a> CaseRunner<'a> {
         }
         let objected_to = load.refusal.filter(|_| expected.fails != Some(true));
         let objected_to = objected_to.and_then(|_| Complaint::find(&load.log, &load.source)?.source);
-        let (file, line) =
-            objected_to.or(load.source.first()).map_or(("", 0), |source| (&source.file, source.line));
+        let (file, line) = objected_to.map_or(load.start(), |source| (&source.file, source.line));
         record::fail(file, line, format_args!("{summary}"));
         print!("{details}");
         Ok(())
     }
 
-    /// The function that the user has named for the program.
-    fn target_of(&self, load: &Load) -> Option<&str> {
-        self.subject.settings.targets.get(&load.program).map(String::as_str)
-    }
-
     fn attach(&self, load: &Load) -> Result<()> {
-        if !self.subject.settings.attach || load.refusal.is_some() {
-            return Ok(());
-        }
-        if load.fd().is_none() {
-            skip!("it loads, and kernbed cannot attach it, as its object fills a table of tail calls");
-        }
-        let chatter = Chatter::collect();
-        if let Some(why) = target::try_to_attach(&load.program(), self.target_of(load))? {
-            let (file, line) = load.source.first().map_or(("", 0), |source| (&source.file, source.line));
-            record::fail(file, line, format_args!("{why}"));
-            print!("{}", excerpt(&chatter.take()));
+        if self.subject.settings.attaching == Attaching::Always
+            && load.refusal.is_none()
+            && let Some(why) = attach::check(load, self.subject.settings)?
+        {
+            println!("{} is not attached: {why}", load.program);
         }
         Ok(())
     }
@@ -133,7 +110,9 @@ impl<'a> CaseRunner<'a> {
         let verbosity = order().map_or(0, |order| order.verbosity);
         let log_level = match spec.log_level {
             // The full trace has more lines, which patterns that were written without it may match.
-            level if level & ANY_TRACE == 0 && verbosity >= 3 && expected.log.is_empty() => level | 2,
+            level if level & ANY_TRACE == 0 && verbosity >= 3 && expected.log.is_empty() => {
+                level | FULL_TRACE
+            }
             0 if verbosity > 0 || !expected.log.holds_in_any_longer_text() => TRACE,
             0 => COUNTS,
             level => level,
@@ -172,9 +151,7 @@ impl<'a> CaseRunner<'a> {
                 .collect();
             let as_expected = load.refusal.is_some() == (expected.fails == Some(true));
             if !as_expected {
-                // The first verdict stands, whatever the verifier says the second time.
-                let Load { log, source, .. } = Request { log_level: TRACE, ..request }.load()?;
-                return Ok(Load { log, source, ..load });
+                return Ok(load.with_trace_of(Request { log_level: TRACE, ..request }.load()?));
             }
             if expected.log.check("", &load.log).is_err() {
                 load = Request { log_level: TRACE, ..request }.load()?;
@@ -193,37 +170,14 @@ impl<'a> CaseRunner<'a> {
 
     /// The outer error is a skip, or a call that should not have failed.
     fn find_mismatch(&self, load: &Load, spec: &Spec, expected: &Expected) -> Result<Option<Mismatch>> {
-        let mismatch = |summary: String| {
-            let log = Some(&load.log)
-                .filter(|log| !log.is_empty())
-                .map(|log| format!("the verifier's log:\n{}", excerpt(log)));
-            Ok(Some(Mismatch { summary, details: log.unwrap_or_else(|| excerpt(&load.chatter)) }))
-        };
         match (load.refusal, expected.fails == Some(true)) {
-            (Some(errno), _) if !load.was_refused() => {
-                if let Some(other) = load.refused_sibling().filter(|_| self.subject.is_plain) {
-                    skip!("it can be loaded only together with {other}, which was refused");
-                }
-                let summary =
-                    target::explain_failure(&load.program(), self.target_of(load), errno, &load.chatter)?;
-                // libbpf goes on without BTF where it may, so that is seldom the cause.
-                let mut said = load.chatter.lines().map(|line| line.trim_start_matches("libbpf: "));
-                let cause = said.clone().find(|line| !is_about_loading_btf(line)).or(said.next());
-                let cause = cause.map(|line| format!(": {line:.300}")).unwrap_or_default();
-                let summary = summary.unwrap_or(format!(
-                    "the load failed, and not by the verifier's refusal of this program ({errno:?}){cause}"
-                ));
-                return Ok(Some(Mismatch { summary, details: excerpt(&load.chatter) }));
+            (Some(errno), must_fail) if !must_fail || !load.was_refused() => {
+                return complaint::explain(load, errno, self.subject.settings).map(Some);
             }
-            (Some(errno), false) => {
-                if self.subject.is_plain {
-                    target::explain_failure(&load.program(), self.target_of(load), errno, &load.chatter)?;
-                }
-                let complaint =
-                    Complaint::find(&load.log, &load.source).map(|it| format!(": {it}")).unwrap_or_default();
-                return mismatch(format!("the program must load, and was refused ({errno:?}){complaint}"));
+            (None, true) => {
+                let summary = "the program must be refused, and it loaded".into();
+                return Ok(Some(Mismatch { summary, details: complaint::details(load) }));
             }
-            (None, true) => return mismatch("the program must be refused, and it loaded".into()),
             _ => {}
         }
         let log = expected.log.check("the verifier's log", &load.log).err();

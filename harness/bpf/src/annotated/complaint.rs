@@ -1,6 +1,12 @@
-//! Finds in the log of a program that was refused what the verifier has objected to, and where.
+//! Says why a program has not loaded: what the verifier has objected to and where, or what else has failed.
+
+use kernbed_agent::{AnnotatedObject, Result};
+use nix::errno::Errno;
 
 use super::libbpf::SourceLine;
+use super::load::Load;
+use super::pattern::{Mismatch, excerpt};
+use super::target;
 
 /// The lines with which every log ends.
 const COUNTS: [&str; 3] = ["processed ", "verification time ", "stack depth "];
@@ -11,9 +17,16 @@ pub struct Complaint<'a> {
 }
 
 /// The number in a line such as `12: (79) r1 = *(u64 *)(r0 +0)`. libbpf rewrites some as `12: <invalid …>`.
-fn instruction_in(line: &str) -> Option<u32> {
-    let (number, rest) = line.split_once(": ")?;
-    number.parse().ok().filter(|_| rest.starts_with(['(', '<']))
+pub fn instruction_in(line: &str) -> Option<u32> {
+    let (number, rest) = line.split_once(':')?;
+    number.parse().ok().filter(|_| rest.starts_with(" (") || rest.starts_with(" <"))
+}
+
+/// The line that an instruction was compiled from.
+pub fn line_of(instruction: u32, source: &[SourceLine]) -> Option<&SourceLine> {
+    source[..source.partition_point(|line| line.instruction <= instruction)]
+        .iter()
+        .rfind(|line| line.line > 0)
 }
 
 impl<'a> Complaint<'a> {
@@ -29,9 +42,7 @@ impl<'a> Complaint<'a> {
             .filter(|line| !line.is_empty() && !COUNTS.iter().any(|start| line.starts_with(start)));
         let mut said: Vec<_> = words.take_while(|line| !is_trace(line)).take(3).collect();
         said.reverse();
-        let instruction = from_the_end.clone().find_map(instruction_in);
-        let source = instruction
-            .and_then(|last| source.iter().rfind(|line| line.instruction <= last && line.line > 0));
+        let source = from_the_end.clone().find_map(instruction_in).and_then(|last| line_of(last, source));
         (!said.is_empty()).then(|| Self { text: format!("{:.400}", said.join("; ")), source })
     }
 }
@@ -43,4 +54,52 @@ impl std::fmt::Display for Complaint<'_> {
         write!(f, ", at {}:{line}", file.rsplit('/').next().unwrap_or(file))?;
         if text.trim().is_empty() { Ok(()) } else { write!(f, ": {:.200}", text.trim()) }
     }
+}
+
+/// The end of the verifier's log, or else what libbpf has said.
+pub fn details(load: &Load) -> String {
+    if load.log.is_empty() {
+        excerpt(&load.chatter)
+    } else {
+        format!("the verifier's log:\n{}", excerpt(&load.log))
+    }
+}
+
+/// The first thing that libbpf has found wrong.
+pub fn cause_in(chatter: &str) -> &str {
+    let is_an_aside = |line: &str| {
+        // libbpf goes on without BTF where it may, so that is seldom the cause.
+        ["BTF loading error", "Error loading .BTF", "elf: skipping"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let mut said = chatter.lines().map(|line| line.trim_start_matches("libbpf: "));
+    said.clone().find(|line| !is_an_aside(line)).or(said.next()).unwrap_or_default()
+}
+
+/// For a `load` that has failed with `errno`, and should not have. The error is a skip.
+pub fn explain(load: &Load, errno: Errno, settings: &AnnotatedObject) -> Result<Mismatch> {
+    if !load.was_refused() {
+        let summary = target::explain_failure(load, errno, settings)?.unwrap_or_else(|| {
+            let cause = cause_in(&load.chatter);
+            let colon = if cause.is_empty() { "" } else { ": " };
+            format!("the load failed, and not by the verifier's refusal of this program ({errno:?}){colon}{cause:.300}")
+        });
+        return Ok(Mismatch { summary, details: excerpt(&load.chatter) });
+    }
+    let mut summary = format!("the program must load, and was refused ({errno:?})");
+    if let Some(complaint) = Complaint::find(&load.log, &load.source) {
+        summary += &format!(": {complaint}");
+        if let Some(number) = unknown_helper(&complaint.text)
+            && let Some(helper) = settings.plans.get(&load.program).and_then(|plan| plan.helpers.get(&number))
+        {
+            summary += &format!(" (helper {number} is {helper})");
+        }
+    }
+    Ok(Mismatch { summary, details: details(load) })
+}
+
+/// The number in `invalid func unknown#189`.
+fn unknown_helper(complaint: &str) -> Option<u32> {
+    complaint.split_once("unknown#")?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
 }

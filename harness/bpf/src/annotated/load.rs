@@ -1,33 +1,27 @@
-//! Loads one program of an object, and keeps the verifier's log whichever way that goes.
+//! Loads programs of an object, and keeps the verifier's log of each whichever way that goes.
 
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::rc::Rc;
 
-use kernbed_agent::{AnnotatedObject, Error, Result};
+use kernbed_agent::Result;
+use libbpf_rs::MapType;
 use libbpf_rs::libbpf_sys::{self, bpf_insn};
-use libbpf_rs::{MapType, ProgramType};
 use nix::errno::Errno;
 
 use super::chatter::Chatter;
-use super::libbpf::{Libbpf, Map, Object, Program, SourceLine};
+use super::libbpf::{Map, Object, Program, SourceLine};
 use super::spec::{Mode, Spec};
-use super::{registers, stand_ins, target};
+use super::subject::Subject;
+use super::{registers, target};
 
-/// A log of this level has the verifier's trace.
-pub const ANY_TRACE: u32 = 3;
+/// Log levels. The last gives the verifier's counts and its complaint without the cost of a trace.
+pub const TRACE: u32 = 1;
+pub const FULL_TRACE: u32 = 2;
+pub const COUNTS: u32 = 4;
+pub const ANY_TRACE: u32 = TRACE | FULL_TRACE;
 
-/// An object's file, and what is known of it.
-pub struct Subject<'a> {
-    pub lib: &'static Libbpf,
-    pub settings: &'a AnnotatedObject,
-    pub bytes: &'a [u8],
-    /// One for each program, in order.
-    pub specs: Vec<Spec>,
-    /// It has no annotation at all, so it is someone's real program and no test of the verifier.
-    pub is_plain: bool,
-}
-
-/// What to load, and how.
+/// An annotated program to load, and how.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub subject: &'a Subject<'a>,
@@ -40,11 +34,12 @@ pub struct Request<'a> {
     pub log_level: u32,
 }
 
-/// An object after an attempt to load it.
+/// A program after an attempt to load it.
+#[derive(Clone)]
 pub struct Load {
-    pub object: Object,
+    pub object: Rc<Object>,
     pub program: String,
-    /// Those of the program. Without a trace in the log, only the first.
+    /// Without a trace in the log, only its first line.
     pub source: Vec<SourceLine>,
     pub refusal: Option<Errno>,
     pub log: String,
@@ -52,126 +47,75 @@ pub struct Load {
     pub chatter: String,
 }
 
-/// What a plain object is loaded without, as this kernel lacks it and the program may not need it.
-#[derive(Default)]
-struct LeftOut {
-    maps: Vec<String>,
-    /// The object, with the kernel's functions that are missing made weak.
-    patched: Option<Vec<u8>>,
-    /// What libbpf has said of them.
-    chatter: String,
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub instructions: u64,
+    states: u64,
+    stack: Option<u32>,
 }
 
-/// The name that libbpf has quoted between these two texts.
-fn quoted<'a>(chatter: &'a str, before: &str, after: &str) -> Option<&'a str> {
-    chatter.lines().find_map(|line| Some(line.split_once(before)?.1.split_once(after)?.0))
-}
-
-/// `object`, in which the undefined symbol `name` is weak. `None` if it has no such symbol that is strong.
-fn with_weak_symbol(object: &[u8], name: &str) -> Option<Vec<u8>> {
-    use object::{Object, ObjectSection, ObjectSymbol};
-    const SYMBOL_BYTES: usize = 24;
-    const INFO: usize = 4;
-    let elf = object::File::parse(object).ok()?;
-    let symbol = elf.symbol_by_name(name).filter(|symbol| symbol.is_undefined() && !symbol.is_weak())?;
-    let (table, _) = elf.section_by_name(".symtab")?.file_range()?;
-    let mut patched = object.to_vec();
-    let info = patched.get_mut(table as usize + symbol.index().0 * SYMBOL_BYTES + INFO)?;
-    *info = *info & 0x0f | 0x20;
-    Some(patched)
+impl Effort {
+    pub fn record(self) {
+        kernbed_agent::record::verified(self.instructions, self.states, self.stack);
+    }
 }
 
 impl Request<'_> {
-    /// One map or function that the kernel lacks fails the load of a whole object. So a plain one is tried again
-    /// without it, and then only the programs that use it are refused.
     pub fn load(&self) -> Result<Load> {
-        let mut left_out = LeftOut::default();
-        loop {
-            let mut load = self.load_without(&left_out)?;
-            let said = if self.subject.is_plain && load.refusal.is_some() { &load.chatter[..] } else { "" };
-            let bytes = left_out.patched.as_deref().unwrap_or(self.subject.bytes);
-            let map = quoted(said, "map '", "': failed to create").map(String::from);
-            let function = quoted(said, "extern (func ksym) '", "': ");
-            if let Some(map) = map.filter(|map| !left_out.maps.contains(map)) {
-                left_out.maps.push(map);
-            } else if let Some(patched) = function.and_then(|function| with_weak_symbol(bytes, function)) {
-                left_out.patched = Some(patched);
-            } else {
-                // The program has loaded by then, and only the others that a table names have not.
-                if said.contains("failed to initialize slot") {
-                    load.refusal = None;
-                } else if self.subject.is_plain && load.refusal.is_none() && load.fd().is_none() {
-                    // libbpf passes over the programs of a struct_ops map that has been left out.
-                    load.refusal = Some(Errno::EINVAL);
-                }
-                load.chatter.insert_str(0, &left_out.chatter);
-                return Ok(load);
-            }
-            left_out.chatter += &load.chatter;
-        }
-    }
-
-    fn load_without(&self, left_out: &LeftOut) -> Result<Load> {
         let (subject, name, chatter) = (self.subject, &self.spec.program, Chatter::collect());
-        let bytes = left_out.patched.as_deref().unwrap_or(subject.bytes);
-        let mut object = Object::open(subject.lib, bytes, &subject.settings.name, self.btf)
-            .map_err(|errno| Error::msg(format_args!("{errno}: {}", chatter.take())))?;
-        object.apply_our_conventions()?;
+        let object = subject.open(&subject.bytes, self.btf, &chatter)?;
         if let (Some(donor), Some(types)) = (self.parameter_names, object.types()) {
             types.name_parameters_as_in(donor)?;
         }
-        let of_subject = object.program(name).zip(object.types());
-        if let Some(other) =
-            of_subject.and_then(|(program, types)| registers::of_another_arch(&program, &types))
-        {
-            return Err(Error::msg(format_args!(
-                "it was compiled to read the registers of {other}; compile it for this kernel's, with that -D__TARGET_ARCH_… and those headers"
-            ))
-            .nowhere());
+        registers::check(&object, name)?;
+        for (program, spec) in object.programs().zip(&subject.specs) {
+            program.set_autoload(spec.program == *name || spec.auxiliary && spec.has(self.mode));
+            if spec.program == *name {
+                program.set_flags(program.flags() | self.flags);
+            }
         }
-        stand_ins::size_maps(&object);
-        stand_ins::set_constants(&object, &subject.settings.constants)?;
-        object.keep_log_of(name, self.log_level);
-        let mut result = self.choose_parts(&object, left_out);
-
-        result = result.and_then(|()| object.prepare());
-        // A load that fails frees what these are read from.
-        let wanted = if self.log_level & ANY_TRACE == 0 { 1 } else { usize::MAX };
-        let source = object.program(name).map(|program| program.source_lines().take(wanted).collect());
-        result = result.and_then(|()| object.load());
-        Ok(Load {
-            program: name.clone(),
-            source: source.unwrap_or_default(),
-            refusal: result.err(),
-            log: without_annotations(object.log()),
-            chatter: chatter.take(),
-            object,
-        })
-    }
-
-    /// Says which programs and maps are to be loaded. It fails if the kernel lacks the program's target.
-    fn choose_parts(&self, object: &Object, left_out: &LeftOut) -> nix::Result<()> {
-        for (program, spec) in object.programs().zip(&self.subject.specs) {
-            program.set_autoload(spec.program == self.spec.program || spec.auxiliary && spec.has(self.mode));
-        }
-        let program = object.program(&self.spec.program).expect("the spec is of this object");
-        program.set_flags(program.flags() | self.flags);
         for map in object.maps() {
             // A map that needs privilege would fail the load of programs that do not use it.
-            let is_allowed = self.mode == Mode::Privileged || needs_no_privilege(&map);
-            // Such a map brings all its programs with it.
-            let is_of_others = self.subject.is_plain
-                && map.kind() == MapType::StructOps
-                && program.kind() != ProgramType::StructOps;
-            map.set_autocreate(is_allowed && !is_of_others && !left_out.maps.contains(&map.name()));
-            // A pin would outlive the case, and be reused by the next.
-            map.do_not_pin();
+            map.set_autocreate(self.mode == Mode::Privileged || needs_no_privilege(&map));
         }
-        match self.subject.settings.targets.get(&self.spec.program) {
-            Some(function) if target::is_needed_to_load(&program) => program.set_target(function),
-            _ => Ok(()),
+        Ok(load_together(subject, object, &[name], self.log_level, &chatter)?.remove(0))
+    }
+}
+
+/// Loads `object`, and tells of each of these `programs`.
+pub fn load_together(
+    subject: &Subject,
+    mut object: Object,
+    programs: &[&str],
+    log_level: u32,
+    chatter: &Chatter,
+) -> Result<Vec<Load>> {
+    let (mut result, mut hosts) = (Ok(()), Vec::new());
+    for name in programs {
+        object.keep_log_of(name, log_level);
+        if let Some((program, target)) = object.program(name).zip(subject.settings.targets.get(*name)) {
+            let host = target::host_of(target)?;
+            result = result.and(target::aim(&program, target, host.as_ref()));
+            hosts.push(host);
         }
     }
+    result = result.and_then(|()| object.prepare());
+    // A load that fails frees what these are read from.
+    let wanted = if log_level & ANY_TRACE == 0 { 1 } else { usize::MAX };
+    let source_of = |name: &&str| Some(Vec::from_iter(object.program(name)?.source_lines().take(wanted)));
+    let sources = Vec::from_iter(programs.iter().map(source_of));
+    let refusal = result.and_then(|()| object.load()).err();
+
+    let (object, chatter) = (Rc::new(object), chatter.take());
+    let load = |(name, source): (&&str, Option<_>)| Load {
+        object: object.clone(),
+        program: name.to_string(),
+        source: source.unwrap_or_default(),
+        refusal,
+        log: without_annotations(object.log_of(name)),
+        chatter: chatter.clone(),
+    };
+    Ok(programs.iter().zip(sources).map(load).collect())
 }
 
 /// The log quotes the source, where a pattern on the function's own line would match itself.
@@ -221,16 +165,37 @@ impl Load {
         !is_unknown && self.chatter.contains(&format!("prog '{}': BPF program load failed", self.program))
     }
 
-    /// Another program of its struct_ops map, if the load has failed at that one.
-    pub fn refused_sibling(&self) -> Option<&str> {
-        quoted(&self.chatter, "prog '", "': BPF program load failed").filter(|name| *name != self.program)
+    /// The file and the number of its first line.
+    pub fn start(&self) -> (&str, u32) {
+        self.source.first().map_or(("", 0), |source| (&source.file, source.line))
     }
 
-    /// How many instructions the verifier went through, and how many states it kept.
-    pub fn effort(&self) -> Option<(u64, u64)> {
-        let line = self.log.lines().rev().take(20).find_map(|line| line.strip_prefix("processed "))?;
-        let number = |text: &str| text.split(' ').next()?.parse().ok();
-        number(line).zip(number(line.split_once(" total_states ")?.1))
+    /// The rest of one of the lines of counts with which a log ends.
+    fn counts(&self, start: &str) -> Option<&str> {
+        self.log.lines().rev().take(20).find_map(|line| line.strip_prefix(start))
+    }
+
+    pub fn effort(&self) -> Option<Effort> {
+        let (counts, number) =
+            (self.counts("processed ")?, |text: &str| text.split(' ').next()?.parse().ok());
+        // As in `8+24`, with a number for each of its functions.
+        let stack = || {
+            self.counts("stack depth ")?.split(' ').next()?.split('+').map(|it| it.parse::<u32>().ok()).sum()
+        };
+        Some(Effort {
+            instructions: number(counts)?,
+            states: number(counts.split_once(" total_states ")?.1)?,
+            stack: stack(),
+        })
+    }
+
+    /// Takes the log of a second load of the same, which has the trace. This one's verdict stands.
+    pub fn with_trace_of(self, traced: Self) -> Self {
+        // Before Linux 6.4 a log that is too long loses its end, which has the complaint.
+        if traced.effort().is_none() && self.effort().is_some() {
+            return self;
+        }
+        Self { log: traced.log, source: traced.source, ..self }
     }
 }
 

@@ -1,12 +1,12 @@
 //! Finds a program that was compiled to read the registers of another architecture. The kernel would load it.
 
-use libbpf_rs::btf::BtfKind;
+use kernbed_agent::{Error, Result};
 use libbpf_rs::libbpf_sys::{
     BPF_ALU, BPF_ALU64, BPF_CALL, BPF_FUNC_probe_read, BPF_FUNC_probe_read_kernel, BPF_JMP, BPF_LD, BPF_LDX,
     BPF_MOV, BPF_PSEUDO_CALL, BPF_STX, BPF_X, bpf_insn,
 };
 
-use super::libbpf::{Program, Type, Types};
+use super::libbpf::{Object, Program, Type, Types};
 use crate::arch;
 
 /// The tag and the name of each architecture, with members of its saved registers that no other has.
@@ -14,13 +14,22 @@ const LAYOUTS: [(&str, &str, [&str; 2]); 2] =
     [("X86_64", "x86-64", ["orig_ax", "orig_rax"]), ("ARM64", "arm64", ["pstate", "orig_x0"])];
 const CONTEXTS: [&str; 3] = ["pt_regs", "user_pt_regs", "bpf_perf_event_data"];
 
+pub fn check(object: &Object, program: &str) -> Result<()> {
+    match object
+        .program(program)
+        .zip(object.types())
+        .and_then(|(program, types)| of_another_arch(&program, &types))
+    {
+        Some(other) => Err(Error::msg(format_args!(
+            "it was compiled to read the registers of {other}; compile it for this kernel's, with that -D__TARGET_ARCH_… and those headers"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// The name of that architecture.
-pub fn of_another_arch(program: &Program, types: &Types) -> Option<&'static str> {
-    let name = program.name();
-    let prototype =
-        types.get(types.of_kind(BtfKind::Func).find(|function| function.name == name)?.size_or_type)?;
-    let pointer = types.bare(*prototype.rest.get(1)?).filter(|it| it.kind == BtfKind::Ptr)?;
-    let context = types.bare(pointer.size_or_type).filter(|it| CONTEXTS.contains(&&it.name[..]))?;
+fn of_another_arch(program: &Program, types: &Types) -> Option<&'static str> {
+    let context = types.context_of(&program.name()).filter(|it| CONTEXTS.contains(&&it.name[..]))?;
     // A perf event has the registers first, and its other fields lie behind them.
     let registers = if context.name == CONTEXTS[2] { types.bare(*context.rest.get(1)?)? } else { context };
     let has_one_of =

@@ -43,7 +43,7 @@ pub fn open(lib: &'static Libbpf, settings: &AnnotatedObject, bytes: &[u8]) -> R
 pub fn read(object: &Object) -> Result<Vec<(String, Vec<Tag>)>> {
     const ON_THE_WHOLE: u32 = u32::MAX;
     let Some(types) = object.types() else {
-        return Err(Error::msg("it has no BTF, which is where annotations are kept; compile it with -g"));
+        return Ok(object.programs().map(|program| (program.name(), Vec::new())).collect());
     };
     let mut programs: Vec<_> = object.programs().map(|program| (program.name(), Vec::new())).collect();
     for tag in types.of_kind(BtfKind::DeclTag).filter(|tag| tag.rest == [ON_THE_WHOLE]) {

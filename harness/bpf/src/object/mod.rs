@@ -6,7 +6,7 @@ mod map;
 mod reader;
 mod run;
 pub mod skeleton;
-mod title;
+pub(crate) mod title;
 
 pub use event::{Attached, Event, attach_all};
 pub use globals::Globals;

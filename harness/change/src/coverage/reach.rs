@@ -7,7 +7,7 @@ use kernbed_kernels::outline::{Function, Role};
 use kernbed_kernels::{Condition, KernelConfig};
 use kernbed_messages::Result;
 use kernbed_results::Run;
-use kernbed_results::validation::{ChangedFile, DiffLine, Edit, Reach};
+use kernbed_results::lines::{Edit, Reach, SourceFile, SourceLine};
 
 use super::preprocess::kept_regions;
 use super::stacks::places_in;
@@ -19,7 +19,7 @@ use crate::diff::{ChangedCode, Diff};
 const EXEMPTIONS: [&str; 3] = ["noinstr", "__cpuidle", "__no_profile"];
 
 pub struct Reached {
-    pub files: Vec<ChangedFile>,
+    pub files: Vec<SourceFile>,
     /// Whether the kernel has given counts.
     pub is_counted: bool,
     pub remarks: Vec<String>,
@@ -111,7 +111,7 @@ impl Reached {
                     None => line.reach = (line.edit == Edit::Added).then_some(Reach::NotCode),
                 }
             }
-            files.push(ChangedFile { path: file.path.clone(), hunks });
+            files.push(SourceFile { path: file.path.clone(), hunks });
             parts.extend(evidence.iter().flat_map(Evidence::parts));
             functions.extend(evidence.iter().flat_map(Evidence::functions));
         }
@@ -125,8 +125,8 @@ impl Reached {
         Ok(Self { files, is_counted, remarks, all_left_out: all_left_out(parts), functions })
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = &DiffLine> {
-        self.files.iter().flat_map(ChangedFile::lines)
+    pub fn lines(&self) -> impl Iterator<Item = &SourceLine> {
+        self.files.iter().flat_map(SourceFile::lines)
     }
 
     /// The tests that have run a changed line, and then those that have only run a changed function.
@@ -211,7 +211,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// Writes into `line` what became of it.
-    fn mark(&self, line: &mut DiffLine) {
+    fn mark(&self, line: &mut SourceLine) {
         let fate = match line.edit {
             Edit::Kept => None,
             Edit::Added => Some(self.fate_of(line.number)),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use kernbed_kernels::cache::{Cache, Staging};
 use kernbed_kernels::fingerprint;
 use kernbed_messages::{Context, Error, Result};
-use kernbed_results::validation::Reach;
+use kernbed_results::lines::Reach;
 use kernbed_results::{CountedDuring, Counts, Event, Recorder, RunId, Sink};
 
 use super::gcov::LineCounts;

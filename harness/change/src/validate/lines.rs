@@ -1,8 +1,9 @@
 //! What follows from the changed lines that the tests have reached, and from those that they have not.
 
 use kernbed_results::Run;
+use kernbed_results::lines::{Reach, SourceLine};
 use kernbed_results::text::one_line;
-use kernbed_results::validation::{Change, DiffLine, Reach};
+use kernbed_results::validation::Change;
 
 use super::rules::Rules;
 use super::verdicts::{error_run, too_little_coverage};
@@ -27,7 +28,7 @@ impl Progress {
         let count = reached.lines().filter(|line| line.is_reached()).count()
             + functions().filter(|it| !it.tests.is_empty()).count();
         let has_come_further = std::mem::replace(&mut self.count, count) < count;
-        let could_run = |line: &DiffLine| matches!(line.reach, Some(Reach::NeverRan | Reach::BootOnly));
+        let could_run = |line: &SourceLine| matches!(line.reach, Some(Reach::NeverRan | Reach::BootOnly));
         reached.lines().any(could_run) && has_come_further
             || functions().any(|function| function.tests.is_empty())
     }
@@ -62,8 +63,9 @@ pub fn judge_lines(
     if let Some(percent) = rules.min_coverage.filter(|percent| change.coverage().is_below(*percent)) {
         return Some(too_little_coverage(&change.kernel, change.coverage(), percent));
     }
-    let has_missed = has_missed_functions || rules.counts_lines && change.lines().any(DiffLine::is_unreached);
-    is_untested |= has_missed && !change.lines().any(DiffLine::is_reached);
+    let has_missed =
+        has_missed_functions || rules.counts_lines && change.lines().any(SourceLine::is_unreached);
+    is_untested |= has_missed && !change.lines().any(SourceLine::is_reached);
     verdict(is_untested, &change.kernel)
 }
 

@@ -5,11 +5,10 @@ use std::fmt::Write;
 use std::path::Path;
 
 use kernbed_messages::{Error, Result};
-use kernbed_pattern::{split, unescape};
 
 use super::expectations::read_or_empty;
 use super::kind_of_failure::KindOfFailure;
-use super::{Cuts, Item, Key, columns, entry_for, items};
+use super::{Cuts, Item, Key, columns, entry_for, items, key_of};
 use crate::{Finding, Run, Selection, Status, text};
 
 const HEADING: &str = "# Every test's status on this kernel. `kernbed gate --bless` writes this file.\n";
@@ -70,11 +69,9 @@ impl Baseline {
                     baseline.arch = comment.strip_prefix(ARCH).map(Into::into).or(baseline.arch);
                 }
                 Some(status) if !entry.is_empty() => {
-                    let test = split(entry, '/')[0];
-                    let key = (unescape(test), entry.get(test.len() + 1..).map(unescape));
                     let cause = comment.split_once(CAUSE).map(|(_, text)| KindOfFailure::parse(text));
                     let line = Line { status, was_reached: !comment.starts_with(NOT_REACHED), cause };
-                    baseline.suites.entry(suite.into()).or_default().insert(key, line);
+                    baseline.suites.entry(suite.into()).or_default().insert(key_of(entry), line);
                 }
                 _ => {
                     return Err(format!(
@@ -110,8 +107,11 @@ impl Baseline {
 
     /// Whether it has a line for what `finding` is about.
     pub fn has(&self, suite: &str, finding: &Finding) -> bool {
-        let key = (finding.test.clone(), finding.subtest.clone());
-        self.suites.get(suite).is_some_and(|lines| lines.contains_key(&key))
+        self.has_key(suite, &(finding.test.clone(), finding.subtest.clone()))
+    }
+
+    pub(super) fn has_key(&self, suite: &str, key: &Key) -> bool {
+        self.suites.get(suite).is_some_and(|lines| lines.contains_key(key))
     }
 
     pub(super) fn cause_of(&self, suite: &str, key: &Key) -> Option<&KindOfFailure> {

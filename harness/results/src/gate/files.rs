@@ -1,4 +1,4 @@
-//! The expectations and the baseline of one kernel: reading them, judging by them, and blessing.
+//! The expectations, the baseline and the costs of one kernel: reading them, judging by them, and blessing.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use kernbed_messages::{Context, Error, Result};
 
 use super::baseline::Baseline;
 use super::bless::Blessing;
+use super::costs::Costs;
 use super::expectations::{Expectations, read_or_empty};
 use super::judge::{Standard, judge};
 use crate::atomic_write::{Draft, take_turn_in};
@@ -23,6 +24,7 @@ pub struct ExpectationFiles {
     /// Those of `NAME.expect` and of `all.expect`.
     pub expectations: Expectations,
     pub baseline: Option<Baseline>,
+    pub costs: Option<Costs>,
 }
 
 impl ExpectationFiles {
@@ -32,6 +34,7 @@ impl ExpectationFiles {
         files.expectations.add(&files.file("expect"), &files.own_text)?;
         files.expectations.add_file(&dir.join("all.expect"))?;
         files.baseline = Baseline::read(&files.file("baseline"))?;
+        files.costs = Costs::read(&files.file("costs"))?;
         Ok(files)
     }
 
@@ -56,9 +59,10 @@ impl ExpectationFiles {
     }
 
     pub fn judge(&self, runs: &[Recorded]) -> Vec<Run> {
-        let (expectations, baseline) = (&self.expectations, self.baseline.as_ref());
+        let (expectations, baseline, costs) =
+            (&self.expectations, self.baseline.as_ref(), self.costs.as_ref());
         let judged = |Recorded { run, selection, .. }: &Recorded| {
-            judge(run.clone(), Standard::Gate { expectations, baseline, selection })
+            judge(run.clone(), Standard::Gate { expectations, baseline, costs, selection })
         };
         runs.iter().map(judged).collect()
     }
@@ -88,10 +92,13 @@ impl ExpectationFiles {
     }
 
     fn accept(&self, runs: &[Recorded]) -> Result<()> {
-        let (expect_file, baseline_file) = (self.file("expect"), self.file("baseline"));
+        let [expect_file, baseline_file, costs_file] =
+            ["expect", "baseline", "costs"].map(|ending| self.file(ending));
         let mut baseline = self.baseline.clone().unwrap_or_default();
+        let mut costs = self.costs.clone().unwrap_or_default();
         for Recorded { run, selection, .. } in runs {
             let unreached = baseline.update(run, selection);
+            costs.update(run, &baseline);
             if unreached > 0 {
                 let (suite, kernel) = (&run.suite, &run.kernel.name);
                 say(format_args!(
@@ -120,6 +127,9 @@ impl ExpectationFiles {
         if !baseline.is_empty() {
             files.push((&baseline_file, baseline.render()));
         }
+        if !costs.is_empty() || self.costs.is_some() {
+            files.push((&costs_file, costs.render()));
+        }
         files.extend(blessing.apply_to(&self.own_text).map(|text| (&expect_file, text)));
         // Each line may get a carriage return.
         let is_too_large = |text: &str| (text.len() + text.lines().count()) as u64 > MAX_BLESSED_MIB << 20;
@@ -131,7 +141,7 @@ impl ExpectationFiles {
             .help("deny some tests, or give the suites gates of their own"));
         }
         files.retain(|(file, text)| !text::read_up_to(file, MAX_BLESSED_MIB).is_ok_and(|old| old == *text));
-        // A full disk then leaves both as they were.
+        // A full disk then leaves all as they were.
         let drafts = files.iter().map(|(file, text)| draft(file, text).cannot_write(file.display()));
         for (draft, (file, _)) in drafts.collect::<Result<Vec<_>>>()?.into_iter().zip(&files) {
             draft.put_in_place().cannot_write(file.display())?;

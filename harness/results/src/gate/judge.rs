@@ -1,8 +1,9 @@
 //! Gathers the facts about each test and subtest of a run for the rules, and finds what has vanished.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::baseline::Baseline;
+use super::costs::{Costs, costs_in, count_before, excess};
 use super::expectations::{Entry, Expectations, Kind};
 use super::kind_of_failure::{KindOfFailure, is_quoted};
 use super::rules::{Against, Before, Facts, Faults, Ground, Listed, Ruling, Steadiness, rule};
@@ -18,13 +19,14 @@ pub enum Standard<'a> {
     Gate {
         expectations: &'a Expectations,
         baseline: Option<&'a Baseline>,
+        costs: Option<&'a Costs>,
         /// What it leaves out has not vanished.
         selection: &'a Selection,
     },
     /// A failure must be the base's too.
     Base {
         base: &'a Run,
-        /// By how many percent a case's count of instructions may grow.
+        /// By how many percent a case's count of instructions may grow, in the place of the usual rule.
         most_growth: Option<f64>,
     },
 }
@@ -35,18 +37,23 @@ struct Judge<'a> {
     /// `None` if nothing is known of earlier runs.
     before: Option<HashMap<Key, Status>>,
     base_items: HashMap<Key, Item<'a>>,
+    /// `None` if no earlier costs are known.
+    costs_before: Option<BTreeMap<Key, u64>>,
+    costs: BTreeMap<Key, u64>,
 }
 
 /// `run` with its findings, and with the expectations that match nothing added to its `unmatched`.
 pub fn judge(mut run: Run, standard: Standard) -> Run {
     let suite = run.suite.clone();
     let judge = match standard {
-        Standard::Gate { baseline, .. } => Judge {
+        Standard::Gate { baseline, costs, .. } => Judge {
             standard,
             suite: &suite,
             before: baseline
                 .map(|baseline| baseline.of(&suite).map(|(key, status)| (key.clone(), status)).collect()),
             base_items: HashMap::new(),
+            costs_before: costs.map(|costs| costs.of(&suite)),
+            costs: costs_in(&run),
         },
         Standard::Base { base, .. } => {
             let base_items: HashMap<_, _> = items(base)
@@ -55,7 +62,14 @@ pub fn judge(mut run: Run, standard: Standard) -> Run {
                 .map(|item| (item.key.clone(), item))
                 .collect();
             let before = Some(base_items.iter().map(|(key, item)| (key.clone(), item.status())).collect());
-            Judge { standard, suite: &suite, before, base_items }
+            Judge {
+                standard,
+                suite: &suite,
+                before,
+                base_items,
+                costs_before: Some(costs_in(base)),
+                costs: costs_in(&run),
+            }
         }
     };
     let items = items(&run);
@@ -104,7 +118,7 @@ pub fn judge_plainly(run: Run) -> Run {
         return run;
     }
     let (expectations, selection) = (&Expectations::default(), &Selection::default());
-    judge(run, Standard::Gate { expectations, baseline: None, selection })
+    judge(run, Standard::Gate { expectations, baseline: None, costs: None, selection })
 }
 
 impl Judge<'_> {
@@ -136,13 +150,11 @@ impl Judge<'_> {
 
     fn item(&self, item: &Item) -> Option<Finding> {
         let facts = self.facts(item);
-        let (judgement, blocks, note) = match rule(&facts) {
-            Some(Ruling { judgement, blocks, ground }) => {
-                (judgement, blocks, self.note(item, &facts, ground))
-            }
-            None if facts.now == Status::Pass => self.effort(item)?,
-            None => return None,
-        };
+        let of_its_verdict = rule(&facts)
+            .map(|Ruling { judgement, blocks, ground }| (judgement, blocks, self.note(item, &facts, ground)));
+        // The first that fails the gate, or else the first.
+        let all = of_its_verdict.into_iter().chain(self.effort(item));
+        let (judgement, blocks, note) = all.min_by_key(|(_, blocks, _)| !blocks)?;
         let (test, subtest) = item.key.clone();
         let before = if let Before::Was(status) = facts.before { Some(status) } else { None };
         let mut note = one_line(note.lines().next().unwrap_or_default());
@@ -283,18 +295,24 @@ impl Judge<'_> {
         note.unwrap_or_default()
     }
 
-    /// How the verifier's work on a case that passes has changed.
+    /// How the verifier's work on a case has changed.
     fn effort(&self, item: &Item) -> Option<(Judgement, bool, String)> {
-        let Standard::Base { most_growth, .. } = self.standard else { return None };
-        let before = self.base_items.get(&item.key)?.effort()?.instructions;
-        let now = item.effort()?.instructions;
-        if now == before {
-            return None;
-        }
+        let (known, now) = (self.costs_before.as_ref()?, *self.costs.get(&item.key)?);
+        let before = count_before(known, &item.key, item.test.has_as_setting(item.key.1.as_ref()?));
+        let excess = excess(before, now);
+        let Some(before) =
+            before.filter(|before| excess.is_some() || known.contains_key(&item.key) && *before != now)
+        else {
+            return excess.map(|excess| (Judgement::Costlier, true, format!("{now} instructions, {excess}")));
+        };
         let growth = (now as f64 - before as f64) * 100.0 / before.max(1) as f64;
         let judgement = if now > before { Judgement::Costlier } else { Judgement::Cheaper };
-        let is_too_much = most_growth.is_some_and(|most| growth > most);
-        Some((judgement, is_too_much, format!("{before} to {now} instructions ({growth:+.1}%)")))
+        let note = format!("{before} to {now} instructions ({growth:+.1}%)");
+        Some(match (self.standard, excess) {
+            (Standard::Base { most_growth: Some(most), .. }, _) => (judgement, growth > most, note),
+            (_, Some(excess)) => (judgement, true, format!("{note}, {excess}")),
+            (_, None) => (judgement, false, note),
+        })
     }
 
     fn unowned(&self, fault: &Fault) -> Finding {
@@ -356,7 +374,13 @@ impl Judge<'_> {
         let is_gone = |key: &Key| {
             let ran_unselected = key.1.is_none() && left_out.contains(&key.0);
             let has_passed_unsaid = [TOGETHER, AT_EXIT].contains(&&key.0[..]);
+            // The settings that a program is tried under follow from its code.
+            let was_a_setting = || {
+                let test = present.get(&(key.0.clone(), None));
+                test.zip(key.1.as_ref()).is_some_and(|(item, name)| item.test.has_as_setting(name))
+            };
             let is_missing = !present.contains_key(key)
+                && !was_a_setting()
                 && !ran_unselected
                 && !has_passed_unsaid
                 && !elsewhere.contains(&key.0);

@@ -4,6 +4,7 @@ mod attempts;
 mod baseline;
 mod bless;
 mod compare;
+mod costs;
 mod expectations;
 mod files;
 mod judge;
@@ -150,6 +151,12 @@ pub(crate) fn entry_for((test, subtest): &Key) -> String {
     let test = crate::escape_entry(test).replace("\\,", ",");
     let inner = |name: &String| crate::escape_entry(name).replace("\\/", "/").replace("\\,", ",");
     subtest.as_ref().map_or(test.clone(), |subtest| format!("{test}/{}", inner(subtest)))
+}
+
+/// What such an entry names.
+fn key_of(entry: &str) -> Key {
+    let test = kernbed_pattern::split(entry, '/')[0];
+    (kernbed_pattern::unescape(test), entry.get(test.len() + 1..).map(kernbed_pattern::unescape))
 }
 
 /// The three columns of a line of expectations or of a baseline, and its comment.

@@ -31,6 +31,7 @@ fn gate(mut run: Run, entries: &str, baseline: &str) -> String {
     run = judge(
         run,
         Standard::Gate {
+            costs: None,
             expectations: &expectations,
             baseline: Some(&Baseline::parse(baseline).unwrap()),
             selection: &selection,
@@ -179,7 +180,7 @@ proptest! {
         let mut failing = run(json!([{ "name": test, "status": "fail", "only_subtests_failed": true, "subtests": [{ "name": subtest, "status": "fail", "reason": "why\n#" }] }]));
         let (untouched, mut baseline) = (failing.clone(), Baseline::default());
         baseline.update(&failing, &Selection::default());
-        failing = judge(failing, Standard::Gate { expectations: &Expectations::default(), baseline: None, selection: &Selection::default() });
+        failing = judge(failing, Standard::Gate { expectations: &Expectations::default(), baseline: None, costs: None, selection: &Selection::default() });
         let entries = Blessing::new(&Expectations::default(), Path::new("/absent"), &[failing]).apply_to("").unwrap();
 
         let saved = |text: &str| crate::text::decode(text.replace('\n', &format!("{pad}\n\n{pad}")).as_bytes()).unwrap();

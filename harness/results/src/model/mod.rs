@@ -1,5 +1,7 @@
 //! `results.json`, format 1. Fields may be added, with defaults; none may change or go.
 
+pub mod lines;
+mod program;
 mod reruns;
 pub mod validation;
 
@@ -7,6 +9,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::program::{CodeLine, CostlyLine, Effort, Program, UnseenLine};
 pub use self::reruns::Reruns;
 use self::validation::{COVERAGE_TEST, Validation};
 
@@ -311,16 +314,12 @@ pub struct Subtest {
     pub flaky: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reruns: Option<Reruns>,
-    /// For an annotated case, what it cost the verifier.
+    /// For a BPF program, what it cost the verifier.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verifier: Option<Effort>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Effort {
-    /// How many the verifier went through, on all paths.
-    pub instructions: u64,
-    pub states: u64,
+    /// The subtests inside such a one are its settings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Program>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -377,6 +376,13 @@ impl Test {
         let latest = earlier.as_attempt();
         self.attempts = earlier.attempts;
         self.attempts.push(latest);
+    }
+
+    /// Whether the subtest of this name is, or was, a setting of one of its programs.
+    pub(crate) fn has_as_setting(&self, name: &str) -> bool {
+        let is_it =
+            |outer| self.subtests.iter().any(|subtest| subtest.name == outer && subtest.program.is_some());
+        name.split_once('/').is_some_and(|(outer, _)| is_it(outer))
     }
 
     /// Go lets a test pass whose subtests have all skipped.

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Status;
+use super::lines::{Edit, Reach, SourceFile, SourceLine};
 
 /// The name of the test that fails if too few of the changed lines have run.
 pub const COVERAGE_TEST: &str = "(coverage)";
@@ -44,71 +45,13 @@ pub struct Change {
     /// That of the kernel that has given its coverage, if one has.
     pub coverage_kernel: Option<String>,
     /// There are none if its lines were not looked at.
-    pub files: Vec<ChangedFile>,
+    pub files: Vec<SourceFile>,
     /// The tests that come with it.
     pub own_tests: Vec<OwnTest>,
     /// The calls that were made to fail, as in `an allocation in do_eventfd at fs/eventfd.c:394`.
     pub failed_calls: Vec<String>,
     /// What else was done for it, and what limits that.
     pub remarks: Vec<String>,
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct ChangedFile {
-    pub path: String,
-    pub hunks: Vec<Hunk>,
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Hunk {
-    /// The line that starts with `@@`.
-    pub header: String,
-    pub lines: Vec<DiffLine>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default)]
-pub struct DiffLine {
-    pub edit: Edit,
-    /// In the new file, or for a line that was removed, in the old one.
-    pub number: u32,
-    pub text: String,
-    /// Every added line has one. A removed line may have that of the place where it stood.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reach: Option<Reach>,
-    /// How often it ran, in all.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub count: Option<u64>,
-    /// The tests during which it ran.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tests: Vec<String>,
-    /// Why it was left out, or not counted.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub why: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Edit {
-    #[default]
-    Kept,
-    Added,
-    Removed,
-}
-
-/// What became of a changed line.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reach {
-    Ran,
-    /// It ran only when a call was made to fail.
-    Injected,
-    BootOnly,
-    NeverRan,
-    LeftOut,
-    /// It was built, and nothing tells whether it ran.
-    NotCounted,
-    NotCode,
 }
 
 /// A test that the change adds or edits.
@@ -134,51 +77,9 @@ impl Pick {
     }
 }
 
-impl Edit {
-    pub fn sign(self) -> char {
-        match self {
-            Self::Kept => ' ',
-            Self::Added => '+',
-            Self::Removed => '-',
-        }
-    }
-}
-
-impl Reach {
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Ran => "ran",
-            Self::Injected => "injected",
-            Self::BootOnly => "boot only",
-            Self::NeverRan => "never ran",
-            Self::LeftOut => "left out",
-            Self::NotCounted => "not counted",
-            Self::NotCode => "not code",
-        }
-    }
-}
-
-impl DiffLine {
-    /// Whether a test has run it.
-    pub fn is_reached(&self) -> bool {
-        matches!(self.reach, Some(Reach::Ran | Reach::Injected))
-    }
-
-    /// Whether it is code that no test is known to have reached.
-    pub fn is_unreached(&self) -> bool {
-        matches!(self.reach, Some(Reach::BootOnly | Reach::NeverRan | Reach::LeftOut | Reach::NotCounted))
-    }
-}
-
-impl ChangedFile {
-    pub fn lines(&self) -> impl Iterator<Item = &DiffLine> {
-        self.hunks.iter().flat_map(|hunk| &hunk.lines)
-    }
-}
-
 impl Change {
-    pub fn lines(&self) -> impl Iterator<Item = &DiffLine> {
-        self.files.iter().flat_map(ChangedFile::lines)
+    pub fn lines(&self) -> impl Iterator<Item = &SourceLine> {
+        self.files.iter().flat_map(SourceFile::lines)
     }
 
     pub fn coverage(&self) -> Coverage {
@@ -232,7 +133,7 @@ impl Validation {
 }
 
 impl Coverage {
-    pub fn of<'a>(lines: impl Iterator<Item = &'a DiffLine>) -> Self {
+    pub fn of<'a>(lines: impl Iterator<Item = &'a SourceLine>) -> Self {
         let mut coverage = Self { ran: 0, of: 0 };
         for line in lines.filter(|line| line.edit == Edit::Added) {
             let has_run = line.is_reached();

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Conclusion, Overview, change, tally, words};
+use super::programs::ProgramTable;
+use super::{Conclusion, Overview, change, tally, unseen, words};
 use crate::gate::{Key, items};
-use crate::model::validation::{Change, ChangedFile, Coverage};
+use crate::model::lines::SourceFile;
+use crate::model::validation::{Change, Coverage};
 use crate::text::printable;
-use crate::{Effort, Finding, Status, Test, explain};
+use crate::{Effort, Finding, Program, Status, Test, explain};
 
 const PAGE: &str = include_str!("report.html");
 
@@ -29,6 +31,9 @@ struct Cell<'a> {
     log: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     effort: Option<Effort>,
+    /// What a pass of a program does not include.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    remark: String,
 }
 
 #[derive(Serialize)]
@@ -61,7 +66,7 @@ fn patch(change: &Change) -> serde_json::Value {
         .chain([change.provenance()])
         .chain(change.remarks.clone())
         .collect();
-    let file = |file: &ChangedFile| {
+    let file = |file: &SourceFile| {
         let coverage = Some(Coverage::of(file.lines())).filter(|coverage| coverage.of > 0);
         json!({ "path": file.path, "figure": coverage.map(|it| it.to_string()), "hunks": file.hunks })
     };
@@ -70,6 +75,26 @@ fn patch(change: &Change) -> serde_json::Value {
         "remarks": remarks,
         "files": change.files.iter().map(file).collect::<Vec<_>>(),
     })
+}
+
+fn remark(program: &Program) -> String {
+    let unseen = (!program.unseen.is_empty())
+        .then(|| format!("{} of {} lines unseen on this kernel", program.unseen.len(), program.lines));
+    Vec::from_iter(
+        unseen.into_iter().chain(program.unattached.iter().map(|why| format!("not attached: {why}"))),
+    )
+    .join("; ")
+}
+
+/// What the verifier has made of the programs' lines, in the form of a change.
+fn verified_lines(overview: &Overview) -> Option<serde_json::Value> {
+    let table = ProgramTable::of_verified(overview.runs);
+    let file = |file: SourceFile| {
+        let unseen = file.lines().filter(|line| line.is_unreached()).count();
+        json!({ "path": file.path, "figure": format!("{unseen} never verified"), "hunks": file.hunks })
+    };
+    let files = Vec::from_iter(unseen::files(&table).into_iter().map(file));
+    Some(json!({ "title": unseen::figure(&table)?, "remarks": [], "files": files }))
 }
 
 pub fn render(overview: &Overview) -> String {
@@ -93,9 +118,18 @@ pub fn render(overview: &Overview) -> String {
                 .unwrap_or_default();
             let own_log = item.subtest.and_then(|subtest| keep(printable(&subtest.output)));
             let effort = item.subtest.and_then(|subtest| subtest.verifier);
+            let remark =
+                item.subtest.and_then(|subtest| subtest.program.as_ref()).map(remark).unwrap_or_default();
             cells.push((
                 findings.remove(&item.key),
-                Cell { status: item.status().word(), note, log: own_log.or(log), effort, ..Cell::default() },
+                Cell {
+                    status: item.status().word(),
+                    note,
+                    log: own_log.or(log),
+                    effort,
+                    remark,
+                    ..Cell::default()
+                },
                 item.key,
             ));
         }
@@ -149,7 +183,7 @@ pub fn render(overview: &Overview) -> String {
         "logs": logs,
         "checks": overview.checks(),
         "picks": overview.validation.map(|validation| &validation.picks),
-        "changes": overview.changes().iter().filter(|change| !change.files.is_empty()).map(patch).collect::<Vec<_>>(),
+        "changes": overview.changes().iter().filter(|change| !change.files.is_empty()).map(patch).chain(verified_lines(overview)).collect::<Vec<_>>(),
     });
     // In JSON a `<` can only be in a string. Without it, nothing there can end the element.
     PAGE.replacen("@DATA@", &data.to_string().replace('<', "\\u003c"), 1)

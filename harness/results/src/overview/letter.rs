@@ -97,7 +97,7 @@ pub fn render(overview: &Overview, validation: &Validation) -> String {
     let findings = overview.findings.iter().map(|(run, finding)| {
         let note =
             if finding.subject == Subject::Coverage { format!(": {}", finding.note) } else { String::new() };
-        format!("{}: {}{note}", words(finding), subject(run, finding))
+        format!("{}: {}{note}", words(finding), subject(&[run], finding))
     });
     let errors = overview.errors().into_iter();
     let errors = errors

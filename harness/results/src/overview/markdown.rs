@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::programs::{ProgramTable, columns};
 use super::{Overview, change, tally, unreached, words};
+use crate::Subtest;
 use crate::model::validation::Change;
 use crate::text::one_line;
 
@@ -59,24 +60,25 @@ fn what_was_reached(change: &Change) -> String {
 
 /// What each BPF program has cost the verifier, if there are any.
 fn programs(overview: &Overview) -> String {
-    let verified = overview
-        .runs
-        .iter()
-        .filter(|run| run.tests.iter().flat_map(|test| &test.subtests).any(|case| case.verifier.is_some()));
-    let mut table = ProgramTable::new(verified);
-    table.rows.retain(|row| row.cells.iter().flatten().any(|case| case.verifier.is_some()));
+    let table = ProgramTable::of_verified(overview.runs);
     if table.rows.is_empty() {
         return String::new();
     }
-    let mut text = "\n<details><summary>What the programs cost the verifier</summary>\n\n".to_owned();
-    let headings =
-        table.kernels.iter().flat_map(|kernel| [plain(kernel), "instructions".into(), "states".into()]);
-    text += &row(["program".into()].into_iter().chain(headings).collect());
-    text += &row(vec!["---".into(); 3 * table.kernels.len() + 1]);
+    let mut text: String =
+        table.remarks().iter().take(MOST_ROWS).map(|remark| format!("\n{}\n", plain(remark))).collect();
+    text += "\n<details><summary>What the programs cost the verifier</summary>\n\n";
+    let headings = table
+        .kernels
+        .iter()
+        .flat_map(|kernel| [plain(kernel), "instructions".into(), "states".into(), "stack".into()]);
+    text += &row(["program".into()].into_iter().chain(headings).chain(["remark".into()]).collect());
+    text += &row(vec!["---".into(); 4 * table.kernels.len() + 2]);
     for program in table.rows.iter().take(MOST_ROWS) {
-        let name = plain(&format!("{}/{}", program.object, program.program));
-        text +=
-            &row([name].into_iter().chain(program.cells.iter().flat_map(|cell| columns(*cell))).collect());
+        let stack = |cell: Option<&Subtest>| {
+            cell.and_then(|case| case.verifier?.stack).map(|it| it.to_string()).unwrap_or_default()
+        };
+        let cells = program.cells.iter().flat_map(|cell| columns(*cell).into_iter().chain([stack(*cell)]));
+        text += &row([plain(&program.name())].into_iter().chain(cells).chain([program.remark()]).collect());
     }
     if let Some(more @ 1..) = table.rows.len().checked_sub(MOST_ROWS) {
         let _ = writeln!(text, "\n`report.html` has {more} more.");

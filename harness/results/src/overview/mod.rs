@@ -5,10 +5,12 @@ pub mod html;
 pub mod letter;
 pub mod markdown;
 pub mod programs;
+mod source;
 pub mod terminal;
 mod unreached;
+mod unseen;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::gate::untested::only_skips;
 use crate::gate::{Item, items};
@@ -128,6 +130,22 @@ impl<'a> Overview<'a> {
         self.validation?.checks()
     }
 
+    /// Each finding once, with the runs of its suite that have it.
+    fn distinct_findings(&self) -> Vec<(Vec<&'a Run>, &'a Finding)> {
+        let (mut distinct, mut places) = (Vec::<(Vec<&Run>, &Finding)>::new(), HashMap::new());
+        for &(run, finding) in self.findings.iter().filter(|(run, finding)| !repeats_a_setting(run, finding))
+        {
+            let kernel = (finding.subject == Subject::Coverage).then(|| run.kernel.label());
+            let key = (&run.suite, kernel, finding.name(), words(finding), change(finding), &finding.note);
+            let place = *places.entry(key).or_insert(distinct.len());
+            match distinct.get_mut(place) {
+                Some((runs, _)) => runs.push(run),
+                None => distinct.push((vec![run], finding)),
+            }
+        }
+        distinct
+    }
+
     /// Each error once, with the runs that it ended.
     fn errors(&self) -> Vec<(String, &'a str)> {
         let mut errors: Vec<(String, &str)> = Vec::new();
@@ -166,11 +184,42 @@ fn words(finding: &Finding) -> &'static str {
 }
 
 /// What a finding is about, as in `perf_skip (prog_tests on 6.1, pass to fail)`.
-fn subject(run: &Run, finding: &Finding) -> String {
+fn subject(runs: &[&Run], finding: &Finding) -> String {
     if finding.subject == Subject::Coverage {
-        return run.kernel.label().into();
+        return runs[0].kernel.label().into();
     }
-    format!("{} ({}, {})", finding.name(), place(run), change(finding))
+    format!("{} ({}, {})", finding.name(), places(runs), change(finding))
+}
+
+/// Of `runs` that are of one suite.
+fn places(runs: &[&Run]) -> String {
+    let kernels = Vec::from_iter(runs.iter().map(|run| run.kernel.label()));
+    one_line(&format!("{} on {}", runs[0].suite, kernels.join(", ")))
+}
+
+/// Whether it says of a program what another finding says of one of its settings.
+fn repeats_a_setting(run: &Run, finding: &Finding) -> bool {
+    let is_inside = |other: &&Finding| {
+        let rest = other
+            .subtest
+            .as_ref()
+            .zip(finding.subtest.as_ref())
+            .and_then(|(inner, outer)| inner.strip_prefix(outer));
+        other.test == finding.test && rest.is_some_and(|rest| rest.starts_with('/'))
+    };
+    let is_a_program = || {
+        test_of(run, finding)
+            .zip(finding.subtest.as_ref())
+            .is_some_and(|(test, name)| test.has_as_setting(&format!("{name}/")))
+    };
+    !finding.note.is_empty()
+        && is_a_program()
+        && run
+            .findings
+            .iter()
+            .flatten()
+            .filter(is_inside)
+            .any(|other| (&other.note, other.blocks) == (&finding.note, finding.blocks))
 }
 
 /// As in `pass to fail`, where the status has changed.

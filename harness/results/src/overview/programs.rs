@@ -1,9 +1,13 @@
 //! The table of BPF programs by kernels, with what each has cost the verifier.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use super::unseen;
 use crate::text::one_line;
-use crate::{Run, Status, Subtest};
+use crate::{Program, Run, Status, Subtest, UnseenLine};
+
+/// The terminal has a row for a setting that passes only if it takes more instructions than this.
+const COSTLY: u64 = 10_000;
 
 pub struct ProgramTable<'a> {
     pub kernels: Vec<&'a str>,
@@ -13,6 +17,8 @@ pub struct ProgramTable<'a> {
 pub struct Row<'a> {
     pub object: &'a str,
     pub program: &'a str,
+    /// It is of the program in a row above, under another setting.
+    pub is_a_setting: bool,
     /// One for each kernel.
     pub cells: Vec<Option<&'a Subtest>>,
 }
@@ -23,6 +29,46 @@ pub fn columns(cell: Option<&Subtest>) -> [String; 3] {
     let (instructions, states) =
         case.verifier.map(|it| (it.instructions.to_string(), it.states.to_string())).unzip();
     [case.status.word().into(), instructions.unwrap_or_default(), states.unwrap_or_default()]
+}
+
+impl<'a> Row<'a> {
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.object, self.program)
+    }
+
+    fn programs(&self) -> impl Iterator<Item = &'a Program> {
+        self.cells.iter().flatten().filter_map(|case| case.program.as_ref())
+    }
+
+    /// How many lines it has, and those that no kernel's verifier has seen.
+    pub fn unseen(&self) -> (usize, Vec<&'a UnseenLine>) {
+        let loaded = Vec::from_iter(self.programs().filter(|program| program.lines > 0));
+        let mut counts = BTreeMap::new();
+        for unseen in loaded.iter().flat_map(|program| &program.unseen) {
+            counts.entry(&unseen.line).or_insert((unseen, 0)).1 += 1;
+        }
+        let everywhere = counts.into_values().filter(|(_, count)| *count >= loaded.len());
+        (
+            loaded.iter().map(|it| it.lines as usize).max().unwrap_or(0),
+            everywhere.map(|(line, _)| line).collect(),
+        )
+    }
+
+    /// What a pass does not include.
+    pub fn remark(&self) -> String {
+        let (lines, unseen) = self.unseen();
+        let unseen = (!unseen.is_empty()).then(|| format!("{} of {lines} lines unseen", unseen.len()));
+        let unattached =
+            self.programs().any(|program| program.unattached.is_some()).then(|| "not attached".into());
+        Vec::from_iter(unattached.into_iter().chain(unseen)).join(", ")
+    }
+
+    fn is_worth_a_line(&self) -> bool {
+        let is_news = |case: &&Subtest| {
+            case.status != Status::Pass || case.verifier.is_some_and(|it| it.instructions > COSTLY)
+        };
+        !self.is_a_setting || self.cells.iter().flatten().any(is_news)
+    }
 }
 
 impl<'a> ProgramTable<'a> {
@@ -43,7 +89,13 @@ impl<'a> ProgramTable<'a> {
                     *repeats.entry((&test.name, &case.name)).and_modify(|count| *count += 1).or_default();
                 let place =
                     *places.entry((&run.suite, &test.name, &case.name, repeat)).or_insert_with(|| {
-                        table.rows.push(Row { object: &test.name, program: &case.name, cells: Vec::new() });
+                        let is_a_setting = test.has_as_setting(&case.name);
+                        table.rows.push(Row {
+                            object: &test.name,
+                            program: &case.name,
+                            is_a_setting,
+                            cells: Vec::new(),
+                        });
                         table.rows.len() - 1
                     });
                 let cells = &mut table.rows[place].cells;
@@ -57,15 +109,30 @@ impl<'a> ProgramTable<'a> {
         table
     }
 
-    /// For a terminal. Below the table stands the reason for each program that has not passed.
+    /// Only the programs that have come before a verifier.
+    pub fn of_verified(runs: &'a [Run]) -> Self {
+        let is_verified = |case: &Subtest| case.verifier.is_some() || case.program.is_some();
+        let mut table = Self::new(
+            runs.iter().filter(|run| run.tests.iter().flat_map(|test| &test.subtests).any(is_verified)),
+        );
+        table.rows.retain(|row| row.cells.iter().flatten().any(|case| is_verified(case)));
+        table
+    }
+
+    fn cases(&self, row: &Row<'a>) -> impl Iterator<Item = (&'a str, &'a Subtest)> {
+        self.kernels.iter().zip(&row.cells).filter_map(|(kernel, cell)| Some((*kernel, (*cell)?)))
+    }
+
+    /// For a terminal. Below the table stand the reason for each program that has not passed, and the remarks.
     pub fn to_text(&self) -> String {
         let mut lines = vec![vec![String::new(); 2], vec!["object".into(), "program".into()]];
         for kernel in &self.kernels {
             lines[0].extend([one_line(kernel), String::new(), String::new()]);
             lines[1].extend(["verdict", "insns", "states"].map(String::from));
         }
-        for row in &self.rows {
-            let cells = row.cells.iter().flat_map(|cell| columns(*cell));
+        lines.iter_mut().for_each(|heading| heading.push(String::new()));
+        for row in self.rows.iter().filter(|row| row.is_worth_a_line()) {
+            let cells = row.cells.iter().flat_map(|cell| columns(*cell)).chain([row.remark()]);
             lines.push([one_line(row.object), one_line(row.program)].into_iter().chain(cells).collect());
         }
         let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
@@ -79,37 +146,79 @@ impl<'a> ProgramTable<'a> {
             text += padded.collect::<String>().trim_end();
             text.push('\n');
         }
-        let reasons: String = self.reasons().map(|line| format!("\n{}", one_line(&line))).collect();
-        (text + &reasons).trim_end().into()
+        for paragraph in [self.reasons(), self.remarks()].into_iter().filter(|lines| !lines.is_empty()) {
+            text.extend(paragraph.iter().map(|line| format!("\n{}", one_line(line))));
+            text.push('\n');
+        }
+        text.trim_end().into()
     }
 
-    fn reasons(&self) -> impl Iterator<Item = String> {
-        self.rows.iter().flat_map(|row| {
-            let cases =
-                self.kernels.iter().zip(&row.cells).filter_map(|(kernel, cell)| Some((kernel, (*cell)?)));
-            cases.filter(|(_, case)| case.status != Status::Pass).map(|(kernel, case)| {
-                format!(
-                    "{}/{} on {kernel}: {}",
-                    row.object,
-                    row.program,
-                    case.reason.as_deref().unwrap_or_default()
-                )
-            })
-        })
+    /// Each once, with all the kernels that it holds for.
+    fn reasons(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (place, row) in self.rows.iter().enumerate() {
+            let settings =
+                || self.rows[place + 1..].iter().take_while(|later| later.is_a_setting && !row.is_a_setting);
+            let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
+            for (kernel, case) in self.cases(row).filter(|(_, case)| case.status != Status::Pass) {
+                if settings()
+                    .flat_map(|setting| self.cases(setting))
+                    .any(|(on, inner)| on == kernel && inner.reason == case.reason)
+                {
+                    continue;
+                }
+                let reason = case.reason.as_deref().unwrap_or_default();
+                match reasons.iter_mut().find(|(known, _)| *known == reason) {
+                    Some((_, kernels)) => kernels.push(kernel),
+                    None => reasons.push((reason, vec![kernel])),
+                }
+            }
+            lines.extend(
+                reasons
+                    .iter()
+                    .map(|(reason, kernels)| format!("{} on {}: {reason}", row.name(), kernels.join(", "))),
+            );
+        }
+        lines
+    }
+
+    /// Sentences on the lines that have cost most, and on those that were never verified.
+    pub fn remarks(&self) -> Vec<String> {
+        let costliest = self.rows.iter().filter_map(|row| {
+            let firsts = self
+                .cases(row)
+                .filter_map(|(kernel, case)| Some((kernel, case.program.as_ref()?.costliest.first()?)));
+            let (kernel, costly) = firsts.max_by_key(|(_, costly)| costly.instructions)?;
+            Some(format!(
+                "{} on {kernel}: its costliest line takes at least {} instructions, {}",
+                row.name(),
+                costly.instructions,
+                costly.line
+            ))
+        });
+        costliest.chain(unseen::sentences(self)).collect()
     }
 
     /// As RFC 4180 has it, with a line for each program on each kernel.
     pub fn to_csv(&self) -> String {
-        let mut text = "object,program,kernel,verdict,instructions,states,reason\r\n".to_owned();
+        let mut text =
+            "object,program,kernel,verdict,instructions,states,reason,stack,lines,unseen,unattached\r\n"
+                .to_owned();
+        let number = |number: Option<usize>| number.map(|it| it.to_string()).unwrap_or_default();
         for row in &self.rows {
-            for (kernel, case) in
-                self.kernels.iter().zip(&row.cells).filter_map(|(kernel, cell)| Some((kernel, (*cell)?)))
-            {
-                let [object, program, kernel, reason] =
-                    [row.object, row.program, kernel, case.reason.as_deref().unwrap_or_default()]
-                        .map(csv_text);
-                text +=
-                    &format!("{object},{program},{kernel},{},{reason}\r\n", columns(Some(case)).join(","));
+            for (kernel, case) in self.cases(row) {
+                let loaded = case.program.as_ref().filter(|program| program.lines > 0);
+                let unattached = case.program.as_ref().and_then(|program| program.unattached.as_deref());
+                let cells = [
+                    [row.object, row.program, kernel].map(csv_text).join(","),
+                    columns(Some(case)).join(","),
+                    csv_text(case.reason.as_deref().unwrap_or_default()),
+                    number(case.verifier.and_then(|effort| Some(effort.stack? as usize))),
+                    number(loaded.map(|program| program.lines as usize)),
+                    number(loaded.map(|program| program.unseen.len())),
+                    csv_text(unattached.unwrap_or_default()),
+                ];
+                text += &(cells.join(",") + "\r\n");
             }
         }
         text
@@ -150,10 +259,8 @@ mod tests {
                 "o/=a,\"b\" on new: no\\nway",
             ]
         );
-        assert!(
-            table
-                .to_csv()
-                .ends_with("pass,12,3,\"\"\r\n\"o\",\"'=a,\"\"b\"\"\",\"new\",fail,,,\"no\\nway\"\r\n")
-        );
+        assert!(table.to_csv().ends_with(
+            "pass,12,3,\"\",,,,\"\"\r\n\"o\",\"'=a,\"\"b\"\"\",\"new\",fail,,,\"no\\nway\",,,,\"\"\r\n"
+        ));
     }
 }

@@ -2,8 +2,10 @@
 
 use std::fmt::Write;
 
-use super::{Conclusion, Overview, place, subject, tally, test_of, unreached, words};
-use crate::model::validation::{Change, DiffLine};
+use super::programs::ProgramTable;
+use super::{Conclusion, Overview, places, subject, tally, test_of, unreached, words};
+use crate::model::lines::SourceLine;
+use crate::model::validation::Change;
 use crate::text::{one_line, printable};
 use crate::{Finding, Judgement, Run, Subject, explain};
 
@@ -23,11 +25,15 @@ pub fn render(overview: &Overview, colour: bool) -> String {
     }
     text.extend(overview.changes().iter().map(what_was_reached));
     text.extend(overview.checks().map(|sentence| format!("{}\n\n", one_line(&sentence))));
+    let remarks = ProgramTable::of_verified(overview.runs).remarks();
+    text.extend(remarks.iter().map(|remark| format!("{}\n", one_line(remark))));
+    text.extend((!remarks.is_empty()).then_some("\n"));
     text += &matrix(overview);
 
     let width = overview.findings.iter().map(|(_, finding)| words(finding).len()).max().unwrap_or(0);
-    for group in
-        overview.findings.chunk_by(|(_, a), (_, b)| (a.blocks, a.judgement) == (b.blocks, b.judgement))
+    for group in overview
+        .distinct_findings()
+        .chunk_by(|(_, a), (_, b)| (a.blocks, a.judgement) == (b.blocks, b.judgement))
     {
         let first = group[0].1;
         let code = if first.blocks {
@@ -41,12 +47,12 @@ pub fn render(overview: &Overview, colour: bool) -> String {
             paint(code, &format!("{:width$}", words(first))),
             if first.blocks { MOST_BLOCKING } else { MOST_OTHERS },
         );
-        for (run, finding) in group.iter().take(most) {
+        for (runs, finding) in group.iter().take(most) {
             let note = Some(&finding.note)
                 .filter(|note| !note.is_empty())
                 .map(|note| format!(": {note:.WIDEST_NOTE$}"))
                 .unwrap_or_default();
-            let _ = writeln!(text, "{verdict}  {}", one_line(&format!("{}{note}", subject(run, finding))));
+            let _ = writeln!(text, "{verdict}  {}", one_line(&format!("{}{note}", subject(runs, finding))));
         }
         if group.len() > most {
             let _ =
@@ -63,7 +69,7 @@ pub fn render(overview: &Overview, colour: bool) -> String {
 
 fn what_was_reached(change: &Change) -> String {
     let coverage = change.coverage();
-    if coverage.of == 0 && change.remarks.is_empty() && !change.lines().any(DiffLine::is_unreached) {
+    if coverage.of == 0 && change.remarks.is_empty() && !change.lines().any(SourceLine::is_unreached) {
         return String::new();
     }
     let mut text =
@@ -75,9 +81,10 @@ fn what_was_reached(change: &Change) -> String {
 }
 
 /// What is known of a failure, under a title.
-fn story_of(run: &Run, finding: &Finding) -> Option<(String, String)> {
+fn story_of(runs: &[&Run], finding: &Finding) -> Option<(String, String)> {
+    let run = runs[0];
     let is_named = |name: &str| finding.subtest == Some(one_line(name));
-    let title = |name: &str| format!("{name}, in {}", place(run));
+    let title = |name: &str| format!("{name}, in {}", places(runs));
     if let Some(fault) =
         run.unowned_faults().find(|fault| finding.subject == Subject::Kernel && is_named(&fault.title))
     {
@@ -99,10 +106,12 @@ fn story_of(run: &Run, finding: &Finding) -> Option<(String, String)> {
 /// The end of what is known about each failure that fails the gate.
 fn failures(overview: &Overview) -> String {
     let (mut text, mut shown) = (String::new(), Vec::new());
-    for (run, finding) in
-        overview.findings.iter().filter(|(_, finding)| finding.blocks && finding.subject != Subject::Coverage)
+    for (runs, finding) in overview
+        .distinct_findings()
+        .iter()
+        .filter(|(_, finding)| finding.blocks && finding.subject != Subject::Coverage)
     {
-        let Some((title, story)) = story_of(run, finding).filter(|(title, _)| !shown.contains(title)) else {
+        let Some((title, story)) = story_of(runs, finding).filter(|(title, _)| !shown.contains(title)) else {
             continue;
         };
         if shown.len() == MOST_EXPLAINED {

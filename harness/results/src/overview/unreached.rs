@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::model::validation::{Change, ChangedFile, DiffLine, Edit, Hunk, Reach};
+use crate::model::lines::{Edit, Hunk, Reach, SourceFile, SourceLine};
+use crate::model::validation::Change;
 use crate::text::printable;
 
 /// The lines before and after one that was not reached.
@@ -13,7 +14,7 @@ const WIDEST_LINE: usize = 200;
 /// A diff with a margin, which says what became of each line. It is empty if all have been reached.
 pub fn diff(change: &Change) -> String {
     let mut lines = Vec::new();
-    for file in change.files.iter().filter(|file| file.lines().any(DiffLine::is_unreached)) {
+    for file in change.files.iter().filter(|file| file.lines().any(SourceLine::is_unreached)) {
         lines.push(format!("+++ {}", file.path.escape_debug()));
         lines.extend(file.hunks.iter().flat_map(excerpt));
     }
@@ -33,7 +34,7 @@ fn excerpt(hunk: &Hunk) -> Vec<String> {
     let (mut last_place, mut last_why) = (None, "");
     for (place, line) in hunk.lines.iter().enumerate() {
         let near = hunk.lines.iter().take(place + CONTEXT + 1).skip(place.saturating_sub(CONTEXT));
-        if !near.into_iter().any(DiffLine::is_unreached) {
+        if !near.into_iter().any(SourceLine::is_unreached) {
             continue;
         }
         match last_place.replace(place) {
@@ -53,8 +54,8 @@ fn excerpt(hunk: &Hunk) -> Vec<String> {
 }
 
 /// A sentence for each kind of line of `file` that was not reached, as in `never ran: 12-14, 20`.
-pub fn list(file: &ChangedFile) -> Vec<String> {
-    let mut groups: Vec<(String, Vec<(u32, u32)>)> = Vec::new();
+pub fn list(file: &SourceFile) -> Vec<String> {
+    let mut groups: Vec<(String, Vec<u32>)> = Vec::new();
     for line in file.lines().filter(|line| line.is_unreached()) {
         let mut kind = line.reach.map_or("", Reach::words).to_owned();
         if line.edit == Edit::Removed {
@@ -67,16 +68,16 @@ pub fn list(file: &ChangedFile) -> Vec<String> {
         if place == groups.len() {
             groups.push((kind, Vec::new()));
         }
-        match groups[place].1.last_mut() {
-            Some((_, last)) if last.checked_add(1) == Some(line.number) => *last = line.number,
-            _ => groups[place].1.push((line.number, line.number)),
-        }
+        groups[place].1.push(line.number);
     }
-    let range = |(first, last): &(u32, u32)| {
-        if first == last { first.to_string() } else { format!("{first}-{last}") }
+    groups.into_iter().map(|(kind, numbers)| format!("{kind}: {}", ranges(&numbers))).collect()
+}
+
+/// As in `12-14, 20`.
+pub fn ranges(numbers: &[u32]) -> String {
+    let range = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
     };
-    let sentence = |(kind, ranges): (String, Vec<_>)| {
-        format!("{kind}: {}", ranges.iter().map(range).collect::<Vec<_>>().join(", "))
-    };
-    groups.into_iter().map(sentence).collect()
+    Vec::from_iter(numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(range)).join(", ")
 }

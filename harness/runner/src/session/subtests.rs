@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use kernbed_protocol::NO_SUBTEST;
-use kernbed_results::{Cause, Effort, Evidence};
+use kernbed_results::{Cause, Effort, Evidence, Program};
 
 struct Subtest {
     evidence: Evidence,
@@ -77,6 +77,12 @@ impl Subtests {
         if let Some(place) = self.place_of(id) {
             self.all[place].evidence.verifier = Some(effort);
         }
+    }
+
+    /// What is known of the program that the subtest `id` is of.
+    pub fn program(&mut self, id: u32) -> Option<&mut Program> {
+        let place = self.place_of(id)?;
+        Some(self.all[place].evidence.program.get_or_insert_default())
     }
 
     /// Lays a failure of `thread` on the subtest `id`. If the thread has opened none, the subtests that

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use kernbed_protocol::{Ending, Piece, Record, TestEnd};
 use kernbed_results::{
-    Cause, Effort, Event, Evidence, Failure, MAX_FAILURES, MAX_SUBTESTS, TOO_MANY_SUBTESTS,
+    Cause, CostlyLine, Effort, Event, Evidence, Failure, MAX_FAILURES, MAX_SUBTESTS, TOO_MANY_SUBTESTS,
+    UnseenLine,
 };
 use kernbed_vm::internal::{Excerpt, Findings, ReportId};
 
@@ -201,8 +202,29 @@ impl<'a> Transcript<'a> {
             }
             Record::SubtestLeftOut { number, name } => self.subtests_seen.push((name, number)),
             Record::SubtestEnd { id, failures, skip } => self.subtests.end(id, failures, skip),
-            Record::Verified { subtest, instructions, states } => {
-                self.subtests.set_effort(subtest, Effort { instructions, states })
+            Record::Verified { subtest, instructions, states, stack } => {
+                self.subtests.set_effort(subtest, Effort { instructions, states, stack })
+            }
+            Record::Program { subtest, lines, unattached } => {
+                if let Some(program) = self.subtests.program(subtest) {
+                    (program.lines, program.unattached) = (lines, unattached);
+                }
+            }
+            Record::Unseen { subtest, line, condition } => {
+                if let Some(program) =
+                    self.subtests.program(subtest).filter(|it| it.unseen.len() < MAX_SUBTESTS)
+                {
+                    program
+                        .unseen
+                        .push(UnseenLine { line: line.into(), condition: condition.map(Into::into) });
+                }
+            }
+            Record::Costly { subtest, instructions, line } => {
+                if let Some(program) =
+                    self.subtests.program(subtest).filter(|it| it.costliest.len() < MAX_LISTED)
+                {
+                    program.costliest.push(CostlyLine { line: line.into(), instructions });
+                }
             }
             Record::Skip { reason } => self.skip = Some(reason),
             Record::Backtrace { frames } => self.note(&backtrace::render(&frames, self.plan)),

@@ -130,6 +130,9 @@ pub fn texts<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Stri
         toml::Value::String(text) => Ok((name, text)),
         toml::Value::Integer(number) => Ok((name, number.to_string())),
         toml::Value::Boolean(value) => Ok((name, value.to_string())),
+        toml::Value::Table(_) => {
+            Err(de::Error::custom(format!("write a name that has a dot in quotes, as in \"{name}.…\"")))
+        }
         _ => Err(de::Error::custom("write a text, a whole number, true or false")),
     };
     toml::Table::deserialize(from)?.into_iter().map(as_text).collect()

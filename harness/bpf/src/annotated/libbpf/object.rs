@@ -1,8 +1,9 @@
 //! An open object, with its programs and maps. Each pointer here lasts as long as the object that is borrowed.
 
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::mem::ManuallyDrop;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{self, NonNull};
@@ -26,8 +27,10 @@ fn c_string(bytes: &[u8]) -> nix::Result<CString> {
 pub struct Object {
     lib: &'static Libbpf,
     raw: NonNull<bpf_object>,
-    /// A C string, of which libbpf has been told the capacity.
-    log: Vec<u8>,
+    /// By the names of programs. Each is a C string, of which libbpf has been told the capacity.
+    logs: HashMap<String, Vec<u8>>,
+    /// Those that programs are loaded under in the place of their own.
+    titles: BTreeMap<String, String>,
 }
 
 impl Object {
@@ -46,16 +49,28 @@ impl Object {
         let raw = unsafe {
             (lib.bpf_object__open_mem)(bytes.as_ptr().cast(), bytes.len() as _, &raw const options)
         };
-        Ok(Self { lib, raw: NonNull::new(raw).ok_or_else(Errno::last)?, log: vec![0] })
+        Ok(Self {
+            lib,
+            raw: NonNull::new(raw).ok_or_else(Errno::last)?,
+            logs: HashMap::new(),
+            titles: BTreeMap::new(),
+        })
     }
 
-    /// Does for it what `<kernbed.h>` promises. A tree's objects, which its own libbpf opens, do not use that.
-    pub fn apply_our_conventions(&mut self) -> Result<()> {
+    /// Does for it what `<kernbed.h>` promises, and gives programs these `titles`. A tree's objects, which its own
+    /// libbpf opens, need neither.
+    pub fn apply_our_conventions(&mut self, titles: &BTreeMap<String, String>) -> Result<()> {
         if !self.lib.is_linked {
             return Ok(());
         }
         // SAFETY: the linked libbpf has opened it, and the second owner is never dropped.
         let mut object = ManuallyDrop::new(unsafe { OpenObject::from_ptr(self.raw) });
+        for mut program in object.progs_mut() {
+            if let Some(title) = program.name().to_str().and_then(|name| titles.get(name)) {
+                crate::object::title::give(&mut program, title)?;
+            }
+        }
+        self.titles.clone_from(titles);
         crate::object::skeleton::prepare(&mut object)
     }
 
@@ -89,20 +104,21 @@ impl Object {
         }
     }
 
-    /// Has the verifier's log of that program kept, for [`Self::log`].
+    /// Has the verifier's log of that program kept, for [`Self::log_of`].
     pub fn keep_log_of(&mut self, program: &str, level: u32) {
         let Some(raw) = self.program(program).map(|program| program.raw) else { return };
-        self.log.reserve_exact(LOG_BYTES);
+        let log = self.logs.entry(program.into()).or_insert_with(|| Vec::with_capacity(LOG_BYTES));
+        log.push(0);
         // SAFETY: only a load writes to the buffer, and within its capacity. It does not move again.
         unsafe {
-            (self.lib.bpf_program__set_log_buf)(raw, self.log.as_mut_ptr().cast(), LOG_BYTES as _);
+            (self.lib.bpf_program__set_log_buf)(raw, log.as_mut_ptr().cast(), LOG_BYTES as _);
             (self.lib.bpf_program__set_log_level)(raw, level);
         }
     }
 
-    pub fn log(&self) -> String {
+    pub fn log_of(&self, program: &str) -> String {
         // SAFETY: the buffer starts as an empty string, and stays a string.
-        unsafe { text_at(self.log.as_ptr().cast()) }
+        self.logs.get(program).map(|log| unsafe { text_at(log.as_ptr().cast()) }).unwrap_or_default()
     }
 
     /// Makes the maps and relocates the programs.
@@ -152,11 +168,14 @@ macro_rules! calls {
 }
 
 /// The line of source that the instructions from `instruction` on were compiled from.
+#[derive(Clone)]
 pub struct SourceLine {
     pub instruction: u32,
     pub file: String,
     pub line: u32,
     pub text: String,
+    /// Its file, line and column, as the kernel's records of lines give them.
+    pub place: (u32, u32),
 }
 
 pub struct Program<'a> {
@@ -167,6 +186,7 @@ pub struct Program<'a> {
 impl<'a> Program<'a> {
     calls! {
         kind() -> ProgramType = bpf_program__type;
+        attach_type() -> u32 = bpf_program__expected_attach_type;
         flags() -> u32 = bpf_program__flags;
         set_flags(flags: u32) -> i32 = bpf_program__set_flags;
         set_autoload(wanted: bool) -> i32 = bpf_program__set_autoload;
@@ -177,8 +197,11 @@ impl<'a> Program<'a> {
         unsafe { text_at((self.object.lib.bpf_program__name)(self.raw)) }
     }
 
-    /// What its `SEC` says.
+    /// What its `SEC` says, unless it has been given another.
     pub fn title(&self) -> String {
+        if let Some(given) = self.object.titles.get(&self.name()) {
+            return given.clone();
+        }
         // SAFETY: the call gives a C string of the object's.
         unsafe { text_at((self.object.lib.bpf_program__section_name)(self.raw)) }
     }
@@ -214,14 +237,16 @@ impl<'a> Program<'a> {
         records.iter().filter_map(move |record| {
             let types = types.as_ref()?;
             let (file, text) = (types.text(record.file_name_off), types.text(record.line_off));
-            Some(SourceLine { instruction: record.insn_off, file, line: record.line_col >> 10, text })
+            let place = (record.file_name_off, record.line_col);
+            Some(SourceLine { instruction: record.insn_off, file, line: record.line_col >> 10, text, place })
         })
     }
 
-    pub fn set_target(&self, function: &str) -> nix::Result<()> {
-        let function = c_string(function.as_bytes())?;
+    /// The function is the kernel's, or one of the program `host`.
+    pub fn set_target(&self, host: Option<BorrowedFd>, function: &str) -> nix::Result<()> {
+        let (host, function) = (host.map_or(0, |fd| fd.as_raw_fd()), c_string(function.as_bytes())?);
         // SAFETY: the call reads a C string.
-        check(unsafe { (self.object.lib.bpf_program__set_attach_target)(self.raw, 0, function.as_ptr()) })
+        check(unsafe { (self.object.lib.bpf_program__set_attach_target)(self.raw, host, function.as_ptr()) })
             .map(drop)
     }
 
@@ -276,15 +301,16 @@ impl Map<'_> {
         Some(Self { object: self.object, raw: raw.as_ptr() })
     }
 
-    /// Overwrites a part of what a map of variables starts with. `None` if it has no such part.
-    pub fn set_initial_bytes(&self, offset: usize, bytes: &[u8]) -> Option<()> {
+    /// Changes what a map of variables starts with. `None` for any other map.
+    pub fn edit_initial_value(&self, edit: impl FnOnce(&mut [u8])) -> Option<()> {
         let mut len = 0;
         // SAFETY: the call gives null, or writable memory of the object's and its length. Nothing else refers to it.
         let initial = unsafe {
             let start = NonNull::new((self.object.lib.bpf_map__initial_value)(self.raw, &raw mut len))?;
             std::slice::from_raw_parts_mut(start.as_ptr().cast::<u8>(), len as usize)
         };
-        initial.get_mut(offset..offset + bytes.len()).map(|part| part.copy_from_slice(bytes))
+        edit(initial);
+        Some(())
     }
 
     pub fn register_struct_ops(&self) -> nix::Result<Link> {

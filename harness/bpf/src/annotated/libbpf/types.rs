@@ -26,7 +26,6 @@ pub struct Type {
     pub id: u32,
     pub kind: BtfKind,
     pub name: String,
-    pub has_flag: bool,
     /// Which of the two it is depends on the kind.
     pub size_or_type: u32,
     /// The words that follow it, for the kinds whose words we read.
@@ -55,14 +54,14 @@ impl Types<'_> {
         };
         let (kind, count) = (BtfKind::try_from(info >> 24 & 0x1f).ok()?, (info & 0xffff) as usize);
         let words = match kind {
-            BtfKind::Int | BtfKind::DeclTag => 1,
-            BtfKind::Enum | BtfKind::FuncProto => 2 * count,
-            BtfKind::Enum64 | BtfKind::DataSec | BtfKind::Struct => 3 * count,
+            BtfKind::DeclTag => 1,
+            BtfKind::FuncProto => 2 * count,
+            BtfKind::DataSec | BtfKind::Struct => 3 * count,
             _ => 0,
         };
         // SAFETY: libbpf has checked that so many words follow a type of that kind.
         let rest = unsafe { std::slice::from_raw_parts(start.add(1).cast::<u32>(), words) }.to_vec();
-        Some(Type { id, kind, name: self.text(name), has_flag: info >> 31 == 1, size_or_type, rest })
+        Some(Type { id, kind, name: self.text(name), size_or_type, rest })
     }
 
     pub fn of_kind(&self, kind: BtfKind) -> impl Iterator<Item = Type> {
@@ -79,6 +78,13 @@ impl Types<'_> {
         // A damaged object may have them in a circle.
         let mut chain = std::iter::successors(self.get(id), |found| self.get(found.size_or_type)).take(32);
         chain.find(|found| !is_a_wrapper(found))
+    }
+
+    /// What the first parameter of a function points to.
+    pub fn context_of(&self, function: &str) -> Option<Type> {
+        let prototype = self.get(self.of_kind(BtfKind::Func).find(|it| it.name == function)?.size_or_type)?;
+        let pointer = self.bare(*prototype.rest.get(1)?).filter(|it| it.kind == BtfKind::Ptr)?;
+        self.bare(pointer.size_or_type)
     }
 
     /// clang leaves the parameters of a naked function without names. This takes them from the function of the

@@ -1,0 +1,154 @@
+//! Which lines of a program the verifier has seen, and which have cost it most.
+//!
+//! The kernel removes the instructions that its verifier has not come to, and their records of lines with them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use kernbed_agent::{During, Result};
+use libbpf_rs::libbpf_sys::{
+    BPF_CALL, BPF_DW, BPF_EXIT, BPF_JA, BPF_JMP, BPF_JMP32, BPF_LD, BPF_PSEUDO_CALL, BPF_PSEUDO_FUNC,
+    bpf_insn,
+};
+
+use crate::annotated::complaint::{instruction_in, line_of};
+use crate::annotated::libbpf::SourceLine;
+use crate::annotated::load::Load;
+use crate::sys;
+
+/// So many of the costliest lines are named.
+const MOST_COSTLY: usize = 5;
+
+pub struct Lines {
+    source: Vec<SourceLine>,
+    code: Vec<bpf_insn>,
+    /// The places of the records that some load has kept.
+    kept: HashSet<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Flow {
+    Onwards,
+    Jump(usize),
+    Branch(usize),
+    /// Of a function of its own, or of a callback.
+    Call(usize),
+    Exit,
+}
+
+/// The places of the records that the kernel has kept of a program that has loaded.
+pub fn kept_of(load: &Load) -> Result<Vec<(u32, u32)>> {
+    let records = load.fd().map(sys::line_records).transpose().during("asking for the program's lines")?;
+    Ok(records.iter().flatten().map(|record| (record.file_name_off, record.line_col)).collect())
+}
+
+/// Its file and its number.
+fn identity(line: &SourceLine) -> (u32, u32) {
+    (line.place.0, line.line)
+}
+
+impl Lines {
+    /// Of a program that has loaded. It has none if the kernel does not tell.
+    pub fn of(load: &Load) -> Result<Self> {
+        let (program, kept) = (load.program(), HashSet::from_iter(kept_of(load)?));
+        let source = if kept.is_empty() { Vec::new() } else { program.source_lines().collect() };
+        Ok(Self { source, code: program.instructions().into(), kept })
+    }
+
+    pub fn add(&mut self, kept: &[(u32, u32)]) {
+        self.kept.extend(kept);
+    }
+
+    fn flow(&self, at: usize) -> Flow {
+        let step = &self.code[at];
+        let (code, source) = (u32::from(step.code), u32::from(step.src_reg()));
+        let [near, far] =
+            [step.off.into(), step.imm as isize].map(|distance| (at + 1).wrapping_add_signed(distance));
+        match (code & 7, code & 0xf0) {
+            _ if code == BPF_LD | BPF_DW && source == BPF_PSEUDO_FUNC => Flow::Call(far),
+            (BPF_JMP, BPF_CALL) if source == BPF_PSEUDO_CALL => Flow::Call(far),
+            (BPF_JMP, BPF_CALL) => Flow::Onwards,
+            (BPF_JMP, BPF_EXIT) => Flow::Exit,
+            (BPF_JMP, BPF_JA) => Flow::Jump(near),
+            (BPF_JMP32, BPF_JA) => Flow::Jump(far),
+            (BPF_JMP | BPF_JMP32, _) => Flow::Branch(near),
+            _ => Flow::Onwards,
+        }
+    }
+
+    /// Whether the verifier has come to the record at `index`. `None` if that has only jumps, which the kernel also
+    /// removes where they have turned out to lead to the next instruction.
+    fn is_seen(&self, index: usize) -> Option<bool> {
+        let end = self.source.get(index + 1).map_or(self.code.len(), |next| next.instruction as usize);
+        let mut own = self.source[index].instruction as usize..end.min(self.code.len());
+        let is_kept = self.kept.contains(&self.source[index].place);
+        (is_kept || own.any(|at| !matches!(self.flow(at), Flow::Jump(_) | Flow::Branch(_))))
+            .then_some(is_kept)
+    }
+
+    /// For each record that the verifier has not come to, the last branch on the way there that it has.
+    fn conditions(&self, seen: &[Option<bool>]) -> HashMap<usize, usize> {
+        let (mut conditions, mut visited) = (HashMap::new(), vec![false; self.code.len()]);
+        let mut pending = vec![(0, true, None)];
+        while let Some((at, was_seen, mut condition)) = pending.pop() {
+            if visited.get_mut(at).is_none_or(|visited| std::mem::replace(visited, true)) {
+                continue;
+            }
+            let index = self.source.partition_point(|line| line.instruction as usize <= at).saturating_sub(1);
+            let is_seen = seen.get(index).copied().flatten().unwrap_or(was_seen);
+            if let Some(branch) = condition.filter(|_| !is_seen) {
+                conditions.entry(index).or_insert(branch);
+            }
+            let flow = self.flow(at);
+            if is_seen && matches!(flow, Flow::Branch(_)) {
+                condition = Some(at);
+            }
+            let next = match flow {
+                Flow::Onwards => vec![at + 1],
+                Flow::Jump(to) => vec![to],
+                Flow::Branch(to) | Flow::Call(to) => vec![to, at + 1],
+                Flow::Exit => Vec::new(),
+            };
+            pending.extend(next.into_iter().map(|next| (next, is_seen, condition)));
+        }
+        conditions
+    }
+
+    /// How many lines have code, and those of them that were never seen, each with the condition that hides it.
+    pub fn unseen(&self) -> (usize, Vec<(&SourceLine, Option<&SourceLine>)>) {
+        let seen = Vec::from_iter((0..self.source.len()).map(|index| self.is_seen(index)));
+        let mut first_unseen: BTreeMap<_, Option<usize>> = BTreeMap::new();
+        for (index, line) in self.source.iter().enumerate().filter(|(_, line)| line.line > 0) {
+            match seen[index] {
+                Some(true) => drop(first_unseen.insert(identity(line), None)),
+                Some(false) => drop(first_unseen.entry(identity(line)).or_insert(Some(index))),
+                None => {}
+            }
+        }
+        let unseen = Vec::from_iter(first_unseen.values().flatten());
+        let conditions = if unseen.is_empty() { HashMap::new() } else { self.conditions(&seen) };
+        let condition = |index| line_of(*conditions.get(index)? as u32, &self.source);
+        (
+            first_unseen.len(),
+            unseen.into_iter().map(|index| (&self.source[*index], condition(index))).collect(),
+        )
+    }
+}
+
+/// The lines on which a load with a full trace has spent most instructions, with their counts.
+pub fn costliest(load: &Load) -> Vec<(&SourceLine, u64)> {
+    let mut steps = Vec::new();
+    for at in load.log.split('\n').filter_map(instruction_in).map(|at| at as usize) {
+        steps.resize(steps.len().max(at + 1), 0);
+        steps[at] += 1;
+    }
+    let mut counts = BTreeMap::new();
+    for (at, count) in (0..).zip(steps).filter(|(_, count)| *count > 0) {
+        if let Some(line) = line_of(at, &load.source) {
+            counts.entry(identity(line)).or_insert((line, 0)).1 += count;
+        }
+    }
+    let mut lines = Vec::from_iter(counts.into_values());
+    lines.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    lines.truncate(MOST_COSTLY);
+    lines
+}

@@ -1,0 +1,318 @@
+//! An object without annotations, as a real tool has it. Each program must load and attach, it must load under each
+//! setting of its plan, and the object must load as a whole.
+
+mod lines;
+mod loader;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use kernbed_agent::{
+    AnnotatedObject, Assignment, Attaching, Error, GUEST_MARKER, ProgramPlan, Result, Setting, order, record,
+    skip, subtest,
+};
+use libbpf_rs::ProgramType;
+use nix::errno::Errno;
+
+use self::lines::Lines;
+use self::loader::{Lack, Loader, quoted};
+use super::chatter::Chatter;
+use super::complaint::{self, Complaint};
+use super::libbpf::{Object, SourceLine};
+use super::load::{COUNTS, Effort, FULL_TRACE, Load, TRACE};
+use super::pattern::{Mismatch, excerpt};
+use super::subject::{Subject, read};
+use super::{attach, registers, target};
+use crate::sys;
+
+/// The lines that cost most are looked for in a program that takes more instructions than this.
+const COSTLY: u64 = 10_000;
+
+struct Runner<'a> {
+    settings: &'a AnnotatedObject,
+    loader: Loader<'a>,
+    /// It is open, and is never loaded.
+    object: Object,
+    /// The selected programs that have not been seen to fail, each with its number.
+    hopeful: Vec<(&'a str, u32)>,
+    /// One load takes about as long for many programs as for one. So those that have a setting in common are first
+    /// tried together. These are what is left of that, by the setting and the program.
+    shared: HashMap<&'a str, HashMap<String, Loaded>>,
+    /// The lacks that a program has failed for.
+    told: HashSet<String>,
+}
+
+/// What is kept of a program that has loaded under a setting.
+struct Loaded {
+    effort: Option<Effort>,
+    kept: Vec<(u32, u32)>,
+}
+
+impl Loaded {
+    fn of(load: &Load) -> Result<Self> {
+        Ok(Self { effort: load.effort(), kept: lines::kept_of(load)? })
+    }
+}
+
+fn is_selected(name: &str, number: u32, is_inner: bool) -> bool {
+    order().is_none_or(|order| order.subtests.allows(name, number, is_inner))
+}
+
+fn fields(line: &SourceLine) -> (&str, u32, &str) {
+    (&line.file, line.line, &line.text)
+}
+
+pub fn run(subject: &Subject) -> Result<()> {
+    let object = subject.open(&subject.bytes, None, &Chatter::collect())?;
+    let mut runner = Runner {
+        settings: subject.settings,
+        loader: Loader::new(subject),
+        object,
+        hopeful: Vec::new(),
+        shared: HashMap::new(),
+        told: HashSet::new(),
+    };
+    let programs = || subject.specs.iter().map(|spec| &spec.program[..]).zip(1..);
+    let is_hopeful =
+        |(name, number): &(&str, u32)| is_selected(name, *number, false) && runner.can_be_tried(name).is_ok();
+    runner.hopeful = programs().filter(is_hopeful).collect();
+    let mut loads = runner.try_together(&Vec::from_iter(runner.hopeful.iter().map(|(name, _)| *name)), &[]);
+    let loads_whole = loads.len() == runner.hopeful.len();
+    for (name, _) in programs() {
+        let load = loads.extract_if(.., |load| load.program == name).next();
+        subtest(name, || runner.run(name, load).map_err(Error::nowhere));
+    }
+    runner.check_the_whole(loads_whole)
+}
+
+/// Loads `program` under the first setting that leaves `function` in it.
+pub fn load_with_function(object: &AnnotatedObject, program: &str, function: &str) -> Result<Option<Load>> {
+    let bytes = read(&object.path)?;
+    let subject = Subject::new(object, &bytes)?;
+    let (mut loader, settings) =
+        (Loader::new(&subject), object.plans.get(program).map_or(&[][..], |plan| &plan.settings));
+    for assignments in [&[][..]].into_iter().chain(settings.iter().map(|setting| &setting.assignments[..])) {
+        let load = loader.alone(program, assignments, COUNTS)?;
+        let functions = load.fd().map(sys::function_records).transpose()?.unwrap_or_default();
+        let name_of = |id| Some(load.object.types()?.get(id)?.name);
+        if functions.iter().any(|record| name_of(record.type_id).as_deref() == Some(function)) {
+            return Ok(Some(load));
+        }
+    }
+    Ok(None)
+}
+
+impl<'a> Runner<'a> {
+    fn plan(&self, program: &str) -> Option<&'a ProgramPlan> {
+        self.settings.plans.get(program)
+    }
+
+    fn settings_of(&self, program: &str) -> &'a [Setting] {
+        self.plan(program).map_or(&[], |plan| &plan.settings)
+    }
+
+    /// The error may be a skip.
+    fn can_be_tried(&self, name: &str) -> Result<()> {
+        let program = self.object.program(name).expect("the name is of this object");
+        if program.kind() == ProgramType::Unspec {
+            let title = program.title();
+            return Err(Error::msg(format_args!(
+                "its title {title} names no type of program; give one with --type {name}=TYPE"
+            )));
+        }
+        target::require(&program, self.settings.targets.get(name))?;
+        registers::check(&self.object, name)
+    }
+
+    /// Gives those that have loaded. An error is that of one program, and is met again when that is loaded alone.
+    fn try_together(&mut self, programs: &[&str], assignments: &[Assignment]) -> Vec<Load> {
+        let mut loads = self.loader.together(programs, assignments, COUNTS).unwrap_or_default();
+        loads.retain(|load| load.refusal.is_none());
+        loads
+    }
+
+    /// The case of `program` under `setting`. Gives `None` if it has failed.
+    fn explore(&mut self, program: &str, setting: &'a Setting) -> Result<Option<Loaded>> {
+        let Setting { name, assignments } = setting;
+        if !self.shared.contains_key(&name[..]) {
+            let has_it = |(program, number): &&(&str, u32)| {
+                self.settings_of(program).iter().any(|own| own.name == *name)
+                    && is_selected(&format!("{program}/{name}"), *number, true)
+            };
+            let programs = Vec::from_iter(self.hopeful.iter().filter(has_it).map(|(program, _)| *program));
+            let loads =
+                if programs.len() > 1 { self.try_together(&programs, assignments) } else { Vec::new() };
+            let digests = loads.iter().map(|load| Ok((load.program.clone(), Loaded::of(load)?)));
+            self.shared.insert(name, digests.collect::<Result<_>>()?);
+        }
+        self.show_trace(program, assignments)?;
+        if let Some(loaded) = self.shared.get_mut(&name[..]).and_then(|loads| loads.remove(program)) {
+            loaded.effort.into_iter().for_each(Effort::record);
+            return Ok(Some(loaded));
+        }
+        let load = self.loader.alone(program, assignments, COUNTS)?;
+        load.effort().into_iter().for_each(Effort::record);
+        match load.refusal {
+            Some(_) => self.fail_under(assignments, load).map(|()| None),
+            None => Loaded::of(&load).map(Some),
+        }
+    }
+
+    fn show_trace(&mut self, program: &str, assignments: &[Assignment]) -> Result<()> {
+        let level = match order().map_or(0, |order| order.verbosity) {
+            0 => return Ok(()),
+            1 | 2 => TRACE,
+            _ => FULL_TRACE,
+        };
+        let Load { chatter, log, .. } = self.loader.alone(program, assignments, level)?;
+        print!("---- {program}{} ----\n{chatter}{log}", with(assignments));
+        Ok(())
+    }
+
+    /// `load` is there if the program has loaded together with the others.
+    fn run(&mut self, name: &'a str, load: Option<Load>) -> Result<()> {
+        self.can_be_tried(name)?;
+        self.show_trace(name, &[])?;
+        let load = load.map_or_else(|| self.loader.alone(name, &[], COUNTS), Ok)?;
+        if !self.judge_default(&load)? {
+            self.hopeful.retain(|(program, _)| *program != name);
+            record::program(0, None);
+            return Ok(());
+        }
+        let unattached = match self.settings.attaching {
+            Attaching::Never => Some("attaching is turned off".into()),
+            Attaching::RealProgramsInAGuest if !Path::new(GUEST_MARKER).exists() => {
+                Some("it would be at work in this machine's own kernel; --attach allows that".into())
+            }
+            _ => attach::check(&load, self.settings)?,
+        };
+        let cost = |effort: Option<Effort>| effort.map_or(0, |effort| effort.instructions);
+        let (mut lines, mut costliest) = (Lines::of(&load)?, (cost(load.effort()), &[][..]));
+        drop(load);
+        for setting in self.settings_of(name) {
+            subtest(&setting.name, || {
+                if let Some(Loaded { effort, kept }) = self.explore(name, setting).map_err(Error::nowhere)? {
+                    lines.add(&kept);
+                    if cost(effort) > costliest.0 {
+                        costliest = (cost(effort), &setting.assignments);
+                    }
+                }
+                Ok(())
+            });
+        }
+        let (count, unseen) = lines.unseen();
+        record::program(count, unattached.as_deref());
+        for (line, condition) in unseen {
+            record::unseen([line].into_iter().chain(condition).map(fields));
+        }
+        if costliest.0 > COSTLY {
+            self.record_costliest_lines(name, costliest.1)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the program has loaded. If not, the case has failed.
+    fn judge_default(&mut self, load: &Load) -> Result<bool> {
+        let (name, (file, line)) = (&load.program, load.start());
+        let is_its_own = |lack: &&Lack| match lack.is_struct_ops {
+            true => load.program().kind() == ProgramType::StructOps && load.refusal.is_some(),
+            false => self.plan(name).is_some_and(|plan| plan.uses.contains(&lack.name)),
+        };
+        if let Some(lack) = self.loader.lacks.iter().find(is_its_own) {
+            record::fail(file, line, format_args!("it needs {}", lack.what));
+            self.told.insert(lack.name.clone());
+            return Ok(false);
+        }
+        load.effort().into_iter().for_each(Effort::record);
+        if load.refusal.is_some() {
+            self.fail(load, &[])?;
+        }
+        Ok(load.refusal.is_none())
+    }
+
+    /// Fails the case of a setting, and names as few of its `assignments` as it takes.
+    fn fail_under(&mut self, assignments: &[Assignment], mut load: Load) -> Result<()> {
+        let mut needed = assignments.to_vec();
+        for place in (0..needed.len()).rev() {
+            let fewer = [&needed[..place], &needed[place + 1..]].concat();
+            // Each try at a program that is too long takes the verifier its million instructions.
+            if fewer.is_empty() || load.refusal == Some(Errno::E2BIG) {
+                break;
+            }
+            let tried = self.loader.alone(&load.program, &fewer, COUNTS)?;
+            if tried.refusal == load.refusal {
+                (needed, load) = (fewer, tried);
+            }
+        }
+        self.fail(&load, &needed)
+    }
+
+    fn fail(&mut self, brief: &Load, assignments: &[Assignment]) -> Result<()> {
+        let Some(errno) = brief.refusal else { return Ok(()) };
+        let sibling = quoted(&brief.chatter, "prog '", "': BPF program load failed")
+            .filter(|name| *name != brief.program);
+        if let Some(other) = sibling {
+            skip!("it can be loaded only together with {other}, which was refused");
+        }
+        let load = match brief.was_refused() {
+            true => &brief.clone().with_trace_of(self.loader.alone(&brief.program, assignments, TRACE)?),
+            false => brief,
+        };
+        let Mismatch { summary, details } = complaint::explain(load, errno, self.settings)?;
+        let objected_to = Complaint::find(&load.log, &load.source).and_then(|complaint| complaint.source);
+        let (file, line) = objected_to.map_or(load.start(), |source| (&source.file, source.line));
+        record::fail(file, line, format_args!("{summary}{}", with(assignments)));
+        print!("{details}");
+        Ok(())
+    }
+
+    fn record_costliest_lines(&mut self, program: &str, assignments: &[Assignment]) -> Result<()> {
+        let traced = self.loader.alone(program, assignments, FULL_TRACE)?;
+        for (line, instructions) in lines::costliest(&traced) {
+            record::costly(instructions, fields(line));
+        }
+        Ok(())
+    }
+
+    /// Fails the test for whatever keeps the object from loading, and has failed no program.
+    fn check_the_whole(&mut self, is_known_to_load: bool) -> Result<()> {
+        let programs = Vec::from_iter(self.hopeful.iter().map(|(program, _)| *program));
+        let loads =
+            if is_known_to_load { Vec::new() } else { self.loader.together(&programs, &[], COUNTS)? };
+        let is_used = |name| {
+            self.told.contains(name) || self.settings.plans.values().any(|plan| plan.uses.contains(name))
+        };
+        if let Some(lack) = self.loader.lacks.iter().find(|lack| !is_used(&lack.name)) {
+            return Err(Error::msg(format_args!(
+                "the object as a whole does not load, as it has {}",
+                lack.what
+            )));
+        }
+        let Some((Load { chatter, .. }, errno)) = loads.iter().find_map(|load| Some((load, load.refusal?)))
+        else {
+            return Ok(());
+        };
+        // A table cannot be filled with a program that has failed, or is not to be tried.
+        if quoted(chatter, "] to prog '", "' fd=").is_some_and(|program| !programs.contains(&program)) {
+            return Ok(());
+        }
+        print!("{}", excerpt(chatter));
+        Err(Error::msg(format_args!(
+            "the object as a whole does not load ({errno:?}): {:.300}",
+            complaint::cause_in(chatter)
+        )))
+    }
+}
+
+/// As in ` (with --set a=1)`, unless there are none.
+fn with(assignments: &[Assignment]) -> String {
+    // The brackets of an element mean something to a shell.
+    let flag = |it: &Assignment| {
+        if it.name.contains('[') { format!(" --set '{it}'") } else { format!(" --set {it}") }
+    };
+    if assignments.is_empty() {
+        String::new()
+    } else {
+        format!(" (with{})", assignments.iter().map(flag).collect::<String>())
+    }
+}

@@ -1,0 +1,35 @@
+//! Puts the lines that a program's own table of lines quotes among their neighbours.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::lines::{Hunk, SourceFile, SourceLine};
+use crate::text;
+
+/// A guest has named the file, and reports get published. So nothing is read but source.
+const ENDINGS: [&str; 3] = ["c", "h", "rs"];
+
+/// The `known` lines of a file, and `distance` lines around each if this machine has that very file.
+pub fn in_context(path: &str, mut known: BTreeMap<u32, SourceLine>, distance: u32) -> SourceFile {
+    let is_source = Path::new(path)
+        .canonicalize()
+        .is_ok_and(|real| ENDINGS.iter().any(|it| real.extension() == Some(it.as_ref())));
+    let content = is_source.then(|| text::read(Path::new(path)).ok()).flatten().unwrap_or_default();
+    let on_disk: BTreeMap<u32, &str> = (1..).zip(content.lines()).collect();
+    let is_same = |line: &SourceLine| {
+        on_disk.get(&line.number).is_some_and(|text| text.trim().starts_with(line.text.trim()))
+    };
+    if known.values().all(is_same) {
+        let is_near = |number: u32| {
+            known.range(number.saturating_sub(distance)..=number.saturating_add(distance)).next().is_some()
+        };
+        for (number, text) in Vec::from_iter(on_disk.into_iter().filter(|(number, _)| is_near(*number))) {
+            known.entry(number).or_insert(SourceLine { number, ..SourceLine::default() }).text = text.into();
+        }
+    }
+    let lines = Vec::from_iter(known.into_values());
+    let hunks = lines
+        .chunk_by(|a, b| a.number + 1 == b.number)
+        .map(|lines| Hunk { header: "…".into(), lines: lines.into() });
+    SourceFile { path: path.into(), hunks: hunks.collect() }
+}
