@@ -11,6 +11,9 @@ use super::target;
 /// The lines with which every log ends.
 const COUNTS: [&str; 3] = ["processed ", "verification time ", "stack depth "];
 
+/// So many are shown of the log of a real program.
+const LAST_LINES: usize = 8;
+
 pub struct Complaint<'a> {
     pub text: String,
     pub source: Option<&'a SourceLine>,
@@ -80,11 +83,15 @@ pub fn cause_in(chatter: &str) -> &str {
 /// For a `load` that has failed with `errno`, and should not have. The error is a skip.
 pub fn explain(load: &Load, errno: Errno, settings: &AnnotatedObject) -> Result<Mismatch> {
     if !load.was_refused() {
-        let summary = target::explain_failure(load, errno, settings)?.unwrap_or_else(|| {
-            let cause = cause_in(&load.chatter);
-            let colon = if cause.is_empty() { "" } else { ": " };
-            format!("the load failed, and not by the verifier's refusal of this program ({errno:?}){colon}{cause:.300}")
-        });
+        if let Some(summary) = target::explain_failure(load, errno, settings)? {
+            return Ok(Mismatch { summary, details: String::new() });
+        }
+
+        let cause = cause_in(&load.chatter);
+        let colon = if cause.is_empty() { "" } else { ": " };
+        let summary = format!(
+            "the load failed, and not by the verifier's refusal of this program ({errno:?}){colon}{cause:.300}"
+        );
         return Ok(Mismatch { summary, details: excerpt(&load.chatter) });
     }
     let mut summary = format!("the program must load, and was refused ({errno:?})");
@@ -96,7 +103,16 @@ pub fn explain(load: &Load, errno: Errno, settings: &AnnotatedObject) -> Result<
             summary += &format!(" (helper {number} is {helper})");
         }
     }
-    Ok(Mismatch { summary, details: details(load) })
+    if settings.plans.is_empty() {
+        return Ok(Mismatch { summary, details: details(load) });
+    }
+    let end = Vec::from_iter(load.log.lines().rev().take(LAST_LINES).map(|line| format!("  {line}\n")));
+    let details = end
+        .into_iter()
+        .chain(["the end of the verifier's log, of which -v shows all:\n".into()])
+        .rev()
+        .collect();
+    Ok(Mismatch { summary, details })
 }
 
 /// The number in `invalid func unknown#189`.

@@ -14,12 +14,33 @@ use crate::plan::Job;
 /// Trials of this name stand for the tests that we have left out, so that they are counted.
 const LEFT_OUT: &str = "\0";
 
+/// How a test has failed on a kernel that has been shown.
+#[derive(Clone)]
+pub struct Told {
+    kernel: String,
+    test: String,
+    messages: Vec<String>,
+}
+
+impl Told {
+    /// `None` unless its messages are all that there is to it.
+    pub fn of(test: &Test, kernel: &str) -> Option<Self> {
+        let is_plain = test.status == Status::Fail && test.faults.is_empty() && !test.failures.is_empty();
+        let messages = test.failures.iter().map(|failure| failure.message.clone());
+        is_plain.then(|| Self {
+            kernel: kernel.into(),
+            test: test.name.clone(),
+            messages: messages.collect(),
+        })
+    }
+}
+
 pub fn list(jobs: &[Job]) {
     let trials = jobs.iter().map(|job| Trial::test(&job.test.name, || Ok(()))).collect();
     let _ = libtest_mimic::run(&Arguments { list: true, ..Arguments::default() }, trials);
 }
 
-pub fn show(feed: Feed, planned: &Planned, flags: &RunFlags) -> Feed {
+pub fn show(feed: Feed, planned: &Planned, flags: &RunFlags, told: &[Told]) -> Feed {
     let format = match flags.output.format() {
         Format::Json => FormatSetting::Json,
         Format::Terse => FormatSetting::Terse,
@@ -39,10 +60,16 @@ pub fn show(feed: Feed, planned: &Planned, flags: &RunFlags) -> Feed {
     let trial = |(index, job): (usize, &PlannedTest)| {
         let (feed, error_shown, captured) = (feed.clone(), error_shown.clone(), flags.policy.captures());
         let reason_if_ignored = job.ignored.clone();
+        let earlier = Vec::from_iter(told.iter().filter(|told| told.test == job.name).cloned());
         Trial::ignorable_test(&job.name, move || {
             let mut feed = feed.lock().unwrap_or_else(PoisonError::into_inner);
             let test = feed.await_verdict(index).clone();
             let error = (test.status == Status::NotRun).then(|| feed.await_end().error.clone()).flatten();
+            if let Some(now) = Told::of(&test, "")
+                && let Some(same) = earlier.iter().find(|told| told.messages == now.messages)
+            {
+                return Err(format!("it fails as it does on {}", one_line(&same.kernel)).into());
+            }
             match (error, reason_if_ignored.as_deref()) {
                 (_, Some("")) => Ok(Completion::ignored()),
                 (_, Some(reason)) => Ok(Completion::ignored_with(one_line(reason))),

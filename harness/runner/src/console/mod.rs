@@ -13,6 +13,7 @@ use kernbed_vm::Vm;
 use nix::sys::signal::{self, SigHandler, Signal};
 
 use self::feed::Feed;
+use self::libtest::Told;
 pub use self::rerun::flags_for_rerun;
 use crate::flags::{Filters, Format, RunFlags};
 use crate::plan::{self, Job};
@@ -48,14 +49,19 @@ pub fn list(suite: &Suite, flags: &RunFlags, filters: &Filters) -> Result<()> {
 pub fn show(request: &Request, flags: &RunFlags, reports: Reports) -> Result<(Vec<Recorder>, Reports)> {
     die_of_a_broken_pipe();
     let mut feed = Feed::new(request.start()?, reports, flags);
+    let mut told = Vec::new();
     for kernel in 0..request.kernels.len() {
         feed.turn_to(RunId { kernel, ..RunId::default() });
-        feed = show_run(feed, request, flags);
+        feed = show_run(feed, request, flags, &told);
+        if kernel + 1 < request.kernels.len() {
+            let run = feed.await_end();
+            told.extend(run.tests.iter().filter_map(|test| Told::of(test, &run.kernel.release)));
+        }
     }
     feed.finish()
 }
 
-fn show_run(mut feed: Feed, request: &Request, flags: &RunFlags) -> Feed {
+fn show_run(mut feed: Feed, request: &Request, flags: &RunFlags, told: &[Told]) -> Feed {
     // Standard output is for the format's own reader, where that is a program.
     let aside =
         |text: &str| if flags.output.is_for_a_person() { println!("{text}") } else { eprintln!("{text}") };
@@ -73,7 +79,7 @@ fn show_run(mut feed: Feed, request: &Request, flags: &RunFlags) -> Feed {
         }
         print!("{}", test_progs::summary(feed.await_end()));
     } else {
-        feed = libtest::show(feed, &planned, flags);
+        feed = libtest::show(feed, &planned, flags, told);
     }
     let run = feed.await_end();
     remarks(run).iter().for_each(|remark| aside(remark));
