@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use kernbed_fixtures::{Running, output, sh, wait_until};
+use kernbed_fixtures::{Running, output, wait_until};
 
 use crate::project::Project;
 use crate::run;

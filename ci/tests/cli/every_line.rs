@@ -23,7 +23,7 @@ SEC("xdp") int by_element(struct xdp_md *ctx)
         return FIRST_BYTE(ctx); // by_element
     return XDP_PASS;
 }
-__noinline int stub(struct xdp_md *ctx) { volatile int verdict = 1; return verdict; }
+__noinline int stub(struct xdp_md *ctx) { return ctx->rx_queue_index; }
 SEC("xdp") int chain(struct xdp_md *ctx)
 {
     for (int slot = 0; slot < 2; slot++) {
@@ -34,6 +34,7 @@ SEC("xdp") int chain(struct xdp_md *ctx)
         return FIRST_BYTE(ctx); // chain
     return XDP_PASS;
 }
+enum bpf_func_id___new { BPF_FUNC_cgrp_storage_get___new };
 struct task_struct { int absent; } __attribute__((preserve_access_index));
 SEC("socket") int sound(void *ctx)
 {
@@ -41,7 +42,7 @@ SEC("socket") int sound(void *ctx)
         bpf_printk("loud");
     if (bpf_core_field_exists(struct task_struct, absent))
         bpf_printk("no kernel has it");
-    if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_cgrp_storage_get))
+    if (bpf_core_enum_value_exists(enum bpf_func_id___new, BPF_FUNC_cgrp_storage_get___new))
         bpf_printk("only Linux 6.12 has it");
     return 0;
 }
@@ -61,10 +62,10 @@ fn a_bad_read_behind_a_setting_fails_with_its_line_and_the_flag_that_repeats_it(
     for (program, flags) in [
         ("flagged", "--set feature=1"),
         ("by_element", "--set 'cfg.ports[2]=1'"),
-        ("chain", "--set cfg.enabled=3 "),
+        ("chain", "--set cfg.enabled=3"),
     ] {
         let mark = format!("// {program}");
-        ran.says(&format!("at hidden.c:{}: return FIRST_BYTE(ctx); {mark} (with {flags}", line(&mark)));
+        ran.says(&format!("at hidden.c:{}: return FIRST_BYTE(ctx); {mark} (with {flags})", line(&mark)));
     }
     ran.says("hidden/by_element/cfg.ports[2]=1 on apt:6.1, apt:6.12: the program must load, and was refused (EACCES): ");
     let (absent, unseen) = (line("struct task_struct, absent"), line("no kernel has it"));

@@ -55,12 +55,12 @@ fn each_program_gets_its_own_verdict_and_counts_on_each_kernel() {
     ran.exits(1)
         .says("note: in tool, a map that has no size gets 1 entry")
         .says("a map of stacks that have no depth gets stacks of 1 frame")
-        .says("\nnewer   needs_neither  pass         2       0  pass          2       0\n")
+        .says("\nnewer   needs_neither      pass         2       0  pass          2       0\n")
         .says("tool/gone on apt:6.1, apt:6.12: this kernel has no no_such_function to attach to")
         .says("tool/probe on apt:6.1, apt:6.12: it loads, and cannot be attached to kprobe/no_such_function (ENOENT); if its tool chooses another or leaves it out, say --target probe=FUNCTION or =none")
         .says("newer/reads on apt:6.1, apt:6.12: it needs no_such_variable, which this kernel does not have")
         .says("so try --module nf_conntrack")
-        .says("FAIL the object as a whole does not load, as it has the map storage, which this kernel cannot make (EINVAL)")
+        .says("\nnewer on apt:6.1: the object as a whole does not load, as it has the map storage, which this kernel cannot make (EINVAL)")
         .says("tool/on_read on apt:6.1, apt:6.12: its title fentry/dummy_read names no real function; give one with --target on_read=")
         .says("rerun: kernbed verify tool.bpf.c -a tool -k apt:6.1\n")
         .omits("leak");
@@ -69,10 +69,10 @@ fn each_program_gets_its_own_verdict_and_counts_on_each_kernel() {
         cases.map(|case| format!("{} {}", case.status.word(), case.name)).collect::<Vec<_>>().join(", ")
     };
     let rest =
-        "pass needs_neither, fail guarded, fail guarded/enabled=1, skip on_read, fail gone, fail probe";
+        "fail guarded, fail guarded/enabled=1, skip on_read, fail gone, fail probe";
     assert_eq!(
         project.runs("out").iter().map(verdicts).collect::<Vec<_>>(),
-        ["fail", "pass"].map(|new| format!("{new} locks, fail reads, fail tracks, {new} modern, {rest}"))
+        ["fail", "pass"].map(|new| format!("{new} locks, fail reads, fail tracks, pass needs_neither, {new} modern, {rest}"))
     );
     assert!(
         project
@@ -116,7 +116,7 @@ fn an_object_passes_only_if_it_loads_whole_and_says_what_was_not_attached() {
     project
         .run("verify -k apt:6.1 operations.c mixed.c fitting.c places.c --target p1=none --report-dir out")
         .exits(1)
-        .says("operations/on_init on apt:6.1: it needs the map own, which this kernel cannot make")
+        .says("it needs the map own, which this kernel cannot make")
         .says("the object as a whole does not load (EINVAL): map 'table': failed to initialize slot [0] to prog 'inner'")
         .says("  not attached\n")
         .omits("leak");
@@ -141,7 +141,7 @@ fn objects_load_as_projects_write_them() {
         SEC("prog") int e(void *ctx) { return bpf_xdp_adjust_head(ctx, 0); }
         SEC("prog") int nameless(void *ctx) { return 0; }"#;
     let host = r#"const volatile int is_used;
-        __noinline int slot(struct xdp_md *ctx) { volatile int verdict = 1; return verdict; }
+        __noinline int slot(struct xdp_md *ctx) { return ctx->ingress_ifindex; }
         SEC("xdp") int host(struct xdp_md *ctx) { return is_used ? slot(ctx) : 0; }"#;
     let guests = r#"SEC("freplace/slot") int instead(struct xdp_md *ctx) { return ctx->rx_queue_index; }
         SEC("fentry/func") int before(void *ctx) { return 0; }"#;

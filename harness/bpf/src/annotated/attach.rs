@@ -10,7 +10,6 @@ use nix::errno::Errno;
 use super::chatter::Chatter;
 use super::libbpf::Program;
 use super::load::Load;
-use super::pattern::excerpt;
 use super::target;
 use crate::guards::Cgroup;
 use crate::net::Netns;
@@ -56,7 +55,7 @@ pub fn check(load: &Load, settings: &AnnotatedObject) -> Result<Option<String>> 
             line,
             format_args!("it loads, and cannot be attached to {to} ({errno:?}){advice}"),
         );
-        print!("{}", excerpt(&chatter.take()));
+        chatter.take().lines().for_each(|line| println!("  {line}"));
     }
     Ok(None)
 }

@@ -12,6 +12,8 @@ const COSTLY: u64 = 10_000;
 pub struct ProgramTable<'a> {
     pub kernels: Vec<&'a str>,
     pub rows: Vec<Row<'a>>,
+    /// What is wrong with objects as a whole: the object, the kernel and the reason.
+    own_failures: Vec<(&'a str, &'a str, &'a str)>,
 }
 
 pub struct Row<'a> {
@@ -74,12 +76,16 @@ impl<'a> Row<'a> {
 impl<'a> ProgramTable<'a> {
     /// Each subtest of `runs` is a program.
     pub fn new(runs: impl IntoIterator<Item = &'a Run>) -> Self {
-        let mut table = Self { kernels: Vec::new(), rows: Vec::new() };
+        let mut table = Self { kernels: Vec::new(), rows: Vec::new(), own_failures: Vec::new() };
         let mut places = HashMap::new();
         for run in runs {
             let known = table.kernels.iter().position(|kernel| *kernel == run.kernel.label());
             let column = known.unwrap_or(table.kernels.len());
             table.kernels.extend(known.is_none().then(|| run.kernel.label()));
+            for test in run.tests.iter().filter(|test| test.status.is_failure() && !test.only_subtests_failed) {
+                let own = test.failures.iter().find(|failure| failure.subtest.is_none()).map(|failure| &failure.message);
+                table.own_failures.extend(own.or(test.reason.as_ref()).map(|reason| (&test.name[..], run.kernel.label(), &reason[..])));
+            }
             // Two cases of an object may have one description.
             let mut repeats: HashMap<_, usize> = HashMap::new();
             for (test, case) in
@@ -155,31 +161,24 @@ impl<'a> ProgramTable<'a> {
 
     /// Each once, with all the kernels that it holds for.
     fn reasons(&self) -> Vec<String> {
-        let mut lines = Vec::new();
+        let mut all = Vec::from_iter(self.own_failures.iter().map(|&(object, kernel, reason)| (object.to_owned(), kernel, reason)));
         for (place, row) in self.rows.iter().enumerate() {
-            let settings =
-                || self.rows[place + 1..].iter().take_while(|later| later.is_a_setting && !row.is_a_setting);
-            let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
+            let settings = || self.rows[place + 1..].iter().take_while(|later| later.is_a_setting && !row.is_a_setting);
             for (kernel, case) in self.cases(row).filter(|(_, case)| case.status != Status::Pass) {
-                if settings()
-                    .flat_map(|setting| self.cases(setting))
-                    .any(|(on, inner)| on == kernel && inner.reason == case.reason)
-                {
-                    continue;
-                }
-                let reason = case.reason.as_deref().unwrap_or_default();
-                match reasons.iter_mut().find(|(known, _)| *known == reason) {
-                    Some((_, kernels)) => kernels.push(kernel),
-                    None => reasons.push((reason, vec![kernel])),
+                let is_a_settings = |(on, inner): (&str, &Subtest)| on == kernel && inner.reason == case.reason;
+                if !settings().flat_map(|setting| self.cases(setting)).any(is_a_settings) {
+                    all.push((row.name(), kernel, case.reason.as_deref().unwrap_or_default()));
                 }
             }
-            lines.extend(
-                reasons
-                    .iter()
-                    .map(|(reason, kernels)| format!("{} on {}: {reason}", row.name(), kernels.join(", "))),
-            );
         }
-        lines
+        let mut distinct: Vec<(String, Vec<&str>, &str)> = Vec::new();
+        for (name, kernel, reason) in all {
+            match distinct.iter_mut().rfind(|(known, _, its_reason)| *known == name && *its_reason == reason) {
+                Some((_, kernels, _)) => kernels.push(kernel),
+                None => distinct.push((name, vec![kernel], reason)),
+            }
+        }
+        distinct.iter().map(|(name, kernels, reason)| format!("{name} on {}: {reason}", kernels.join(", "))).collect()
     }
 
     /// Sentences on the lines that have cost most, and on those that were never verified.

@@ -47,6 +47,8 @@ struct Search<'a> {
     covered: BTreeSet<Edge>,
     /// The decisions that have yet to be turned round, each by its place in a walk.
     leads: VecDeque<(Rc<Tried>, usize)>,
+    /// The settings that have come to something new. What is made of one may lose some of that.
+    seeds: Vec<Rc<Tried>>,
     /// The keys of the settings that leads have given, and the courses that their walks have taken.
     keys: HashSet<Vec<(usize, u64, u64)>>,
     courses: HashSet<(BTreeSet<Edge>, Vec<Edge>)>,
@@ -59,6 +61,7 @@ pub fn search(code: &Code, variables: &Variables, start: usize) -> Found {
         start,
         covered: BTreeSet::new(),
         leads: VecDeque::new(),
+        seeds: Vec::new(),
         keys: HashSet::new(),
         courses: HashSet::new(),
     };
@@ -115,6 +118,9 @@ impl Search<'_> {
 
     /// A setting that comes to an edge which is not covered, if one can be found.
     fn next_seed(&mut self) -> Option<Option<Rc<Tried>>> {
+        if let Some(seed) = self.seeds.iter().find(|seed| self.gain(seed) > 0) {
+            return Some(Some(seed.clone()));
+        }
         let (mut vain_walks, mut given_up) = (0, BTreeSet::new());
         while vain_walks < MOST_VAIN_WALKS {
             let aim = |(tried, place): &(Rc<Tried>, usize)| opposite(tried.walk.decisions[*place].edge);
@@ -129,6 +135,7 @@ impl Search<'_> {
                 let tried = self.try_out(setting)?;
                 self.take_leads_of(&tried);
                 if self.gain(&tried) > 0 {
+                    self.seeds.push(tried.clone());
                     return Some(Some(tried));
                 }
                 vain_walks += 1;
@@ -183,7 +190,7 @@ fn turned_round(tried: &Tried, place: usize) -> Vec<Setting> {
     for way in &ways {
         for decision in undone_by(way).into_iter().rev().take(MOST_WAYS) {
             let again = decision.condition.ways_to_be(decision.edge.1, way);
-            mended.extend(again.into_iter().find(|setting| condition.can_be(!outcome, setting)));
+            mended.extend(again.into_iter().filter(|setting| condition.can_be(!outcome, setting)).take(MOST_WAYS));
         }
     }
     match mended.iter().find(|way| undone_by(way).is_empty()) {

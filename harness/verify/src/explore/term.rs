@@ -123,7 +123,11 @@ fn lefts(operator: Operator, wanted: u64, left: Range, right: Range) -> Vec<u64>
             let multiple = now - compute(operator, now, other);
             vec![multiple.wrapping_add(wanted), multiple.wrapping_add(other).wrapping_add(wanted)]
         }
-        Operator::And => vec![now & !right.max | wanted & right.max],
+        Operator::And => {
+            // With a bit outside the mask, it may stay above what an earlier test has asked for.
+            let (plain, spare_bit) = (now & !right.max | wanted & right.max, right.max.wrapping_add(1) & !right.max);
+            vec![plain, plain | spare_bit]
+        }
         Operator::Or => vec![wanted & !other],
         Operator::Xor => vec![wanted ^ other],
         Operator::ShiftLeft => vec![compute(Operator::ShiftRight, wanted, other)],

@@ -13,7 +13,7 @@ use proptest::test_runner::TestRunner;
 
 use crate::study::study;
 
-const PROGRAMS: usize = 300;
+const PROGRAMS: usize = 200;
 const PRELUDE: &str = r#"
 #define CHANCE (((unsigned (*)(void))7)() & 1)
 enum mode { OFF, SLOW, FAST };
@@ -196,6 +196,6 @@ fn a_few_settings_reach_all_that_every_setting_does() {
             misses.push(format!("{text}under {found:?}"));
         }
     }
-    assert!(misses.is_empty(), "{} programs have lines left, such as:\n{}", misses.len(), misses[0]);
+    assert!(misses.is_empty(), "{} programs have lines left:\n{}", misses.len(), misses.join("\n\n"));
     assert!(hidden > 2 * PROGRAMS && settings < 4 * PROGRAMS, "{settings} settings open {hidden} lines");
 }

@@ -5,15 +5,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use kernbed_agent::{During, Result};
-use libbpf_rs::libbpf_sys::{
-    BPF_CALL, BPF_DW, BPF_EXIT, BPF_JA, BPF_JMP, BPF_JMP32, BPF_LD, BPF_PSEUDO_CALL, BPF_PSEUDO_FUNC,
-    bpf_insn,
-};
+use libbpf_rs::libbpf_sys::{bpf_insn};
 
+use crate::{sys};
 use crate::annotated::complaint::{instruction_in, line_of};
-use crate::annotated::libbpf::SourceLine;
-use crate::annotated::load::Load;
-use crate::sys;
+use crate::annotated::libbpf::{SourceLine};
+use crate::annotated::load::{Load};
+use super::flow::{Flow};
 
 /// So many of the costliest lines are named.
 const MOST_COSTLY: usize = 5;
@@ -25,14 +23,12 @@ pub struct Lines {
     kept: HashSet<(u32, u32)>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Flow {
-    Onwards,
-    Jump(usize),
-    Branch(usize),
-    /// Of a function of its own, or of a callback.
-    Call(usize),
-    Exit,
+/// What is known on one way through a program. Lines go by the places of their records.
+#[derive(Clone, Copy)]
+struct Way {
+    is_seen: bool,
+    last_line: usize,
+    condition: Option<usize>,
 }
 
 /// The places of the records that the kernel has kept of a program that has loaded.
@@ -59,56 +55,47 @@ impl Lines {
     }
 
     fn flow(&self, at: usize) -> Flow {
-        let step = &self.code[at];
-        let (code, source) = (u32::from(step.code), u32::from(step.src_reg()));
-        let [near, far] =
-            [step.off.into(), step.imm as isize].map(|distance| (at + 1).wrapping_add_signed(distance));
-        match (code & 7, code & 0xf0) {
-            _ if code == BPF_LD | BPF_DW && source == BPF_PSEUDO_FUNC => Flow::Call(far),
-            (BPF_JMP, BPF_CALL) if source == BPF_PSEUDO_CALL => Flow::Call(far),
-            (BPF_JMP, BPF_CALL) => Flow::Onwards,
-            (BPF_JMP, BPF_EXIT) => Flow::Exit,
-            (BPF_JMP, BPF_JA) => Flow::Jump(near),
-            (BPF_JMP32, BPF_JA) => Flow::Jump(far),
-            (BPF_JMP | BPF_JMP32, _) => Flow::Branch(near),
-            _ => Flow::Onwards,
-        }
+        Flow::of(&self.code[at], at)
     }
 
-    /// Whether the verifier has come to the record at `index`. `None` if that has only jumps, which the kernel also
-    /// removes where they have turned out to lead to the next instruction.
+    /// Whether the verifier has come to the record at `index`. `None` if that is of no line, or has only jumps, which
+    /// the kernel also removes where they have turned out to lead to the next instruction.
     fn is_seen(&self, index: usize) -> Option<bool> {
+        let record = Some(&self.source[index]).filter(|record| record.line > 0)?;
         let end = self.source.get(index + 1).map_or(self.code.len(), |next| next.instruction as usize);
-        let mut own = self.source[index].instruction as usize..end.min(self.code.len());
-        let is_kept = self.kept.contains(&self.source[index].place);
-        (is_kept || own.any(|at| !matches!(self.flow(at), Flow::Jump(_) | Flow::Branch(_))))
-            .then_some(is_kept)
+        let mut own = record.instruction as usize..end.min(self.code.len());
+        let is_kept = self.kept.contains(&record.place);
+        (is_kept || own.any(|at| !matches!(self.flow(at), Flow::Jump(_) | Flow::Branch(_)))).then_some(is_kept)
     }
 
-    /// For each record that the verifier has not come to, the last branch on the way there that it has.
+    /// For each record that the verifier has not come to, that of the last branch on the way there that it has.
     fn conditions(&self, seen: &[Option<bool>]) -> HashMap<usize, usize> {
         let (mut conditions, mut visited) = (HashMap::new(), vec![false; self.code.len()]);
-        let mut pending = vec![(0, true, None)];
-        while let Some((at, was_seen, mut condition)) = pending.pop() {
+        let mut pending = vec![(0, Way { is_seen: true, last_line: 0, condition: None })];
+        while let Some((at, mut way)) = pending.pop() {
             if visited.get_mut(at).is_none_or(|visited| std::mem::replace(visited, true)) {
                 continue;
             }
             let index = self.source.partition_point(|line| line.instruction as usize <= at).saturating_sub(1);
-            let is_seen = seen.get(index).copied().flatten().unwrap_or(was_seen);
-            if let Some(branch) = condition.filter(|_| !is_seen) {
-                conditions.entry(index).or_insert(branch);
+            way.is_seen = seen[index].unwrap_or(way.is_seen);
+            if let Some(condition) = way.condition.filter(|_| !way.is_seen) {
+                conditions.entry(index).or_insert(condition);
+            } else if self.source[index].line > 0 {
+                way.last_line = index;
             }
             let flow = self.flow(at);
-            if is_seen && matches!(flow, Flow::Branch(_)) {
-                condition = Some(at);
+            if way.is_seen && matches!(flow, Flow::Branch(_)) {
+                way.condition = Some(way.last_line);
             }
+            // What is pushed last is followed first, and a way through seen code is the better witness.
             let next = match flow {
                 Flow::Onwards => vec![at + 1],
                 Flow::Jump(to) => vec![to],
                 Flow::Branch(to) | Flow::Call(to) => vec![to, at + 1],
                 Flow::Exit => Vec::new(),
             };
-            pending.extend(next.into_iter().map(|next| (next, is_seen, condition)));
+            let place = if way.is_seen { pending.len() } else { 0 };
+            pending.splice(place..place, next.into_iter().map(|next| (next, way)));
         }
         conditions
     }
@@ -117,7 +104,7 @@ impl Lines {
     pub fn unseen(&self) -> (usize, Vec<(&SourceLine, Option<&SourceLine>)>) {
         let seen = Vec::from_iter((0..self.source.len()).map(|index| self.is_seen(index)));
         let mut first_unseen: BTreeMap<_, Option<usize>> = BTreeMap::new();
-        for (index, line) in self.source.iter().enumerate().filter(|(_, line)| line.line > 0) {
+        for (index, line) in self.source.iter().enumerate() {
             match seen[index] {
                 Some(true) => drop(first_unseen.insert(identity(line), None)),
                 Some(false) => drop(first_unseen.entry(identity(line)).or_insert(Some(index))),
@@ -126,7 +113,7 @@ impl Lines {
         }
         let unseen = Vec::from_iter(first_unseen.values().flatten());
         let conditions = if unseen.is_empty() { HashMap::new() } else { self.conditions(&seen) };
-        let condition = |index| line_of(*conditions.get(index)? as u32, &self.source);
+        let condition = |index| self.source.get(*conditions.get(index)?);
         (
             first_unseen.len(),
             unseen.into_iter().map(|index| (&self.source[*index], condition(index))).collect(),

@@ -6,6 +6,7 @@ use kernbed_agent::{Assignment, Result};
 use libbpf_rs::{MapType, ProgramType};
 use nix::errno::Errno;
 
+use super::line_table::with_a_record_for_each_block;
 use crate::annotated::chatter::Chatter;
 use crate::annotated::load::{Load, load_together};
 use crate::annotated::subject::Subject;
@@ -87,7 +88,8 @@ impl<'a> Loader<'a> {
             .old_maps
             .iter()
             .filter_map(|map| Some(Lack::of_map(&map.name, map.made.as_ref()?.as_ref().err()?, false)));
-        Self { subject, bytes: subject.bytes.to_vec(), lacks: lacks.collect() }
+        let bytes = with_a_record_for_each_block(&subject.bytes).unwrap_or_else(|| subject.bytes.to_vec());
+Self { subject, bytes, lacks: lacks.collect() }
     }
 
     /// Loads them as a tool would, with its tables of programs and of maps filled.

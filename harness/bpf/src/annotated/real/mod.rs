@@ -1,6 +1,8 @@
 //! An object without annotations, as a real tool has it. Each program must load and attach, it must load under each
 //! setting of its plan, and the object must load as a whole.
 
+mod flow;
+mod line_table;
 mod lines;
 mod loader;
 
