@@ -135,12 +135,12 @@ fn a_setting_is_blessed_by_its_name_and_a_count_that_doubles_fails_the_gate() {
     assert!(project.read("expectations/apt-6.12.costs").contains("  s  p/looping/wanted=1\n"));
 
     // The setting has another name now, and is held to the cost of the one that has gone.
-    write(2000, "renamed");
+    write(20_000, "renamed");
     project
         .run("gate -k apt:6.12 --report-dir out")
         .exits(1)
         .says("which is more than twice as many")
-        .says("its costliest line takes at least");
+        .says("traced instructions go to p.c:");
     let findings = project.runs("out").remove(0).findings.unwrap();
     let blocking =
         Vec::from_iter(findings.iter().filter(|finding| finding.blocks).map(|finding| finding.name()));
@@ -155,17 +155,18 @@ fn a_setting_is_blessed_by_its_name_and_a_count_that_doubles_fails_the_gate() {
 fn complaints_survive_on_the_oldest_and_the_newest_kernel() {
     let project = Project::new("");
     let programs = r#"
-        SEC("xdp") int endless(struct xdp_md *ctx) { for (volatile long round = 0; round < 150000; round++) bpf_ktime_get_ns(); return 0; }
+        SEC("xdp") int endless(struct xdp_md *ctx) { for (volatile long round = 0; round < 200000; round++) bpf_ktime_get_ns(); return 0; }
         SEC("xdp") int unchecked(struct xdp_md *ctx) { return *(__u8 *)(long)ctx->data; }
         SEC("xdp") int modern(struct xdp_md *ctx) { char byte; return bpf_xdp_load_bytes(ctx, 0, &byte, 1); }
         struct { __uint(type, BPF_MAP_TYPE_BLOOM_FILTER); __uint(max_entries, 8); __type(value, int); } unused SEC(".maps");"#;
     project.write("p.c", &format!("{PRELUDE}{programs}"));
     project
-        .run("verify -k apt:5.10 -k apt:trixie-backports/7.3 p.c -w 600 --report-dir out")
+        .run("verify -k apt:5.10 -k apt:trixie-backports/7.3 p.c --report-dir out")
         .exits(1)
         .says("(helper 189 is bpf_xdp_load_bytes, which came with Linux 5.18)")
         .says("the object as a whole does not load, as it has the map unused, which this kernel cannot make");
     for run in project.runs("out") {
+        assert_eq!(run.tests[0].subtests[0].verifier.unwrap().stack, Some(8));
         let reason = |place: usize| run.tests[0].subtests[place].reason.clone().unwrap();
         assert!(reason(0).contains("BPF program is too large. Processed 1000001 insn"), "{}", reason(0));
         assert!(

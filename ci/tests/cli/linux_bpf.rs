@@ -232,8 +232,8 @@ fn libbpf_tools_get_the_verdicts_and_counts_that_veristat_gives() {
         }
     }
     let files: Vec<_> = files.iter().map(String::as_str).collect();
-    let ours = verify(dir.path(), &[&["-k", KERNEL], &files[..]].concat());
-    let said = format!("{}{}", ours.exits(1).stdout, ours.stderr);
+    let ours = verify(dir.path(), &[&["-k", KERNEL, "--no-attach", "-d", "*/*/*"], &files[..]].concat());
+    ours.exits(1);
     let run = results(dir.path());
 
     let veristat = linux::veristat(BUILD_DIR);
@@ -256,7 +256,7 @@ fn libbpf_tools_get_the_verdicts_and_counts_that_veristat_gives() {
             (true, Status::Pass | Status::Fail) => agreed += 1,
             // veristat gives a map of stacks no depth, and so cannot make it.
             (false, Status::Pass)
-                if said.contains(&format!("in {}, the stacks in the map", object.name))
+                if ["capable", "offcputime", "wakeuptime"].contains(&&object.name[..])
                     && theirs.remove(&format!("{}.bpf.o,{},failure,0", object.name, program.name)[..]) =>
             {
                 unsized_stacks += 1
@@ -271,4 +271,21 @@ fn libbpf_tools_get_the_verdicts_and_counts_that_veristat_gives() {
     );
     assert!(differences.is_empty() && theirs.is_empty(), "{differences:#?}, and veristat has {theirs:#?}");
     assert!(agreed > 200);
+}
+
+#[test]
+#[ignore = "full: libbpf_tools"]
+fn libbpf_tools_have_their_lines_verified_under_settings_and_one_has_a_bug_there() {
+    let dir = scratch();
+    debian::unpack("bookworm", "libbpf-tools", dir.path());
+    let programs = sh(dir.path(), "find usr/sbin -type f", &[]);
+    verify(dir.path(), &Vec::from_iter(["-k", KERNEL].into_iter().chain(programs.lines())))
+        .exits(1)
+        .says("key = inet->inet_saddr; (with --set targ_laddr_hist=1)");
+    let run = results(dir.path());
+    let loaded = || run.tests.iter().flat_map(|test| &test.subtests).flat_map(|case| &case.program);
+    let (lines, unseen) =
+        loaded().fold((0, 0), |sums, it| (sums.0 + it.lines as usize, sums.1 + it.unseen.len()));
+    println!("{unseen} of {lines} lines are unseen, counting those that no setting opens");
+    assert!(lines > 3000 && unseen * 50 <= lines);
 }

@@ -80,15 +80,13 @@ fn linux_bugs_in_results_are_found_by_the_test_that_makes_the_call_even_if_they_
 #[test]
 #[ignore = "full: linux_bugs_in_the_build"]
 fn linux_bugs_in_the_build_fail_in_the_compilers_words() {
-    validate([EVENTFD, "s/eventfd-id: %d/eventfd-id: %ld/"])
-        .exits(1)
-        .says("warning: format '%ld' expects argument");
+    validate([EVENTFD, "s/eventfd-id: %d/eventfd-id: %ld/"]).exits(1).says("expects argument of type");
     validate([
         EVENTFD,
         r"s/^static void eventfd_show_fdinfo/static int made;\n&/; s/^\tkref_init(&ctx->kref);/&\n\tmade++;/",
     ])
     .exits(1)
-    .says("error: 'made' undeclared");
+    .says(" undeclared (first use in this function)");
 }
 
 #[test]

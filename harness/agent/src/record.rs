@@ -176,7 +176,12 @@ pub fn unseen<'a>(lines: impl IntoIterator<Item = (&'a str, u32, &'a str)>) {
     lines.into_iter().fold(Record::new(Kind::Unseen).field(current_subtest()), Record::source_line).send();
 }
 
-/// Names a line of that program on which the verifier has spent so many instructions.
-pub fn costly(instructions: u64, line: (&str, u32, &str)) {
-    Record::new(Kind::Costly).field(current_subtest()).field(instructions).source_line(line).send();
+/// Names a line of that program on which the verifier has spent so many `instructions`, out of those that were `traced`.
+pub fn costly(instructions: u64, traced: u64, line: (&str, u32, &str)) {
+    Record::new(Kind::Costly)
+        .field(current_subtest())
+        .field(instructions)
+        .field(traced)
+        .source_line(line)
+        .send();
 }

@@ -143,6 +143,7 @@ pub enum Record {
     Costly {
         subtest: u32,
         instructions: u64,
+        traced: u64,
         line: (String, u32, String),
     },
 }
@@ -230,9 +231,12 @@ impl Record {
             Kind::Unseen => {
                 Self::Unseen { subtest: fields.next()?, line: fields.line()?, condition: fields.line() }
             }
-            Kind::Costly => {
-                Self::Costly { subtest: fields.next()?, instructions: fields.next()?, line: fields.line()? }
-            }
+            Kind::Costly => Self::Costly {
+                subtest: fields.next()?,
+                instructions: fields.next()?,
+                traced: fields.next()?,
+                line: fields.line()?,
+            },
         })
     }
 }

@@ -17,6 +17,8 @@ mod objects;
 mod selftests;
 mod study;
 mod targets;
+#[cfg(test)]
+mod tests;
 pub mod types;
 mod variables;
 

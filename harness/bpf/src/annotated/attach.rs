@@ -45,16 +45,17 @@ pub fn check(load: &Load, settings: &AnnotatedObject) -> Result<Option<String>> 
         (Ok(place), Some(fd)) => (place, fd),
         (place, _) => return Ok(place.err()),
     };
+    let is_named = matches!(place, Place::InTitle | Place::Kprobe { .. });
+    if !is_named && settings.dropped_capabilities != 0 {
+        return Ok(Some("making a place for it may take the capabilities that are dropped".into()));
+    }
     let chatter = Chatter::collect();
     if let Err(errno) = attach(&program, fd, &place)? {
         let to = given.map_or(program.title(), Target::to_string);
-        let is_named = matches!(place, Place::InTitle | Place::Kprobe { .. });
         let advice = if is_named { target::advice(&program) } else { String::new() };
-        record::fail(
-            file,
-            line,
-            format_args!("it loads, and cannot be attached to {to} ({errno:?}){advice}"),
-        );
+        // The one number that the kernel lets out, and that has no name outside it.
+        let errno = if errno == Errno::UnknownErrno { "ENOTSUPP".into() } else { format!("{errno:?}") };
+        record::fail(file, line, format_args!("it loads, and cannot be attached to {to} ({errno}){advice}"));
         chatter.take().lines().for_each(|line| println!("  {line}"));
     }
     Ok(None)

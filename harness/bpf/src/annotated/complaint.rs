@@ -9,7 +9,7 @@ use super::pattern::{Mismatch, excerpt};
 use super::target;
 
 /// The lines with which every log ends.
-const COUNTS: [&str; 3] = ["processed ", "verification time ", "stack depth "];
+const COUNTS: [&str; 4] = ["processed ", "verification time ", "stack depth ", "subprog "];
 
 /// So many are shown of the log of a real program.
 const LAST_LINES: usize = 8;
@@ -32,10 +32,15 @@ pub fn line_of(instruction: u32, source: &[SourceLine]) -> Option<&SourceLine> {
         .rfind(|line| line.line > 0)
 }
 
+/// From Linux 7.3 on, a long report follows the complaint.
+fn before_the_report(log: &str) -> &str {
+    log.rsplit_once("\nVerification failed: ").map_or(log, |(before, _)| before)
+}
+
 impl<'a> Complaint<'a> {
     /// It is what follows the last instruction in the log.
     pub fn find(log: &str, source: &'a [SourceLine]) -> Option<Self> {
-        let from_the_end = log.lines().rev().map(str::trim);
+        let from_the_end = before_the_report(log).lines().rev().map(str::trim);
         let is_trace = |line: &str| {
             line.starts_with("; ")
                 || line.split_once(": ").is_some_and(|(start, _)| start.parse::<u32>().is_ok())
@@ -83,7 +88,9 @@ pub fn cause_in(chatter: &str) -> &str {
 /// For a `load` that has failed with `errno`, and should not have. The error is a skip.
 pub fn explain(load: &Load, errno: Errno, settings: &AnnotatedObject) -> Result<Mismatch> {
     if !load.was_refused() {
-        if let Some(summary) = target::explain_failure(load, errno, settings)? {
+        if let Some(summary) =
+            target::explain_failure(&load.program(), settings.targets.get(&load.program), errno)?
+        {
             return Ok(Mismatch { summary, details: String::new() });
         }
 
@@ -106,7 +113,9 @@ pub fn explain(load: &Load, errno: Errno, settings: &AnnotatedObject) -> Result<
     if settings.plans.is_empty() {
         return Ok(Mismatch { summary, details: details(load) });
     }
-    let end = Vec::from_iter(load.log.lines().rev().take(LAST_LINES).map(|line| format!("  {line}\n")));
+    let end = Vec::from_iter(
+        before_the_report(&load.log).lines().rev().take(LAST_LINES).map(|line| format!("  {line}\n")),
+    );
     let details = end
         .into_iter()
         .chain(["the end of the verifier's log, of which -v shows all:\n".into()])

@@ -1,10 +1,10 @@
 //! Loads programs of an object, and keeps the verifier's log of each whichever way that goes.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::rc::Rc;
 
-use kernbed_agent::Result;
+use kernbed_agent::{Error, Result};
 use libbpf_rs::MapType;
 use libbpf_rs::libbpf_sys::{self, bpf_insn};
 use nix::errno::Errno;
@@ -90,13 +90,13 @@ pub fn load_together(
     log_level: u32,
     chatter: &Chatter,
 ) -> Result<Vec<Load>> {
-    let (mut result, mut hosts) = (Ok(()), Vec::new());
+    let mut result = Ok(());
     for name in programs {
         object.keep_log_of(name, log_level);
         if let Some((program, target)) = object.program(name).zip(subject.settings.targets.get(*name)) {
-            let host = target::host_of(target)?;
-            result = result.and(target::aim(&program, target, host.as_ref()));
-            hosts.push(host);
+            let host =
+                subject.hosts.get(*name).map(|host| host.as_ref().map(AsFd::as_fd).map_err(Error::msg));
+            result = result.and(target::aim(&program, target, host.transpose()?));
         }
     }
     result = result.and_then(|()| object.prepare());
@@ -170,22 +170,29 @@ impl Load {
         self.source.first().map_or(("", 0), |source| (&source.file, source.line))
     }
 
-    /// The rest of one of the lines of counts with which a log ends.
-    fn counts(&self, start: &str) -> Option<&str> {
-        self.log.lines().rev().take(20).find_map(|line| line.strip_prefix(start))
+    /// The rests of those lines of counts at the end of the log that have this `start`.
+    fn counts(&self, start: &str) -> impl Iterator<Item = &str> {
+        // There may be one for each function, of which a program can have 256.
+        self.log.lines().rev().take(300).filter_map(move |line| line.strip_prefix(start))
     }
 
     pub fn effort(&self) -> Option<Effort> {
         let (counts, number) =
-            (self.counts("processed ")?, |text: &str| text.split(' ').next()?.parse().ok());
-        // As in `8+24`, with a number for each of its functions.
-        let stack = || {
-            self.counts("stack depth ")?.split(' ').next()?.split('+').map(|it| it.parse::<u32>().ok()).sum()
-        };
+            (self.counts("processed ").next()?, |text: &str| text.split(' ').next()?.parse().ok());
+        // As in `8+24`. From Linux 7.3 on, each function has a line instead.
+        let in_one_line = self
+            .counts("stack depth ")
+            .flat_map(|rest| rest.split(' ').next().unwrap_or_default().split('+'));
+        let in_their_own =
+            self.counts("subprog ").filter_map(|rest| rest.split_once(" stack ")).map(|(_, bytes)| bytes);
+        let stack = in_one_line
+            .chain(in_their_own)
+            .filter_map(|bytes| bytes.parse().ok())
+            .reduce(u32::saturating_add);
         Some(Effort {
             instructions: number(counts)?,
             states: number(counts.split_once(" total_states ")?.1)?,
-            stack: stack(),
+            stack,
         })
     }
 

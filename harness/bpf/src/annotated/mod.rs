@@ -55,7 +55,7 @@ pub fn run_file(object: &AnnotatedObject) -> Result<()> {
 
 /// In a test's process: runs each case of `object`, whose content is `bytes`, as a subtest.
 pub fn run(object: &AnnotatedObject, bytes: &[u8]) -> Result<()> {
-    let subject = Subject::new(object, bytes)?;
+    let subject = Subject { hosts: real::hosts::load_for(object), ..Subject::new(object, bytes)? };
     let (specs, mut cases) = (&subject.specs, CaseRunner::new(&subject));
     if specs.iter().any(|spec| spec.has(Mode::Unprivileged)) {
         cases.allow_unprivileged();

@@ -1,6 +1,8 @@
 //! An object's file, what is known of it, and how it is made ready for a load.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use kernbed_agent::{AnnotatedObject, During, Error, Result};
@@ -22,6 +24,8 @@ pub struct Subject<'a> {
     pub specs: Vec<Spec>,
     pub is_plain: bool,
     pub old_maps: Vec<OldMap>,
+    /// For each of its programs that is for a function of another: that one, or why it has not loaded.
+    pub hosts: BTreeMap<String, Result<OwnedFd, String>>,
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
@@ -71,7 +75,7 @@ impl<'a> Subject<'a> {
             return Err(Error::msg("it has no program to test"));
         }
         program_type::check_given(&object, settings)?;
-        Ok(Self { lib, settings, bytes, specs, is_plain, old_maps })
+        Ok(Self { lib, settings, bytes, specs, is_plain, old_maps, hosts: BTreeMap::new() })
     }
 
     /// Opens `bytes`, which are its own or a patched copy, and does what its own tool would before a load. `btf` stands

@@ -1,12 +1,12 @@
 //! The function that a program is for: the one that its title names, or the one that the user does.
 
-use kernbed_agent::{AnnotatedObject, Error, Result, Target, skip};
+use std::os::fd::BorrowedFd;
+
+use kernbed_agent::{Result, Target, skip};
 use libbpf_rs::ProgramType;
 use nix::errno::Errno;
 
 use super::libbpf::Program;
-use super::load::Load;
-use super::real;
 
 /// The function in a title such as `fentry/tcp_close`.
 pub fn in_title(program: &Program) -> String {
@@ -15,7 +15,8 @@ pub fn in_title(program: &Program) -> String {
 
 /// A tool that chooses the function at run time leaves it out of the title, or writes one of these.
 pub fn is_placeholder(function: &str) -> bool {
-    function.is_empty() || function.split('_').any(|word| word == "dummy" || word == "placeholder")
+    ["", "foo", "func"].contains(&function)
+        || function.split('_').any(|word| word == "dummy" || word == "placeholder")
 }
 
 /// Whether the kernel must know the function before it can verify the program.
@@ -48,20 +49,11 @@ pub fn require(program: &Program, given: Option<&Target>) -> Result<()> {
     }
 }
 
-/// Loads the other program that `target` is in, if it is in one.
-pub fn host_of(target: &Target) -> Result<Option<Load>> {
-    let Target::Program { object, program, function } = target else { return Ok(None) };
-    let absent = || {
-        Error::msg(format_args!("it is for {target}, and {program} does not load with that function in it"))
-    };
-    real::load_with_function(object, program, function)?.ok_or_else(absent).map(Some)
-}
-
-/// It fails if there is no such function.
-pub fn aim(program: &Program, target: &Target, host: Option<&Load>) -> nix::Result<()> {
+/// `host` is the other program that `target` is in, if it is in one. It fails if there is no such function.
+pub fn aim(program: &Program, target: &Target, host: Option<BorrowedFd>) -> nix::Result<()> {
     match target {
         Target::Function(function) | Target::Program { function, .. } if is_needed_to_load(program) => {
-            program.set_target(host.and_then(Load::fd), function)
+            program.set_target(host, function)
         }
         _ => Ok(()),
     }
@@ -69,10 +61,9 @@ pub fn aim(program: &Program, target: &Target, host: Option<&Load>) -> nix::Resu
 
 /// For a program that has not loaded: says so if that is for want of its function, and skips if the kernel is not
 /// to blame for it.
-pub fn explain_failure(load: &Load, errno: Errno, settings: &AnnotatedObject) -> Result<Option<String>> {
-    let (program, given) = (load.program(), settings.targets.get(&load.program));
-    require(&program, given)?;
-    let function = given.map_or(in_title(&program), Target::to_string);
-    let is_missing = is_needed_to_load(&program) && errno == Errno::ESRCH;
-    Ok(is_missing.then(|| format!("this kernel has no {function} to attach to{}", advice(&program))))
+pub fn explain_failure(program: &Program, given: Option<&Target>, errno: Errno) -> Result<Option<String>> {
+    require(program, given)?;
+    let function = given.map_or(in_title(program), Target::to_string);
+    let is_missing = is_needed_to_load(program) && errno == Errno::ESRCH;
+    Ok(is_missing.then(|| format!("this kernel has no {function} to attach to{}", advice(program))))
 }

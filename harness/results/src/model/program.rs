@@ -49,6 +49,14 @@ pub struct UnseenLine {
 pub struct CostlyLine {
     pub line: CodeLine,
     pub instructions: u64,
+    /// How many were counted in all. A long trace is cut short.
+    pub traced: u64,
+}
+
+impl CostlyLine {
+    pub fn share(&self) -> String {
+        format!("{} of {} traced instructions", self.instructions, self.traced)
+    }
 }
 
 impl CodeLine {

@@ -93,8 +93,8 @@ fn verified_lines(overview: &Overview) -> Option<serde_json::Value> {
         let unseen = file.lines().filter(|line| line.is_unreached()).count();
         json!({ "path": file.path, "figure": format!("{unseen} never verified"), "hunks": file.hunks })
     };
-    let files = Vec::from_iter(unseen::files(&table).into_iter().map(file));
-    Some(json!({ "title": unseen::figure(&table)?, "remarks": [], "files": files }))
+    let files = Vec::from_iter(unseen::files(&table.rows).into_iter().map(file));
+    Some(json!({ "title": unseen::figure(&table.rows)?, "remarks": [], "files": files }))
 }
 
 pub fn render(overview: &Overview) -> String {

@@ -4,6 +4,7 @@ pub mod github;
 pub mod html;
 pub mod letter;
 pub mod markdown;
+mod program_row;
 pub mod programs;
 mod source;
 pub mod terminal;

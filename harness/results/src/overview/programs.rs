@@ -1,13 +1,11 @@
 //! The table of BPF programs by kernels, with what each has cost the verifier.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
+use super::program_row::Row;
 use super::unseen;
 use crate::text::one_line;
-use crate::{Program, Run, Status, Subtest, UnseenLine};
-
-/// The terminal has a row for a setting that passes only if it takes more instructions than this.
-const COSTLY: u64 = 10_000;
+use crate::{Run, Status, Subtest};
 
 pub struct ProgramTable<'a> {
     pub kernels: Vec<&'a str>,
@@ -16,61 +14,12 @@ pub struct ProgramTable<'a> {
     own_failures: Vec<(&'a str, &'a str, &'a str)>,
 }
 
-pub struct Row<'a> {
-    pub object: &'a str,
-    pub program: &'a str,
-    /// It is of the program in a row above, under another setting.
-    pub is_a_setting: bool,
-    /// One for each kernel.
-    pub cells: Vec<Option<&'a Subtest>>,
-}
-
 /// The verdict, the instructions and the states. What is not known is empty.
 pub fn columns(cell: Option<&Subtest>) -> [String; 3] {
     let Some(case) = cell else { return Default::default() };
     let (instructions, states) =
         case.verifier.map(|it| (it.instructions.to_string(), it.states.to_string())).unzip();
     [case.status.word().into(), instructions.unwrap_or_default(), states.unwrap_or_default()]
-}
-
-impl<'a> Row<'a> {
-    pub fn name(&self) -> String {
-        format!("{}/{}", self.object, self.program)
-    }
-
-    fn programs(&self) -> impl Iterator<Item = &'a Program> {
-        self.cells.iter().flatten().filter_map(|case| case.program.as_ref())
-    }
-
-    /// How many lines it has, and those that no kernel's verifier has seen.
-    pub fn unseen(&self) -> (usize, Vec<&'a UnseenLine>) {
-        let loaded = Vec::from_iter(self.programs().filter(|program| program.lines > 0));
-        let mut counts = BTreeMap::new();
-        for unseen in loaded.iter().flat_map(|program| &program.unseen) {
-            counts.entry(&unseen.line).or_insert((unseen, 0)).1 += 1;
-        }
-        let everywhere = counts.into_values().filter(|(_, count)| *count >= loaded.len());
-        (
-            loaded.iter().map(|it| it.lines as usize).max().unwrap_or(0),
-            everywhere.map(|(line, _)| line).collect(),
-        )
-    }
-
-    /// What a pass does not include.
-    pub fn remark(&self) -> String {
-        let (lines, unseen) = self.unseen();
-        let unseen = (!unseen.is_empty()).then(|| format!("{} of {lines} lines unseen", unseen.len()));
-        let unattached =
-            self.programs().any(|program| program.unattached.is_some()).then(|| "not attached".into());
-        Vec::from_iter(unattached.into_iter().chain(unseen)).join(", ")
-    }
-
-    fn is_worth_a_line(&self) -> bool {
-        let is_news = |case: &&Subtest| {
-            case.status != Status::Pass || case.verifier.is_some_and(|it| it.instructions > COSTLY)
-        };
-        !self.is_a_setting || self.cells.iter().flatten().any(is_news)
-    }
 }
 
 impl<'a> ProgramTable<'a> {
@@ -82,9 +31,17 @@ impl<'a> ProgramTable<'a> {
             let known = table.kernels.iter().position(|kernel| *kernel == run.kernel.label());
             let column = known.unwrap_or(table.kernels.len());
             table.kernels.extend(known.is_none().then(|| run.kernel.label()));
-            for test in run.tests.iter().filter(|test| test.status.is_failure() && !test.only_subtests_failed) {
-                let own = test.failures.iter().find(|failure| failure.subtest.is_none()).map(|failure| &failure.message);
-                table.own_failures.extend(own.or(test.reason.as_ref()).map(|reason| (&test.name[..], run.kernel.label(), &reason[..])));
+            for test in run.tests.iter().filter(|test| test.status.is_failure() && !test.only_subtests_failed)
+            {
+                let own = test
+                    .failures
+                    .iter()
+                    .find(|failure| failure.subtest.is_none())
+                    .map(|failure| &failure.message);
+                table.own_failures.extend(
+                    own.or(test.reason.as_ref())
+                        .map(|reason| (&test.name[..], run.kernel.label(), &reason[..])),
+                );
             }
             // Two cases of an object may have one description.
             let mut repeats: HashMap<_, usize> = HashMap::new();
@@ -161,11 +118,15 @@ impl<'a> ProgramTable<'a> {
 
     /// Each once, with all the kernels that it holds for.
     fn reasons(&self) -> Vec<String> {
-        let mut all = Vec::from_iter(self.own_failures.iter().map(|&(object, kernel, reason)| (object.to_owned(), kernel, reason)));
+        let mut all = Vec::from_iter(
+            self.own_failures.iter().map(|&(object, kernel, reason)| (object.to_owned(), kernel, reason)),
+        );
         for (place, row) in self.rows.iter().enumerate() {
-            let settings = || self.rows[place + 1..].iter().take_while(|later| later.is_a_setting && !row.is_a_setting);
+            let settings =
+                || self.rows[place + 1..].iter().take_while(|later| later.is_a_setting && !row.is_a_setting);
             for (kernel, case) in self.cases(row).filter(|(_, case)| case.status != Status::Pass) {
-                let is_a_settings = |(on, inner): (&str, &Subtest)| on == kernel && inner.reason == case.reason;
+                let is_a_settings =
+                    |(on, inner): (&str, &Subtest)| on == kernel && inner.reason == case.reason;
                 if !settings().flat_map(|setting| self.cases(setting)).any(is_a_settings) {
                     all.push((row.name(), kernel, case.reason.as_deref().unwrap_or_default()));
                 }
@@ -173,12 +134,19 @@ impl<'a> ProgramTable<'a> {
         }
         let mut distinct: Vec<(String, Vec<&str>, &str)> = Vec::new();
         for (name, kernel, reason) in all {
-            match distinct.iter_mut().rfind(|(known, _, its_reason)| *known == name && *its_reason == reason) {
+            match distinct.iter_mut().rfind(|(known, _, its_reason)| *known == name && *its_reason == reason)
+            {
                 Some((_, kernels, _)) => kernels.push(kernel),
                 None => distinct.push((name, vec![kernel], reason)),
             }
         }
-        distinct.iter().map(|(name, kernels, reason)| format!("{name} on {}: {reason}", kernels.join(", "))).collect()
+        let sentence = |alike: &[(String, Vec<&str>, &str)]| {
+            let (name, kernels, reason) = &alike[0];
+            let others =
+                if alike.len() > 1 { format!(" and {} more", alike.len() - 1) } else { String::new() };
+            format!("{name}{others} on {}: {reason}", kernels.join(", "))
+        };
+        distinct.chunk_by(|a, b| (&a.1, a.2) == (&b.1, b.2)).map(sentence).collect()
     }
 
     /// Sentences on the lines that have cost most, and on those that were never verified.
@@ -188,14 +156,9 @@ impl<'a> ProgramTable<'a> {
                 .cases(row)
                 .filter_map(|(kernel, case)| Some((kernel, case.program.as_ref()?.costliest.first()?)));
             let (kernel, costly) = firsts.max_by_key(|(_, costly)| costly.instructions)?;
-            Some(format!(
-                "{} on {kernel}: its costliest line takes at least {} instructions, {}",
-                row.name(),
-                costly.instructions,
-                costly.line
-            ))
+            Some(format!("{} on {kernel}: {} go to {}", row.name(), costly.share(), costly.line))
         });
-        costliest.chain(unseen::sentences(self)).collect()
+        costliest.chain(unseen::sentences(&self.rows)).collect()
     }
 
     /// As RFC 4180 has it, with a line for each program on each kernel.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::programs::ProgramTable;
+use super::program_row::Row;
 use super::source::in_context;
 use super::unreached::ranges;
 use crate::CodeLine;
@@ -11,10 +11,10 @@ use crate::lines::{Reach, SourceFile, SourceLine};
 const MOST_SENTENCES: usize = 20;
 
 /// As in `The verifier has seen 120 of 123 lines, under 4 settings besides the defaults.`
-pub fn figure(table: &ProgramTable) -> Option<String> {
-    let counts = table.rows.iter().map(|row| row.unseen()).map(|(lines, unseen)| (lines, unseen.len()));
+pub fn figure(rows: &[Row]) -> Option<String> {
+    let counts = rows.iter().map(|row| row.unseen()).map(|(lines, unseen)| (lines, unseen.len()));
     let (lines, unseen) = counts.fold((0, 0), |sums, (lines, unseen)| (sums.0 + lines, sums.1 + unseen));
-    let settings = match table.rows.iter().filter(|row| row.is_a_setting).count() {
+    let settings = match rows.iter().filter(|row| row.is_a_setting).count() {
         0 => String::new(),
         1 => ", under the defaults and 1 other setting".into(),
         count => format!(", under the defaults and {count} other settings"),
@@ -25,10 +25,10 @@ pub fn figure(table: &ProgramTable) -> Option<String> {
 }
 
 /// One for each condition that hides lines of a file, and then the figure.
-pub fn sentences(table: &ProgramTable) -> Vec<String> {
+pub fn sentences(rows: &[Row]) -> Vec<String> {
     // Programs that have a function in common have its lines in common.
     let mut groups: BTreeMap<_, (Vec<&str>, Vec<u32>)> = BTreeMap::new();
-    for row in &table.rows {
+    for row in rows {
         for unseen in row.unseen().1 {
             let (programs, numbers) =
                 groups.entry((row.object, unseen.line.file_name(), &unseen.condition)).or_default();
@@ -53,7 +53,7 @@ pub fn sentences(table: &ProgramTable) -> Vec<String> {
     sentences.extend(
         (more > 0).then(|| format!("The report.html that --report-dir writes has {more} more such places.")),
     );
-    sentences.extend(figure(table));
+    sentences.extend(figure(rows));
     sentences
 }
 
@@ -66,9 +66,9 @@ fn entry<'a, 'b>(
 }
 
 /// The files that have such lines, or the costliest lines of a program.
-pub fn files(table: &ProgramTable) -> Vec<SourceFile> {
+pub fn files(rows: &[Row]) -> Vec<SourceFile> {
     let mut files = BTreeMap::new();
-    for row in &table.rows {
+    for row in rows {
         for unseen in row.unseen().1 {
             let line = entry(&mut files, &unseen.line);
             line.reach = Some(Reach::NeverVerified);
@@ -91,7 +91,7 @@ pub fn files(table: &ProgramTable) -> Vec<SourceFile> {
         for costly in all.max_by_key(|lines| lines.first().map(|it| it.instructions)).into_iter().flatten() {
             let line = entry(&mut files, &costly.line);
             if line.why.is_empty() {
-                line.why = format!("at least {} instructions in {}", costly.instructions, row.name());
+                line.why = format!("{} in {}", costly.share(), row.name());
             }
         }
     }

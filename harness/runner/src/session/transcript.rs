@@ -219,11 +219,11 @@ impl<'a> Transcript<'a> {
                         .push(UnseenLine { line: line.into(), condition: condition.map(Into::into) });
                 }
             }
-            Record::Costly { subtest, instructions, line } => {
+            Record::Costly { subtest, instructions, traced, line } => {
                 if let Some(program) =
                     self.subtests.program(subtest).filter(|it| it.costliest.len() < MAX_LISTED)
                 {
-                    program.costliest.push(CostlyLine { line: line.into(), instructions });
+                    program.costliest.push(CostlyLine { line: line.into(), instructions, traced });
                 }
             }
             Record::Skip { reason } => self.skip = Some(reason),

@@ -7,8 +7,6 @@ mod range;
 mod setting;
 mod state;
 mod term;
-#[cfg(test)]
-mod tests;
 mod walk;
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
@@ -190,7 +188,9 @@ fn turned_round(tried: &Tried, place: usize) -> Vec<Setting> {
     for way in &ways {
         for decision in undone_by(way).into_iter().rev().take(MOST_WAYS) {
             let again = decision.condition.ways_to_be(decision.edge.1, way);
-            mended.extend(again.into_iter().filter(|setting| condition.can_be(!outcome, setting)).take(MOST_WAYS));
+            mended.extend(
+                again.into_iter().filter(|setting| condition.can_be(!outcome, setting)).take(MOST_WAYS),
+            );
         }
     }
     match mended.iter().find(|way| undone_by(way).is_empty()) {

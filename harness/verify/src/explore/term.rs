@@ -125,7 +125,8 @@ fn lefts(operator: Operator, wanted: u64, left: Range, right: Range) -> Vec<u64>
         }
         Operator::And => {
             // With a bit outside the mask, it may stay above what an earlier test has asked for.
-            let (plain, spare_bit) = (now & !right.max | wanted & right.max, right.max.wrapping_add(1) & !right.max);
+            let (plain, spare_bit) =
+                (now & !right.max | wanted & right.max, right.max.wrapping_add(1) & !right.max);
             vec![plain, plain | spare_bit]
         }
         Operator::Or => vec![wanted & !other],

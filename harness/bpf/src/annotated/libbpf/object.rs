@@ -178,6 +178,13 @@ pub struct SourceLine {
     pub place: (u32, u32),
 }
 
+impl SourceLine {
+    /// As a record has them.
+    pub fn fields(&self) -> (&str, u32, &str) {
+        (&self.file, self.line, &self.text)
+    }
+}
+
 pub struct Program<'a> {
     object: &'a Object,
     raw: *mut bpf_program,

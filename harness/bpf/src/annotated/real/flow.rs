@@ -1,6 +1,9 @@
 //! Where a program goes on after an instruction.
 
-use libbpf_rs::libbpf_sys::{BPF_CALL, BPF_DW, BPF_EXIT, BPF_JA, BPF_JMP, BPF_JMP32, BPF_LD, BPF_PSEUDO_CALL, BPF_PSEUDO_FUNC, bpf_insn};
+use libbpf_rs::libbpf_sys::{
+    BPF_CALL, BPF_DW, BPF_EXIT, BPF_JA, BPF_JMP, BPF_JMP32, BPF_LD, BPF_PSEUDO_CALL, BPF_PSEUDO_FUNC,
+    bpf_insn,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Flow {
@@ -14,7 +17,7 @@ pub enum Flow {
 
 impl Flow {
     /// `at` is the place of `step`.
-pub fn of(step: &bpf_insn, at: usize) -> Self {
+    pub fn of(step: &bpf_insn, at: usize) -> Self {
         let (code, source) = (u32::from(step.code), u32::from(step.src_reg()));
         let [near, far] =
             [step.off.into(), step.imm as isize].map(|distance| (at + 1).wrapping_add_signed(distance));

@@ -36,14 +36,16 @@ pub fn with_a_record_for_each_block(object: &[u8]) -> Option<Vec<u8>> {
     let strings = types.get(word(types, HEADER_LENGTH)? + word(types, STRINGS_OFFSET)?..)?;
     let mut content = section.data().ok()?.to_vec();
     let header_bytes = word(&content, HEADER_LENGTH)?;
-    let old = content.get(header_bytes + word(&content, LINES_OFFSET)?..)?.get(..word(&content, LINES_LENGTH)?)?;
+    let old =
+        content.get(header_bytes + word(&content, LINES_OFFSET)?..)?.get(..word(&content, LINES_LENGTH)?)?;
     let mut rest = old.get(4..).filter(|_| word(old, 0) == Some(RECORD_BYTES))?;
 
     let mut new = bytes_of([RECORD_BYTES]);
     while !rest.is_empty() {
         let (name, count) = (word(rest, 0)?, word(rest, 4)?);
         let (records, later) = rest.get(8..)?.split_at_checked(count * RECORD_BYTES)?;
-        let code = elf.section_by_name_bytes(strings.get(name..)?.split(|byte| *byte == 0).next()?)?.data().ok()?;
+        let code =
+            elf.section_by_name_bytes(strings.get(name..)?.split(|byte| *byte == 0).next()?)?.data().ok()?;
         let records = completed(records, code)?;
         new.extend(bytes_of([name, records.len() / RECORD_BYTES]).into_iter().chain(records));
         rest = later;

@@ -1,20 +1,16 @@
-//! Which lines of a program the verifier has seen, and which have cost it most.
+//! Which lines of a program the verifier has seen.
 //!
 //! The kernel removes the instructions that its verifier has not come to, and their records of lines with them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use kernbed_agent::{During, Result};
-use libbpf_rs::libbpf_sys::{bpf_insn};
+use libbpf_rs::libbpf_sys::bpf_insn;
 
-use crate::{sys};
-use crate::annotated::complaint::{instruction_in, line_of};
-use crate::annotated::libbpf::{SourceLine};
-use crate::annotated::load::{Load};
-use super::flow::{Flow};
-
-/// So many of the costliest lines are named.
-const MOST_COSTLY: usize = 5;
+use super::flow::Flow;
+use crate::annotated::libbpf::SourceLine;
+use crate::annotated::load::Load;
+use crate::sys;
 
 pub struct Lines {
     source: Vec<SourceLine>,
@@ -65,7 +61,8 @@ impl Lines {
         let end = self.source.get(index + 1).map_or(self.code.len(), |next| next.instruction as usize);
         let mut own = record.instruction as usize..end.min(self.code.len());
         let is_kept = self.kept.contains(&record.place);
-        (is_kept || own.any(|at| !matches!(self.flow(at), Flow::Jump(_) | Flow::Branch(_)))).then_some(is_kept)
+        (is_kept || own.any(|at| !matches!(self.flow(at), Flow::Jump(_) | Flow::Branch(_))))
+            .then_some(is_kept)
     }
 
     /// For each record that the verifier has not come to, that of the last branch on the way there that it has.
@@ -119,23 +116,4 @@ impl Lines {
             unseen.into_iter().map(|index| (&self.source[*index], condition(index))).collect(),
         )
     }
-}
-
-/// The lines on which a load with a full trace has spent most instructions, with their counts.
-pub fn costliest(load: &Load) -> Vec<(&SourceLine, u64)> {
-    let mut steps = Vec::new();
-    for at in load.log.split('\n').filter_map(instruction_in).map(|at| at as usize) {
-        steps.resize(steps.len().max(at + 1), 0);
-        steps[at] += 1;
-    }
-    let mut counts = BTreeMap::new();
-    for (at, count) in (0..).zip(steps).filter(|(_, count)| *count > 0) {
-        if let Some(line) = line_of(at, &load.source) {
-            counts.entry(identity(line)).or_insert((line, 0)).1 += count;
-        }
-    }
-    let mut lines = Vec::from_iter(counts.into_values());
-    lines.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    lines.truncate(MOST_COSTLY);
-    lines
 }

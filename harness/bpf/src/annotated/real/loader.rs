@@ -89,7 +89,7 @@ impl<'a> Loader<'a> {
             .iter()
             .filter_map(|map| Some(Lack::of_map(&map.name, map.made.as_ref()?.as_ref().err()?, false)));
         let bytes = with_a_record_for_each_block(&subject.bytes).unwrap_or_else(|| subject.bytes.to_vec());
-Self { subject, bytes, lacks: lacks.collect() }
+        Self { subject, bytes, lacks: lacks.collect() }
     }
 
     /// Loads them as a tool would, with its tables of programs and of maps filled.

@@ -1,7 +1,9 @@
 //! An object without annotations, as a real tool has it. Each program must load and attach, it must load under each
 //! setting of its plan, and the object must load as a whole.
 
+mod costliest;
 mod flow;
+pub mod hosts;
 mod line_table;
 mod lines;
 mod loader;
@@ -23,12 +25,11 @@ use super::complaint::{self, Complaint};
 use super::libbpf::{Object, SourceLine};
 use super::load::{COUNTS, Effort, FULL_TRACE, Load, TRACE};
 use super::pattern::{Mismatch, excerpt};
-use super::subject::{Subject, read};
+use super::subject::Subject;
 use super::{attach, registers, target};
-use crate::sys;
 
-/// The lines that cost most are looked for in a program that takes more instructions than this.
-const COSTLY: u64 = 10_000;
+/// A trace takes seconds, so without `-v` the lines that cost most are looked for only above so many instructions.
+const COSTLY: u64 = 100_000;
 
 struct Runner<'a> {
     settings: &'a AnnotatedObject,
@@ -40,6 +41,8 @@ struct Runner<'a> {
     /// One load takes about as long for many programs as for one. So those that have a setting in common are first
     /// tried together. These are what is left of that, by the setting and the program.
     shared: HashMap<&'a str, HashMap<String, Loaded>>,
+    /// The setting under which the verifier has first refused a program in some way, by the program and that way.
+    refusals: HashMap<(String, String), &'a str>,
     /// The lacks that a program has failed for.
     told: HashSet<String>,
 }
@@ -56,12 +59,12 @@ impl Loaded {
     }
 }
 
-fn is_selected(name: &str, number: u32, is_inner: bool) -> bool {
-    order().is_none_or(|order| order.subtests.allows(name, number, is_inner))
+fn verbosity() -> u8 {
+    order().map_or(0, |order| order.verbosity)
 }
 
-fn fields(line: &SourceLine) -> (&str, u32, &str) {
-    (&line.file, line.line, &line.text)
+fn is_selected(name: &str, number: u32, is_inner: bool) -> bool {
+    order().is_none_or(|order| order.subtests.allows(name, number, is_inner))
 }
 
 pub fn run(subject: &Subject) -> Result<()> {
@@ -72,6 +75,7 @@ pub fn run(subject: &Subject) -> Result<()> {
         object,
         hopeful: Vec::new(),
         shared: HashMap::new(),
+        refusals: HashMap::new(),
         told: HashSet::new(),
     };
     let programs = || subject.specs.iter().map(|spec| &spec.program[..]).zip(1..);
@@ -85,23 +89,6 @@ pub fn run(subject: &Subject) -> Result<()> {
         subtest(name, || runner.run(name, load).map_err(Error::nowhere));
     }
     runner.check_the_whole(loads_whole)
-}
-
-/// Loads `program` under the first setting that leaves `function` in it.
-pub fn load_with_function(object: &AnnotatedObject, program: &str, function: &str) -> Result<Option<Load>> {
-    let bytes = read(&object.path)?;
-    let subject = Subject::new(object, &bytes)?;
-    let (mut loader, settings) =
-        (Loader::new(&subject), object.plans.get(program).map_or(&[][..], |plan| &plan.settings));
-    for assignments in [&[][..]].into_iter().chain(settings.iter().map(|setting| &setting.assignments[..])) {
-        let load = loader.alone(program, assignments, COUNTS)?;
-        let functions = load.fd().map(sys::function_records).transpose()?.unwrap_or_default();
-        let name_of = |id| Some(load.object.types()?.get(id)?.name);
-        if functions.iter().any(|record| name_of(record.type_id).as_deref() == Some(function)) {
-            return Ok(Some(load));
-        }
-    }
-    Ok(None)
 }
 
 impl<'a> Runner<'a> {
@@ -133,8 +120,8 @@ impl<'a> Runner<'a> {
         loads
     }
 
-    /// The case of `program` under `setting`. Gives `None` if it has failed.
-    fn explore(&mut self, program: &str, setting: &'a Setting) -> Result<Option<Loaded>> {
+    /// The case of `program` under `setting`. Gives what has loaded, which after a failure is a part of the setting.
+    fn explore(&mut self, program: &str, setting: &'a Setting) -> Result<Loaded> {
         let Setting { name, assignments } = setting;
         if !self.shared.contains_key(&name[..]) {
             let has_it = |(program, number): &&(&str, u32)| {
@@ -150,18 +137,26 @@ impl<'a> Runner<'a> {
         self.show_trace(program, assignments)?;
         if let Some(loaded) = self.shared.get_mut(&name[..]).and_then(|loads| loads.remove(program)) {
             loaded.effort.into_iter().for_each(Effort::record);
-            return Ok(Some(loaded));
+            return Ok(loaded);
         }
         let load = self.loader.alone(program, assignments, COUNTS)?;
         load.effort().into_iter().for_each(Effort::record);
-        match load.refusal {
-            Some(_) => self.fail_under(assignments, load).map(|()| None),
-            None => Loaded::of(&load).map(Some),
+        if load.refusal.is_none() {
+            return Loaded::of(&load);
+        }
+        // With the count of instructions, the complaint tells one place from another.
+        let complaint = Complaint::find(&load.log, &[]).zip(load.effort());
+        let way = complaint.map(|(complaint, effort)| format!("{complaint} {}", effort.instructions));
+        match way.map(|way| *self.refusals.entry((program.into(), way)).or_insert(name)) {
+            Some(first) if first != name => {
+                Err(Error::msg(format_args!("it is refused just as it is under {first}")))
+            }
+            _ => self.fail_under(assignments, load),
         }
     }
 
     fn show_trace(&mut self, program: &str, assignments: &[Assignment]) -> Result<()> {
-        let level = match order().map_or(0, |order| order.verbosity) {
+        let level = match verbosity() {
             0 => return Ok(()),
             1 | 2 => TRACE,
             _ => FULL_TRACE,
@@ -193,11 +188,10 @@ impl<'a> Runner<'a> {
         drop(load);
         for setting in self.settings_of(name) {
             subtest(&setting.name, || {
-                if let Some(Loaded { effort, kept }) = self.explore(name, setting).map_err(Error::nowhere)? {
-                    lines.add(&kept);
-                    if cost(effort) > costliest.0 {
-                        costliest = (cost(effort), &setting.assignments);
-                    }
+                let Loaded { effort, kept } = self.explore(name, setting).map_err(Error::nowhere)?;
+                lines.add(&kept);
+                if cost(effort) > costliest.0 {
+                    costliest = (cost(effort), &setting.assignments);
                 }
                 Ok(())
             });
@@ -205,10 +199,10 @@ impl<'a> Runner<'a> {
         let (count, unseen) = lines.unseen();
         record::program(count, unattached.as_deref());
         for (line, condition) in unseen {
-            record::unseen([line].into_iter().chain(condition).map(fields));
+            record::unseen([line].into_iter().chain(condition).map(SourceLine::fields));
         }
-        if costliest.0 > COSTLY {
-            self.record_costliest_lines(name, costliest.1)?;
+        if costliest.0 > COSTLY || verbosity() > 0 {
+            costliest::record(&mut self.loader, name, costliest.1)?;
         }
         Ok(())
     }
@@ -233,7 +227,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Fails the case of a setting, and names as few of its `assignments` as it takes.
-    fn fail_under(&mut self, assignments: &[Assignment], mut load: Load) -> Result<()> {
+    fn fail_under(&mut self, assignments: &[Assignment], mut load: Load) -> Result<Loaded> {
         let mut needed = assignments.to_vec();
         for place in (0..needed.len()).rev() {
             let fewer = [&needed[..place], &needed[place + 1..]].concat();
@@ -246,7 +240,16 @@ impl<'a> Runner<'a> {
                 (needed, load) = (fewer, tried);
             }
         }
-        self.fail(&load, &needed)
+        // The rest of the setting has lines of its own to open.
+        let rest = Vec::from_iter(
+            assignments.iter().filter(|it| needed.iter().all(|other| other.name != it.name)).cloned(),
+        );
+        let kept = if rest.is_empty() {
+            Vec::new()
+        } else {
+            lines::kept_of(&self.loader.alone(&load.program, &rest, COUNTS)?)?
+        };
+        self.fail(&load, &needed).map(|()| Loaded { effort: None, kept })
     }
 
     fn fail(&mut self, brief: &Load, assignments: &[Assignment]) -> Result<()> {
@@ -256,7 +259,11 @@ impl<'a> Runner<'a> {
         if let Some(other) = sibling {
             skip!("it can be loaded only together with {other}, which was refused");
         }
-        let load = match brief.was_refused() {
+        // A program that is too long has no one line to blame.
+        if errno == Errno::E2BIG && assignments.is_empty() {
+            costliest::record(&mut self.loader, &brief.program, assignments)?;
+        }
+        let load = match brief.was_refused() && errno != Errno::E2BIG {
             true => &brief.clone().with_trace_of(self.loader.alone(&brief.program, assignments, TRACE)?),
             false => brief,
         };
@@ -265,14 +272,6 @@ impl<'a> Runner<'a> {
         let (file, line) = objected_to.map_or(load.start(), |source| (&source.file, source.line));
         record::fail(file, line, format_args!("{summary}{}", with(assignments)));
         print!("{details}");
-        Ok(())
-    }
-
-    fn record_costliest_lines(&mut self, program: &str, assignments: &[Assignment]) -> Result<()> {
-        let traced = self.loader.alone(program, assignments, FULL_TRACE)?;
-        for (line, instructions) in lines::costliest(&traced) {
-            record::costly(instructions, fields(line));
-        }
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Holds the search against trying every setting, on programs whose meaning is known without their instructions.
+//! Holds the search for settings against trying every setting, on programs whose meaning is known without their instructions.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
