@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kernbed_messages::notice::print;
+use kernbed_messages::notice::{print, say};
 use kernbed_messages::{Error, ErrorKind, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Target, Work};
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::overview::programs::ProgramTable;
+use kernbed_results::overview::{Conclusion, Overview};
 use kernbed_results::{Recorder, Reports, Run, Status, Subtest, escape_entry};
 use kernbed_runner::flags::{Filters, RunFlags};
 use kernbed_runner::kernel::NamedKernel;
@@ -22,7 +23,7 @@ const SUITE: &str = "verify";
 const NOTES: &str = "\
 Each object is a test, and each of its programs a subtest. A program with no annotation must load
 and attach, and must load under the settings that open the rest of its lines.
-Exit status: 0 all held; 1 a case failed; 2 usage; 3 infrastructure.
+Exit status: 0 all held; 1 a case failed; 2 usage; 3 infrastructure, or all skipped.
 
 Examples:
   kernbed verify -k apt:6.1 -k apt:6.12 *.bpf.o          a table of programs by kernels
@@ -68,7 +69,12 @@ impl Verify {
         let status = recorders.iter().filter_map(status_of_failure).min();
         let runs: Vec<_> = recorders.into_iter().map(|recorder| judge_plainly(recorder.run)).collect();
         self.show_table(&runs);
-        reports.write(&runs).map(|()| status.unwrap_or(0))
+        let has_only_skipped =
+            status.is_none() && Overview::new(&runs, None).conclusion() == Conclusion::Incomplete;
+        if has_only_skipped {
+            say("on some kernel every program was skipped, so nothing was verified there");
+        }
+        reports.write(&runs).map(|()| status.unwrap_or(if has_only_skipped { 3 } else { 0 }))
     }
 
     fn request(&self, invocation: &Invocation) -> Result<Request> {

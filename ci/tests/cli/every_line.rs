@@ -35,6 +35,27 @@ SEC("xdp") int chain(struct xdp_md *ctx)
     return XDP_PASS;
 }
 enum bpf_func_id___new { BPF_FUNC_cgrp_storage_get___new };
+struct { __uint(type, BPF_MAP_TYPE_ARRAY); __uint(max_entries, 1); __type(key, int); __type(value, int); } counts SEC(".maps");
+SEC("xdp") int unpaired(struct xdp_md *ctx)
+{
+    int key = 0, *count = 0;
+    if (feature && !(count = bpf_map_lookup_elem(&counts, &key)))
+        return XDP_DROP;
+    if (verbose)
+        *count = 1; // unpaired
+    return XDP_PASS;
+}
+SEC("xdp") int as_offset(struct xdp_md *ctx)
+{
+    __u8 *data = (void *)(long)ctx->data;
+    return data + 2 > (__u8 *)(long)ctx->data_end ? 0 : data[4 * feature]; // as_offset
+}
+static long each(__u32 round, long *wanted) { if (*wanted == 3) bpf_tail_call(0, 0, 0); return 0; } // called_back
+SEC("xdp") int called_back(struct xdp_md *ctx)
+{
+    long wanted = cfg.enabled;
+    return bpf_loop(1, each, &wanted, 0);
+}
 struct task_struct { int absent; } __attribute__((preserve_access_index));
 SEC("socket") int sound(void *ctx)
 {
@@ -63,9 +84,12 @@ fn a_bad_read_behind_a_setting_fails_with_its_line_and_the_flag_that_repeats_it(
         ("flagged", "--set feature=1"),
         ("by_element", "--set 'cfg.ports[2]=1'"),
         ("chain", "--set cfg.enabled=3"),
+        ("unpaired", "--set verbose=1"),
+        ("as_offset", "--set feature=1"),
+        ("called_back", "--set cfg.enabled=3"),
     ] {
         let mark = format!("// {program}");
-        ran.says(&format!("at hidden.c:{}: return FIRST_BYTE(ctx); {mark} (with {flags})", line(&mark)));
+        ran.says(&format!("{mark} (with {flags})  at hidden.c:{}\n", line(&mark)));
     }
     ran.says("hidden/by_element/cfg.ports[2]=1 on apt:6.1, apt:6.12: the program must load, and was refused (EACCES): ");
     let (absent, unseen) = (line("struct task_struct, absent"), line("no kernel has it"));
@@ -86,8 +110,7 @@ fn a_bad_read_behind_a_setting_fails_with_its_line_and_the_flag_that_repeats_it(
 #[test]
 fn what_the_user_sets_is_not_explored() {
     let (project, line) = with_hidden();
-    let flags =
-        "--set feature=0 --set cfg.ports[2]=0 --set cfg.enabled=2 --set cfg.name=kernbed --set mode=LOUD";
+    let flags = "--set feature=0 --set verbose=0 --set cfg.ports[2]=0 --set cfg.enabled=2 --set cfg.name=kernbed --set mode=LOUD";
     project
         .run(&format!("verify -k apt:6.12 hidden.c {flags} --report-dir out"))
         .exits(0)
@@ -148,6 +171,32 @@ fn a_setting_is_blessed_by_its_name_and_a_count_that_doubles_fails_the_gate() {
     let looping = project.test("out", "p").subtests.remove(0);
     assert!(looping.program.unwrap().costliest[0].line.text.contains("round++"));
     assert_eq!(looping.verifier.unwrap().stack, Some(8));
+}
+
+#[test]
+fn a_known_bug_hides_no_other_under_the_same_setting_and_half_a_line_is_not_all_of_it() {
+    let project = Project::new(
+        "tests.retries = 0\n[suites.s]\nkind = \"verify\"\nobjects = [\"p.c\"]\nset = { c = 0 }\n",
+    );
+    let write = |behind_b: &str| {
+        let text = format!(
+            "{PRELUDE}const volatile int a, b, c;
+            SEC(\"xdp\") int p(struct xdp_md *ctx) {{
+                if (a)
+                    *(volatile __u8 *)(long)ctx->data;
+                if (b)
+                    {behind_b};
+                if (c) bpf_ktime_get_ns();
+                return XDP_PASS;
+            }}"
+        );
+        project.write("p.c", &text);
+    };
+    write("bpf_ktime_get_ns()");
+    project.run("gate -k apt:6.12 --bless").exits(0).says("never verified: p.c:10, behind p.c:10: if (c)");
+    write("bpf_tail_call(ctx, ctx, 0)");
+    project.run("gate -k apt:6.12 --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["still failing p/p/a=1", "regressed! p/p/b=1"]);
 }
 
 #[test]

@@ -68,11 +68,12 @@ fn each_program_gets_its_own_verdict_and_counts_on_each_kernel() {
         let cases = run.tests.iter().flat_map(|test| &test.subtests);
         cases.map(|case| format!("{} {}", case.status.word(), case.name)).collect::<Vec<_>>().join(", ")
     };
-    let rest =
-        "fail guarded, fail guarded/enabled=1, skip on_read, fail gone, fail probe";
+    let rest = "fail guarded, fail guarded/enabled=1, skip on_read, fail gone, fail probe";
     assert_eq!(
         project.runs("out").iter().map(verdicts).collect::<Vec<_>>(),
-        ["fail", "pass"].map(|new| format!("{new} locks, fail reads, fail tracks, pass needs_neither, {new} modern, {rest}"))
+        ["fail", "pass"].map(|new| format!(
+            "{new} locks, fail reads, fail tracks, pass needs_neither, {new} modern, {rest}"
+        ))
     );
     assert!(
         project
@@ -139,6 +140,9 @@ fn objects_load_as_projects_write_them() {
         SEC("xdp_pass") int c(void *ctx) { return ((struct xdp_md *)ctx)->rx_queue_index; }
         SEC("from-netdev") int d(struct __sk_buff *skb) { return skb->tc_classid; }
         SEC("prog") int e(void *ctx) { return bpf_xdp_adjust_head(ctx, 0); }
+        SEC("cgroup_skb") int no_classifier(struct __sk_buff *skb) { return skb->tc_classid & 1; }
+        SEC("prog") int probe(void *ctx) { return 0; }
+        SEC("prog") int entry(void *ctx) { return 0; }
         SEC("prog") int nameless(void *ctx) { return 0; }"#;
     let host = r#"const volatile int is_used;
         __noinline int slot(struct xdp_md *ctx) { return ctx->ingress_ifindex; }
@@ -161,15 +165,20 @@ fn objects_load_as_projects_write_them() {
         .write("main.c", r#"asm(".data; .byte 0; .incbin \"old.o\"; .text"); int main(void) { return 0; }"#);
     sh(project.path(), "gcc main.c -o tool", &[]);
 
-    let flags = "--type e=xdp --target before=host/host --report-dir out";
+    let flags = "--type e=xdp --type probe=kprobe/vfs_read --type entry=fentry/vfs_read --target before=host/host --report-dir out";
     project
         .run(&format!("verify -k apt:6.12 titles.c host.c guests.c old.o tool {flags}"))
         .exits(1)
         .says("its title prog names no type of program; give one with --type nameless=TYPE")
+        .says("  lines unknown\n")
         .says("invalid access to map value, value_size=1 off=0 size=8");
     let mut failures = project.statuses("out");
     failures.retain(|line| line.contains('/') && !line.starts_with("pass"));
-    assert_eq!(failures, ["fail old/too_wide", "fail titles/nameless", "fail tool/too_wide"]);
+    assert_eq!(
+        failures,
+        ["fail old/too_wide", "fail titles/nameless", "fail titles/no_classifier", "fail tool/too_wide"]
+    );
+    project.run("verify -k apt:6.12 guests.c").exits(3).says("every program was skipped");
     assert!(
         project.test("out", "guests").subtests.iter().all(|case| case
             .program

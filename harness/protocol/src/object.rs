@@ -6,6 +6,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+/// A longer name of a setting is cut, and ends in a sum of the whole.
+const LONGEST_NAME: usize = 72;
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct AnnotatedObject {
     /// Absolute. A `__btf_path` starts beside it.
@@ -80,6 +83,22 @@ pub enum Attaching {
     /// Outside a guest, the program would be at work in someone's real kernel.
     RealProgramsInAGuest,
     Always,
+}
+
+impl Setting {
+    pub fn of(assignments: Vec<Assignment>) -> Self {
+        let words = Vec::from_iter(assignments.iter().map(Assignment::to_string));
+        let fitting =
+            (1..=words.len()).take_while(|count| words[..*count].join(" ").len() <= LONGEST_NAME).count();
+        let mut name = words[..fitting].to_vec();
+        if fitting < words.len() {
+            // Users store the name, so this sum must never change.
+            let sum =
+                words.concat().bytes().fold(0u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+            name.push(format!("+{} ({sum:08x})", words.len() - fitting));
+        }
+        Self { name: name.join(" "), assignments }
+    }
 }
 
 impl Assignment {

@@ -12,7 +12,6 @@ use kernbed_protocol::AnnotatedObject;
 use kernbed_results::text::one_line;
 use kernbed_vm::Vm;
 
-use crate::explore::MOST_SETTINGS;
 use crate::loading::Loading;
 use crate::objects::Objects;
 use crate::study::{Study, study};
@@ -112,9 +111,9 @@ fn refuse_strange_names(loading: &Loading, studies: &[Study]) -> Result<()> {
 fn tell_of(studies: &[Study]) {
     let mut notes: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for Study { object, inspection, cut_short, .. } in studies {
-        let budget = cut_short.iter().map(|program| {
-            format!("the search for settings of {program} has reached its limit of steps, or that of {MOST_SETTINGS} settings")
-        });
+        let budget = cut_short
+            .iter()
+            .map(|program| format!("the search for settings of {program} has used up its budget"));
         for note in inspection.notes.iter().map(ToString::to_string).chain(budget) {
             notes.entry(note).or_default().push(&object.name);
         }

@@ -21,8 +21,8 @@ use crate::selftests::Selftests;
 
 pub const KIND: Kind = Kind { name: "verify", help: "give it `objects` or `tree`", read };
 
-/// The verifier, the kernel's types, the kinds of program that cases are written as, and the tree's test module.
-const KERNEL_OPTIONS: [&str; 22] = [
+/// The verifier, the kernel's types, the kinds of program that cases are written as, places to attach them, and the tree's test module.
+const KERNEL_OPTIONS: [&str; 27] = [
     "BPF_SYSCALL",
     "BPF_JIT",
     "DEBUG_INFO_BTF",
@@ -45,6 +45,11 @@ const KERNEL_OPTIONS: [&str; 22] = [
     "BPF_STREAM_PARSER",
     "LWTUNNEL_BPF",
     "NETFILTER",
+    "FTRACE_SYSCALLS",
+    "NET_NS",
+    "NET_CLS_ACT",
+    "NET_CLS_BPF",
+    "NET_SCH_INGRESS",
 ];
 
 pub struct VerifyKeys {

@@ -1,16 +1,12 @@
 //! Works out on the host how one object is to be loaded, so that every kernel gets the same cases.
 
 use kernbed_bpf::{Inspection, inspect};
-use kernbed_kernels::fingerprint;
-use kernbed_protocol::{AnnotatedObject, Assignment, ProgramPlan, Setting};
+use kernbed_protocol::{AnnotatedObject, ProgramPlan, Setting};
 use libbpf_rs::btf::Btf;
 
 use crate::code::Code;
 use crate::variables::Variables;
 use crate::{explore, helpers};
-
-/// A longer name of a setting is cut, and ends in a sum of the whole.
-const LONGEST_NAME: usize = 72;
 
 pub struct Study {
     pub object: AnnotatedObject,
@@ -40,7 +36,7 @@ pub fn study(mut object: AnnotatedObject, set: &[(String, String)]) -> Result<St
         cut_short.extend(found.is_cut_short.then(|| program.clone()));
         let described = |number| Some((number, helpers::describe(number)?));
         let plan = ProgramPlan {
-            settings: found.settings.into_iter().map(named).collect(),
+            settings: found.settings.into_iter().map(Setting::of).collect(),
             uses: code.names_used_from(start),
             helpers: code.helpers_called_from(start).into_iter().filter_map(described).collect(),
         };
@@ -48,15 +44,4 @@ pub fn study(mut object: AnnotatedObject, set: &[(String, String)]) -> Result<St
     }
     object.constants = variables.assignments;
     Ok(Study { object, inspection, code, names_set, cut_short })
-}
-
-fn named(assignments: Vec<Assignment>) -> Setting {
-    let words = Vec::from_iter(assignments.iter().map(Assignment::to_string));
-    let fitting =
-        (1..=words.len()).take_while(|count| words[..*count].join(" ").len() <= LONGEST_NAME).count();
-    let mut name = words[..fitting].to_vec();
-    if fitting < words.len() {
-        name.push(format!("+{} ({:.6})", words.len() - fitting, fingerprint::key(&words)));
-    }
-    Setting { name: name.join(" "), assignments }
 }

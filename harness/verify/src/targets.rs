@@ -27,11 +27,14 @@ const EXTENSION: &str = "freplace/";
 pub fn of(own: &Study, all: &[Study], given: &BTreeMap<String, String>) -> Result<BTreeMap<String, Target>> {
     let mut targets = BTreeMap::new();
     for (program, title) in own.inspection.programs.iter().zip(&own.inspection.titles) {
+        let title = own.object.types.get(program).unwrap_or(title);
         let target = match given.get(program).map(|text| (text, text.split_once('/'))) {
             Some((text, None)) if text == NO_TARGET => Some(Target::None),
-            Some(_) if !takes_a_target(title) && !own.object.types.contains_key(program) => {
+            Some((_, in_an_object))
+                if !takes_a_target(title) || in_an_object.is_some() && !title.starts_with('f') =>
+            {
                 return Err(Error::usage(format_args!("--target is for kprobes, extensions and tracing programs, and the title of {program} is {title}"))
-                    .help(format_args!("leave it out, or say --target {program}=none")));
+                    .help(format_args!("leave it out, or say --target {program}=none; only fentry, fexit and freplace take OBJECT/FUNCTION")));
             }
             Some((text, None)) => Some(Target::Function(text.clone())),
             Some((text, Some((object, function)))) => {

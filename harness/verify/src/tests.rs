@@ -197,5 +197,5 @@ fn a_few_settings_reach_all_that_every_setting_does() {
         }
     }
     assert!(misses.is_empty(), "{} programs have lines left:\n{}", misses.len(), misses.join("\n\n"));
-    assert!(hidden > 2 * PROGRAMS && settings < 4 * PROGRAMS, "{settings} settings open {hidden} lines");
+    assert!(hidden > 2 * PROGRAMS && settings < 5 * PROGRAMS, "{settings} settings open {hidden} lines");
 }

@@ -24,6 +24,8 @@ const ITERATORS_WITH_A_PARAMETER: [&str; 4] = ["bpf_map_elem", "bpf_sk_storage_m
 enum Place {
     /// A function, a tracepoint or the like, which libbpf reads from the title.
     InTitle,
+    /// The function that it was loaded for.
+    Target,
     Kprobe {
         function: String,
         at_return: bool,
@@ -45,7 +47,7 @@ pub fn check(load: &Load, settings: &AnnotatedObject) -> Result<Option<String>> 
         (Ok(place), Some(fd)) => (place, fd),
         (place, _) => return Ok(place.err()),
     };
-    let is_named = matches!(place, Place::InTitle | Place::Kprobe { .. });
+    let is_named = matches!(place, Place::InTitle | Place::Target | Place::Kprobe { .. });
     if !is_named && settings.dropped_capabilities != 0 {
         return Ok(Some("making a place for it may take the capabilities that are dropped".into()));
     }
@@ -76,6 +78,7 @@ fn place_of(program: &Program, given: Option<&Target>) -> Result<Place, String> 
         (_, Some(Target::Function(function))) if is_kprobe => kprobe(function),
         (Lsm, _) if variety == "lsm_cgroup" => Ok(Place::Cgroup),
         (Tracing, _) if variety == "iter" && ITERATORS_WITH_A_PARAMETER.contains(&&function[..]) => unnamed(),
+        (Tracing | Lsm | Ext, _) if program.has_another_title() => Ok(Place::Target),
         (Tracing | Lsm | Ext, _) => Ok(Place::InTitle),
         (Kprobe | Tracepoint | RawTracepoint | RawTracepointWritable, _)
             if target::is_placeholder(&function) =>
@@ -84,7 +87,10 @@ fn place_of(program: &Program, given: Option<&Target>) -> Result<Place, String> 
         }
         // A probe in a program of user space is written as FILE:FUNCTION.
         (Kprobe, _) if variety.starts_with('u') && !function.contains(':') => unnamed(),
-        (Kprobe | Tracepoint | RawTracepoint | RawTracepointWritable, _) => Ok(Place::InTitle),
+        (Kprobe, _) if is_kprobe && program.has_another_title() => kprobe(&function),
+        (Kprobe | Tracepoint | RawTracepoint | RawTracepointWritable, _) if !program.has_another_title() => {
+            Ok(Place::InTitle)
+        }
         (Xdp, _) if program.attach_type() == libbpf_sys::BPF_XDP => Ok(Place::Xdp),
         // libbpf takes `tc/ingress` for tcx too, and older loaders do not.
         (SchedCls, _) if variety == "tcx" => Ok(Place::Tcx),
@@ -110,6 +116,7 @@ fn attach(program: &Program, fd: BorrowedFd, place: &Place) -> Result<nix::Resul
     Ok(match place {
         Place::InTitle => program.attach().map(drop),
         Place::Kprobe { function, at_return } => program.attach_kprobe(function, *at_return).map(drop),
+        Place::Target => link(fd, 0, kind),
         Place::Xdp => set_xdp(fd.as_raw_fd()).and_then(|()| set_xdp(-1)),
         Place::Tcx => link(fd, LOOPBACK, kind),
         Place::TcFilter => {

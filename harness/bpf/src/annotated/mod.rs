@@ -46,7 +46,11 @@ pub fn inspect(settings: &AnnotatedObject) -> Result<Inspection> {
     let subject = Subject::without_a_kernel(settings, &bytes)?;
     let object = tags::open(subject.lib, settings, &subject.bytes)?;
     let (programs, titles) = object.programs().map(|program| (program.name(), program.title())).unzip();
-    Ok(Inspection { programs, titles, is_plain: subject.is_plain, notes: stand_ins::size_maps(&object) })
+    let mut notes = stand_ins::size_maps(&object);
+    if program_type::to_give(&object, settings).keys().any(|program| !settings.types.contains_key(program)) {
+        notes.push("a program whose title libbpf does not know gets its type from the title's start, or else from its context, where __sk_buff stands for tc");
+    }
+    Ok(Inspection { programs, titles, is_plain: subject.is_plain, notes })
 }
 
 pub fn run_file(object: &AnnotatedObject) -> Result<()> {

@@ -51,6 +51,9 @@ fn guess(object: &Object, program: &Program) -> Option<String> {
     if program.kind() != ProgramType::Unspec || own.starts_with('!') {
         return None;
     }
+    if own.starts_with("cgroup_skb") {
+        return Some("cgroup/skb".into());
+    }
     let word_ends = own.rmatch_indices(|letter: char| !letter.is_ascii_alphabetic());
     let by_title = word_ends.map(|(end, _)| &own[..end]).find(|start| title::names_a_type(start));
     let by_context = || {

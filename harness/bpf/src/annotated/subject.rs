@@ -59,7 +59,9 @@ impl<'a> Subject<'a> {
         let object = tags::open(lib, settings, &bytes)?;
         // Only an object for a loader other than libbpf is known to have had no annotations to lose.
         if object.types().is_none() && old_maps.is_empty() {
-            return Err(Error::msg("it has no BTF, which is where annotations are kept; compile it with -g"));
+            return Err(Error::msg(
+                "it has no BTF, which has its lines, its settings and any annotations; compile it with -g",
+            ));
         }
         let programs = tags::read(&object)?;
         let is_plain = programs.iter().all(|(_, tags)| tags.is_empty());

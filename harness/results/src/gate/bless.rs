@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use super::baseline::Baseline;
 use super::expectations::{Expectations, Kind};
 use super::kind_of_failure::LONGEST_REASON;
 use super::{Item, Key, entry_for, items};
@@ -24,12 +25,32 @@ pub struct Blessing {
 }
 
 impl Blessing {
-    /// For `file`, which is one of those of `expectations`, and for `runs` that were judged by them.
-    pub fn new(expectations: &Expectations, file: &Path, runs: &[Run]) -> Self {
+    /// For `file`, which is one of those of `expectations`, and for `runs` that were judged by them and by `baseline`.
+    pub fn new(expectations: &Expectations, baseline: Option<&Baseline>, file: &Path, runs: &[Run]) -> Self {
         let mut blessing = Self::default();
         for run in runs {
             let items: HashMap<_, _> = items(run).into_iter().map(|item| (item.key.clone(), item)).collect();
-            for (key, _) in items.iter().filter(|(_, item)| passed_at_once(item)) {
+            // A setting has a name of its own only for as long as it is refused.
+            let was_a_setting = |key: &&Key| {
+                let program = key
+                    .1
+                    .as_ref()
+                    .and_then(|name| name.split_once('/'))
+                    .map(|(program, _)| (key.0.clone(), Some(program.into())));
+                let has_loaded = |item: &Item| {
+                    item.subtest.and_then(|it| it.program.as_ref()).is_some_and(|it| it.lines > 0)
+                };
+                let is_whole =
+                    |item: &Item| has_loaded(item) && run.gate.as_ref().is_none_or(|scope| !scope.narrowed);
+                !items.contains_key(key)
+                    && program.and_then(|program| items.get(&program)).is_some_and(is_whole)
+            };
+            let gone = baseline
+                .iter()
+                .flat_map(|baseline| baseline.of(&run.suite))
+                .map(|(key, _)| key)
+                .filter(was_a_setting);
+            for key in items.iter().filter(|(_, item)| passed_at_once(item)).map(|(key, _)| key).chain(gone) {
                 let entries = expectations.covering(&run.suite, key).into_iter();
                 let cured = entries
                     .filter(|entry| entry.kind == Kind::Fail && entry.file == file && entry.is_exactly(key));

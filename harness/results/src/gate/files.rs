@@ -116,7 +116,7 @@ impl ExpectationFiles {
                 say(format_args!("blessing {name} ({} on {}, {judgement})", run.suite, run.kernel.name));
             }
         }
-        let blessing = Blessing::new(&self.expectations, &expect_file, &judged);
+        let blessing = Blessing::new(&self.expectations, self.baseline.as_ref(), &expect_file, &judged);
         for line in &blessing.suggested {
             say(format_args!(
                 "a test both fails and passes. To let it fail, add to {}:\n  {line}",

@@ -299,20 +299,20 @@ impl Judge<'_> {
     fn effort(&self, item: &Item) -> Option<(Judgement, bool, String)> {
         let (known, now) = (self.costs_before.as_ref()?, *self.costs.get(&item.key)?);
         let before = count_before(known, &item.key, item.test.has_as_setting(item.key.1.as_ref()?));
-        let excess = excess(before, now);
-        let Some(before) =
-            before.filter(|before| excess.is_some() || known.contains_key(&item.key) && *before != now)
-        else {
-            return excess.map(|excess| (Judgement::Costlier, true, format!("{now} instructions, {excess}")));
+        let growth = before.map(|before| (now as f64 - before as f64) * 100.0 / before.max(1) as f64);
+        let (is_too_much, why) = match self.standard {
+            Standard::Base { most_growth: Some(most), .. } => (growth > Some(most), None),
+            _ => (excess(before, now).is_some(), excess(before, now)),
         };
-        let growth = (now as f64 - before as f64) * 100.0 / before.max(1) as f64;
-        let judgement = if now > before { Judgement::Costlier } else { Judgement::Cheaper };
-        let note = format!("{before} to {now} instructions ({growth:+.1}%)");
-        Some(match (self.standard, excess) {
-            (Standard::Base { most_growth: Some(most), .. }, _) => (judgement, growth > most, note),
-            (_, Some(excess)) => (judgement, true, format!("{note}, {excess}")),
-            (_, None) => (judgement, false, note),
-        })
+        if !is_too_much && known.get(&item.key).is_none_or(|before| *before == now) {
+            return None;
+        }
+        let mut note = match before.zip(growth) {
+            Some((before, growth)) => format!("{before} to {now} instructions ({growth:+.1}%)"),
+            None => format!("{now} instructions"),
+        };
+        note.extend(why.map(|why| format!(", {why}")));
+        Some((if before < Some(now) { Judgement::Costlier } else { Judgement::Cheaper }, is_too_much, note))
     }
 
     fn unowned(&self, fault: &Fault) -> Finding {

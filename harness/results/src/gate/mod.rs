@@ -86,6 +86,10 @@ impl<'a> Item<'a> {
     /// Whether it fails only through its subtests or a kernel fault.
     pub fn failure_is_not_its_own(&self) -> bool {
         match self.subtest {
+            Some(program) if program.program.is_some() && program.status == Status::Fail => self
+                .inner
+                .iter()
+                .any(|setting| setting.status == Status::Fail && setting.reason == program.reason),
             // It was open when the kernel died.
             Some(subtest) => self.test.only_faults && subtest.status == Status::Crash,
             None => self.test.only_faults || self.test.only_subtests_failed,

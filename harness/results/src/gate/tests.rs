@@ -167,7 +167,7 @@ fn twenty_thousand_failures_are_blessed_and_then_known() {
         run(json!([{ "name": "t", "status": "fail", "only_subtests_failed": true, "subtests": subtests }]));
     let (file, mut baseline) = (Path::new("/absent"), Baseline::default());
     baseline.update(&failing, &Selection::default());
-    let blessing = Blessing::new(&Expectations::default(), file, &[judge_plainly(failing.clone())]);
+    let blessing = Blessing::new(&Expectations::default(), None, file, &[judge_plainly(failing.clone())]);
     let judged = gate(failing, &blessing.apply_to("").unwrap(), &baseline.render());
     assert_eq!((judged.matches("still failing t/s").count(), judged.contains(['!', '`'])), (20_000, false));
 }
@@ -181,7 +181,7 @@ proptest! {
         let (untouched, mut baseline) = (failing.clone(), Baseline::default());
         baseline.update(&failing, &Selection::default());
         failing = judge(failing, Standard::Gate { expectations: &Expectations::default(), baseline: None, costs: None, selection: &Selection::default() });
-        let entries = Blessing::new(&Expectations::default(), Path::new("/absent"), &[failing]).apply_to("").unwrap();
+        let entries = Blessing::new(&Expectations::default(), None, Path::new("/absent"), &[failing]).apply_to("").unwrap();
 
         let saved = |text: &str| crate::text::decode(text.replace('\n', &format!("{pad}\n\n{pad}")).as_bytes()).unwrap();
         prop_assert_eq!(&Baseline::parse(&saved(&baseline.render())).unwrap(), &baseline);

@@ -134,8 +134,7 @@ impl<'a> Overview<'a> {
     /// Each finding once, with the runs of its suite that have it.
     fn distinct_findings(&self) -> Vec<(Vec<&'a Run>, &'a Finding)> {
         let (mut distinct, mut places) = (Vec::<(Vec<&Run>, &Finding)>::new(), HashMap::new());
-        for &(run, finding) in self.findings.iter().filter(|(run, finding)| !repeats_a_setting(run, finding))
-        {
+        for &(run, finding) in &self.findings {
             let kernel = (finding.subject == Subject::Coverage).then(|| run.kernel.label());
             let key = (&run.suite, kernel, finding.name(), words(finding), change(finding), &finding.note);
             let place = *places.entry(key).or_insert(distinct.len());
@@ -196,31 +195,6 @@ fn subject(runs: &[&Run], finding: &Finding) -> String {
 fn places(runs: &[&Run]) -> String {
     let kernels = Vec::from_iter(runs.iter().map(|run| run.kernel.label()));
     one_line(&format!("{} on {}", runs[0].suite, kernels.join(", ")))
-}
-
-/// Whether it says of a program what another finding says of one of its settings.
-fn repeats_a_setting(run: &Run, finding: &Finding) -> bool {
-    let is_inside = |other: &&Finding| {
-        let rest = other
-            .subtest
-            .as_ref()
-            .zip(finding.subtest.as_ref())
-            .and_then(|(inner, outer)| inner.strip_prefix(outer));
-        other.test == finding.test && rest.is_some_and(|rest| rest.starts_with('/'))
-    };
-    let is_a_program = || {
-        test_of(run, finding)
-            .zip(finding.subtest.as_ref())
-            .is_some_and(|(test, name)| test.has_as_setting(&format!("{name}/")))
-    };
-    !finding.note.is_empty()
-        && is_a_program()
-        && run
-            .findings
-            .iter()
-            .flatten()
-            .filter(is_inside)
-            .any(|other| (&other.note, other.blocks) == (&finding.note, finding.blocks))
 }
 
 /// As in `pass to fail`, where the status has changed.

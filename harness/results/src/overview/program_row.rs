@@ -39,13 +39,26 @@ impl<'a> Row<'a> {
         )
     }
 
+    /// Whether it is a real program, or was skipped, and no kernel has told of its lines.
+    pub fn has_no_lines(&self) -> bool {
+        let has_none = |case: &&Subtest| {
+            case.program.as_ref().map_or(case.status == Status::Skip, |program| program.lines == 0)
+        };
+        self.cells.iter().flatten().all(has_none)
+    }
+
     /// What a pass does not include.
     pub fn remark(&self) -> String {
         let (lines, unseen) = self.unseen();
         let unseen = (!unseen.is_empty()).then(|| format!("{} of {lines} lines unseen", unseen.len()));
         let unattached =
             self.programs().any(|program| program.unattached.is_some()).then(|| "not attached".into());
-        Vec::from_iter(unattached.into_iter().chain(unseen)).join(", ")
+        let has_passed = self.cells.iter().flatten().any(|case| case.status == Status::Pass);
+        let unknown = (has_passed && self.has_no_lines()).then(|| "lines unknown".into());
+        let fails_elsewhere =
+            self.cells.iter().flatten().all(|case| case.status == Status::Fail) && lines > 0;
+        let loads = fails_elsewhere.then(|| "loads by default".into());
+        Vec::from_iter(loads.into_iter().chain(unattached).chain(unseen).chain(unknown)).join(", ")
     }
 
     pub fn is_worth_a_line(&self) -> bool {

@@ -1,20 +1,21 @@
 //! Puts the lines that a program's own table of lines quotes among their neighbours.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::lines::{Hunk, SourceFile, SourceLine};
 use crate::text;
 
-/// A guest has named the file, and reports get published. So nothing is read but source.
+/// A guest has named the file, and reports get published. So nothing is read but source below the working directory.
 const ENDINGS: [&str; 3] = ["c", "h", "rs"];
 
 /// The `known` lines of a file, and `distance` lines around each if this machine has that very file.
 pub fn in_context(path: &str, mut known: BTreeMap<u32, SourceLine>, distance: u32) -> SourceFile {
-    let is_source = Path::new(path)
-        .canonicalize()
-        .is_ok_and(|real| ENDINGS.iter().any(|it| real.extension() == Some(it.as_ref())));
-    let content = is_source.then(|| text::read(Path::new(path)).ok()).flatten().unwrap_or_default();
+    let is_in_the_project = |real: &Path| std::env::current_dir().is_ok_and(|here| real.starts_with(here));
+    let is_source =
+        |real: &PathBuf| real.is_file() && ENDINGS.iter().any(|it| real.extension() == Some(it.as_ref()));
+    let file = Path::new(path).canonicalize().ok().filter(|real| is_source(real) && is_in_the_project(real));
+    let content = file.and_then(|file| text::read(&file).ok()).unwrap_or_default();
     let on_disk: BTreeMap<u32, &str> = (1..).zip(content.lines()).collect();
     let is_same = |line: &SourceLine| {
         on_disk.get(&line.number).is_some_and(|text| text.trim().starts_with(line.text.trim()))

@@ -19,8 +19,14 @@ pub fn figure(rows: &[Row]) -> Option<String> {
         1 => ", under the defaults and 1 other setting".into(),
         count => format!(", under the defaults and {count} other settings"),
     };
+    let others = match rows.iter().filter(|row| row.has_no_lines()).count() {
+        0 => String::new(),
+        count => {
+            format!(" That leaves out the programs that have not loaded or have no table of lines: {count}.")
+        }
+    };
     (lines > 0).then(|| {
-        format!("The verifier has seen {} of {lines} lines{settings}.", lines.saturating_sub(unseen))
+        format!("The verifier has seen {} of {lines} lines{settings}.{others}", lines.saturating_sub(unseen))
     })
 }
 

@@ -20,7 +20,7 @@ use crate::code::Code;
 use crate::variables::Variables;
 
 /// The budget for one program. It is in steps and not in time, so that every machine finds the same settings.
-pub const MOST_SETTINGS: usize = 16;
+const MOST_SETTINGS: usize = 48;
 const MOST_STEPS: u64 = 2_000_000;
 /// So many settings may be tried in a row that come to nothing new.
 const MOST_VAIN_WALKS: usize = 300;
@@ -29,7 +29,7 @@ const MOST_WAYS: usize = 4;
 
 pub struct Found {
     pub settings: Vec<Vec<Assignment>>,
-    /// The settings or the steps have run out.
+    /// Its budget has run out.
     pub is_cut_short: bool,
 }
 
@@ -124,7 +124,7 @@ impl Search<'_> {
             let aim = |(tried, place): &(Rc<Tried>, usize)| opposite(tried.walk.decisions[*place].edge);
             let is_promising = |lead| !self.covered.contains(&aim(lead)) && !given_up.contains(&aim(lead));
             let next = self.leads.iter().position(is_promising).unwrap_or(0);
-            let Some(lead) = self.leads.remove(next) else { break };
+            let Some(lead) = self.leads.remove(next) else { return Some(None) };
             given_up.insert(aim(&lead));
             for setting in turned_round(&lead.0, lead.1) {
                 if !self.keys.insert(setting.key()) {
@@ -139,7 +139,7 @@ impl Search<'_> {
                 vain_walks += 1;
             }
         }
-        Some(None)
+        None
     }
 
     /// Turns more decisions round, for as long as that gains more than it loses.

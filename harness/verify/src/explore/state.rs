@@ -6,6 +6,8 @@ use super::range::{Range, mask};
 use super::term::Number;
 use crate::code::{Address, Operand, Operator, Width};
 
+/// The verifier's own limit.
+pub const MOST_FRAMES: usize = 8;
 const FRAME_POINTER: usize = 10;
 const ARGUMENTS: std::ops::RangeInclusive<usize> = 1..=5;
 
@@ -14,6 +16,7 @@ pub enum Value {
     /// Also any pointer of which nothing is known.
     Number(Number),
     Data(Address),
+    Function(usize),
     Stack {
         frame: usize,
         offset: i64,
@@ -52,7 +55,7 @@ impl Value {
         match *self {
             Self::Data(at) => Self::Data(Address { offset: at.offset.wrapping_add_signed(distance), ..at }),
             Self::Stack { frame, offset } => Self::Stack { frame, offset: offset.wrapping_add(distance) },
-            Self::Number(_) => Self::unknown(),
+            Self::Number(_) | Self::Function(_) => Self::unknown(),
         }
     }
 
@@ -73,6 +76,7 @@ impl Value {
             (Self::Number(own), Self::Number(other)) => own.range.contains(other.range),
             (Self::Number(own), _) => own.range == Range::ANY,
             (Self::Data(own), Self::Data(other)) => own == other,
+            (Self::Function(own), Self::Function(other)) => own == other,
             (Self::Stack { frame, offset }, Self::Stack { frame: its_frame, offset: its_offset }) => {
                 (frame, offset) == (its_frame, its_offset)
             }
@@ -130,6 +134,28 @@ impl State {
         if !Value::of_bytes(bytes).covers(&value) || !value.covers(&Value::of_bytes(bytes)) {
             stack.insert(offset, (bytes, value.cut_to(bytes)));
         }
+    }
+
+    /// The start of the function that is being handed to the kernel, if one is. The argument after it goes to its
+    /// `register`, if that is known. The path ends where it returns.
+    pub fn in_callback(&self, register: Option<usize>) -> Option<Self> {
+        let is_one = |argument| {
+            if let Value::Function(function) = self.get(argument) {
+                Some((argument, *function))
+            } else {
+                None
+            }
+        };
+        let (argument, function) = ARGUMENTS.into_iter().find_map(is_one)?;
+        let Some(register) = register.filter(|_| self.frames.len() < MOST_FRAMES) else {
+            return Some(Self::at(function));
+        };
+        let (mut inner, pointer) =
+            (Self { place: usize::MAX, ..self.clone() }, self.get(argument + 1).clone());
+        inner.forget_arguments(Value::unknown());
+        inner.set(register, pointer);
+        inner.call(function);
+        Some(inner)
     }
 
     /// What a call of a function that cannot be looked into leaves behind.

@@ -5,21 +5,23 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use super::range::Range;
+use super::range::{Range, mask};
 use super::setting::{Read, Setting};
-use super::state::{State, Value};
+use super::state::{MOST_FRAMES, State, Value};
 use super::term::{Condition, Number};
-use crate::code::{Address, Code, Operator, Step, Width};
+use crate::code::{Address, Code, Operator, Step, Test, Width};
 use crate::variables::Variables;
 
 /// With more states at one place, as in a long loop, one stands for all that come later.
 const MOST_STATES: usize = 24;
 /// Of the rounds of a loop, only the first ones are tried with other settings.
 const MOST_DECISIONS_AT_A_PLACE: usize = 8;
-/// The verifier's own limit.
-const MOST_FRAMES: usize = 8;
 
-/// A branch, and the outcome of its test.
+/// The helpers that call a function and hand it a pointer of the program's, each with the register that has that there.
+const CALLING_HELPERS: [(u32, usize); 4] = [(164, 4), (180, 3), (181, 2), (209, 2)];
+
+/// A branch, and the outcome of its test. Other things worth coming to are taken for branches too: an access through a
+/// null pointer, and each value of a bool or an enum, which may go into an offset or a size.
 pub type Edge = (usize, bool);
 
 /// A branch that has gone only one way because of a knob.
@@ -39,6 +41,7 @@ pub struct Walker<'a> {
     code: &'a Code,
     variables: &'a Variables,
     reads: HashMap<(Address, u8), Option<Rc<Read>>>,
+    places_of_values: HashMap<(Address, u64), usize>,
     /// How many more instructions all walks may take.
     pub steps_left: u64,
 }
@@ -55,7 +58,7 @@ struct Progress {
 
 impl<'a> Walker<'a> {
     pub fn new(code: &'a Code, variables: &'a Variables, steps_left: u64) -> Self {
-        Self { code, variables, reads: HashMap::new(), steps_left }
+        Self { code, variables, reads: HashMap::new(), places_of_values: HashMap::new(), steps_left }
     }
 
     /// Without a `setting`, each knob may have any value. Gives `None` if the steps have run out.
@@ -66,7 +69,7 @@ impl<'a> Walker<'a> {
                 self.steps_left = self.steps_left.checked_sub(1)?;
                 let may_loop = matches!(
                     step,
-                    Step::Branch { .. } | Step::Jump(_) | Step::Call(_) | Step::Callback { .. }
+                    Step::Branch { .. } | Step::Jump(_) | Step::Call(_) | Step::KernelCall { .. }
                 );
                 if may_loop && !progress.admit(&mut state)
                     || !self.take(step, &mut state, setting, &mut progress)
@@ -88,6 +91,11 @@ impl<'a> Walker<'a> {
     ) -> bool {
         let place = state.place;
         state.place += 1;
+        if let Step::Load { base, .. } | Step::Store { base, .. } = step
+            && matches!(state.get(base), Value::Number(number) if number.range.number() == Some(0))
+        {
+            progress.walk.edges.insert((place, true));
+        }
         match step {
             Step::Move { to, from, width, signed_bits } => {
                 let value = state.operand(from);
@@ -101,14 +109,19 @@ impl<'a> Walker<'a> {
             Step::Forget(register) => state.set(register, Value::unknown()),
             Step::Point { to, at } => state.set(to, Value::Data(at)),
             Step::Callback { to, function } => {
-                progress.pending.push(State::at(function));
-                state.set(to, Value::unknown());
+                state.set(to, Value::Function(function));
             }
             Step::Load { to, base, offset, bytes, is_signed } => {
                 let value = match state.get(base).plus(offset.into()) {
-                    Value::Data(at) => self.read(at, bytes, setting),
+                    Value::Data(at) => {
+                        let value = self.read(at, bytes, setting);
+                        for (place, condition) in self.tests_of_values(at, bytes, &value) {
+                            progress.outcomes(place, condition);
+                        }
+                        value
+                    }
                     Value::Stack { frame, offset } => state.load(frame, offset, bytes),
-                    Value::Number(_) => Value::of_bytes(bytes),
+                    Value::Number(_) | Value::Function(_) => Value::of_bytes(bytes),
                 };
                 let extended =
                     |value: Value| Value::Number(value.into_number().sign_extended(8 * u32::from(bytes)));
@@ -137,13 +150,37 @@ impl<'a> Walker<'a> {
                 progress.pending.push(State::at(function));
                 state.call_out();
             }
-            Step::Call(_) if state.returns.len() + 1 == MOST_FRAMES => return false,
+            Step::Call(_) if state.returns.len() + 1 >= MOST_FRAMES => return false,
             Step::Call(function) => state.call(function),
-            Step::KernelCall { .. } => state.call_out(),
+            Step::KernelCall { helper } => {
+                let register = CALLING_HELPERS
+                    .iter()
+                    .find(|(number, _)| Some(*number) == helper)
+                    .map(|(_, register)| *register);
+                progress.pending.extend(state.in_callback(register));
+                state.call_out();
+            }
             Step::Exit => return state.exit(),
             Step::Nothing => {}
         }
         true
+    }
+
+    /// Tests of the bool or the enum whose `value` has been read there, if it is one. Their places lie beyond the code.
+    fn tests_of_values(&mut self, at: Address, bytes: u8, value: &Value) -> Vec<(usize, Condition)> {
+        let Some([knob]) = self.reads[&(at, bytes)].as_ref().map(|read| &read.knobs[..]) else {
+            return Vec::new();
+        };
+        let test = |number: u64| {
+            let next = self.code.steps.len() + self.places_of_values.len();
+            let (left, right) = (value.clone().into_number(), (number & mask(knob.field.bits)).into());
+            (
+                *self.places_of_values.entry((at, number)).or_insert(next),
+                Condition { test: Test::Equal, left, right },
+            )
+        };
+        let is_whole = knob.field.bits == 8 * u64::from(bytes);
+        knob.field.few_values().into_iter().filter(|_| is_whole).map(test).collect()
     }
 
     fn read(&mut self, at: Address, bytes: u8, setting: Option<&Setting>) -> Value {

@@ -1,5 +1,6 @@
 //! A variable, or a member or an element of one, and the values that it can have.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use kernbed_protocol::Assignment;
@@ -38,13 +39,20 @@ impl Field {
 
     /// The number or the bool in it that has this bit of the variable. In a union, that is the first.
     pub fn number_at(&self, bit: u64) -> Option<Self> {
+        self.search(bit, &mut HashSet::new())
+    }
+
+    /// Unions may lead to one shape at one place in very many ways.
+    fn search(&self, bit: u64, visited: &mut HashSet<(*const Shape, u64)>) -> Option<Self> {
         match &self.shape.form {
-            _ if !self.covers(bit) => None,
+            _ if !self.covers(bit) || !visited.insert((Rc::as_ptr(&self.shape), self.first_bit)) => None,
             Form::Bool | Form::Number { .. } => Some(self.clone()),
             Form::Array { element, .. } => {
-                self.element((bit - self.first_bit) / element.bits, element).number_at(bit)
+                self.element((bit - self.first_bit) / element.bits, element).search(bit, visited)
             }
-            Form::Record(members) => members.iter().find_map(|member| self.member(member).number_at(bit)),
+            Form::Record(members) => {
+                members.iter().find_map(|member| self.member(member).search(bit, visited))
+            }
             Form::Other => None,
         }
     }
@@ -98,8 +106,16 @@ impl Field {
                 let range = self.range();
                 let named = self.enumerators().iter().find(|(name, _)| name == text).map(|(_, value)| *value);
                 let value = named.or(number(text).filter(|value| range.contains(value)));
-                let value =
-                    value.ok_or(format!("it takes a number from {} to {}", range.start(), range.end()))?;
+                let value = {
+                    let names = self.enumerators().iter().take(20).map(|(name, _)| format!("{name}, "));
+                    let or = if self.enumerators().is_empty() { "" } else { "or " };
+                    value.ok_or(format!(
+                        "it takes {}{or}a number from {} to {}",
+                        names.collect::<String>(),
+                        range.start(),
+                        range.end()
+                    ))?
+                };
                 // Every architecture that kernbed runs on has the low byte first.
                 (value as u64).to_le_bytes().into()
             }
@@ -127,6 +143,15 @@ impl Field {
         match self.shape.form {
             Form::Number { is_signed: true, .. } => (((bits << spare) as i64) >> spare).into(),
             _ => (bits << spare >> spare).into(),
+        }
+    }
+
+    /// Those that tell its cases apart, if it is a bool or an enum with few of them.
+    pub fn few_values(&self) -> Vec<u64> {
+        match self.enumerators() {
+            [] if matches!(self.shape.form, Form::Bool) => vec![0],
+            all if all.len() <= 8 => all.iter().map(|(_, value)| *value as u64).collect(),
+            _ => Vec::new(),
         }
     }
 

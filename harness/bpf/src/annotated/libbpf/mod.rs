@@ -48,6 +48,7 @@ functions! {
     bpf_program__section_name(*const bpf_program) -> *const c_char;
     bpf_program__type(*const bpf_program) -> u32;
     bpf_program__expected_attach_type(*const bpf_program) -> u32;
+    bpf_program__autoload(*const bpf_program) -> bool;
     bpf_program__fd(*const bpf_program) -> c_int;
     bpf_program__flags(*const bpf_program) -> u32;
     bpf_program__set_flags(*mut bpf_program, u32) -> c_int;

@@ -193,6 +193,7 @@ pub struct Program<'a> {
 impl<'a> Program<'a> {
     calls! {
         kind() -> ProgramType = bpf_program__type;
+        autoload() -> bool = bpf_program__autoload;
         attach_type() -> u32 = bpf_program__expected_attach_type;
         flags() -> u32 = bpf_program__flags;
         set_flags(flags: u32) -> i32 = bpf_program__set_flags;
@@ -211,6 +212,11 @@ impl<'a> Program<'a> {
         }
         // SAFETY: the call gives a C string of the object's.
         unsafe { text_at((self.object.lib.bpf_program__section_name)(self.raw)) }
+    }
+
+    /// If so, libbpf does not know what its title says.
+    pub fn has_another_title(&self) -> bool {
+        self.object.titles.contains_key(&self.name())
     }
 
     /// `None` unless it has loaded.

@@ -97,15 +97,14 @@ impl Lines {
         conditions
     }
 
-    /// How many lines have code, and those of them that were never seen, each with the condition that hides it.
+    /// How many lines have code, and those of which a part was never seen, each with the condition that hides it.
     pub fn unseen(&self) -> (usize, Vec<(&SourceLine, Option<&SourceLine>)>) {
         let seen = Vec::from_iter((0..self.source.len()).map(|index| self.is_seen(index)));
         let mut first_unseen: BTreeMap<_, Option<usize>> = BTreeMap::new();
         for (index, line) in self.source.iter().enumerate() {
-            match seen[index] {
-                Some(true) => drop(first_unseen.insert(identity(line), None)),
-                Some(false) => drop(first_unseen.entry(identity(line)).or_insert(Some(index))),
-                None => {}
+            if let Some(is_seen) = seen[index] {
+                let first = first_unseen.entry(identity(line)).or_default();
+                *first = first.or((!is_seen).then_some(index));
             }
         }
         let unseen = Vec::from_iter(first_unseen.values().flatten());

@@ -41,16 +41,22 @@ struct Runner<'a> {
     /// One load takes about as long for many programs as for one. So those that have a setting in common are first
     /// tried together. These are what is left of that, by the setting and the program.
     shared: HashMap<&'a str, HashMap<String, Loaded>>,
-    /// The setting under which the verifier has first refused a program in some way, by the program and that way.
-    refusals: HashMap<(String, String), &'a str>,
-    /// The lacks that a program has failed for.
-    told: HashSet<String>,
+    /// The maps and symbols of the programs that have failed for a lack, or are not selected.
+    excused: HashSet<String>,
 }
 
 /// What is kept of a program that has loaded under a setting.
 struct Loaded {
     effort: Option<Effort>,
     kept: Vec<(u32, u32)>,
+}
+
+/// What has been reported of one program.
+#[derive(Default)]
+struct Told {
+    /// By their names.
+    settings: HashSet<String>,
+    refusals: HashSet<String>,
 }
 
 impl Loaded {
@@ -75,18 +81,20 @@ pub fn run(subject: &Subject) -> Result<()> {
         object,
         hopeful: Vec::new(),
         shared: HashMap::new(),
-        refusals: HashMap::new(),
-        told: HashSet::new(),
+        excused: HashSet::new(),
     };
     let programs = || subject.specs.iter().map(|spec| &spec.program[..]).zip(1..);
     let is_hopeful =
         |(name, number): &(&str, u32)| is_selected(name, *number, false) && runner.can_be_tried(name).is_ok();
     runner.hopeful = programs().filter(is_hopeful).collect();
+    let left_out = programs().filter(|(name, number)| !is_selected(name, *number, false));
+    runner.excused =
+        left_out.filter_map(|(name, _)| runner.plan(name)).flat_map(|plan| plan.uses.clone()).collect();
     let mut loads = runner.try_together(&Vec::from_iter(runner.hopeful.iter().map(|(name, _)| *name)), &[]);
     let loads_whole = loads.len() == runner.hopeful.len();
-    for (name, _) in programs() {
+    for (name, number) in programs() {
         let load = loads.extract_if(.., |load| load.program == name).next();
-        subtest(name, || runner.run(name, load).map_err(Error::nowhere));
+        subtest(name, || runner.run(name, number, load).map_err(Error::nowhere));
     }
     runner.check_the_whole(loads_whole)
 }
@@ -120,8 +128,8 @@ impl<'a> Runner<'a> {
         loads
     }
 
-    /// The case of `program` under `setting`. Gives what has loaded, which after a failure is a part of the setting.
-    fn explore(&mut self, program: &str, setting: &'a Setting) -> Result<Loaded> {
+    /// `program` under `setting`, if it has loaded together with the others that have that.
+    fn take_shared(&mut self, program: &str, setting: &'a Setting) -> Result<Option<Loaded>> {
         let Setting { name, assignments } = setting;
         if !self.shared.contains_key(&name[..]) {
             let has_it = |(program, number): &&(&str, u32)| {
@@ -134,25 +142,41 @@ impl<'a> Runner<'a> {
             let digests = loads.iter().map(|load| Ok((load.program.clone(), Loaded::of(load)?)));
             self.shared.insert(name, digests.collect::<Result<_>>()?);
         }
-        self.show_trace(program, assignments)?;
-        if let Some(loaded) = self.shared.get_mut(&name[..]).and_then(|loads| loads.remove(program)) {
-            loaded.effort.into_iter().for_each(Effort::record);
-            return Ok(loaded);
+        Ok(self.shared.get_mut(&name[..]).and_then(|loads| loads.remove(program)))
+    }
+
+    /// Gives what has loaded of `setting`. Each part of it that is refused is a failed case of its own, which is named
+    /// after that part alone. So a known bug keeps its name when the program grows, and hides no other.
+    fn explore(
+        &mut self,
+        program: &str,
+        setting: &'a Setting,
+        told: &mut Told,
+    ) -> Result<Option<(Setting, Loaded)>> {
+        if let Some(loaded) = self.take_shared(program, setting)? {
+            return Ok(Some((setting.clone(), loaded)));
         }
-        let load = self.loader.alone(program, assignments, COUNTS)?;
-        load.effort().into_iter().for_each(Effort::record);
-        if load.refusal.is_none() {
-            return Loaded::of(&load);
-        }
-        // With the count of instructions, the complaint tells one place from another.
-        let complaint = Complaint::find(&load.log, &[]).zip(load.effort());
-        let way = complaint.map(|(complaint, effort)| format!("{complaint} {}", effort.instructions));
-        match way.map(|way| *self.refusals.entry((program.into(), way)).or_insert(name)) {
-            Some(first) if first != name => {
-                Err(Error::msg(format_args!("it is refused just as it is under {first}")))
+        let mut rest = setting.assignments.clone();
+        while !rest.is_empty() {
+            let load = self.loader.alone(program, &rest, COUNTS)?;
+            if load.refusal.is_none() {
+                return Ok(Some((Setting::of(rest), Loaded::of(&load)?)));
             }
-            _ => self.fail_under(assignments, load),
+            let (needed, refused) = self.narrow_down(&rest, load)?;
+            rest.retain(|assignment| needed.iter().all(|other| other.name != assignment.name));
+            let Setting { name, assignments } = Setting::of(needed);
+            // With the count of instructions, the complaint tells one place from another.
+            let complaint = Complaint::find(&refused.log, &[]).zip(refused.effort());
+            let way = complaint.map(|(complaint, effort)| format!("{complaint} {}", effort.instructions));
+            if way.is_none_or(|way| told.refusals.insert(way)) && told.settings.insert(name.clone()) {
+                subtest(name, || {
+                    self.show_trace(program, &assignments)?;
+                    refused.effort().into_iter().for_each(Effort::record);
+                    self.fail(&refused, &assignments).map_err(Error::nowhere)
+                });
+            }
         }
+        Ok(None)
     }
 
     fn show_trace(&mut self, program: &str, assignments: &[Assignment]) -> Result<()> {
@@ -167,15 +191,16 @@ impl<'a> Runner<'a> {
     }
 
     /// `load` is there if the program has loaded together with the others.
-    fn run(&mut self, name: &'a str, load: Option<Load>) -> Result<()> {
+    fn run(&mut self, name: &'a str, number: u32, load: Option<Load>) -> Result<()> {
         self.can_be_tried(name)?;
         self.show_trace(name, &[])?;
         let load = load.map_or_else(|| self.loader.alone(name, &[], COUNTS), Ok)?;
-        if !self.judge_default(&load)? {
+        if load.refusal.is_some() || self.lack_of(&load).is_some() {
             self.hopeful.retain(|(program, _)| *program != name);
             record::program(0, None);
-            return Ok(());
+            return self.fail_by_default(&load);
         }
+        load.effort().into_iter().for_each(Effort::record);
         let unattached = match self.settings.attaching {
             Attaching::Never => Some("attaching is turned off".into()),
             Attaching::RealProgramsInAGuest if !Path::new(GUEST_MARKER).exists() => {
@@ -184,17 +209,25 @@ impl<'a> Runner<'a> {
             _ => attach::check(&load, self.settings)?,
         };
         let cost = |effort: Option<Effort>| effort.map_or(0, |effort| effort.instructions);
-        let (mut lines, mut costliest) = (Lines::of(&load)?, (cost(load.effort()), &[][..]));
+        let (mut lines, mut costliest) = (Lines::of(&load)?, (cost(load.effort()), Vec::new()));
         drop(load);
-        for setting in self.settings_of(name) {
-            subtest(&setting.name, || {
-                let Loaded { effort, kept } = self.explore(name, setting).map_err(Error::nowhere)?;
+        let mut told = Told::default();
+        for planned in self.settings_of(name) {
+            if !is_selected(&format!("{name}/{}", planned.name), number, true) {
+                // The runner is to hear that it has been left out.
+                subtest(&planned.name, || Ok(()));
+            } else if let Some((setting, Loaded { effort, kept })) = self.explore(name, planned, &mut told)?
+                && told.settings.insert(setting.name.clone())
+            {
+                subtest(&setting.name, || {
+                    effort.into_iter().for_each(Effort::record);
+                    self.show_trace(name, &setting.assignments)
+                });
                 lines.add(&kept);
                 if cost(effort) > costliest.0 {
-                    costliest = (cost(effort), &setting.assignments);
+                    costliest = (cost(effort), setting.assignments);
                 }
-                Ok(())
-            });
+            }
         }
         let (count, unseen) = lines.unseen();
         record::program(count, unattached.as_deref());
@@ -202,32 +235,33 @@ impl<'a> Runner<'a> {
             record::unseen([line].into_iter().chain(condition).map(SourceLine::fields));
         }
         if costliest.0 > COSTLY || verbosity() > 0 {
-            costliest::record(&mut self.loader, name, costliest.1)?;
+            costliest::record(&mut self.loader, name, &costliest.1)?;
         }
         Ok(())
     }
 
-    /// Returns whether the program has loaded. If not, the case has failed.
-    fn judge_default(&mut self, load: &Load) -> Result<bool> {
-        let (name, (file, line)) = (&load.program, load.start());
-        let is_its_own = |lack: &&Lack| match lack.is_struct_ops {
+    /// What the program of `load` needs, and the kernel lacks.
+    fn lack_of(&self, load: &Load) -> Option<&Lack> {
+        self.loader.lacks.iter().find(|lack| match lack.is_struct_ops {
             true => load.program().kind() == ProgramType::StructOps && load.refusal.is_some(),
-            false => self.plan(name).is_some_and(|plan| plan.uses.contains(&lack.name)),
-        };
-        if let Some(lack) = self.loader.lacks.iter().find(is_its_own) {
-            record::fail(file, line, format_args!("it needs {}", lack.what));
-            self.told.insert(lack.name.clone());
-            return Ok(false);
-        }
-        load.effort().into_iter().for_each(Effort::record);
-        if load.refusal.is_some() {
-            self.fail(load, &[])?;
-        }
-        Ok(load.refusal.is_none())
+            false => self.plan(&load.program).is_some_and(|plan| plan.uses.contains(&lack.name)),
+        })
     }
 
-    /// Fails the case of a setting, and names as few of its `assignments` as it takes.
-    fn fail_under(&mut self, assignments: &[Assignment], mut load: Load) -> Result<Loaded> {
+    fn fail_by_default(&mut self, load: &Load) -> Result<()> {
+        let Some(lack) = self.lack_of(load) else {
+            load.effort().into_iter().for_each(Effort::record);
+            return self.fail(load, &[]);
+        };
+        let (file, line) = load.start();
+        record::fail(file, line, format_args!("it needs {}", lack.what));
+        self.excused.insert(lack.name.clone());
+        self.excused.extend(self.plan(&load.program).iter().flat_map(|plan| plan.uses.clone()));
+        Ok(())
+    }
+
+    /// As few of the `assignments` as it takes for `load` to be refused, and the load under those.
+    fn narrow_down(&mut self, assignments: &[Assignment], mut load: Load) -> Result<(Vec<Assignment>, Load)> {
         let mut needed = assignments.to_vec();
         for place in (0..needed.len()).rev() {
             let fewer = [&needed[..place], &needed[place + 1..]].concat();
@@ -240,16 +274,7 @@ impl<'a> Runner<'a> {
                 (needed, load) = (fewer, tried);
             }
         }
-        // The rest of the setting has lines of its own to open.
-        let rest = Vec::from_iter(
-            assignments.iter().filter(|it| needed.iter().all(|other| other.name != it.name)).cloned(),
-        );
-        let kept = if rest.is_empty() {
-            Vec::new()
-        } else {
-            lines::kept_of(&self.loader.alone(&load.program, &rest, COUNTS)?)?
-        };
-        self.fail(&load, &needed).map(|()| Loaded { effort: None, kept })
+        Ok((needed, load))
     }
 
     fn fail(&mut self, brief: &Load, assignments: &[Assignment]) -> Result<()> {
@@ -277,13 +302,12 @@ impl<'a> Runner<'a> {
 
     /// Fails the test for whatever keeps the object from loading, and has failed no program.
     fn check_the_whole(&mut self, is_known_to_load: bool) -> Result<()> {
-        let programs = Vec::from_iter(self.hopeful.iter().map(|(program, _)| *program));
+        // A title that starts with `?` marks a program that its tool loads only at times.
+        let is_usual = |name: &&str| self.object.program(name).is_some_and(|program| program.autoload());
+        let programs = Vec::from_iter(self.hopeful.iter().map(|(program, _)| *program).filter(is_usual));
         let loads =
             if is_known_to_load { Vec::new() } else { self.loader.together(&programs, &[], COUNTS)? };
-        let is_used = |name| {
-            self.told.contains(name) || self.settings.plans.values().any(|plan| plan.uses.contains(name))
-        };
-        if let Some(lack) = self.loader.lacks.iter().find(|lack| !is_used(&lack.name)) {
+        if let Some(lack) = self.loader.lacks.iter().find(|lack| !self.excused.contains(&lack.name)) {
             return Err(Error::msg(format_args!(
                 "the object as a whole does not load, as it has {}",
                 lack.what
