@@ -176,6 +176,10 @@ impl<'a, 'b> Trials<'a, 'b> {
             );
         }
         let mut reached = self.run_tests(diff, &mut after)?;
+        let booted = self.boot_if_nothing_has_run(diff, &mut after)?;
+        if !booted.is_empty() {
+            reached = after.reached(diff)?;
+        }
         let touched_names = diff.touched_names();
         let own_tests =
             unfixed.iter().flat_map(|it| it.own_tests(&self.runs_before, &after.runs, &touched_names));
@@ -185,6 +189,7 @@ impl<'a, 'b> Trials<'a, 'b> {
         if !change.failed_calls.is_empty() {
             reached = after.reached(diff)?;
         }
+        judged.extend(booted);
         place_faults(&mut judged, diff);
         // Nobody has asked for those, and the kernels may well lack their options.
         judged
@@ -192,7 +197,7 @@ impl<'a, 'b> Trials<'a, 'b> {
             .filter(|run| self.rounds.has_only_guessed(&run.suite))
             .for_each(|run| run.has_unaccepted_skip = false);
         if after.has_ended_well() {
-            self.check_that_something_was_shown(diff, &mut after, &mut judged)?;
+            Self::check_that_something_was_shown(name, &mut judged);
             self.runs_before = after.runs;
         }
         if reached.is_some() || !self.rules.min_coverage.is_some_and(|percent| percent > 0.0) {
@@ -237,6 +242,17 @@ impl<'a, 'b> Trials<'a, 'b> {
                 return Ok(reached);
             }
         }
+    }
+
+    /// The picks may have come to nothing, or a later patch of the series may bring the tests.
+    fn boot_if_nothing_has_run(&mut self, diff: &Diff, after: &mut After) -> Result<Vec<Run>, BuildError> {
+        if !after.runs.is_empty() || self.bench.request.selection.is_restricted() {
+            return Ok(Vec::new());
+        }
+        after.built.tally.iter_mut().for_each(|tally| tally.of_test = |_| During::Boot);
+        let suite = RequestedSuite { settings: boot_suite(), prepared: None };
+        let booted = self.bench.run(&suite, &mut after.built, &diff.after, Reuse::Never)?;
+        Ok(booted.into_iter().map(|it| judge_plainly(it.run)).collect())
     }
 
     fn compared(&self, runs: &[Run]) -> Result<Vec<Run>> {
@@ -311,30 +327,16 @@ impl<'a, 'b> Trials<'a, 'b> {
         Ok(judged)
     }
 
-    fn check_that_something_was_shown(
-        &mut self,
-        diff: &Diff,
-        after: &mut After,
-        judged: &mut Vec<Run>,
-    ) -> Result<(), BuildError> {
-        let name = after.built.name.clone();
-        if judged.is_empty() && !self.bench.request.selection.is_restricted() {
-            // A later patch of the series brings the tests.
-            after.built.tally = None;
-            let suite = RequestedSuite { settings: boot_suite(), prepared: None };
-            let booted = self.bench.run(&suite, &mut after.built, &diff.after, Reuse::Never)?;
-            judged.extend(booted.into_iter().map(|it| judge_plainly(it.run)));
-        }
+    fn check_that_something_was_shown(name: &str, judged: &mut Vec<Run>) {
         if has_got_worse(judged) {
-            return Ok(());
+            return;
         }
         if !has_a_pass(judged) {
-            judged.push(error_run("validation", &name, "no test passed, so it has shown nothing".into()));
+            judged.push(error_run("validation", name, "no test passed, so it has shown nothing".into()));
         } else if judged.iter().flat_map(Run::unowned_faults).any(has_stopped_lockdep) {
             let why = "lockdep turns itself off before any test on both kernels, so it has checked none\n  help: mend what it reports, or give --no-checkers";
-            judged.push(error_run("checkers", &name, why.into()));
+            judged.push(error_run("checkers", name, why.into()));
         }
-        Ok(())
     }
 
     /// The kernel after `diff`, with a tally if its lines can be looked at.
