@@ -18,20 +18,16 @@ pub fn prepare(setup: &Setup) {
 }
 
 pub fn module_sections() -> Vec<Section> {
-    let mut all = Vec::new();
-    for line in fs::read_to_string("/proc/modules").unwrap_or_default().lines() {
-        let module = line.split(' ').next().unwrap_or_default();
-        let folder = Path::new("/sys/module").join(module).join("sections");
-        for file in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let text = fs::read_to_string(file.path()).unwrap_or_default();
-            if let Ok(address) = u64::from_str_radix(text.trim().trim_start_matches("0x"), 16) {
-                all.push(Section {
-                    module: module.into(),
-                    name: file.file_name().to_string_lossy().into(),
-                    address,
-                });
-            }
-        }
-    }
-    all
+    let modules = fs::read_to_string("/proc/modules").unwrap_or_default();
+    modules.lines().flat_map(|line| sections_of(line.split(' ').next().unwrap_or_default())).collect()
+}
+
+pub fn sections_of(module: &str) -> Vec<Section> {
+    let section = |file: fs::DirEntry| {
+        let text = fs::read_to_string(file.path()).ok()?;
+        let address = u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()?;
+        Some(Section { module: module.into(), name: file.file_name().to_string_lossy().into(), address })
+    };
+    let folder = Path::new("/sys/module").join(module).join("sections");
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(section).collect()
 }

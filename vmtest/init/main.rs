@@ -34,6 +34,7 @@ mod sequencer;
 mod shares;
 mod sys;
 mod timers;
+mod watcher;
 #[allow(dead_code, reason = "the host uses the other half")]
 #[path = "../src/wire.rs"]
 mod wire;
@@ -101,6 +102,7 @@ fn serve(port: &mut Port) -> Result<()> {
     if setup.network {
         network::connect()?;
     }
+    port.watcher.iter().for_each(|watcher| watcher.cover(&setup.covered_modules));
     named_modules::load(&setup.modules)?;
     if setup.is_debugged {
         port.send(&FromGuest::Sections { all: debugging::module_sections() });

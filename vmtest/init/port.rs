@@ -16,6 +16,7 @@ use crate::health::{self, Health};
 use crate::leaks::Kmemleak;
 use crate::pending_work::PendingWork;
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
+use crate::watcher::{self, Watcher};
 use crate::wire::{self, Bytes, FromGuest, ToGuest};
 use crate::writes::Writes;
 use crate::{codec, counters, device, processes};
@@ -31,6 +32,7 @@ pub struct Port {
     pending_work: Rc<PendingWork>,
     /// What the guest's writes must reach before it ends.
     pub writes: Writes,
+    pub watcher: Option<Watcher>,
     opened: Instant,
     inbox: Vec<u8>,
     outbox: VecDeque<u8>,
@@ -53,6 +55,7 @@ impl Port {
             kmemleak: Kmemleak::prepare(),
             pending_work: PendingWork::watch().into(),
             writes: Writes::default(),
+            watcher: Watcher::start()?,
             opened: Instant::now(),
             inbox: Vec::new(),
             outbox: VecDeque::new(),
@@ -240,6 +243,10 @@ impl Port {
                 ToGuest::TakeCounts { files } => {
                     counters::take(&files).iter().for_each(|answer| self.send(answer));
                 }
+                ToGuest::TakeChanges => {
+                    self.watcher.as_ref().map(Watcher::take_changes).iter().flatten().for_each(|answer| self.send(answer));
+                }
+                ToGuest::FindKernelText => self.send(&watcher::kernel_text()),
                 ToGuest::ListProcesses => {
                     self.send_after_log(FromGuest::Processes { listing: processes::list() });
                 }

@@ -23,6 +23,8 @@ pub struct Idle {
     pub log: Vec<Line>,
     /// The folder of the socket for gdb.
     pub gdb: Option<Staging>,
+    /// For coverage, QEMU's log of the code that has run.
+    pub trace: Option<File>,
 }
 
 impl Idle {

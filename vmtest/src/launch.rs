@@ -1,30 +1,32 @@
 //! Starts QEMU and its file servers, and follows a guest until its init has the host's files.
 
-use std::borrow::Cow;
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixListener;
+use std::{io};
+use std::borrow::{Cow};
+use std::fs::{File};
+use std::ops::{Range};
+use std::os::fd::{AsRawFd};
+use std::os::unix::net::{UnixListener};
 use std::sync::{Arc, Once, OnceLock};
-use std::time::Duration;
+use std::time::{Duration};
 
+use kernbed_kernels::{Checks, Kernel, Line, ModuleLines, Share, Symbols, checkers, fingerprint};
 use kernbed_kernels::cache::{Cache, Staging};
-use kernbed_kernels::child::memory_file;
-use kernbed_kernels::{Checks, Kernel, Line, Share, Symbols, checkers, fingerprint};
-use kernbed_messages::notice::say;
+use kernbed_kernels::child::{memory_file};
 use kernbed_messages::{Context, Error, Result};
+use kernbed_messages::notice::{say};
 
-use crate::accel::{self, Accel};
-use crate::boot_failure::{self, BootFailure, Stage};
-use crate::disk::Drive;
-use crate::guest::Guest;
-use crate::idle::Idle;
-use crate::qemu::{self, Invocation};
-use crate::qemu_program::{self, Qemu};
-use crate::setup::Plan;
-use crate::vm::Vm;
-use crate::wire::{self, FromGuest, ToGuest};
 use crate::{clock, init_program, initramfs, share};
+use crate::accel::{Accel, self};
+use crate::boot_failure::{BootFailure, Stage, self};
+use crate::coverage::{QTEST_ARGS, self};
+use crate::disk::{Drive};
+use crate::guest::{Guest};
+use crate::idle::{Idle};
+use crate::qemu::{Invocation, self};
+use crate::qemu_program::{Qemu, self};
+use crate::setup::{Plan};
+use crate::vm::{Vm};
+use crate::wire::{FromGuest, ToGuest, self};
 
 /// A kernel that has set its clock wrong is booted again, up to this often in all.
 const BOOTS_FOR_A_CLOCK: usize = 3;
@@ -41,6 +43,9 @@ pub struct Launcher {
     /// Unset for as long as neither the settings nor the kernel's config have said, and virtiofs has not failed.
     share: OnceLock<Share>,
     line: Line,
+    pub covered_modules: Vec<ModuleLines>,
+    /// Where the kernel's own code lies. It is known only for coverage.
+    kernel_text: OnceLock<Range<u64>>,
 }
 
 /// A kernel whose init is ready.
@@ -83,7 +88,8 @@ impl Launcher {
         let mut symbols = kernel.symbols(&cache, vm.symbols)?;
         (symbols.own_modules, symbols.module_folders) = (plan.module_files(), plan.module_folders.clone());
         let init = init_program::get(&vm.kernel, &cache)?;
-        Ok(Self { vm: vm.clone(), kernel, cache, qemu, plan, symbols: symbols.into(), init, share, line })
+        let covered_modules = if vm.coverage { symbols.module_lines() } else { Vec::new() };
+        Ok(Self { covered_modules, kernel_text: OnceLock::new(), vm: vm.clone(), kernel, cache, qemu, plan, symbols: symbols.into(), init, share, line })
     }
 
     /// How the guest sees the host's files.
@@ -106,22 +112,28 @@ impl Launcher {
         let is_for_a_command = !matches!(purpose, Purpose::Snapshot { .. });
         let gdb = if is_for_a_command && self.vm.gdb { Some(self.cache.stage()?) } else { None };
         let drives = if is_for_a_command { self.plan.drives(&self.cache)? } else { Vec::new() };
+        let text = self.kernel_text.get().filter(|_| is_for_a_command);
+        let trace = text.map(|_| memory_file("code that has run")).transpose().cannot("make QEMU's log")?;
+        let mut invocation = Invocation::new(&self.qemu, self.shape(accel));
+        invocation.args(args);
+        if let Some((text, trace)) = text.zip(trace.as_ref()) {
+            invocation.args(&coverage::qemu_args(text).each_ref().map(String::as_str));
+            invocation.file("-D", trace.try_clone().cannot("make QEMU's log")?);
+            invocation.args(if args.contains(&QTEST_ARGS[1]) { &[] } else { &QTEST_ARGS });
+        }
         let (guest, memory) = self
-            .spawn(accel, purpose, args, drives, gdb.as_ref())
+            .spawn(invocation, purpose, drives, gdb.as_ref())
             .cannot(format_args!("start {}", self.qemu.program.display()))?;
-        Ok(Idle { guest, memory, log: Vec::new(), gdb })
+        Ok(Idle { guest, memory, log: Vec::new(), gdb, trace })
     }
 
     fn spawn(
         &self,
-        accel: Accel,
+        mut invocation: Invocation,
         purpose: Purpose,
-        args: &[&str],
         drives: Vec<Drive>,
         gdb: Option<&Staging>,
     ) -> io::Result<(Guest, Vec<File>)> {
-        let mut invocation = Invocation::new(&self.qemu, self.shape(accel));
-        invocation.args(args);
         let mut memory = Vec::new();
         for (node, mib) in self.vm.node_sizes().into_iter().enumerate() {
             let file = memory_file("guest memory")?;
@@ -188,6 +200,27 @@ impl Launcher {
     /// QEMU's arguments that shape the booted kernel, and so its snapshot.
     pub fn shape(&self, accel: Accel) -> Vec<String> {
         qemu::shape(&self.qemu, &self.vm, self.kernel.arch(), accel, self.line)
+    }
+
+    /// Has the guests that start from now on log their code. The first time, it takes a boot to learn which code is the kernel's own.
+    pub fn prepare_coverage(&self, accel: Accel) -> Result<(), BootFailure> {
+        let note = format!("text-{}", fingerprint::key([self.kernel.boot_id()].into_iter().chain(self.shape(accel))));
+        let known = || self.kernel_text.get().cloned().or_else(|| self.cache.recall(&note));
+        let _only_us = known().is_none().then(|| self.cache.exclusive(&note));
+        let text = known().map_or_else(|| self.find_kernel_text(accel), Ok)?;
+        // Failing to note it only means finding it out again.
+        let _ = self.kernel_text.set(text.clone()).map(|()| self.cache.remember(&note, &text));
+        Ok(())
+    }
+
+    fn find_kernel_text(&self, accel: Accel) -> Result<Range<u64>, BootFailure> {
+        let mut idle = self.boot(accel, Purpose::Snapshot { with_root_share: false }, &[])?.idle;
+        idle.guest.control.send(ToGuest::FindKernelText);
+        match idle.await_answer(self.vm.boot_timeout) {
+            Ok(FromGuest::KernelText { start: start @ 1.., end }) if start < end => Ok(start..end),
+            Ok(_) => Err(Error::infrastructure("the kernel does not say where its code is").help("--coverage needs CONFIG_KALLSYMS").into()),
+            Err(symptom) => Err(self.explain(&mut idle, accel, &symptom)),
+        }
     }
 
     /// Boots the kernel until its init is ready, and again if it has set its clock wrong.

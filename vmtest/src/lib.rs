@@ -26,6 +26,7 @@ mod codec;
 mod command;
 mod console;
 mod counts;
+mod coverage;
 mod debugger;
 mod disk;
 mod dump;
@@ -76,6 +77,7 @@ pub mod internal {
     pub use crate::accel::kvm_problem;
     pub use crate::boot_watch::{BootEnd, WatchedBoot};
     pub use crate::counts::CounterFiles;
+    pub use crate::coverage::{Covered, CoveredLine, Fate};
     pub use crate::disk::Disk;
     pub use crate::excerpt::{Excerpt, text_of};
     pub use crate::fault::{Findings, ReportId, Severity};

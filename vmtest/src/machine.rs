@@ -1,20 +1,22 @@
 //! A machine that is ready to start guests, and the choice of accelerator for them.
 
+use std::sync::{Once};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration};
 
-use kernbed_kernels::Kernel;
-use kernbed_messages::Result;
+use kernbed_kernels::{Kernel};
+use kernbed_messages::{Result};
+use kernbed_messages::notice::{say};
 
-use crate::accel::{self, Accel};
+use crate::accel::{Accel, self};
 use crate::boot_failure::{BootFailure, Stage};
-use crate::boot_watch::{self, WatchedBoot};
-use crate::idle::Idle;
-use crate::launch::Launcher;
-use crate::session::Session;
-use crate::start::Starter;
-use crate::vm::Vm;
-use crate::wire::Job;
+use crate::boot_watch::{WatchedBoot, self};
+use crate::idle::{Idle};
+use crate::launch::{Launcher};
+use crate::session::{Session};
+use crate::start::{Starter};
+use crate::vm::{Vm};
+use crate::wire::{Job, Setup};
 
 /// A [`Vm`] whose kernel is in the cache and whose settings have been checked.
 pub struct Machine {
@@ -27,7 +29,11 @@ impl Machine {
     /// Checks `vm`, and fetches its kernel if need be. Boots nothing.
     pub fn prepare(vm: &Vm) -> Result<Self> {
         let launcher = Launcher::new(vm)?;
-        let kvm = accel::choose(vm.accel, launcher.kernel.arch(), &launcher.cache) == Accel::Kvm;
+        let mut kvm = accel::choose(vm.accel, launcher.kernel.arch(), &launcher.cache) == Accel::Kvm;
+        if vm.coverage && std::mem::take(&mut kvm) {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| say("using emulation, as --coverage needs that"));
+        }
         Ok(Self { starter: Starter::new(vm), launcher, kvm: kvm.into() })
     }
 
@@ -74,14 +80,21 @@ impl Machine {
             }
             Err(failure) => return Err(failure.error),
         };
-        let setup = plan.setup(kernel, vm, &mut job)?;
+        let covered_modules = self.launcher.covered_modules.iter().map(|module| module.name.clone()).collect();
+let setup = Setup { covered_modules, ..plan.setup(kernel, vm, &mut job)? };
         Session::begin(idle, setup, job, &self.launcher)
     }
 
     fn start_idle(&self, accel: Accel) -> Result<Idle, BootFailure> {
-        match self.starter.start(&self.launcher, accel) {
+        let start = || {
+            if self.launcher.vm.coverage {
+                self.launcher.prepare_coverage(accel)?;
+            }
+            self.starter.start(&self.launcher, accel)
+        };
+        match start() {
             Err(BootFailure { stage: Stage::HasOnly(share), .. }) if self.launcher.fall_back_to(share) => {
-                self.starter.start(&self.launcher, accel)
+                start()
             }
             result => result,
         }

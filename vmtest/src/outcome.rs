@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use crate::coverage::Covered;
 use crate::fault::Fault;
 
 /// How a command ended, and what its kernel had to say.
@@ -16,6 +17,7 @@ pub struct Outcome {
     pub(crate) kernel_log: String,
     /// The titles of the faults that were shown as they happened.
     pub(crate) shown: HashSet<String>,
+    pub(crate) covered: Option<Covered>,
 }
 
 impl Outcome {
@@ -43,6 +45,12 @@ impl Outcome {
     #[doc(hidden)]
     pub fn has_shown(&self, fault: &Fault) -> bool {
         self.shown.contains(fault.title())
+    }
+
+    /// The lines that have run, if they were covered and the guest has lived to tell.
+    #[doc(hidden)]
+    pub fn covered(&self) -> Option<&Covered> {
+        self.covered.as_ref()
     }
 
     /// Whether the time limit passed.

@@ -45,9 +45,11 @@ pub fn shape(qemu: &Qemu, vm: &Vm, arch: &Arch, accel: Accel, line: Line) -> Vec
         // Otherwise KASAN's first report is its last, and one that is known hides all others.
         "kasan_multi_shot",
     ]);
-    if vm.gdb {
+    // For coverage, QEMU must know before it starts where the kernel's own code will be.
+    if vm.gdb || vm.coverage {
         kernel_args.push("nokaslr");
     }
+    kernel_args.extend(vm.coverage.then_some(wire::COVERAGE_ARGUMENT));
     kernel_args.extend(vm.kernel_args.iter().map(String::as_str));
     let threads = if qemu.has_a_thread_for_each_cpu(accel) { "" } else { ",thread=single" };
     let (accel_name, memory) = (format!("{accel}{threads}"), format!("{}M", vm.memory_mib));
@@ -146,7 +148,7 @@ impl Invocation {
         ));
     }
 
-    /// `option` is `-kernel` or `-initrd`.
+    /// `option` is one that takes a path, such as `-kernel`.
     pub fn file(&mut self, option: &str, file: impl Into<OwnedFd>) {
         let fd = self.pass(file);
         self.command.arg(option).arg(format!("/proc/self/fd/{fd}"));

@@ -14,6 +14,7 @@ use kernbed_messages::{Context, Error, ErrorKind, Result, notice};
 use serde_json::json;
 
 use crate::counts::{CounterFiles, Gathering};
+use crate::coverage::{Coverage, Covered, forget_translations};
 use crate::debugger;
 use crate::dump::DumpFile;
 use crate::fault::{Fault, Findings, ReportId, Scanner, Severity};
@@ -87,6 +88,7 @@ pub struct Session {
     dump: Option<Arc<DumpFile>>,
     /// Counts that have been asked for, and have not all come.
     gathering: Option<Gathering>,
+    coverage: Option<Coverage>,
     has_disks: bool,
     lost_writes: Option<Error>,
 }
@@ -119,6 +121,7 @@ impl Session {
             has_sections: false,
             dump: launcher.plan.dump.clone(),
             gathering: None,
+            coverage: idle.trace.map(|log| Coverage::new(log, launcher.covered_modules.clone())),
             has_disks: !vm.disks.is_empty(),
             lost_writes: None,
         };
@@ -276,6 +279,23 @@ impl Session {
         self.gathering.take_if(|gathering| gathering.is_whole())?.finish()
     }
 
+    /// The lines that have come or run since the last call. `None` if they are not covered, or if the guest does not
+    /// answer by `deadline`.
+    pub fn take_coverage(&mut self, deadline: Instant) -> Option<Covered> {
+        self.coverage.as_ref()?;
+        self.guest.control.send(ToGuest::TakeChanges);
+        let is_up_to_date = |session: &Self| session.coverage.as_ref().is_some_and(Coverage::is_up_to_date);
+        if !self.wait_until(Some(deadline), is_up_to_date).unwrap_or(false) {
+            // A late answer would be taken for that to the next request.
+            self.coverage = None;
+        }
+        let (mut covered, blocks) = self.coverage.as_mut()?.take();
+        if forget_translations(&mut self.guest, &blocks).is_err() {
+            covered.gaps.insert("For some lines, not every test that has run them is named.".into());
+        }
+        Some(covered)
+    }
+
     /// Stops the CPUs, until gdb continues them.
     pub fn pause(&mut self) -> Result<()> {
         self.guest.qmp.execute("stop", json!({})).map(drop).cannot("stop the guest")
@@ -391,7 +411,8 @@ impl Session {
             FromGuest::WritesLost { folder, reason } => {
                 self.lost_writes = Some(writes_lost(folder.display()).detail(reason));
             }
-            FromGuest::HostMounted | FromGuest::Clock { .. } => {}
+            FromGuest::Changed { change } => self.coverage.iter_mut().zip([*change]).for_each(|(all, change)| all.add(change)),
+            FromGuest::HostMounted | FromGuest::Clock { .. } | FromGuest::KernelText { .. } => {}
             FromGuest::Processes { listing } => self.processes = Some(listing),
             FromGuest::Started { overlay } => {
                 static ONCE: std::sync::Once = std::sync::Once::new();
@@ -418,6 +439,7 @@ impl Session {
     fn take_line(&mut self, line: Line) {
         if let Some(severity) = self.scanner.push(line) {
             self.backlog.push_back(SessionEvent::Fault(self.scanner.newest_report(), severity));
+            self.coverage.iter_mut().for_each(|coverage| coverage.has_oopsed |= severity >= Severity::Oops);
             // A lock-up is left to gdb. A panic is not, as the init may still answer while it is reported.
             self.has_panicked |= severity == Severity::Fatal;
             if self.has_panicked || severity >= Severity::LockUp && self.gdb.is_none() {

@@ -145,12 +145,13 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
         stuck = late.then(|| "the command has ended, but nothing reads the rest of its output\n".into());
     }
     drop(raw_mode);
+    let covered = session.take_coverage(Instant::now() + Duration::from_secs(30));
     let Findings { log, faults, notes, .. } = session.findings_by(deadline);
     for note in notes {
         kernbed_messages::notice::say(format_args!("note: {note}"));
     }
     match ended.and(copied) {
-        Ok(()) => Ok(Outcome { status, stuck, faults, kernel_log: log, shown }),
+        Ok(()) => Ok(Outcome { status, stuck, faults, kernel_log: log, shown, covered }),
         Err(error) => Err(error.details(faults)),
     }
 }

@@ -80,6 +80,9 @@ pub struct Vm {
     /// Whether kmemleak, if the kernel has it, is asked after a suite's tests. That takes more than five seconds.
     #[doc(hidden)]
     pub looks_for_leaks: bool,
+    /// Whether the lines of BPF programs and of the user's modules are covered.
+    #[doc(hidden)]
+    pub coverage: bool,
     pub(crate) gdb: bool,
     /// What `kernel` has come to, if that has been settled.
     resolved: Option<Arc<Kernel>>,
@@ -112,6 +115,7 @@ impl Default for Vm {
             gdb_wait: false,
             counter_files: Vec::new(),
             looks_for_leaks: true,
+            coverage: false,
             gdb: false,
             allowed_faults: Vec::new(),
             boot_timeout: Duration::from_secs(60),
@@ -385,6 +389,9 @@ impl Vm {
                 ),
                 "give it 1 to 16 nodes, and for each of them a CPU and 64M",
             );
+        }
+        if self.coverage && (self.accel == Accel::Kvm || self.gdb) {
+            return refuse("--coverage needs an emulated guest that nothing else stops".into(), "leave out --accel kvm and --gdb");
         }
         if self.boot_timeout < Duration::from_secs(1) {
             return refuse("no kernel boots in less than a second".into(), "raise vm.boot-timeout");

@@ -32,6 +32,13 @@ pub const LOG_LOCKDEP_OFF: &str = "kernbed: lockdep is off";
 /// How many bytes of one stream may be on their way before the sender waits for the reader.
 pub const WINDOW: u32 = 512 << 10;
 
+/// With this on the kernel's command line, the init watches what code comes and goes.
+pub const COVERAGE_ARGUMENT: &str = "kernbed.coverage=1";
+/// Where the init has its marks: one instruction each, which it runs in turn so that they show in QEMU's log.
+pub const FIRST_MARK: u64 = 0x3b_6200_0000;
+pub const MARKS: u64 = 4096;
+pub const MARK_BYTES: u64 = 4;
+
 /// Where a guest has the host's files too, if it has another root or no overlayfs.
 pub const HOST_FILES: &str = "/dev/.kernbed/host";
 
@@ -109,6 +116,8 @@ record! {
         is_debugged: bool,
         /// The host is to be told how to read this kernel's memory.
         is_dumped: bool,
+        /// The names of the modules whose lines are covered.
+        covered_modules: Vec<String>,
     }
 }
 
@@ -178,6 +187,51 @@ record! {
     }
 }
 
+record! {
+    /// A BPF program as its loader has handed it over. These are arrays of the kernel's structures.
+    Submitted {
+        instructions: Bytes,
+        functions: Bytes,
+        lines: Bytes,
+    }
+}
+
+record! {
+    /// A BPF program as the kernel has it.
+    LoadedProgram {
+        name: String,
+        /// 0 if it has no BTF.
+        btf_id: u32,
+        instructions: Bytes,
+        lines: Bytes,
+        /// That of the machine code of each of `lines`.
+        line_addresses: Vec<u64>,
+        /// Where that of each of its functions starts, and how long it is.
+        function_addresses: Vec<u64>,
+        function_lengths: Vec<u32>,
+    }
+}
+
+choice! {
+    /// A change in the code that a kernel has beyond its own. Each has a mark, in this order.
+    CodeChange {
+        /// What has been at these addresses is no longer there.
+        0 Gone { start: u64, bytes: u64 },
+        /// The next program with lines has been submitted so. Messages have a limit, so it comes by itself.
+        1 Submitted { program: Submitted },
+        2 Btf { id: u32, data: Bytes },
+        3 Program { program: LoadedProgram },
+        /// A program had gone again before it could be read.
+        4 Missed { name: String },
+        /// Those of the covered modules that are in use now.
+        5 Modules { sections: Vec<Section> },
+        /// The kernel has had no room to tell of some changes.
+        6 Overrun,
+        /// The host has asked for the changes, and this is the last.
+        7 UpToDate,
+    }
+}
+
 choice! {
     /// From the host.
     ToGuest {
@@ -206,6 +260,10 @@ choice! {
         13 CheckUp { for_leaks: bool },
         /// Answered by a `Counts` for each of these files of gcov that the kernel has, and then by `Counted`.
         14 TakeCounts { files: Vec<PathBuf> },
+        /// Answered by a `Changed` for each change since the last time.
+        15 TakeChanges,
+        /// Answered by `KernelText`.
+        16 FindKernelText,
     }
 }
 
@@ -243,5 +301,8 @@ choice! {
         16 Counted { has_gcov: bool },
         /// The host has not taken all that the guest wrote to this writable folder.
         17 WritesLost { folder: PathBuf, reason: String },
+        18 Changed { change: Box<CodeChange> },
+        /// Where the kernel's own code lies. Both are 0 if it does not tell.
+        19 KernelText { start: u64, end: u64 },
     }
 }

@@ -28,6 +28,6 @@ pub use cross_rustc::CrossRustc;
 pub use kernel::{
     BUILD_LOG, Blob, Build, BuildError, Checks, CodeMap, Condition, Content, Files, Frame, Git, Headers,
     Kernel, KernelConfig, KernelSettings, Line, Listed, OwnModules, Recipe, Share, Source, Start, Stretch,
-    Symbols, checkers, content, is_dispensable, list, makefiles, outline, relative_to,
+    ModuleLines, SectionLines, Symbols, checkers, content, is_dispensable, list, makefiles, outline, relative_to,
 };
 pub use root::Root;

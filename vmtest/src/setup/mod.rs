@@ -83,7 +83,7 @@ impl Plan {
                 kernel.release()
             ))
             .help(format_args!(
-                "--disk, --numa or --dump needs it; for this machine, set {}",
+                "--disk, --numa, --dump or --coverage needs it; for this machine, set {}",
                 wanted.join(", ")
             )));
         }
@@ -185,6 +185,7 @@ impl Plan {
             links: self.links(kernel, vm),
             modules_dir: kernel.modules_dir(),
             modules: self.modules.clone(),
+            covered_modules: Vec::new(),
             network: vm.network,
             runtime_dir: folder_in(job, "XDG_RUNTIME_DIR").filter(|dir| dir.starts_with("/run")),
             files: etc_files::of_guest(&self.hidden, |path| {

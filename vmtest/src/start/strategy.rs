@@ -3,6 +3,8 @@
 use kernbed_kernels::Share;
 use kernbed_kernels::arch::{Arch, PciPorts};
 
+use crate::coverage::QTEST_ARGS;
+
 #[derive(Clone, Copy)]
 pub enum Strategy {
     /// For 9p, whose device QEMU can save for as long as it is not mounted.
@@ -36,7 +38,7 @@ impl Strategy {
     /// What it needs on QEMU's command line.
     pub fn qemu_args(self) -> &'static [&'static str] {
         match self {
-            Self::Replug(_) => &["-object", "qtest,id=registers,chardev=qtest,log=none"],
+            Self::Replug(_) => &QTEST_ARGS,
             Self::Kept | Self::Plain => &[],
         }
     }

@@ -21,6 +21,7 @@ mod layout;
 mod line;
 mod mainline;
 mod module_inputs;
+mod module_lines;
 mod modules;
 mod own_modules;
 pub(crate) mod package;
@@ -55,6 +56,7 @@ pub use self::source::{
 pub use self::source_lines::Frame;
 use self::spec::Spec;
 pub use self::spec::relative_to;
+pub use self::module_lines::{ModuleLines, SectionLines};
 pub use self::symbols::Symbols;
 use crate::arch::Arch;
 use crate::cache::Entry;

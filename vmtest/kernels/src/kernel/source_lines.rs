@@ -41,7 +41,7 @@ impl<'a> Frame<'a> {
 }
 
 /// What is needed of one ELF file.
-struct LineTables {
+pub(super) struct LineTables {
     lines: Loader,
     /// The addresses of the functions that were asked for. Static ones may share a name.
     functions: Vec<(String, Range<u64>)>,
@@ -58,8 +58,13 @@ impl LineTables {
         Some(Self { functions: functions.collect(), lines: Loader::new(file).ok()? })
     }
 
+    /// Where a section of a module is taken to lie.
+    pub fn start_of(section: object::SectionIndex) -> u64 {
+        (section.0 as u64) << 32
+    }
+
     /// Each section of a module starts at 0 until it is loaded. So this reads a copy in which they lie apart.
-    fn of_module(file: &Path, wanted: &[&str]) -> Option<Self> {
+    pub fn of_module(file: &Path, wanted: &[&str]) -> Option<Self> {
         const SYMBOL_BYTES: usize = 24;
         const VALUE: Range<usize> = 8..16;
         let original = fs::read(file).ok()?;
@@ -68,7 +73,7 @@ impl LineTables {
         for symbol in elf.symbols() {
             let Some(section) = symbol.section_index() else { continue };
             if elf.section_by_index(section).ok()?.kind() == SectionKind::Text {
-                let address = symbol.address().checked_add((section.0 as u64) << 32)?;
+                let address = symbol.address().checked_add(Self::start_of(section))?;
                 let entry = moved.get_mut(table + symbol.index().0 * SYMBOL_BYTES..)?;
                 entry.get_mut(VALUE)?.copy_from_slice(&address.to_le_bytes());
             }
@@ -90,11 +95,15 @@ impl LineTables {
         let [(_, range)] = named[..] else { return None };
         // A caller's address is that of the instruction after its call.
         let address = range.start.checked_add(frame.offset.saturating_sub(u64::from(!is_exact)))?;
-        let (mut frames, mut places) = (self.lines.find_frames(address).ok()?, Vec::new());
+        Some(self.places_at(address)).filter(|places| !places.is_empty())
+    }
+
+    pub fn places_at(&self, address: u64) -> Vec<(&str, u32)> {
+        let (Ok(mut frames), mut places) = (self.lines.find_frames(address), Vec::new()) else { return Vec::new() };
         while let Ok(Some(found)) = frames.next() {
             places.extend(found.location.and_then(|place| place.file.zip(place.line)));
         }
-        Some(places).filter(|places| !places.is_empty())
+        places
     }
 }
 

@@ -1,0 +1,142 @@
+//! What the kernel tells one CPU's watcher, as `perf_event_open(2)` lays it out.
+
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::calls;
+use crate::sys;
+
+const RING_BYTES: usize = 256 << 10;
+/// Where the ring's first page says how far it has been written, and how far read.
+const HEAD: usize = 1024;
+const TAIL: usize = 1032;
+
+/// The places of some words of `perf_event_attr`, and what is put there.
+const TYPE: usize = 0;
+const CONFIG: usize = 1;
+const PERIOD: usize = 2;
+const SAMPLE_TYPE: usize = 3;
+const FLAGS: usize = 5;
+const WATERMARK: usize = 6;
+const FUNCTION: usize = 7;
+const USER_REGISTERS: usize = 10;
+const SOFTWARE: u64 = 1;
+const DUMMY: u64 = 9;
+const AT_RETURN: u64 = 1;
+const WITH_THREAD: u64 = 1 << 1;
+const WITH_USER_REGISTERS: u64 = 1 << 12;
+const WAKES_BY_WATERMARK: u64 = 1 << 14;
+const THREAD_IN_EACH_RECORD: u64 = 1 << 18;
+const OF_SYMBOLS: u64 = 1 << 29;
+const OF_PROGRAMS: u64 = 1 << 30;
+
+/// The registers with a system call's first three arguments, and the place of each argument in a sample.
+#[cfg(target_arch = "x86_64")]
+const ARGUMENTS: (u64, [usize; 3]) = (0b11_1000, [2, 1, 0]);
+#[cfg(target_arch = "aarch64")]
+const ARGUMENTS: (u64, [usize; 3]) = (0b111, [0, 1, 2]);
+
+pub enum Event {
+    /// The verifier is about to look at a program, of which `thread` has so many `bytes` of attributes there.
+    Submitting { thread: u32, attributes: u64, bytes: usize },
+    /// Code of this name has come or gone.
+    Symbol { start: u64, bytes: u64, name: String },
+    Loaded { id: u32, thread: u32 },
+    /// A module is about to start, has started, or is about to be freed.
+    Module,
+    Overrun,
+}
+
+pub struct Ring {
+    event: File,
+    _probes: Vec<File>,
+    first_page: usize,
+}
+
+impl Ring {
+    pub fn open(cpu: usize) -> io::Result<Self> {
+        let mut common = [0; 16];
+        (common[PERIOD], common[SAMPLE_TYPE], common[FLAGS], common[WATERMARK]) = (1, WITH_THREAD, WAKES_BY_WATERMARK, 1);
+        let mut own = common;
+        (own[TYPE], own[CONFIG]) = (SOFTWARE, DUMMY);
+        own[FLAGS] |= THREAD_IN_EACH_RECORD | OF_SYMBOLS | OF_PROGRAMS;
+        let event = calls::open_event(own, cpu)?;
+        let first_page = calls::map_ring(&event, calls::getpagesize() as usize + RING_BYTES)? as usize;
+
+        let kind = fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
+        common[TYPE] = kind.trim().parse().map_err(io::Error::other)?;
+        let mut probes = Vec::new();
+        let places: [(&CStr, u64); 4] = [(c"bpf_check", 0), (c"do_init_module", 0), (c"do_init_module", AT_RETURN), (c"free_module", 0)];
+        for (function, config) in places {
+            let mut probe = common;
+            (probe[FUNCTION], probe[CONFIG]) = (function.as_ptr() as u64, config);
+            if function == c"bpf_check" {
+                (probe[SAMPLE_TYPE], probe[USER_REGISTERS]) = (WITH_THREAD | WITH_USER_REGISTERS, ARGUMENTS.0);
+            }
+            match calls::open_event(probe, cpu) {
+                // The kernel has no BPF, or no modules.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                opened => probes.push(opened?),
+            }
+        }
+        probes.iter().try_for_each(|probe| calls::share_ring(probe, &event))?;
+        Ok(Self { event, _probes: probes, first_page })
+    }
+
+    fn counter(&self, place: usize) -> &AtomicU64 {
+        // SAFETY: the page stays mapped, and the kernel too treats the number as atomic.
+        unsafe { AtomicU64::from_ptr((self.first_page + place) as *mut u64) }
+    }
+
+    /// Records are whole words, and may wrap around the ring's end.
+    fn word(&self, place: u64) -> u64 {
+        let address = self.first_page + calls::getpagesize() as usize + place as usize % RING_BYTES;
+        // SAFETY: it lies in the ring, in a record that the kernel has finished.
+        unsafe { (address as *const u64).read_volatile() }
+    }
+
+    /// Waits for it.
+    pub fn next(&mut self) -> io::Result<Event> {
+        loop {
+            let tail = self.counter(TAIL).load(Ordering::Relaxed);
+            if tail == self.counter(HEAD).load(Ordering::Acquire) {
+                sys::await_event(&self.event, sys::POLLIN)?;
+                continue;
+            }
+            let (kind, bytes) = (self.word(tail) as u32, self.word(tail) >> 48);
+            let words = Vec::from_iter((1..bytes / 8).map(|place| self.word(tail + 8 * place)));
+            self.counter(TAIL).store(tail + bytes, Ordering::Release);
+            if let Some(event) = decode(kind, &words) {
+                return Ok(event);
+            }
+        }
+    }
+}
+
+fn decode(kind: u32, words: &[u64]) -> Option<Event> {
+    const LOST: u32 = 2;
+    const SAMPLE: u32 = 9;
+    const KSYMBOL: u32 = 17;
+    const BPF_EVENT: u32 = 18;
+    const LOADED: u16 = 1;
+    const PROG_LOAD: u32 = 5;
+    let upper = |word: &u64| (word >> 32) as u32;
+    match (kind, words) {
+        (LOST, _) => Some(Event::Overrun),
+        (SAMPLE, [_]) => Some(Event::Module),
+        (SAMPLE, [ids, _, registers @ ..]) if registers.len() == 3 => {
+            let [command, attributes, bytes] = ARGUMENTS.1.map(|place| registers[place]);
+            // A program may load another, as those of a light skeleton do.
+            let bytes = if command as u32 == PROG_LOAD { bytes as u32 as usize } else { 0 };
+            Some(Event::Submitting { thread: upper(ids), attributes, bytes })
+        }
+        (KSYMBOL, [start, length, name @ ..]) => {
+            let name = Vec::from_iter(name.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0));
+            Some(Event::Symbol { start: *start, bytes: u64::from(*length as u32), name: String::from_utf8_lossy(&name).into() })
+        }
+        (BPF_EVENT, [what, _, ids]) if *what as u16 == LOADED => Some(Event::Loaded { id: upper(what), thread: upper(ids) }),
+        _ => None,
+    }
+}
