@@ -30,7 +30,7 @@ fn main() -> ExitCode {
 /// The library embeds the source too, to build the init for another architecture when that is first asked for.
 fn list_sources() -> Result<(), Box<dyn std::error::Error>> {
     let mut paths = Vec::from(SHARED.map(PathBuf::from));
-    for entry in fs::read_dir("init")? {
+    for entry in fs::read_dir("init")?.chain(fs::read_dir("init/watcher")?) {
         paths.push(entry?.path());
     }
     // An editor may have left a file of its own there.

@@ -337,6 +337,7 @@ impl Vm {
             (self.disks.iter().any(|disk| matches!(disk, Disk::Blank { place: Some(_), .. })), &["EXT4_FS"]),
             (self.numa_nodes > 1, &["SMP", "NUMA", self.kernel.arch().images.numa_option]),
             (self.dump.is_some(), &["PROC_KCORE", "FW_CFG_SYSFS"]),
+            (self.coverage, &["KALLSYMS", "PERF_EVENTS", "KPROBE_EVENTS"]),
         ];
         let wanted = needs.into_iter().filter(|(is_wanted, _)| *is_wanted);
         wanted.flat_map(|(_, options)| options).map(ToString::to_string).collect()

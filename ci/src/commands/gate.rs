@@ -8,6 +8,7 @@ use kernbed_messages::{Error, Result};
 use kernbed_results::gate::{Baseline, ExpectationFiles, suite_of};
 use kernbed_results::text::one_line;
 use kernbed_results::{Recorded, Reports, Run, Scope, Screen, conclude};
+use kernbed_runner::flags::MinCoverage;
 use kernbed_runner::kernel::NamedKernel;
 use kernbed_runner::kinds::command;
 use kernbed_runner::settings::Settings;
@@ -27,6 +28,7 @@ Examples:
   kernbed gate
   kernbed gate -k apt:6.1 --suite prog_tests -a perf_skip
   kernbed gate -k apt:6.1 -k apt:6.12 -- ./test.sh
+  kernbed gate --coverage --report-dir out     which lines of BPF the tests run
   kernbed gate --bless                         accept what happens now
   kernbed gate --shard 2/3 --report-dir out/2  then `kernbed report out/*`";
 
@@ -45,12 +47,15 @@ pub struct Gate {
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["suite", "bless"])]
     command: Vec<String>,
     #[command(flatten)]
+    minimum: MinCoverage,
+    #[command(flatten)]
     flags: JudgingFlags,
 }
 
 impl Gate {
-    pub fn run(self, invocation: &Invocation) -> Result<u8> {
-        let mut reports = self.flags.reports().begin()?;
+    pub fn run(mut self, invocation: &Invocation) -> Result<u8> {
+        self.minimum.imply_coverage(&mut self.flags.vm);
+        let mut reports = Reports { min_coverage: self.minimum.min_coverage, ..self.flags.reports() }.begin()?;
         let runs =
             self.judged_runs(invocation, &mut reports).inspect_err(|error| reports.record_failure(error))?;
         conclude(runs, &self.flags.selection()?, &reports)

@@ -9,12 +9,15 @@ use kernbed_kernels::cache::Cache;
 use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Error, Result};
 use kernbed_results::text::one_line;
+use kernbed_results::Reports;
+use kernbed_runner::coverage::Covering;
+use kernbed_runner::flags::MinCoverage;
 use kernbed_runner::interrupts::is_ignored;
 use kernbed_runner::kinds::kunit;
 use kernbed_runner::settings::units::parse_seconds;
 use kernbed_runner::settings::{BuildKeys, Settings, VmFlags};
 use kernbed_runner::{AgentFile, Invocation, run_foreign_test_binary};
-use kernbed_vm::{Command, Vm};
+use kernbed_vm::{Command, Outcome, Vm};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 
 const RUN_NOTES: &str = "\
@@ -22,7 +25,7 @@ The command runs as root, in this folder and with this environment, and sees the
 What it writes is thrown away, except under --rw.
 
 Exit status: the command's own, or 128+N for signal N; 123 kernel fault; 124 time limit;
-125 kernbed failed; 126 not executable; 127 not found.
+1 below --min-coverage; 125 kernbed failed; 126 not executable; 127 not found.
 
 Examples:
   kernbed run -- uname -r
@@ -51,6 +54,11 @@ pub struct Run {
     /// Hand over the whole terminal, keys included, as a full-screen program needs
     #[arg(short, long)]
     tty: bool,
+    /// With --coverage, write coverage.info, report.html and the other reports here
+    #[arg(long, value_name = "DIR")]
+    report_dir: Option<PathBuf>,
+    #[command(flatten)]
+    minimum: MinCoverage,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -97,29 +105,34 @@ impl Shell {
             let shells = [own.as_os_str(), "/bin/bash".as_ref(), "/bin/sh".as_ref()];
             shells.into_iter().find(|shell| root.has(shell.as_ref())).map(OsStr::to_owned)
         });
-        let mut command = Command::new(of_root.unwrap_or(own));
+        let (mut command, covering) = (Command::new(of_root.unwrap_or(own)), Covering::begin(&vm, "shell", Reports::default())?);
         command.current_dir(&folder).interactive(true).vm(vm);
-        run_to_its_end(command, None)
+        covering.end(&run_to_its_end(command, None)?)
     }
 }
 
 impl Run {
-    pub fn run(self, invocation: &Invocation) -> Result<u8> {
+    pub fn run(mut self, invocation: &Invocation) -> Result<u8> {
         let folder = Settings::enter_callers_folder()?;
         if let Some(agent) = foreign_test_binary(&folder.join(&self.command[0]))? {
             return self.run_tests_of(agent, &folder, invocation);
         }
+        self.minimum.imply_coverage(&mut self.guest.vm);
         let mut vm = self.guest.into_vm(&folder)?;
+        let reports = Reports { dir: self.report_dir, min_coverage: self.minimum.min_coverage, ..Reports::default() };
+        let covering = Covering::begin(&vm, &self.command[0].to_string_lossy(), reports)?;
         vm.writable.extend(self.command.iter().filter_map(|word| folder_for_go_coverage(word)));
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).current_dir(&folder).interactive(self.tty).vm(vm);
         command.settle(self.settle.unwrap_or_default());
-        run_to_its_end(command, self.timeout.filter(|limit| !limit.is_zero()))
+        covering.end(&run_to_its_end(command, self.timeout.filter(|limit| !limit.is_zero()))?)
     }
 
     fn run_tests_of(self, agent: AgentFile, folder: &Path, invocation: &Invocation) -> Result<u8> {
         if self.timeout.or(self.settle).is_some()
             || self.tty
+            || self.report_dir.is_some()
+            || self.minimum.min_coverage.is_some()
             || self.guest.gdb_wait
             || self.guest.build.are_given()
         {
@@ -130,8 +143,8 @@ impl Run {
     }
 }
 
-/// Passes signals on meanwhile, reports what went wrong, and gives the exit status.
-fn run_to_its_end(mut command: Command, timeout: Option<Duration>) -> Result<u8> {
+/// Passes signals on meanwhile, and reports what went wrong.
+fn run_to_its_end(mut command: Command, timeout: Option<Duration>) -> Result<Outcome> {
     if let Some(limit) = timeout {
         command.timeout(limit);
     }
@@ -163,7 +176,7 @@ fn run_to_its_end(mut command: Command, timeout: Option<Duration>) -> Result<u8>
             say(fault);
         }
     }
-    Ok(outcome.code())
+    Ok(outcome)
 }
 
 /// A kernbed test binary that cannot run on this machine. As Cargo's runner, this command does what the binary would.

@@ -14,6 +14,7 @@ use kernbed_results::{Recorder, Reports, Run, Status, Subtest, escape_entry};
 use kernbed_runner::flags::{Filters, RunFlags};
 use kernbed_runner::kernel::NamedKernel;
 use kernbed_runner::kind::SuiteSettings;
+use kernbed_runner::kinds::command::typed_in;
 use kernbed_runner::settings::{Settings, current_dir};
 use kernbed_runner::suite::Suite;
 use kernbed_runner::{Invocation, Purpose, Request, Rerun, console};
@@ -28,6 +29,7 @@ Exit status: 0 all held; 1 a case failed; 2 usage; 3 infrastructure, or all skip
 Examples:
   kernbed verify -k apt:6.1 -k apt:6.12 *.bpf.o          a table of programs by kernels
   kernbed verify tool.bpf.o --set conf.verbose=1 --target on_read=vfs_read
+  kernbed verify -k apt:6.1 -k apt:6.12 -- ./tool --flag  what the real loader loads
   kernbed verify bounds.bpf.o progs/stack.bpf.c
   kernbed verify --arch arm64 progs/stack.bpf.c
   kernbed verify -k ~/linux --tree ~/linux               the tree's own annotated selftests
@@ -41,11 +43,14 @@ Examples:
 #[command(mut_arg("allow_skips", |arg| arg.hide(true)))]
 pub struct Verify {
     /// Objects that were compiled with -g, executables with skeletons in them, or C files to compile
-    #[arg(value_name = "OBJ.bpf.o", required_unless_present = "tree", conflicts_with = "tree")]
+    #[arg(value_name = "OBJ.bpf.o", required_unless_present_any = ["tree", "command"], conflicts_with_all = ["tree", "command"])]
     objects: Vec<PathBuf>,
     /// Compile and run the annotated files of this kernel tree's BPF selftests
     #[arg(long, value_name = "DIR", conflicts_with_all = ["set", "target", "types", "attach"])]
     tree: Option<PathBuf>,
+    /// A command that loads BPF programs, to be run in the place of objects
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "tree")]
+    command: Vec<String>,
     #[command(flatten)]
     loading: Loading,
     /// Write the verdict and the counts of each program on each kernel to this file
@@ -90,10 +95,11 @@ impl Verify {
             policy: self.flags.policy.clone(),
             ..invocation.blank_request(settings, Purpose::Show)
         };
-        let cases = self
-            .tree
-            .as_ref()
-            .map_or(Cases::Files(self.objects.clone()), |tree| Cases::Tree(here.join(tree)));
+        let cases = match &self.tree {
+            Some(tree) => Cases::Tree(here.join(tree)),
+            None if self.command.is_empty() => Cases::Files(self.objects.clone()),
+            None => Cases::Command(typed_in(&here, &self.command)),
+        };
         let mut suite = SuiteSettings::new(SUITE, VerifyKeys { cases, loading: self.loading.clone() });
         suite.dir = Some(here.display().to_string());
         request.add_suites(vec![suite])?;
@@ -117,6 +123,7 @@ impl Verify {
     /// This command again, with only the failed test's object, and the settings that are for that.
     fn rerun(&self, invocation: &Invocation, suite: Suite) -> Rerun {
         let (typed, files) = (invocation.typed.clone(), self.objects.clone());
+let command = if self.command.is_empty() { Vec::new() } else { [&["--".into()], &self.command[..]].concat() };
         Arc::new(move |test| {
             let file_of = |name: &str| {
                 // An executable with several objects gives each a number.
@@ -147,7 +154,7 @@ impl Verify {
             if !test.subtests.is_narrowed() {
                 words.extend(["-a".into(), escape_entry(test.name)]);
             }
-            [words, console::flags_for_rerun(test, &typed)].concat()
+            [words, console::flags_for_rerun(test, &typed), command.clone()].concat()
         })
     }
 

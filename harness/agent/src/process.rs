@@ -65,10 +65,20 @@ fn work(order: &Order, registry: &Registry, toolkit: &dyn Toolkit) -> Result<()>
                 .unwrap_or_else(|| Err(Error::msg("the test binary has no such test").nowhere())),
         },
         Work::Annotated(object) => toolkit.run_object(object),
+        Work::Loader(program) => toolkit.run_loader(command_of(program)),
         Work::Program(program) | Work::Resident { program, .. } | Work::Farewell { program, .. } => {
             run_program(program)
         }
     }
+}
+
+fn command_of(program: &Program) -> Command {
+    let mut command = Command::new(&program.path);
+    command.args(&program.args).envs(program.env.iter().cloned());
+    if let Some(dir) = &program.dir {
+        command.current_dir(dir);
+    }
+    command
 }
 
 /// Ends this process as `program` ends. It returns only if that cannot be started.
@@ -76,12 +86,7 @@ fn work(order: &Order, registry: &Registry, toolkit: &dyn Toolkit) -> Result<()>
 /// The program is a child, as it would be of a script. As the leader of our process group it could not
 /// start a session, and the `setsid` command would not wait for its own command.
 fn run_program(program: &Program) -> Result<()> {
-    let mut command = Command::new(&program.path);
-    command.args(&program.args).envs(program.env.iter().cloned());
-    if let Some(dir) = &program.dir {
-        command.current_dir(dir);
-    }
-    let status = command
+    let status = command_of(program)
         .status()
         .during(format_args!("running {}", program.path.display()))
         .map_err(Error::nowhere)?;

@@ -118,7 +118,7 @@ impl<'a> Agent<'a> {
             Record::new(Kind::Stuck).send();
         }
         // Another project's program is judged by its own rules.
-        if status.is_some() && !matches!(order.work, Work::Program(_)) {
+        if status.is_some() && !matches!(order.work, Work::Program(_) | Work::Loader(_)) {
             for stray in strays {
                 Record::new(Kind::Stray).field(stray).send();
             }
@@ -195,7 +195,7 @@ impl<'a> Agent<'a> {
     /// Shows where a test that is out of time has got to, in the kernel and in its own code.
     fn show_where_it_is(&self, pid: Pid, work: &Work) {
         let program = match work {
-            Work::Program(program) | Work::Resident { program, .. } | Work::Farewell { program, .. } => {
+            Work::Program(program) | Work::Loader(program) | Work::Resident { program, .. } | Work::Farewell { program, .. } => {
                 Some(program)
             }
             Work::Linked | Work::Annotated(_) => None,

@@ -1,5 +1,7 @@
 //! What the agent needs of BPF, of which it knows nothing itself.
 
+use std::process::Command;
+
 use kernbed_protocol::AnnotatedObject;
 
 use crate::error::Result;
@@ -13,6 +15,9 @@ pub trait Toolkit {
 
     /// In a test's process: runs the object in a file.
     fn run_object(&self, object: &AnnotatedObject) -> Result<()>;
+
+    /// In a test's process: runs a program, and judges the BPF programs that it loads.
+    fn run_loader(&self, command: Command) -> Result<()>;
 
     /// In a test's process, before the test.
     fn set_verbosity(&self, verbosity: u8);

@@ -1,6 +1,8 @@
 //! What this crate does for the agent.
 
-use kernbed_agent::{AnnotatedObject, Result, Toolkit};
+use std::process::Command;
+
+use kernbed_agent::{AnnotatedObject, Error, Result, Toolkit};
 
 use crate::annotated;
 use crate::leaks::Inventory;
@@ -25,6 +27,10 @@ impl Toolkit for BpfToolkit {
 
     fn run_object(&self, object: &AnnotatedObject) -> Result<()> {
         annotated::run_file(object)
+    }
+
+    fn run_loader(&self, command: Command) -> Result<()> {
+        annotated::tool::run(command).map_err(Error::nowhere)
     }
 
     fn set_verbosity(&self, verbosity: u8) {

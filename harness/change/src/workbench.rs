@@ -83,6 +83,9 @@ impl<'a> Workbench<'a> {
     ) -> Result<Self> {
         let request = invocation.request(&flags.judging)?;
         let (settings, vm) = (&request.settings, &request.settings.vm);
+        if flags.judging.vm.keys.coverage.is_some() {
+            return Err(Error::usage("--coverage is for BPF programs and modules").help("leave it out; the lines of a change are counted anyway"));
+        }
         let configured = settings.name_tests().then(|| invocation.suites(settings)).transpose()?;
         let source = Source::open(&Cache::open(&vm.cache)?, &flags.tree, &vm.kernel)?.into();
         Ok(Self {

@@ -65,6 +65,8 @@ pub enum Work {
     Annotated(AnnotatedObject),
     /// It runs another program. What that prints is for the runner to understand.
     Program(Program),
+    /// It runs a program that loads BPF programs, each of which is a subtest.
+    Loader(Program),
     /// It hands a line to a program that is slow to start, and so stays for the next test. The program is
     /// started if it is not running. It reads such lines from the file in `KERNBED_REQUESTS`, and writes a
     /// byte to that in `KERNBED_ANSWERS` when it is done with one.

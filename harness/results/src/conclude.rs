@@ -7,10 +7,22 @@ use kernbed_messages::notice::print;
 use kernbed_messages::{Error, Result};
 
 use crate::gate::untested::mistyped;
-use crate::model::Run;
+use crate::model::{Coverage, Run, Subject};
 use crate::overview::{Conclusion, Overview, github, terminal};
 use crate::reports::Reports;
 use crate::select::Selection;
+
+/// Adds a run that fails if too few lines have run. A shard only keeps the `minimum`, for when the shards are merged.
+pub fn hold_to_minimum(runs: &mut Vec<Run>, minimum: Option<f64>) {
+    if let Some(first) = runs.first_mut().filter(|_| minimum.is_some()) {
+        first.coverage.get_or_insert_default().minimum = minimum;
+    }
+    let Some(sum) = Coverage::sum(runs.iter().flat_map(|run| &run.coverage)) else { return };
+    // One from stored results was of those alone.
+    runs.retain(|run| run.findings.iter().flatten().all(|finding| finding.subject != Subject::Coverage));
+    let is_whole = runs.iter().all(|run| run.shard.is_none());
+    runs.extend(sum.shortfall().filter(|_| is_whole).map(|note| Run::of_too_little_coverage("all", note)));
+}
 
 /// Shows and writes judged runs, and gives the exit status. `typed` is what the command was told to select.
 pub fn conclude(mut runs: Vec<Run>, typed: &Selection, reports: &Reports) -> Result<u8> {
@@ -29,6 +41,7 @@ pub fn conclude(mut runs: Vec<Run>, typed: &Selection, reports: &Reports) -> Res
         let error = Error::usage(format_args!("no test matches {}", mistyped.join(" or ")));
         runs.push(Run::of_the_command(error.help("-a takes whole names, with * for any part")));
     }
+    hold_to_minimum(&mut runs, reports.min_coverage);
     let (overview, written) = (Overview::new(&runs, reports.validation.as_ref()), reports.write(&runs));
     let has_colour =
         std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

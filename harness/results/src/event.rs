@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kernbed_messages::Error;
 
-use crate::model::{Fault, Kernel, Test};
+use crate::model::{Coverage, Fault, Kernel, Test};
 
 /// Something that happened in a run. `index` is a test's place in the plan.
 #[derive(Clone, Debug)]
@@ -53,6 +53,8 @@ pub enum Event {
     Unmatched(String),
     /// Sent only for a kernel whose lines are counted.
     Counted(Counts),
+    /// Lines of BPF programs and of modules that have come or have run.
+    Covered(Box<Coverage>),
     /// Nothing follows.
     Finished(Result<(), Abort>),
 }

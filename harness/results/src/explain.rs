@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::overview::covered;
 use crate::text::one_line;
 use crate::{Run, Status, Test};
 
@@ -48,7 +49,7 @@ pub fn explain(test: &Test) -> String {
     text.trim_end().to_owned()
 }
 
-/// What a line of `ok` or `ignored` would hide: skipped subtests, flaky tests and leaks.
+/// What a line of `ok` or `ignored` would hide: skipped subtests, flaky tests, leaks and lines that have not run.
 pub fn remarks(run: &Run) -> Vec<String> {
     let mut remarks = Vec::new();
     for test in &run.tests {
@@ -67,6 +68,9 @@ pub fn remarks(run: &Run) -> Vec<String> {
         if !test.leaks.is_empty() {
             remarks.push(format!("leak in {name}: {}", test.leaks.join(", ")));
         }
+    }
+    if let Some(coverage) = &run.coverage {
+        remarks.extend(covered::sentences(coverage).into_iter().chain([format!("coverage: {}", coverage.figure())]));
     }
     remarks.iter().map(|remark| one_line(remark)).collect()
 }

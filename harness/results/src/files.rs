@@ -10,6 +10,7 @@ use kernbed_messages::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::atomic_write::{replace_with, take_turn_in, write_atomically};
+use crate::gate::judge_plainly;
 use crate::model::FORMAT;
 use crate::model::validation::Validation;
 use crate::overview::{Overview, as_judged, html, letter, markdown};
@@ -20,7 +21,8 @@ pub const RESULTS: &str = "results.json";
 /// Those that a test binary writes, those that a command adds, and those that a validation adds.
 pub const FOR_PROGRAMS: [&str; 3] = [RESULTS, "junit.xml", "results.ktap"];
 pub const FOR_PEOPLE: [&str; 2] = ["summary.md", "report.html"];
-const OF_A_VALIDATION: [&str; 2] = ["summary.txt", "coverage.info"];
+const COVERAGE: &str = "coverage.info";
+const OF_A_VALIDATION: [&str; 2] = ["summary.txt", COVERAGE];
 
 /// What becomes of the `results.json` that a folder has.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -77,11 +79,15 @@ fn parse(path: &Path) -> Result<Results, String> {
     }
 }
 
-/// Writes `results.json`, `junit.xml` and `results.ktap`. Runs of earlier invocations are dropped.
+/// Writes `results.json`, `junit.xml` and `results.ktap`. Coverage adds the other reports. Runs of earlier invocations are dropped.
 pub fn write_reports(dir: &Path, run: &Run, merge: Merge) -> io::Result<()> {
     let _lock = take_turn_in(dir)?;
     let runs = with_other_runs(dir, run, merge);
-    write_results(&dir.join(RESULTS), &runs).and_then(|()| write_for_programs(dir, &runs))
+    write_results(&dir.join(RESULTS), &runs).and_then(|()| write_for_programs(dir, &runs))?;
+    if runs.iter().all(|run| run.coverage.is_none()) {
+        return Ok(());
+    }
+    write_for_people(dir, &Overview::new(&Vec::from_iter(runs.iter().cloned().map(judge_plainly)), None))
 }
 
 /// Writes `results.json` alone, for a whole suite that is still running.
@@ -119,6 +125,8 @@ pub fn remove_reports(dir: &Path, names: &[&str]) {
         .any(|name| !names.contains(name) && dir.join(name).exists());
     if let Some(Ok(old)) = has_others.then(|| read(dir)) {
         names.extend(FOR_PEOPLE.into_iter().filter(|_| old.runs.iter().any(|run| run.findings.is_some())));
+        let was_covered = old.runs.iter().any(|run| run.coverage.is_some());
+        names.extend(FOR_PEOPLE.into_iter().chain([COVERAGE]).filter(|_| was_covered));
         names.extend(OF_A_VALIDATION.into_iter().filter(|_| old.validation.is_some()));
     }
     for name in names {
@@ -134,15 +142,20 @@ pub fn write_all_reports(dir: &Path, overview: &Overview, results: OldResults) -
         write_json(&dir.join(RESULTS), overview.runs, overview.validation)?;
     }
     write_for_programs(dir, overview.runs)?;
-    write_atomically(&dir.join("summary.md"), &markdown::render(overview))?;
-    write_atomically(&dir.join("report.html"), &html::render(overview))?;
+    write_for_people(dir, overview)?;
     let Some(validation) = overview.validation else { return Ok(()) };
     write_atomically(&dir.join("summary.txt"), &letter::render(overview, validation))?;
     // Each patch of a series numbers its lines in its own way, so this can hold only one.
     write_atomically(
-        &dir.join("coverage.info"),
-        &validation.changes.last().map(lcov::render).unwrap_or_default(),
+        &dir.join(COVERAGE),
+        &validation.changes.last().map(lcov::of_change).unwrap_or_default(),
     )
+}
+
+fn write_for_people(dir: &Path, overview: &Overview) -> io::Result<()> {
+    write_atomically(&dir.join("summary.md"), &markdown::render(overview))?;
+    write_atomically(&dir.join("report.html"), &html::render(overview))?;
+    overview.coverage.iter().try_for_each(|coverage| write_atomically(&dir.join(COVERAGE), &lcov::of_coverage(coverage)))
 }
 
 /// Writes a `results.json`.
@@ -180,6 +193,7 @@ fn add_part(whole: &mut Run, part: Run) {
     if part.accelerator.is_some() || whole.accelerator.is_none() {
         (whole.kernel, whole.accelerator) = (part.kernel, part.accelerator);
     }
+    whole.add_coverage(part.coverage.as_ref());
     whole.error = whole.error.take().or(part.error);
     for fault in part.faults {
         if fault.owner.is_some() || whole.unowned_faults().all(|known| known.title != fault.title) {

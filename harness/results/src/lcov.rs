@@ -2,27 +2,32 @@
 
 use std::fmt::Write;
 
-use crate::model::lines::{Edit, Reach};
+use crate::Coverage;
+use crate::model::lines::{Edit, Reach, SourceLine};
 use crate::model::validation::Change;
 use crate::text::one_line;
 
-/// The changed lines that are known to have run or not. The paths start at the top of the tree.
-pub fn render(change: &Change) -> String {
-    let mut text = String::new();
-    for file in &change.files {
-        let lines = || {
-            let known =
-                [Reach::Ran, Reach::Injected, Reach::BootOnly, Reach::NeverRan, Reach::LeftOut].map(Some);
-            file.lines().filter(move |line| line.edit == Edit::Added && known.contains(&line.reach))
-        };
-        let (ran, of @ 1..) = (lines().filter(|line| line.count > Some(0)).count(), lines().count()) else {
-            continue;
-        };
-        let _ = writeln!(text, "TN:\nSF:{}", one_line(&file.path));
-        for line in lines() {
-            let _ = writeln!(text, "DA:{},{}", line.number, line.count.unwrap_or(0));
-        }
-        let _ = writeln!(text, "LF:{of}\nLH:{ran}\nend_of_record");
+/// The changed lines. The paths start at the top of the tree.
+pub fn of_change(change: &Change) -> String {
+    change.files.iter().map(|file| record(&file.path, file.lines().filter(|line| line.edit == Edit::Added))).collect()
+}
+
+pub fn of_coverage(coverage: &Coverage) -> String {
+    coverage.files.iter().map(|(path, lines)| record(path, lines.iter())).collect()
+}
+
+/// Of those `lines` that are known to have run or not. One that has run, and has no count, has the number of its tests.
+fn record<'a>(path: &str, lines: impl Iterator<Item = &'a SourceLine>) -> String {
+    let is_known = |line: &&SourceLine| line.reach.is_some_and(|reach| ![Reach::NotCounted, Reach::NotCode].contains(&reach));
+    let count = |line: &SourceLine| line.count.unwrap_or(if line.is_reached() { line.tests.len().max(1) as u64 } else { 0 });
+    let counts = Vec::from_iter(lines.filter(is_known).map(|line| (line.number, count(line))));
+    if counts.is_empty() {
+        return String::new();
     }
+    let mut text = format!("TN:\nSF:{}\n", one_line(path));
+    for (number, count) in &counts {
+        let _ = writeln!(text, "DA:{number},{count}");
+    }
+    let _ = writeln!(text, "LF:{}\nLH:{}\nend_of_record", counts.len(), counts.iter().filter(|(_, count)| *count > 0).count());
     text
 }

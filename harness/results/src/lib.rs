@@ -33,14 +33,14 @@ pub mod text;
 
 pub use atomic_write::write_atomically;
 pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
-pub use conclude::conclude;
+pub use conclude::{conclude, hold_to_minimum};
 pub use event::{Abort, Boot, CountedDuring, Counts, Event, Outcome, Planned, PlannedTest};
 pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS, is_a_detail};
 pub use explain::{explain, remarks};
 pub use files::{Merge, read, write_results};
 pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};
 pub use model::{
-    AT_EXIT, CodeLine, CostlyLine, EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement,
+    AT_EXIT, Coverage, Figure, CodeLine, CostlyLine, EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement,
     Kernel, Program, Reruns, Results, Run, Scope, Shard, Status, Subject, Subtest, TOGETHER, Test,
     UNFINISHED, UnseenLine, lines, validation,
 };

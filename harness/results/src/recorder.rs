@@ -111,6 +111,7 @@ impl Recorder {
             Event::FaultSeen(fault) => self.seen.push(fault),
             Event::UnownedFault(fault) => add_if_new(&mut self.run.faults, fault),
             Event::Unmatched(entry) => self.run.unmatched.push(entry),
+            Event::Covered(coverage) => self.run.add_coverage(Some(&coverage)),
             Event::Finished(ending) => {
                 self.ending = Some(ending.and_then(|()| self.check_whole()));
                 let entries = std::mem::take(&mut self.entries);

@@ -25,6 +25,8 @@ pub struct Reports {
     pub sharing: Option<Sharing>,
     /// What the runs are the validation of.
     pub validation: Option<Validation>,
+    /// The percentage of lines that must have run.
+    pub min_coverage: Option<f64>,
     /// Those of the requests that have ended.
     pub earlier: Vec<Run>,
     /// Until the command has come to its end.

@@ -11,6 +11,7 @@ mod agent_file;
 mod builds;
 mod causes;
 pub mod console;
+pub mod coverage;
 mod execution;
 pub mod flags;
 pub mod injector;

@@ -10,7 +10,7 @@ use kernbed_messages::{Error, Result};
 use kernbed_results::Pattern;
 use kernbed_runner::flags::SuiteFlags;
 use kernbed_runner::kind::{Keys, Kind, Preparation, UNSUITED, read_table};
-use kernbed_runner::settings::units::texts;
+use kernbed_runner::settings::units::{texts, words};
 use kernbed_runner::suite::Suite;
 use kernbed_runner::tree::InTree;
 use serde::Deserialize;
@@ -18,8 +18,9 @@ use serde::Deserialize;
 use crate::files;
 use crate::loading::Loading;
 use crate::selftests::Selftests;
+use crate::tool::Tool;
 
-pub const KIND: Kind = Kind { name: "verify", help: "give it `objects` or `tree`", read };
+pub const KIND: Kind = Kind { name: "verify", help: "give it `objects`, `command` or `tree`", read };
 
 /// The verifier, the kernel's types, the kinds of program that cases are written as, places to attach them, and the tree's test module.
 const KERNEL_OPTIONS: [&str; 27] = [
@@ -65,6 +66,8 @@ pub enum Cases {
     /// The annotated selftests of this tree, or of the one that the kernel is built from.
     Tree(PathBuf),
     KernelsTree,
+    /// Whatever this command loads.
+    Command(Vec<String>),
 }
 
 #[derive(Default, Deserialize)]
@@ -72,6 +75,8 @@ pub enum Cases {
 struct Written {
     objects: Vec<String>,
     tree: Option<String>,
+    #[serde(deserialize_with = "words")]
+    command: Vec<String>,
     #[serde(deserialize_with = "texts")]
     set: BTreeMap<String, String>,
     target: BTreeMap<String, String>,
@@ -80,8 +85,10 @@ struct Written {
 }
 
 fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFlags)> {
-    let Written { objects, tree, set, target, r#type, attach } = read_table(table)?;
+    let Written { objects, tree, command, set, target, r#type, attach } = read_table(table)?;
     let cases = match (tree, objects.is_empty()) {
+        (None, true) if !command.is_empty() => Cases::Command(command),
+        _ if !command.is_empty() => return Err(Error::usage(UNSUITED)),
         (None, false) => Cases::Patterns(objects),
         (Some(tree), true) if tree == "{tree}" => Cases::KernelsTree,
         (Some(tree), true) => Cases::Tree(tree.into()),
@@ -107,6 +114,10 @@ impl Keys for VerifyKeys {
                 self.of_files(&files.collect::<Result<Vec<_>>>()?.concat(), preparation)
             }
             Cases::Tree(tree) => self.of_tree(&settings.place(tree), preparation),
+            Cases::Command(_) if self.loading.is_given() => {
+                Err(Error::usage("a command loads its programs in its own way").help("leave out set, target, type, attach and --drop-cap"))
+            }
+            Cases::Command(words) => preparation.find(words).map(|program| preparation.suite_of(program, Tool)),
             Cases::KernelsTree => {
                 let has_none = || Error::usage("this kernel is not built from a source tree");
                 self.of_tree(kernel.and_then(|it| it.tree.as_ref()).ok_or_else(has_none)?, preparation)

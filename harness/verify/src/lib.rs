@@ -19,6 +19,7 @@ mod study;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod tool;
 pub mod types;
 mod variables;
 

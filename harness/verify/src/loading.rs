@@ -47,6 +47,10 @@ impl Loading {
         self.attach || [&self.set, &self.target, &self.types].iter().any(|pairs| !pairs.is_empty())
     }
 
+    pub(crate) fn is_given(&self) -> bool {
+        self.prepares_objects() || self.no_attach || !self.drop_cap.is_empty()
+    }
+
     /// What all objects have in common. Of two values for one name, the later holds.
     pub(crate) fn common(&self) -> AnnotatedObject {
         AnnotatedObject {

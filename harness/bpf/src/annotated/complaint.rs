@@ -101,27 +101,25 @@ pub fn explain(load: &Load, errno: Errno, settings: &AnnotatedObject) -> Result<
         );
         return Ok(Mismatch { summary, details: excerpt(&load.chatter) });
     }
-    let mut summary = format!("the program must load, and was refused ({errno:?})");
-    if let Some(complaint) = Complaint::find(&load.log, &load.source) {
-        summary += &format!(": {complaint}");
-        if let Some(number) = unknown_helper(&complaint.text)
-            && let Some(helper) = settings.plans.get(&load.program).and_then(|plan| plan.helpers.get(&number))
-        {
-            summary += &format!(" (helper {number} is {helper})");
-        }
+    let complaint = Complaint::find(&load.log, &load.source);
+    let mut summary = summary(errno, complaint.as_ref());
+    if let Some(number) = complaint.and_then(|complaint| unknown_helper(&complaint.text))
+        && let Some(helper) = settings.plans.get(&load.program).and_then(|plan| plan.helpers.get(&number))
+    {
+        summary += &format!(" (helper {number} is {helper})");
     }
-    if settings.plans.is_empty() {
-        return Ok(Mismatch { summary, details: details(load) });
-    }
-    let end = Vec::from_iter(
-        before_the_report(&load.log).lines().rev().take(LAST_LINES).map(|line| format!("  {line}\n")),
-    );
-    let details = end
-        .into_iter()
-        .chain(["the end of the verifier's log, of which -v shows all:\n".into()])
-        .rev()
-        .collect();
-    Ok(Mismatch { summary, details })
+    Ok(Mismatch { summary, details: if settings.plans.is_empty() { details(load) } else { end_of(&load.log) } })
+}
+
+pub fn summary(errno: Errno, complaint: Option<&Complaint>) -> String {
+    let complaint = complaint.map(|complaint| format!(": {complaint}")).unwrap_or_default();
+    format!("the program must load, and was refused ({errno:?}){complaint}")
+}
+
+/// What is shown of the log of a real program.
+pub fn end_of(log: &str) -> String {
+    let end = Vec::from_iter(before_the_report(log).lines().rev().take(LAST_LINES).map(|line| format!("  {line}\n")));
+    end.into_iter().chain(["the end of the verifier's log:\n".into()]).rev().collect()
 }
 
 /// The number in `invalid func unknown#189`.

@@ -54,7 +54,32 @@ pub struct Effort {
     stack: Option<u32>,
 }
 
+    /// The rests of those lines of counts at the end of the log that have this `start`.
+    fn lines_of_counts<'a>(log: &'a str, start: &str) -> impl Iterator<Item = &'a str> {
+        // There may be one for each function, of which a program can have 256.
+        log.lines().rev().take(300).filter_map(move |line| line.strip_prefix(start))
+    }
+
 impl Effort {
+    pub fn in_log(log: &str) -> Option<Self> {
+        let (counts, number) =
+            (lines_of_counts(log, "processed ").next()?, |text: &str| text.split(' ').next()?.parse().ok());
+        // As in `8+24`. From Linux 7.3 on, each function has a line instead.
+        let in_one_line = lines_of_counts(log, "stack depth ")
+            .flat_map(|rest| rest.split(' ').next().unwrap_or_default().split('+'));
+        let in_their_own =
+            lines_of_counts(log, "subprog ").filter_map(|rest| rest.split_once(" stack ")).map(|(_, bytes)| bytes);
+        let stack = in_one_line
+            .chain(in_their_own)
+            .filter_map(|bytes| bytes.parse().ok())
+            .reduce(u32::saturating_add);
+        Some(Self {
+            instructions: number(counts)?,
+            states: number(counts.split_once(" total_states ")?.1)?,
+            stack,
+        })
+    }
+
     pub fn record(self) {
         kernbed_agent::record::verified(self.instructions, self.states, self.stack);
     }
@@ -170,30 +195,8 @@ impl Load {
         self.source.first().map_or(("", 0), |source| (&source.file, source.line))
     }
 
-    /// The rests of those lines of counts at the end of the log that have this `start`.
-    fn counts(&self, start: &str) -> impl Iterator<Item = &str> {
-        // There may be one for each function, of which a program can have 256.
-        self.log.lines().rev().take(300).filter_map(move |line| line.strip_prefix(start))
-    }
-
     pub fn effort(&self) -> Option<Effort> {
-        let (counts, number) =
-            (self.counts("processed ").next()?, |text: &str| text.split(' ').next()?.parse().ok());
-        // As in `8+24`. From Linux 7.3 on, each function has a line instead.
-        let in_one_line = self
-            .counts("stack depth ")
-            .flat_map(|rest| rest.split(' ').next().unwrap_or_default().split('+'));
-        let in_their_own =
-            self.counts("subprog ").filter_map(|rest| rest.split_once(" stack ")).map(|(_, bytes)| bytes);
-        let stack = in_one_line
-            .chain(in_their_own)
-            .filter_map(|bytes| bytes.parse().ok())
-            .reduce(u32::saturating_add);
-        Some(Effort {
-            instructions: number(counts)?,
-            states: number(counts.split_once(" total_states ")?.1)?,
-            stack,
-        })
+        Effort::in_log(&self.log)
     }
 
     /// Takes the log of a second load of the same, which has the trace. This one's verdict stands.

@@ -20,6 +20,7 @@ mod stand_ins;
 mod subject;
 mod tags;
 mod target;
+pub mod tool;
 mod xlated;
 
 use kernbed_agent::{AnnotatedObject, Error, Result, subtest};

@@ -1,8 +1,8 @@
 //! The runs that stand for what a validation has found by itself, so that every report has it.
 
-use kernbed_messages::Error;
-use kernbed_results::validation::{COVERAGE_TEST, Coverage};
+use kernbed_messages::{Error};
 use kernbed_results::{Fault, Finding, Judgement, Kernel, Run, Status, Subject, Test};
+use kernbed_results::validation::{ChangedLines};
 
 pub fn has_a_pass(runs: &[Run]) -> bool {
     let passes = |test: &Test| {
@@ -67,11 +67,8 @@ pub fn has_stopped_lockdep(fault: &Fault) -> bool {
     is_of_a_lock || fault.title.contains("lockdep") || fault.report.contains("DEBUG_LOCKS_WARN_ON")
 }
 
-pub fn too_little_coverage(kernel: &str, coverage: Coverage, percent: f64) -> Run {
-    let note = format!("{coverage}, which is less than {percent}%");
-    let test = Test { name: COVERAGE_TEST.into(), reason: Some(note.clone()), ..Test::default() };
-    let finding = Finding { subject: Subject::Coverage, ..regression(&test, note) };
-    failed_run("coverage", kernel, test, finding)
+pub fn too_little_coverage(kernel: &str, coverage: ChangedLines, percent: f64) -> Run {
+    Run::of_too_little_coverage(kernel, format!("{coverage}, which is less than {percent}%"))
 }
 
 fn regression(test: &Test, note: String) -> Finding {

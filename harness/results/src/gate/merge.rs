@@ -87,6 +87,7 @@ fn join(mut parts: Vec<(String, Run)>) -> Result<Run, String> {
         if whole.accelerator.is_none() && part.accelerator.is_some() {
             (whole.kernel, whole.accelerator) = (part.kernel, part.accelerator);
         }
+        whole.add_coverage(part.coverage.as_ref());
         whole.error = whole.error.or(part.error);
         whole.has_unaccepted_skip |= part.has_unaccepted_skip;
         whole.tests.extend(part.tests);

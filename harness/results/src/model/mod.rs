@@ -1,5 +1,6 @@
 //! `results.json`, format 1. Fields may be added, with defaults; none may change or go.
 
+mod coverage;
 pub mod lines;
 mod program;
 mod reruns;
@@ -9,6 +10,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::coverage::{Coverage, Figure};
 pub use self::program::{CodeLine, CostlyLine, Effort, Program, UnseenLine};
 pub use self::reruns::Reruns;
 use self::validation::{COVERAGE_TEST, Validation};
@@ -75,6 +77,8 @@ pub struct Run {
     /// A test has skipped, and neither a baseline nor an entry accepts that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_unaccepted_skip: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
     pub tests: Vec<Test>,
     /// The tests that ran though they were not selected, as those of a TAP command do. They count for nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -131,7 +135,7 @@ pub enum Subject {
     Test,
     /// A fault that no test owns. Its title stands in the place of a subtest.
     Kernel,
-    /// How many of a change's lines have run.
+    /// How many lines have run.
     Coverage,
 }
 
@@ -409,6 +413,27 @@ impl Run {
     /// What stands in reports for the runs that a command has not finished, for this reason.
     pub fn of_the_command(error: impl ToString) -> Self {
         Self { suite: COMMAND.into(), whole_command: true, error: Some(error.to_string()), ..Self::default() }
+    }
+
+    /// What stands in reports for too few lines that have run on `kernel`.
+    pub fn of_too_little_coverage(kernel: &str, note: String) -> Self {
+        let test = Test { name: COVERAGE_TEST.into(), status: Status::Fail, reason: Some(note.clone()), ..Test::default() };
+        let finding = Finding {
+            subject: Subject::Coverage,
+            test: test.name.clone(),
+            subtest: None,
+            judgement: Judgement::Regressed,
+            blocks: true,
+            before: None,
+            now: Some(Status::Fail),
+            note,
+        };
+        let kernel = Kernel { name: kernel.into(), ..Kernel::default() };
+        Self { suite: "coverage".into(), kernel, tests: vec![test], findings: Some(vec![finding]), ..Self::default() }
+    }
+
+    pub(crate) fn add_coverage(&mut self, more: Option<&Coverage>) {
+        more.into_iter().for_each(|more| self.coverage.get_or_insert_default().add(more));
     }
 
     /// Fills in the fields that files of earlier releases lack. Those say the same by a name.

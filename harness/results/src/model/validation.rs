@@ -66,7 +66,7 @@ pub struct OwnTest {
 
 /// How many changed lines of code have run.
 #[derive(Clone, Copy)]
-pub struct Coverage {
+pub struct ChangedLines {
     pub ran: usize,
     pub of: usize,
 }
@@ -82,8 +82,8 @@ impl Change {
         self.files.iter().flat_map(SourceFile::lines)
     }
 
-    pub fn coverage(&self) -> Coverage {
-        Coverage::of(self.lines())
+    pub fn coverage(&self) -> ChangedLines {
+        ChangedLines::of(self.lines())
     }
 
     /// Says which kernel has given what.
@@ -114,7 +114,7 @@ impl Validation {
             let count = lines().filter(|line| line.edit == Edit::Added && line.reach == Some(reach)).count();
             (count > 0).then(|| format!("{count} {words}"))
         };
-        let (coverage, parts) = (Coverage::of(lines()), Vec::from_iter(kinds.into_iter().filter_map(part)));
+        let (coverage, parts) = (ChangedLines::of(lines()), Vec::from_iter(kinds.into_iter().filter_map(part)));
         match parts.join(", ") {
             _ if self.changes.iter().all(|change| change.files.is_empty()) => None,
             parts if parts.is_empty() => Some(coverage.to_string()),
@@ -132,7 +132,7 @@ impl Validation {
     }
 }
 
-impl Coverage {
+impl ChangedLines {
     pub fn of<'a>(lines: impl Iterator<Item = &'a SourceLine>) -> Self {
         let mut coverage = Self { ran: 0, of: 0 };
         for line in lines.filter(|line| line.edit == Edit::Added) {
@@ -148,7 +148,7 @@ impl Coverage {
     }
 }
 
-impl fmt::Display for Coverage {
+impl fmt::Display for ChangedLines {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.of {
             0 => out.write_str("the change adds no line that can run"),

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Serialize;
-use serde_json::json;
+use serde::{Serialize};
+use serde_json::{json};
 
-use super::programs::ProgramTable;
-use super::{Conclusion, Overview, change, tally, unseen, words};
+use crate::{Coverage, Effort, Figure, Finding, Program, Status, Test, explain};
 use crate::gate::{Key, items};
-use crate::model::lines::SourceFile;
-use crate::model::validation::{Change, Coverage};
-use crate::text::printable;
-use crate::{Effort, Finding, Program, Status, Test, explain};
+use crate::model::lines::{SourceFile};
+use crate::model::validation::{Change, ChangedLines};
+use crate::text::{printable};
+use super::{Conclusion, Overview, change, covered, tally, unseen, words};
+use super::programs::{ProgramTable};
 
 const PAGE: &str = include_str!("report.html");
 
@@ -67,7 +67,7 @@ fn patch(change: &Change) -> serde_json::Value {
         .chain(change.remarks.clone())
         .collect();
     let file = |file: &SourceFile| {
-        let coverage = Some(Coverage::of(file.lines())).filter(|coverage| coverage.of > 0);
+        let coverage = Some(ChangedLines::of(file.lines())).filter(|coverage| coverage.of > 0);
         json!({ "path": file.path, "figure": coverage.map(|it| it.to_string()), "hunks": file.hunks })
     };
     json!({
@@ -95,6 +95,20 @@ fn verified_lines(overview: &Overview) -> Option<serde_json::Value> {
     };
     let files = Vec::from_iter(unseen::files(&table.rows).into_iter().map(file));
     Some(json!({ "title": unseen::figure(&table.rows)?, "remarks": [], "files": files }))
+}
+
+/// The same for the lines that have run on all kernels, and then for each kernel alone.
+fn covered_lines(overview: &Overview) -> Vec<serde_json::Value> {
+    let view = |place: &str, coverage: &Coverage, is_one_kernel: bool| {
+        let file = |file: SourceFile| {
+            let figure = Figure::of(coverage.files[&file.path].iter());
+            json!({ "path": file.path, "figure": figure.to_string(), "hunks": file.hunks, "closed": is_one_kernel || figure.ran == figure.of })
+        };
+        let files = Vec::from_iter(covered::files(coverage).into_iter().map(file));
+        json!({ "title": format!("{place}, {}", coverage.figure()), "remarks": coverage.remarks(), "files": files })
+    };
+    let by_kernel = overview.coverage_by_kernel().into_iter().map(|(kernel, coverage)| view(&format!("On {kernel} alone"), &coverage, true));
+    overview.coverage.iter().map(|coverage| view("In all", coverage, false)).chain(by_kernel).collect()
 }
 
 pub fn render(overview: &Overview) -> String {
@@ -183,7 +197,7 @@ pub fn render(overview: &Overview) -> String {
         "logs": logs,
         "checks": overview.checks(),
         "picks": overview.validation.map(|validation| &validation.picks),
-        "changes": overview.changes().iter().filter(|change| !change.files.is_empty()).map(patch).chain(verified_lines(overview)).collect::<Vec<_>>(),
+        "changes": overview.changes().iter().filter(|change| !change.files.is_empty()).map(patch).chain(covered_lines(overview)).chain(verified_lines(overview)).collect::<Vec<_>>(),
     });
     // In JSON a `<` can only be in a string. Without it, nothing there can end the element.
     PAGE.replacen("@DATA@", &data.to_string().replace('<', "\\u003c"), 1)

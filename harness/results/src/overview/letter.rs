@@ -2,7 +2,7 @@
 
 use super::{Overview, place, subject, tally_of_cases, unreached, words};
 use crate::Subject;
-use crate::model::validation::{Change, Coverage, Validation};
+use crate::model::validation::{Change, ChangedLines, Validation};
 use crate::text::one_line;
 
 const WIDTH: usize = 72;
@@ -127,7 +127,7 @@ fn reached(change: &Change) -> Vec<String> {
     let mut entries = vec![change.provenance()];
     entries.extend(change.remarks.clone());
     for file in &change.files {
-        let coverage = Coverage::of(file.lines());
+        let coverage = ChangedLines::of(file.lines());
         if coverage.of > 0 {
             let parts: Vec<_> = [coverage.to_string()].into_iter().chain(unreached::list(file)).collect();
             entries.push(format!("{}: {}", file.path, parts.join("; ")));

@@ -120,5 +120,6 @@ pub fn render(overview: &Overview) -> String {
     }
     text.extend(overview.checks().map(|sentence| format!("\n{}\n", plain(&sentence))));
     text.extend(overview.changes().iter().take(MOST_CHANGES).map(what_was_reached));
+    text.extend(overview.coverage_sentences().iter().map(|sentence| format!("\n{}\n", plain(sentence))));
     text + &programs(overview)
 }

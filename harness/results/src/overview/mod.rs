@@ -1,5 +1,6 @@
 //! Judged runs as a whole: what the terminal, Markdown, GitHub and HTML reports all show.
 
+pub mod covered;
 pub mod github;
 pub mod html;
 pub mod letter;
@@ -18,7 +19,7 @@ use crate::gate::{Item, items};
 use crate::model::KERNEL_TEST;
 use crate::model::validation::{Change, Validation};
 use crate::text::one_line;
-use crate::{Finding, Judgement, Run, Status, Subject, Subtest, Test};
+use crate::{Coverage, Finding, Judgement, Run, Status, Subject, Subtest, Test};
 
 const ONLY_SKIPS: &str = "every test skipped, so nothing was tested
   help: choose a kernel that has what they need; in a gate, --bless or an entry `skip` accepts a skip";
@@ -35,6 +36,8 @@ pub enum Conclusion {
 pub struct Overview<'a> {
     pub runs: &'a [Run],
     pub validation: Option<&'a Validation>,
+    /// That of all runs together.
+    pub coverage: Option<Coverage>,
     /// The columns.
     kernels: Vec<&'a str>,
     suites: Vec<&'a str>,
@@ -61,6 +64,7 @@ impl<'a> Overview<'a> {
         Self {
             runs,
             validation,
+            coverage: Coverage::sum(runs.iter().flat_map(|run| &run.coverage)),
             kernels: distinct(|run| run.kernel.label()),
             suites: distinct(|run| &run.suite),
             findings,
@@ -117,7 +121,8 @@ impl<'a> Overview<'a> {
             Conclusion::Incomplete => "INCOMPLETE",
         };
         let verdicts = if parts.is_empty() { "nothing got worse".into() } else { parts.join(", ") };
-        match self.validation.and_then(Validation::figure) {
+        let of_lines = || self.coverage.as_ref().map(|coverage| coverage.figure().to_string());
+        match self.validation.and_then(Validation::figure).or_else(of_lines) {
             Some(figure) => format!("{opening}: {verdicts}; {figure}"),
             None => format!("{opening}: {verdicts}"),
         }

@@ -31,6 +31,6 @@ pub fn in_context(path: &str, mut known: BTreeMap<u32, SourceLine>, distance: u3
     let lines = Vec::from_iter(known.into_values());
     let hunks = lines
         .chunk_by(|a, b| a.number + 1 == b.number)
-        .map(|lines| Hunk { header: "…".into(), lines: lines.into() });
+        .map(|lines| Hunk { header: format!("from line {}", lines[0].number), lines: lines.into() });
     SourceFile { path: path.into(), hunks: hunks.collect() }
 }

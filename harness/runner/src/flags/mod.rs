@@ -1,5 +1,6 @@
 //! The runner's flags, which a test binary, `kernbed verify` and a suite's `flags` share.
 
+mod min_coverage;
 mod of_suite;
 mod selection;
 mod typed;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use kernbed_messages::{Error, Result};
 
+pub use self::min_coverage::MinCoverage;
 pub use self::of_suite::SuiteFlags;
 pub use self::selection::{Filters, Lists};
 pub use self::typed::Typed;

@@ -1,5 +1,6 @@
 //! `kind = "command"`: one test, which passes if its program exits with 0.
 
+use std::path::Path;
 use std::process::ExitStatus;
 
 use kernbed_kernels::BuildError;
@@ -33,13 +34,20 @@ impl Keys for CommandKeys {
 
 /// The suite for a command that stands after `--`, which runs in the working directory. `None` if there are no `words`.
 pub fn typed(words: &[String]) -> Result<Option<SuiteSettings>> {
-    let Some((program, args)) = words.split_first() else { return Ok(None) };
+    if words.is_empty() {
+        return Ok(None);
+    }
     let here = current_dir()?;
-    let program =
-        if program.contains('/') { here.join(program).display().to_string() } else { program.clone() };
-    let mut suite = SuiteSettings::new("command", CommandKeys { command: [&[program], args].concat() });
+    let mut suite = SuiteSettings::new("command", CommandKeys { command: typed_in(&here, words) });
     suite.dir = Some(here.display().to_string());
     Ok(Some(suite))
+}
+
+/// `words`, with a path to the program that holds anywhere.
+pub fn typed_in(here: &Path, words: &[String]) -> Vec<String> {
+    let mut words = words.to_vec();
+    words.iter_mut().take(1).filter(|program| program.contains('/')).for_each(|program| *program = here.join(&program).display().to_string());
+    words
 }
 
 pub(super) struct PlainCommand(pub Program);

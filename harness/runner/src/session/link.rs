@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
-use kernbed_vm::internal::{CounterFiles, Findings, ReportId, Session, SessionEvent, Severity};
+use kernbed_vm::internal::{CounterFiles, Covered, Findings, ReportId, Session, SessionEvent, Severity};
 
 /// What a link has to say.
 pub enum LinkEvent {
@@ -35,6 +35,10 @@ pub trait Link {
     }
     /// Reads these `files` of gcov, and clears the kernel's counters.
     fn take_counts(&mut self, _files: &[PathBuf], _deadline: Instant) -> Option<CounterFiles> {
+        None
+    }
+    /// The lines that have come or run since the last call.
+    fn take_coverage(&mut self, _deadline: Instant) -> Option<Covered> {
         None
     }
     /// For how long since `start` and the last call the kernel was ready to run, and the host did not run it.
@@ -89,6 +93,10 @@ impl Link for Session {
 
     fn take_counts(&mut self, files: &[PathBuf], deadline: Instant) -> Option<CounterFiles> {
         Session::take_counts(self, files, deadline)
+    }
+
+    fn take_coverage(&mut self, deadline: Instant) -> Option<Covered> {
+        Session::take_coverage(self, deadline)
     }
 
     fn stolen_time(&mut self, start: Instant) -> Option<Duration> {

@@ -33,6 +33,7 @@ pub use self::attempt::Attempt;
 use self::link::{Link, LinkEvent};
 pub use self::site::Site;
 use self::transcript::Transcript;
+use crate::coverage;
 use crate::plan::{Job, Plan};
 use crate::suite::{BootOrder, Place};
 
@@ -226,8 +227,18 @@ impl<'a> AgentSession<'a> {
         Ok(())
     }
 
-    /// Tells `emit` what gcov has counted since the last call, if the kernel's lines are counted.
+    /// Tells `emit` what has run since the last call, if any lines are counted.
     pub fn report_counts(&mut self, during: CountedDuring, emit: &dyn Fn(Event)) {
+        if self.plan.vm.coverage {
+            // A test that has been given up may have left the kernel in order.
+            let covered = self.link.take_coverage(Instant::now() + AGENT_GRACE);
+            let name = match &during {
+                CountedDuring::Boot => "(boot)",
+                CountedDuring::Test(name) => name,
+                CountedDuring::Settling => "(after the tests)",
+            };
+            emit(Event::Covered(coverage::during(name, covered.as_ref()).into()));
+        }
         let wanted = &self.plan.vm.counter_files;
         if !wanted.is_empty() {
             let deadline = Instant::now() + AGENT_GRACE;

@@ -61,6 +61,9 @@ pub struct VmKeys {
     /// Write the memory of a kernel that dies to this file, for drgn or crash
     #[arg(long, value_name = "FILE")]
     dump: Option<PathBuf>,
+    /// Find out which lines of BPF programs and of your own modules run; the guest is then emulated
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    pub coverage: Option<bool>,
     /// Give the guest a network
     #[arg(long, num_args = 0, default_missing_value = "true")]
     net: Option<bool>,
@@ -111,6 +114,7 @@ impl VmKeys {
         vm.symbols = self.symbols.unwrap_or(vm.symbols);
         vm.dump = self.dump.as_ref().and_then(|file| std::path::absolute(place(file)).ok()).or(vm.dump);
         vm.network = self.net.unwrap_or(vm.network);
+        vm.coverage = self.coverage.unwrap_or(vm.coverage);
         vm.cold = self.cold.unwrap_or(vm.cold);
         for (name, parameters) in self.modules.iter().map(|text| split_module(text)) {
             vm = vm.module(name_or_place(name.as_ref()), parameters);

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::flags::{Filters, RunFlags, Typed};
+use crate::flags::{Filters, MinCoverage, RunFlags, Typed};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,6 +23,8 @@ pub struct CommandLine {
     pub filters: Filters,
     #[command(flatten)]
     pub flags: RunFlags,
+    #[command(flatten, next_help_heading = "Running")]
+    pub minimum: MinCoverage,
     #[arg(skip)]
     pub typed: Typed,
 }
@@ -53,6 +55,7 @@ impl CommandLine {
         let matches = command.try_get_matches_from_mut(words)?;
         let mut line = Self { typed: Typed::of(&command, &matches), ..Self::from_arg_matches(&matches)? };
         let RunFlags { vm, policy, .. } = &mut line.flags;
+        line.minimum.imply_coverage(vm);
         if vm.kernel.len() > overridden + 1 {
             return Err(invalid("-k is given twice, and a run has one kernel; `kernbed gate` takes several"));
         }

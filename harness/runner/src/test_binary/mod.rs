@@ -116,10 +116,18 @@ impl<'a> TestBinary<'a> {
             let _ = reports.write(&[Run { error: Some(error.to_string()), ..blank.clone() }]);
         })?;
         let (runs, reports) = console::show(&request, flags, reports.begin_with(unfinished)?)?;
-        let runs: Vec<_> = runs.into_iter().map(|recorder| recorder.run).collect();
+        let mut runs: Vec<_> = runs.into_iter().map(|recorder| recorder.run).collect();
         runs.iter().for_each(nextest::note_fault);
+        let mut shortfall = None;
+        if let Some(minimum) = line.minimum.min_coverage.filter(|_| runs.iter().any(|run| !run.tests.is_empty())) {
+            let coverage = runs[0].coverage.get_or_insert_default();
+            coverage.minimum = Some(minimum);
+            // Each of nextest's processes has only one test, so there `kernbed report` judges.
+            shortfall = coverage.shortfall().filter(|_| nextest::run_id().is_none() && runs[0].shard.is_none());
+            runs[0].error = runs[0].error.take().or(shortfall.clone());
+        }
         reports.write(&runs)?;
-        Ok(!runs.iter().any(Run::failed))
+        shortfall.map_or(Ok(!runs.iter().any(Run::failed)), |why| Err(Error::infrastructure(why)))
     }
 
     /// The request, and what the reports have until it has been carried out.

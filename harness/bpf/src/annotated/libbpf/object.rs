@@ -9,7 +9,7 @@ use std::path::Path;
 use std::ptr::{self, NonNull};
 
 use kernbed_agent::Result;
-use libbpf_rs::libbpf_sys::{bpf_insn, bpf_link, bpf_map, bpf_object, bpf_object_open_opts, bpf_program};
+use libbpf_rs::libbpf_sys::{bpf_insn, bpf_line_info, bpf_link, bpf_map, bpf_object, bpf_object_open_opts, bpf_program};
 use libbpf_rs::{MapType, OpenObject, ProgramType};
 use nix::errno::Errno;
 
@@ -179,6 +179,11 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
+    pub fn of(record: &bpf_line_info, types: &Types) -> Self {
+        let (file, text) = (types.text(record.file_name_off), types.text(record.line_off));
+        Self { instruction: record.insn_off, file, line: record.line_col >> 10, text, place: (record.file_name_off, record.line_col) }
+    }
+
     /// As a record has them.
     pub fn fields(&self) -> (&str, u32, &str) {
         (&self.file, self.line, &self.text)
@@ -247,12 +252,7 @@ impl<'a> Program<'a> {
                 ((lib.bpf_program__line_info)(self.raw), (lib.bpf_program__line_info_cnt)(self.raw));
             if first.is_null() { &[] } else { std::slice::from_raw_parts(first, count as usize) }
         };
-        records.iter().filter_map(move |record| {
-            let types = types.as_ref()?;
-            let (file, text) = (types.text(record.file_name_off), types.text(record.line_off));
-            let place = (record.file_name_off, record.line_col);
-            Some(SourceLine { instruction: record.insn_off, file, line: record.line_col >> 10, text, place })
-        })
+        records.iter().filter_map(move |record| Some(SourceLine::of(record, types.as_ref()?)))
     }
 
     /// The function is the kernel's, or one of the program `host`.

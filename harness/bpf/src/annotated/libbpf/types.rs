@@ -2,13 +2,14 @@
 
 use std::ffi::CString;
 use std::marker::PhantomData;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{self, NonNull};
 
 use kernbed_agent::{During, Result};
 use libbpf_rs::btf::BtfKind;
-use libbpf_rs::libbpf_sys::btf;
+use libbpf_rs::libbpf_sys::{bpf_btf_info, btf, btf__load_from_kernel_by_id};
 use nix::errno::Errno;
 
 use super::{Libbpf, text_at};
@@ -38,6 +39,15 @@ impl Types<'_> {
     /// `raw` is of `lib`, and outlives the result.
     pub(super) unsafe fn borrow(lib: &'static Libbpf, raw: NonNull<btf>) -> Self {
         Self { lib, raw, is_owned: false, object: PhantomData }
+    }
+
+    /// Those that the kernel has under this descriptor.
+    pub fn of_loaded(btf: BorrowedFd) -> Option<Self> {
+        let mut info = bpf_btf_info::default();
+        sys::bpf_info(btf, &mut info).ok()?;
+        // SAFETY: the call gives null, or a BTF that is ours to free.
+        let raw = NonNull::new(unsafe { btf__load_from_kernel_by_id(info.id) })?;
+        Some(Self { lib: &super::LINKED, raw, is_owned: true, object: PhantomData })
     }
 
     pub fn text(&self, offset: u32) -> String {

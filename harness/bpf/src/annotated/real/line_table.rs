@@ -5,12 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use libbpf_rs::libbpf_sys::bpf_insn;
+use libbpf_rs::libbpf_sys::{bpf_insn, bpf_line_info};
 use object::{LittleEndian, Object, ObjectSection};
 
 use super::flow::Flow;
 use crate::annotated::elf::{self, File};
-use crate::plain::Plain;
 
 /// Where the headers of `.BTF` and `.BTF.ext` have these numbers.
 const HEADER_LENGTH: usize = 4;
@@ -46,7 +45,7 @@ pub fn with_a_record_for_each_block(object: &[u8]) -> Option<Vec<u8>> {
         let (records, later) = rest.get(8..)?.split_at_checked(count * RECORD_BYTES)?;
         let code =
             elf.section_by_name_bytes(strings.get(name..)?.split(|byte| *byte == 0).next()?)?.data().ok()?;
-        let records = completed(records, code)?;
+        let records = completed(records, code);
         new.extend(bytes_of([name, records.len() / RECORD_BYTES]).into_iter().chain(records));
         rest = later;
     }
@@ -66,26 +65,38 @@ pub fn with_a_record_for_each_block(object: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// The `records` of a section of `code`, and the new ones among them.
-fn completed(records: &[u8], code: &[u8]) -> Option<Vec<u8>> {
+fn completed(records: &[u8], code: &[u8]) -> Vec<u8> {
+    let step = |&[code, _, a, b, c, d, e, f]: &[u8; INSTRUCTION_BYTES]| bpf_insn {
+        code,
+        off: i16::from_le_bytes([a, b]),
+        imm: i32::from_le_bytes([c, d, e, f]),
+        ..bpf_insn::default()
+    };
+    let record = |bytes: &[u8]| {
+        let [insn_off, file_name_off, line_off, line_col] = [0, 4, 8, 12].map(|at| word(bytes, at).unwrap_or(0) as u32);
+        bpf_line_info { insn_off, file_name_off, line_off, line_col }
+    };
+    let mut records = Vec::from_iter(records.chunks(RECORD_BYTES).map(record));
+    complete(&mut records, &Vec::from_iter(code.as_chunks().0.iter().map(step)), INSTRUCTION_BYTES as u32);
+    let words = records.iter().flat_map(|it| [it.insn_off, it.file_name_off, it.line_off, it.line_col]);
+    words.flat_map(u32::to_le_bytes).collect()
+}
+
+/// Adds the new `records`, in whose offsets one instruction counts as this `unit`.
+pub fn complete(records: &mut Vec<bpf_line_info>, code: &[bpf_insn], unit: u32) {
     let mut starts = BTreeSet::new();
-    for (at, bytes) in code.as_chunks::<INSTRUCTION_BYTES>().0.iter().enumerate() {
-        let mut step = bpf_insn { code: bytes[0], ..bpf_insn::default() };
-        (step.off, step.imm) = (i16::from_bytes(&bytes[2..4]), i32::from_bytes(&bytes[4..]));
-        match Flow::of(&step, at) {
+    for (at, step) in code.iter().enumerate() {
+        match Flow::of(step, at) {
             Flow::Jump(to) | Flow::Branch(to) => starts.extend([to, at + 1]),
             Flow::Exit => starts.extend([at + 1]),
             Flow::Onwards | Flow::Call(_) => {}
         }
     }
-    let mut all = BTreeMap::new();
-    for record in records.chunks(RECORD_BYTES) {
-        all.insert(word(record, 0)?, record.to_vec());
-    }
-    for offset in starts.range(..code.len() / INSTRUCTION_BYTES).map(|at| at * INSTRUCTION_BYTES) {
-        if let Some((_, before)) = all.range(..offset).next_back() {
-            let file = word(before, 4)?;
-            all.entry(offset).or_insert(bytes_of([offset, file, 0, 0]));
+    let mut all = BTreeMap::from_iter(records.iter().map(|record| (record.insn_off, *record)));
+    for insn_off in starts.range(..code.len()).map(|at| *at as u32 * unit) {
+        if let Some((_, &bpf_line_info { file_name_off, .. })) = all.range(..insn_off).next_back() {
+            all.entry(insn_off).or_insert(bpf_line_info { insn_off, file_name_off, ..bpf_line_info::default() });
         }
     }
-    Some(all.into_values().flatten().collect())
+    *records = all.into_values().collect();
 }

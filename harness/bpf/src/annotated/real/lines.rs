@@ -3,14 +3,14 @@
 //! The kernel removes the instructions that its verifier has not come to, and their records of lines with them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::os::fd::{BorrowedFd};
 
-use kernbed_agent::{During, Result};
-use libbpf_rs::libbpf_sys::bpf_insn;
+use kernbed_agent::{During, Result, record};
+use libbpf_rs::libbpf_sys::{bpf_insn};
 
-use super::flow::Flow;
-use crate::annotated::libbpf::SourceLine;
-use crate::annotated::load::Load;
-use crate::sys;
+use crate::{sys};
+use crate::annotated::libbpf::{SourceLine};
+use super::flow::{Flow};
 
 pub struct Lines {
     source: Vec<SourceLine>,
@@ -28,9 +28,9 @@ struct Way {
 }
 
 /// The places of the records that the kernel has kept of a program that has loaded.
-pub fn kept_of(load: &Load) -> Result<Vec<(u32, u32)>> {
-    let records = load.fd().map(sys::line_records).transpose().during("asking for the program's lines")?;
-    Ok(records.iter().flatten().map(|record| (record.file_name_off, record.line_col)).collect())
+pub fn kept_in(program: BorrowedFd) -> Result<Vec<(u32, u32)>> {
+    let records = sys::line_records(program).during("asking for the program's lines")?;
+    Ok(records.iter().map(|record| (record.file_name_off, record.line_col)).collect())
 }
 
 /// Its file and its number.
@@ -39,11 +39,18 @@ fn identity(line: &SourceLine) -> (u32, u32) {
 }
 
 impl Lines {
-    /// Of a program that has loaded. It has none if the kernel does not tell.
-    pub fn of(load: &Load) -> Result<Self> {
-        let (program, kept) = (load.program(), HashSet::from_iter(kept_of(load)?));
-        let source = if kept.is_empty() { Vec::new() } else { program.source_lines().collect() };
-        Ok(Self { source, code: program.instructions().into(), kept })
+    /// It has none if the kernel does not tell which it has `kept`.
+    pub fn new(source: Vec<SourceLine>, code: Vec<bpf_insn>, kept: Vec<(u32, u32)>) -> Self {
+        Self { source: if kept.is_empty() { Vec::new() } else { source }, code, kept: kept.into_iter().collect() }
+    }
+
+    /// Says that the subtest that is open is of a program with these lines.
+    pub fn record(&self, unattached: Option<&str>) {
+        let (count, unseen) = self.unseen();
+        record::program(count, unattached);
+        for (line, condition) in unseen {
+            record::unseen([line].into_iter().chain(condition).map(SourceLine::fields));
+        }
     }
 
     pub fn add(&mut self, kept: &[(u32, u32)]) {
@@ -98,7 +105,7 @@ impl Lines {
     }
 
     /// How many lines have code, and those of which a part was never seen, each with the condition that hides it.
-    pub fn unseen(&self) -> (usize, Vec<(&SourceLine, Option<&SourceLine>)>) {
+    fn unseen(&self) -> (usize, Vec<(&SourceLine, Option<&SourceLine>)>) {
         let seen = Vec::from_iter((0..self.source.len()).map(|index| self.is_seen(index)));
         let mut first_unseen: BTreeMap<_, Option<usize>> = BTreeMap::new();
         for (index, line) in self.source.iter().enumerate() {

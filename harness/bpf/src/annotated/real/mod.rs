@@ -4,29 +4,26 @@
 mod costliest;
 mod flow;
 pub mod hosts;
-mod line_table;
-mod lines;
+pub mod line_table;
+pub mod lines;
 mod loader;
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::path::{Path};
 
-use kernbed_agent::{
-    AnnotatedObject, Assignment, Attaching, Error, GUEST_MARKER, ProgramPlan, Result, Setting, order, record,
-    skip, subtest,
-};
-use libbpf_rs::ProgramType;
-use nix::errno::Errno;
+use kernbed_agent::{AnnotatedObject, Assignment, Attaching, Error, GUEST_MARKER, ProgramPlan, Result, Setting, order, record, skip, subtest};
+use libbpf_rs::{ProgramType};
+use nix::errno::{Errno};
 
-use self::lines::Lines;
+use self::lines::{Lines};
 use self::loader::{Lack, Loader, quoted};
-use super::chatter::Chatter;
-use super::complaint::{self, Complaint};
-use super::libbpf::{Object, SourceLine};
+use super::{attach, registers, target};
+use super::chatter::{Chatter};
+use super::complaint::{Complaint, self};
+use super::libbpf::{Object};
 use super::load::{COUNTS, Effort, FULL_TRACE, Load, TRACE};
 use super::pattern::{Mismatch, excerpt};
-use super::subject::Subject;
-use super::{attach, registers, target};
+use super::subject::{Subject};
 
 /// A trace takes seconds, so without `-v` the lines that cost most are looked for only above so many instructions.
 const COSTLY: u64 = 100_000;
@@ -61,7 +58,7 @@ struct Told {
 
 impl Loaded {
     fn of(load: &Load) -> Result<Self> {
-        Ok(Self { effort: load.effort(), kept: lines::kept_of(load)? })
+        Ok(Self { effort: load.effort(), kept: load.fd().map(lines::kept_in).transpose()?.unwrap_or_default() })
     }
 }
 
@@ -209,7 +206,9 @@ impl<'a> Runner<'a> {
             _ => attach::check(&load, self.settings)?,
         };
         let cost = |effort: Option<Effort>| effort.map_or(0, |effort| effort.instructions);
-        let (mut lines, mut costliest) = (Lines::of(&load)?, (cost(load.effort()), Vec::new()));
+        let (program, Loaded { effort, kept }) = (load.program(), Loaded::of(&load)?);
+        let mut lines = Lines::new(program.source_lines().collect(), program.instructions().into(), kept);
+        let mut costliest = (cost(effort), Vec::new());
         drop(load);
         let mut told = Told::default();
         for planned in self.settings_of(name) {
@@ -229,11 +228,7 @@ impl<'a> Runner<'a> {
                 }
             }
         }
-        let (count, unseen) = lines.unseen();
-        record::program(count, unattached.as_deref());
-        for (line, condition) in unseen {
-            record::unseen([line].into_iter().chain(condition).map(SourceLine::fields));
-        }
+        lines.record(unattached.as_deref());
         if costliest.0 > COSTLY || verbosity() > 0 {
             costliest::record(&mut self.loader, name, &costliest.1)?;
         }
