@@ -10,6 +10,7 @@ mod blessing;
 mod boots;
 mod cache;
 mod cargo;
+mod covered;
 mod crashes;
 mod debug_kernel;
 mod differential;

@@ -95,7 +95,8 @@ const BOOTING: Scene = Scene {
 };
 
 /// Each flag of the machine, with a command that succeeds only under it.
-const MACHINE: [(&str, &str); 11] = [
+const MACHINE: [(&str, &str); 12] = [
+    ("--coverage", "grep -q kernbed.coverage /proc/cmdline"),
     ("--cpus 4", "[ $(nproc) = 4 ]"),
     ("--memory 512M", "[ $(awk '/MemTotal/ { print $2 }' /proc/meminfo) -lt 600000 ]"),
     ("--numa 2", "[ -d /sys/devices/system/node/node1 ]"),

@@ -8,7 +8,7 @@ use kernbed_build::internal::Clang;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::fingerprint::{key, of_path};
 use kernbed_kernels::{Build, BuildError, Content, Recipe, Source, Start};
-use kernbed_messages::Result;
+use kernbed_messages::{Error, Result};
 use kernbed_messages::notice::say;
 use kernbed_results::{Recorded, Reports, Run, Screen, Sink};
 use kernbed_runner::injector::Injector;

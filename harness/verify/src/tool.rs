@@ -10,7 +10,7 @@ pub struct Tool(pub Program);
 
 impl Adapter for Tool {
     fn list(&self, _listing: &mut Listing) -> Result<TestList> {
-        Ok(vec![TestInfo::named(&self.0.path.file_name().unwrap_or_default().to_string_lossy()).into()])
+        Ok(vec![TestInfo::named(self.0.path.file_name().unwrap_or_default().to_string_lossy()).into()])
     }
 
     fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {

@@ -49,7 +49,9 @@ impl CodeMap {
             let fate = |witness: &Witness| match *witness {
                 Witness::Sure(at) if has_run(at, at) => Fate::Ran,
                 Witness::OnTheWay(at) if has_run(at.saturating_sub(1), at) => Fate::Ran,
-                Witness::OnTheWay(at) | Witness::Doubtful(at) if has_run(at, at) && !has_a_sure_one => Fate::Unclear,
+                Witness::OnTheWay(at) | Witness::Doubtful(at) if has_run(at, at) && !has_a_sure_one => {
+                    Fate::Unclear
+                }
                 Witness::Removed => Fate::NeverVerified,
                 _ => Fate::NeverRan,
             };

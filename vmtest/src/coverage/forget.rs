@@ -26,14 +26,19 @@ pub fn forget_translations(guest: &mut Guest, blocks: &[Range<u64>]) -> io::Resu
 }
 
 fn rewrite(guest: &mut Guest, page: u64) -> io::Result<()> {
-    let answer = guest.qmp.execute("human-monitor-command", json!({ "command-line": format!("gva2gpa {page:#x}") }))?;
+    let answer = guest
+        .qmp
+        .execute("human-monitor-command", json!({ "command-line": format!("gva2gpa {page:#x}") }))?;
     let physical = answer.as_str().and_then(|text| text.trim().strip_prefix("gpa: "));
     let physical = physical.ok_or_else(|| io::Error::other("the page is not mapped"))?;
     let ask = |line: String| {
         (&guest.qtest).write_all(line.as_bytes())?;
         let mut answer = String::new();
         BufReader::new(&guest.qtest).read_line(&mut answer)?;
-        answer.strip_prefix("OK").map(|rest| rest.trim().to_owned()).ok_or_else(|| io::Error::other("QEMU has refused"))
+        answer
+            .strip_prefix("OK")
+            .map(|rest| rest.trim().to_owned())
+            .ok_or_else(|| io::Error::other("QEMU has refused"))
     };
     let content = ask(format!("b64read {physical} {PAGE_BYTES}\n"))?;
     ask(format!("b64write {physical} {PAGE_BYTES} {content}\n")).map(drop)

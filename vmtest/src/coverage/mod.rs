@@ -2,6 +2,7 @@
 //!
 //! QEMU translates a block of code just before it first runs it, and logs that. The init says what lies at which
 //! address, and marks in the same log when that has changed.
+#![allow(missing_docs, reason = "this is no public interface")]
 
 mod btf;
 mod code_map;
@@ -16,12 +17,12 @@ use std::ops::Range;
 
 use kernbed_kernels::ModuleLines;
 
-pub use self::code_map::{CoveredLine, Fate};
-pub use self::forget::{QTEST_ARGS, forget_translations};
-pub use self::trace::qemu_args;
 use self::btf::Btf;
 use self::code_map::CodeMap;
+pub use self::code_map::{CoveredLine, Fate};
+pub use self::forget::{QTEST_ARGS, forget_translations};
 use self::trace::Trace;
+pub use self::trace::qemu_args;
 use crate::wire::{self, CodeChange, LoadedProgram, Section, Submitted};
 
 /// Loaders probe for features with programs of at most so many bytes of machine code, which they never run.
@@ -131,7 +132,10 @@ impl Coverage {
             CodeChange::Btf { id, data } => drop(self.types.insert(id, Btf::new(data.0))),
             CodeChange::Program { program } => self.add_program(&program),
             CodeChange::Missed { name } => {
-                self.news.gaps.insert(format!("The program {} came and went before it could be read.", or_nameless(&name)));
+                self.news.gaps.insert(format!(
+                    "The program {} came and went before it could be read.",
+                    or_nameless(&name)
+                ));
             }
             CodeChange::Modules { sections } => self.place_modules(&sections),
             CodeChange::Overrun => self.give_up("Programs came and went too fast to be followed"),
@@ -140,26 +144,43 @@ impl Coverage {
     }
 
     fn remove(&mut self, has_gone: impl Fn(&Owner) -> bool) {
-        self.owners.extract_if(.., |owner| has_gone(owner)).for_each(|mut owner| owner.report(&mut self.news));
+        self.owners
+            .extract_if(.., |owner| has_gone(owner))
+            .for_each(|mut owner| owner.report(&mut self.news));
     }
 
     fn vacate(&mut self, gone: Range<u64>) {
-        self.remove(|owner| owner.ranges.iter().any(|range| range.start < gone.end && gone.start < range.end));
+        self.remove(|owner| {
+            owner.ranges.iter().any(|range| range.start < gone.end && gone.start < range.end)
+        });
     }
 
     fn add_program(&mut self, program: &LoadedProgram) {
         let extents = program.function_addresses.iter().zip(&program.function_lengths);
-        let ranges = Vec::from_iter(extents.map(|(start, bytes)| *start..start.saturating_add((*bytes).into())));
+        let ranges =
+            Vec::from_iter(extents.map(|(start, bytes)| *start..start.saturating_add((*bytes).into())));
         let is_compiled = ranges.first().is_some_and(|range| range.start > 0 && !range.is_empty());
         let name = or_nameless(&program.name);
         let gap = match (self.submitted.take(), self.types.get(&program.btf_id)) {
-            _ if program.lines.0.is_empty() && ranges.iter().map(|it| it.end - it.start).sum::<u64>() <= LONGEST_PROBE => return,
+            _ if program.lines.0.is_empty()
+                && ranges.iter().map(|it| it.end - it.start).sum::<u64>() <= LONGEST_PROBE =>
+            {
+                return;
+            }
             _ if program.lines.0.is_empty() => format!("The program {name} has no table of lines."),
-            _ if !is_compiled => format!("The program {name} is interpreted, or the kernel hides its address."),
+            _ if !is_compiled => {
+                format!("The program {name} is interpreted, or the kernel hides its address.")
+            }
             (Some(submitted), Some(btf)) => {
                 programs::list_functions(&submitted, btf, &mut self.news.functions);
                 let map = programs::map(&submitted, program, btf);
-                return self.owners.push(Owner { ranges, map, is_a_module: false, is_known: false, blocks: Vec::new() });
+                return self.owners.push(Owner {
+                    ranges,
+                    map,
+                    is_a_module: false,
+                    is_known: false,
+                    blocks: Vec::new(),
+                });
             }
             _ => format!("The program {name} could not be read from its loader."),
         };
@@ -168,9 +189,17 @@ impl Coverage {
 
     fn place_modules(&mut self, sections: &[Section]) {
         self.remove(|owner| owner.is_a_module);
-        for (range, map) in Vec::from_iter(sections.iter().filter_map(|section| modules::map(&self.modules, section))) {
+        for (range, map) in
+            Vec::from_iter(sections.iter().filter_map(|section| modules::map(&self.modules, section)))
+        {
             self.vacate(range.clone());
-            self.owners.push(Owner { ranges: vec![range], map, is_a_module: true, is_known: true, blocks: Vec::new() });
+            self.owners.push(Owner {
+                ranges: vec![range],
+                map,
+                is_a_module: true,
+                is_known: true,
+                blocks: Vec::new(),
+            });
         }
     }
 }

@@ -64,7 +64,11 @@ impl Instruction {
     fn target(self, at: usize) -> usize {
         let [.., a, b, c, d, e, f] = self.0;
         let is_far = self.0[0] == JUMP_32 | ALWAYS;
-        (at + 1).wrapping_add_signed(if is_far { i32::from_le_bytes([c, d, e, f]) as isize } else { i16::from_le_bytes([a, b]).into() })
+        (at + 1).wrapping_add_signed(if is_far {
+            i32::from_le_bytes([c, d, e, f]) as isize
+        } else {
+            i16::from_le_bytes([a, b]).into()
+        })
     }
 
     fn tests(self, register: u8) -> bool {
@@ -73,12 +77,18 @@ impl Instruction {
 
     /// Whether the verifier may have left `other` in its place. It rewrites some, and mostly keeps this much of them.
     fn resembles(self, other: Self) -> bool {
-        self.destination() == other.destination() && (self.0[0] == other.0[0] || [self, other].iter().all(|it| it.class() == LOAD))
+        self.destination() == other.destination()
+            && (self.0[0] == other.0[0] || [self, other].iter().all(|it| it.class() == LOAD))
     }
 }
 
 fn records(bytes: &[u8]) -> Vec<Record> {
-    let record = |bytes: &[u8]| Some(Record { instruction: word(bytes, 0)? as usize, place: [word(bytes, 4)?, word(bytes, 8)?, word(bytes, 12)?] });
+    let record = |bytes: &[u8]| {
+        Some(Record {
+            instruction: word(bytes, 0)? as usize,
+            place: [word(bytes, 4)?, word(bytes, 8)?, word(bytes, 12)?],
+        })
+    };
     bytes.chunks(16).filter_map(record).collect()
 }
 
@@ -104,7 +114,10 @@ impl Original {
 
     /// Where both arms of a branch start alike, the compiler moves that above the branch, with the line of one arm.
     fn may_have_been_moved(&self, start: usize) -> bool {
-        let mut rest = self.code[start..].iter().enumerate().take_while(|(more, _)| *more == 0 || !self.targets.contains(&(start + more)));
+        let mut rest = self.code[start..]
+            .iter()
+            .enumerate()
+            .take_while(|(more, _)| *more == 0 || !self.targets.contains(&(start + more)));
         let Some((count, end)) = rest.find(|(_, it)| !it.only_sets_a_register()) else { return false };
         // The second half of a wide instruction names no register.
         let feeds_it = |it: &Instruction| it.0[0] != 0 && end.tests(it.destination());
@@ -130,7 +143,8 @@ impl Original {
 
 pub fn map(submitted: &Submitted, loaded: &LoadedProgram, btf: &Btf) -> CodeMap {
     let code = Instruction::all(&submitted.instructions.0);
-    let targets = code.iter().enumerate().filter(|(_, it)| it.is_a_jump()).map(|(at, it)| it.target(at)).collect();
+    let targets =
+        code.iter().enumerate().filter(|(_, it)| it.is_a_jump()).map(|(at, it)| it.target(at)).collect();
     let original = Original { code, records: records(&submitted.lines.0), targets };
     let (rewritten, kept) = (Instruction::all(&loaded.instructions.0), records(&loaded.lines.0));
 
@@ -139,11 +153,14 @@ pub fn map(submitted: &Submitted, loaded: &LoadedProgram, btf: &Btf) -> CodeMap 
         let [file, text, line_and_column] = record.place;
         let witness = match kept.get(next_kept).filter(|kept| kept.place == record.place) {
             Some(kept) => {
-                let [address, next] = [next_kept, next_kept + 1].map(|place| loaded.line_addresses.get(place).copied());
+                let [address, next] =
+                    [next_kept, next_kept + 1].map(|place| loaded.line_addresses.get(place).copied());
                 next_kept += 1;
                 match rewritten.get(kept.instruction).zip(address) {
                     // Its instructions may have needed no machine code.
-                    Some((first, address)) if next != Some(address) => original.witness(index, *first, address),
+                    Some((first, address)) if next != Some(address) => {
+                        original.witness(index, *first, address)
+                    }
                     _ => Witness::Doubtful(address.unwrap_or(0)),
                 }
             }

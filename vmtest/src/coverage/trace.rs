@@ -42,7 +42,9 @@ fn read_until(log: &mut impl BufRead, mark: u64) -> Option<Vec<Range<u64>>> {
         };
         match (address, blocks.last_mut()) {
             (Some(address), _) if address == mark => return Some(blocks),
-            (_, Some(block)) if is_in_a_block => block.end = address.unwrap_or(block.end).saturating_add(bytes),
+            (_, Some(block)) if is_in_a_block => {
+                block.end = address.unwrap_or(block.end).saturating_add(bytes)
+            }
             (Some(address), _) => {
                 blocks.push(address..address.saturating_add(bytes));
                 is_in_a_block = true;
@@ -58,7 +60,8 @@ fn read_until(log: &mut impl BufRead, mark: u64) -> Option<Vec<Range<u64>>> {
 fn instruction_in(line: &str) -> Option<(u64, u64)> {
     let (address, rest) = line.strip_prefix("0x")?.split_once(':')?;
     let code = rest.trim_start().split("  ").next().unwrap_or_default();
-    let digits = code.split(' ').take_while(|word| word.bytes().all(|byte| byte.is_ascii_hexdigit())).map(str::len);
+    let digits =
+        code.split(' ').take_while(|word| word.bytes().all(|byte| byte.is_ascii_hexdigit())).map(str::len);
     Some((u64::from_str_radix(address, 16).ok()?, digits.sum::<usize>() as u64 / 2))
 }
 

@@ -1,0 +1,50 @@
+// Loads each program of some objects by itself, runs it, and unloads it. A program that is called p_0a0b_ff gets two
+// packets, which start with those bytes.
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void run(const struct bpf_program *program)
+{
+	char *name = strdup(bpf_program__name(program));
+
+	strtok(name, "_");
+	for (char *word; (word = strtok(NULL, "_"));) {
+		unsigned char packet[64] = {};
+		LIBBPF_OPTS(bpf_test_run_opts, options, .data_in = packet, .data_size_in = sizeof(packet));
+
+		for (size_t at = 0; 2 * at < strlen(word); at++)
+			sscanf(word + 2 * at, "%2hhx", &packet[at]);
+		if (bpf_prog_test_run_opts(bpf_program__fd(program), &options))
+			exit(2);
+	}
+}
+
+// Returns 0 if the object has no program of that number.
+static int load_and_run(const char *path, int number)
+{
+	struct bpf_object *object = bpf_object__open(path);
+	struct bpf_program *program, *chosen = NULL;
+
+	bpf_object__for_each_program(program, object) {
+		bpf_program__set_autoload(program, number == 0);
+		if (number-- == 0)
+			chosen = program;
+	}
+	if (chosen && bpf_object__load(object))
+		exit(1);
+	if (chosen)
+		run(chosen);
+	bpf_object__close(object);
+	return chosen != NULL;
+}
+
+int main(int count, char **words)
+{
+	for (int at = 1; at < count; at++)
+		for (int number = 0; load_and_run(words[at], number); number++)
+			;
+}

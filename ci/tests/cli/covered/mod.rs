@@ -1,0 +1,232 @@
+//! `--coverage`, under a loader that knows nothing of kernbed, and `kernbed verify` on such a loader.
+
+mod generated;
+
+use kernbed_fixtures::sh;
+use kernbed_results::Coverage;
+use kernbed_results::lines::Reach;
+
+use self::generated::Source;
+use crate::own_modules::copy_toy;
+use crate::plain_objects::PRELUDE;
+use crate::project::Project;
+
+const FILTER: &str = r#"const volatile int is_strict;
+static __noinline int in_a_function(int byte)
+{
+    if (byte == 2)
+        bpf_printk("two");
+    return bpf_get_smp_processor_id();
+}
+SEC("xdp") int NAME(struct xdp_md *ctx)
+{
+    __u8 *data = (void *)(long)ctx->data;
+    if (data + 1 > (__u8 *)(long)ctx->data_end)
+        return XDP_DROP;
+    if (is_strict)
+        bpf_printk("strict");
+    if (*data == 9)
+        bpf_printk("nine");
+    return in_a_function(*data) & 1;
+}
+"#;
+
+/// With the loader `./load`.
+fn with_loader(settings: &str) -> Project {
+    let project = Project::new(settings);
+    project.write("load.c", include_str!("load_and_run.c"));
+    sh(project.path(), "gcc -O1 load.c -o load -lbpf", &[]);
+    project
+}
+
+/// Compiles each of these C files to an object beside it.
+fn compile(project: &Project, files: &str, flags: &str) {
+    let clang = kernbed_build::internal::Clang::choose(None).unwrap().program;
+    let script = format!(
+        r#"for file in {files}; do "$1" --target=bpf -O2 -g -w -I/usr/include/x86_64-linux-gnu -c {flags} $file; done"#
+    );
+    sh(project.path(), &script, &[&clang]);
+}
+
+fn coverage_in(project: &Project, dir: &str) -> Coverage {
+    Coverage::sum(project.runs(dir).iter().flat_map(|run| &run.coverage)).unwrap()
+}
+
+/// The fate and the tests of the line of `file` that has this `part`.
+fn fate(project: &Project, coverage: &Coverage, file: &str, part: &str) -> String {
+    let number = project.read(file).lines().position(|line| line.contains(part)).unwrap() as u32 + 1;
+    let line = coverage.files[file].iter().find(|line| line.number == number).unwrap();
+    let mut tests = line.tests.clone();
+    tests.sort();
+    format!("{} {}", line.reach.unwrap().words(), tests.join(" ")).trim().into()
+}
+
+#[test]
+fn kernels_suites_and_shards_merge_and_each_line_names_its_tests() {
+    let suite =
+        |name: &str| format!("[suites.{name}]\nkind = \"command\"\ncommand = [\"./load\", \"{name}.o\"]\n");
+    let project =
+        with_loader(&format!("gate.kernels = [\"apt:6.1\", \"apt:6.12\"]\n{}{}", suite("one"), suite("two")));
+    project.write("filter.c", &format!("{PRELUDE}{FILTER}"));
+    compile(&project, "filter.c", "-DNAME=p_01 -o one.o");
+    compile(&project, "filter.c", "-DNAME=p_02 -o two.o");
+    for shard in [1, 2] {
+        project.run(&format!("gate --min-coverage 99 --shard {shard}/2 --report-dir {shard}")).exits(0);
+    }
+    project.run("report 1 2 --report-dir out").exits(1).says("which is less than 99%").says("On apt-6.1, ");
+    let coverage = coverage_in(&project, "out");
+    let fates = ["if (byte == 2)", "\"two\"", "\"nine\"", "\"strict\""]
+        .map(|part| fate(&project, &coverage, "filter.c", part));
+    assert_eq!(fates, ["ran one two", "ran two", "never ran", "never verified"]);
+    assert!(
+        project.read("out/coverage.info").contains("SF:filter.c\n")
+            && project.read("out/summary.md").contains("never verified")
+    );
+    let figure = coverage.figure();
+    assert!(
+        sh(project.path(), "genhtml -o html out/coverage.info", &[])
+            .contains(&format!("({} of {} lines)", figure.ran, figure.of))
+    );
+}
+
+#[test]
+fn one_command_is_covered_and_what_cannot_be_is_named() {
+    let project = with_loader("");
+    project.write("filter.c", &format!("{PRELUDE}{FILTER}"));
+    compile(&project, "filter.c", "-DNAME=p_01");
+    compile(&project, "filter.c", "-DNAME=bare_01 -g0 -o bare.o");
+    project
+        .run("run -k apt:6.12 --min-coverage 100 -- ./load filter.o bare.o")
+        .exits(1)
+        .says("The program bare_01 has no table of lines.")
+        .says("; never ran: 8, 19; never verified: 17");
+    project
+        .run("run -k apt:6.12 --min-coverage 1 -- true")
+        .exits(1)
+        .says("no line of a BPF program or of a module was loaded");
+    project.run("run --coverage --accel kvm -- true").exits(125).says("needs an emulated guest");
+    project.run("run --report-dir out -- true").exits(125).says("add --coverage");
+}
+
+#[test]
+fn a_module_is_covered_for_each_test_that_runs_it() {
+    let project =
+        Project::new("vm.modules = [\"./toy\"]\n[suites.s]\nkind = \"kselftest\"\ndir = \"tests\"\n");
+    copy_toy(&project.path().join("toy"));
+    project.write("tests/kselftest-list.txt", "s:a\ns:b\n");
+    for name in ["a", "b"] {
+        project.write(&format!("tests/s/{name}"), "#!/bin/sh\necho nonsense > /proc/toy; true\n");
+    }
+    project.run("gate -k apt:6.12 -j1 --coverage --report-dir out").exits(0);
+    let coverage = coverage_in(&project, "out");
+    let fates = ["proc_create(", "copy_from_user(order", "*nowhere = 1"]
+        .map(|part| fate(&project, &coverage, "toy/toy.c", part));
+    assert_eq!(fates, ["ran (boot)", "ran s:a s:b", "never ran"]);
+}
+
+/// Holds the coverage of so many generated files of ten programs against their own account.
+fn agrees_on_generated_programs(files: usize, kernels: &[&str]) {
+    let (project, sources) = (with_loader(""), Source::generate(files, 10));
+    for (number, source) in sources.iter().enumerate() {
+        project.write(&format!("g{number}.c"), &source.lines.join("\n"));
+    }
+    compile(&project, "g*.c", "");
+    for kernel in kernels {
+        project.run(&format!("run -k {kernel} --coverage --report-dir out -- sh -c './load g*.o'")).exits(0);
+        let (coverage, mut wrong, mut counts) = (coverage_in(&project, "out"), Vec::new(), [0; 3]);
+        for (number, source) in sources.iter().enumerate() {
+            let lines = coverage.files[&format!("g{number}.c")]
+                .iter()
+                .filter(|line| source.statements.contains(&line.number));
+            for line in lines {
+                match (line.reach == Some(Reach::Ran), source.ran.contains(&line.number)) {
+                    (true, false) => wrong.push(format!("g{number}.c:{}: {}", line.number, line.text)),
+                    (true, true) => counts[0] += 1,
+                    (false, true) => counts[1] += 1,
+                    (false, false) => counts[2] += 1,
+                }
+            }
+        }
+        let [shown, missed, not_run] = counts;
+        println!(
+            "on {kernel}, {shown} lines are shown as run, {missed} more have run, and {not_run} have not"
+        );
+        if std::env::var_os("KEEP").is_some() {
+            sh(project.path(), "rm -rf /var/tmp/w/gen; cp -r . /var/tmp/w/gen", &[]);
+        }
+        assert!(wrong.is_empty(), "these have not run on {kernel}: {wrong:#?}");
+        assert!(shown > 5 * missed && not_run > 10 * files && coverage.gaps.is_empty());
+    }
+}
+
+#[test]
+fn no_line_of_a_few_generated_programs_is_wrongly_shown_as_run() {
+    agrees_on_generated_programs(5, &["apt:6.12"]);
+}
+
+#[test]
+#[ignore = "full: covered_generated"]
+fn covered_generated_programs_have_no_line_wrongly_shown_as_run() {
+    agrees_on_generated_programs(100, &["apt:5.10", "apt:6.12", "apt:trixie-backports/7.3"]);
+}
+
+#[test]
+#[ignore = "full: covered_in_turn"]
+fn covered_in_turn_a_thousand_programs_with_the_same_code_each_get_their_own_lines() {
+    let project = with_loader("");
+    // One in three is not run, and the others take one arm each.
+    let program = |number: usize| {
+        format!(
+            "SEC(\"xdp\") int p{number}{}(struct xdp_md *ctx) {{ __u8 *data = (void *)(long)ctx->data; if (data + 1 > (__u8 *)(long)ctx->data_end) return 0; if (*data)
+                bpf_ktime_get_ns(); else
+                bpf_get_smp_processor_id();
+                return 0; }}\n",
+            ["", "_01", "_00"][number % 3]
+        )
+    };
+    for file in 0..50 {
+        project.write(
+            &format!("t{file}.c"),
+            &format!("{PRELUDE}{}", (20 * file..20 * file + 20).map(program).collect::<String>()),
+        );
+    }
+    compile(&project, "t*.c", "");
+    project.run("run -k apt:6.12 --coverage --report-dir out -- sh -c './load t*.o'").exits(0);
+    let coverage = coverage_in(&project, "out");
+    for number in 0..1000 {
+        let first = (PRELUDE.lines().count() + 4 * (number % 20) + 1) as u32;
+        let reach = |line| {
+            coverage.files[&format!("t{}.c", number / 20)].iter().find(|it| it.number == line).unwrap().reach
+        };
+        let expected = [number % 3 > 0, number % 3 == 1, number % 3 == 2];
+        assert_eq!(
+            [first, first + 1, first + 2].map(|line| reach(line) == Some(Reach::Ran)),
+            expected,
+            "p{number}"
+        );
+    }
+}
+
+#[test]
+fn a_real_loaders_programs_get_the_usual_table_and_its_probes_stay_out() {
+    let project = with_loader(
+        "[suites.s]\nkind = \"verify\"\ncommand = [\"sh\", \"-c\", \"./load filter.o; exec sleep 1000\"]\n",
+    );
+    project.write("filter.c", &format!("{PRELUDE}{FILTER}"));
+    project.write("bad.c", &format!("{PRELUDE}SEC(\"xdp\") int a_name_that_is_long(struct xdp_md *ctx) {{ return *(__u8 *)(long)ctx->data; }}"));
+    compile(&project, "filter.c bad.c", "-DNAME=p_01");
+    project
+        .run("verify -k apt:6.12 --report-dir out -- ./load filter.o bad.o")
+        .exits(1)
+        .says("the program must load, and was refused (EACCES): invalid access to packet")
+        .says("never verified: filter.c:17, behind filter.c:16: if (is_strict)")
+        .says("-- ./load filter.o bad.o\n");
+    assert_eq!(project.statuses("out"), ["fail load", "pass load/p_01", "fail load/a_name_that_is_long"]);
+    project
+        .run("verify -k apt:6.12 -- sh -c './load bad.o; ./load filter.o'")
+        .exits(0)
+        .omits("a_name_that_is_long  ");
+    project.run("verify -k apt:6.12 -- true").exits(1).says("it has loaded no BPF program");
+    project.run("gate -k apt:6.12 --bless").exits(0);
+    assert!(project.read("expectations/apt-6.12.costs").ends_with("  s  sh/p_01\n"));
+}
