@@ -3,7 +3,7 @@
 use crate::plain_objects::PRELUDE;
 use crate::project::Project;
 
-/// Each of the first three reads the packet unchecked, and only under some setting.
+/// Each program but the last is refused, and only under some setting.
 const HIDDEN: &str = r#"
 const volatile _Bool feature, verbose;
 const volatile struct { __u8 enabled; __u16 ports[4]; __u32 actions[3]; char name[8]; } cfg;
@@ -21,6 +21,13 @@ SEC("xdp") int by_element(struct xdp_md *ctx)
 {
     if (cfg.ports[2])
         return FIRST_BYTE(ctx); // by_element
+    return XDP_PASS;
+}
+void *const volatile address;
+SEC("xdp") int by_pointer(struct xdp_md *ctx)
+{
+    if (address)
+        return FIRST_BYTE(ctx); // by_pointer
     return XDP_PASS;
 }
 __noinline int stub(struct xdp_md *ctx) { return ctx->rx_queue_index; }
@@ -83,6 +90,7 @@ fn a_bad_read_behind_a_setting_fails_with_its_line_and_the_flag_that_repeats_it(
     for (program, flags) in [
         ("flagged", "--set feature=1"),
         ("by_element", "--set 'cfg.ports[2]=1'"),
+        ("by_pointer", "--set address=1"),
         ("chain", "--set cfg.enabled=3"),
         ("unpaired", "--set verbose=1"),
         ("as_offset", "--set feature=1"),

@@ -90,6 +90,8 @@ impl<'a> Shapes<'a> {
                 };
                 plain(int.size(), form)
             }
+            // Tools pass addresses of the kernel in these.
+            BtfKind::Ptr => plain(size_of::<u64>(), number(false, Vec::new())),
             BtfKind::Enum => {
                 let all = Enum::try_from(found).ok()?;
                 let enumerators = all.iter().map(|it| (text(it.name), it.value.into())).collect();
