@@ -392,7 +392,14 @@ impl Vm {
             );
         }
         if self.coverage && (self.accel == Accel::Kvm || self.gdb) {
-            return refuse("--coverage needs an emulated guest that nothing else stops".into(), "leave out --accel kvm and --gdb");
+            return refuse(
+                "--coverage needs an emulated guest that nothing else stops".into(),
+                "leave out --accel kvm and --gdb",
+            );
+        }
+        // Each CPU's watcher has a descriptor for every other CPU.
+        if self.coverage && self.cpus > 16 {
+            return refuse("--coverage can watch at most 16 CPUs".into(), "give it fewer");
         }
         if self.boot_timeout < Duration::from_secs(1) {
             return refuse("no kernel boots in less than a second".into(), "raise vm.boot-timeout");

@@ -12,9 +12,19 @@ const NUMBERS: (c_long, c_long) = (280, 241);
 const BPF: c_long = NUMBERS.0;
 const PERF_EVENT_OPEN: c_long = NUMBERS.1;
 
+pub const READ: c_int = 1;
+pub const READ_WRITE: c_int = 3;
+
 unsafe extern "C" {
     fn ioctl(fd: c_int, request: std::ffi::c_ulong, ...) -> c_int;
-    fn mmap(address: *mut c_void, bytes: usize, access: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void;
+    fn mmap(
+        address: *mut c_void,
+        bytes: usize,
+        access: c_int,
+        flags: c_int,
+        fd: c_int,
+        offset: i64,
+    ) -> *mut c_void;
     fn sigprocmask(how: c_int, set: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     pub safe fn getpagesize() -> c_int;
@@ -42,7 +52,8 @@ pub fn open_by_id(command: c_long, id: u32) -> io::Result<File> {
 /// It is the kernel's structure for that kind of `object`, and each pointer in it has the room that it says.
 pub unsafe fn describe<T>(object: &File, info: &mut T) -> io::Result<()> {
     const OBJ_GET_INFO_BY_FD: c_long = 15;
-    let mut attributes = [object.as_raw_fd() as u64 | (size_of::<T>() as u64) << 32, std::ptr::from_mut(info) as u64];
+    let mut attributes =
+        [object.as_raw_fd() as u64 | (size_of::<T>() as u64) << 32, std::ptr::from_mut(info) as u64];
     // SAFETY: as the caller promises.
     check(unsafe { syscall(BPF, OBJ_GET_INFO_BY_FD, &raw mut attributes, 16usize) }).map(drop)
 }
@@ -52,7 +63,9 @@ pub fn open_event(mut attributes: [u64; 16], cpu: usize) -> io::Result<File> {
     const FD_CLOEXEC: c_long = 8;
     attributes[0] |= (size_of_val(&attributes) as u64) << 32;
     // SAFETY: the attributes have their size, and the descriptor is new.
-    unsafe { Ok(File::from_raw_fd(check(syscall(PERF_EVENT_OPEN, &raw mut attributes, -1, cpu, -1, FD_CLOEXEC))?)) }
+    unsafe {
+        Ok(File::from_raw_fd(check(syscall(PERF_EVENT_OPEN, &raw mut attributes, -1, cpu, -1, FD_CLOEXEC))?))
+    }
 }
 
 /// Has `event` write to the ring of `other`.
@@ -67,11 +80,10 @@ fn mapped(address: *mut c_void) -> io::Result<*mut u8> {
 }
 
 /// It is never unmapped, and neither is the next.
-pub fn map_ring(event: &File, bytes: usize) -> io::Result<*mut u8> {
-    const READ_WRITE: c_int = 3;
+pub fn map_ring(event: &File, bytes: usize, access: c_int) -> io::Result<*mut u8> {
     const SHARED: c_int = 1;
     // SAFETY: the kernel chooses an address at which nothing is.
-    mapped(unsafe { mmap(std::ptr::null_mut(), bytes, READ_WRITE, SHARED, event.as_raw_fd(), 0) })
+    mapped(unsafe { mmap(std::ptr::null_mut(), bytes, access, SHARED, event.as_raw_fd(), 0) })
 }
 
 /// Memory at `address` that can be written and run, and that no access has to wait for.
@@ -79,5 +91,7 @@ pub fn map_code(address: u64, bytes: usize) -> io::Result<*mut u8> {
     const ANY_ACCESS: c_int = 7;
     const SHARED_ANONYMOUS_POPULATED_AND_NOWHERE_ELSE: c_int = 0x1 | 0x20 | 0x8000 | 0x10_0000;
     // SAFETY: the call fails if anything is there already.
-    mapped(unsafe { mmap(address as *mut c_void, bytes, ANY_ACCESS, SHARED_ANONYMOUS_POPULATED_AND_NOWHERE_ELSE, -1, 0) })
+    mapped(unsafe {
+        mmap(address as *mut c_void, bytes, ANY_ACCESS, SHARED_ANONYMOUS_POPULATED_AND_NOWHERE_ELSE, -1, 0)
+    })
 }

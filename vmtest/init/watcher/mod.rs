@@ -1,7 +1,7 @@
 //! Watches what BPF programs and modules come and go, so that the host can tell whose code has run.
 //!
-//! Each CPU has a real-time thread that the kernel wakes through perf. It so runs before the loader of a program
-//! does again, and before the kernel's worker frees one.
+//! Each CPU has a real-time thread, and the kernel wakes all of them through perf. One reads the news, while the others
+//! keep their CPUs busy. So the loader of a program finds no CPU on which to go on and free it.
 
 mod calls;
 mod marks;
@@ -9,14 +9,19 @@ mod perf;
 mod programs;
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use self::marks::Marks;
 use self::perf::{Event, Ring};
 use crate::error::{Context, Result};
 use crate::wire::{self, CodeChange, FromGuest, Submitted};
 use crate::{debugging, sys};
+
+/// The thread that reads may itself be waiting for a task that needs another's CPU.
+const LONGEST_SPIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Watcher(Arc<Mutex<State>>);
@@ -28,6 +33,7 @@ struct State {
     /// What each thread has last tried to load.
     submitted: HashMap<u32, Submitted>,
     sent_btf: HashSet<u32>,
+    last_symbol: String,
 }
 
 impl Watcher {
@@ -43,13 +49,29 @@ impl Watcher {
             covered_modules: Vec::new(),
             submitted: HashMap::new(),
             sent_btf: HashSet::new(),
+            last_symbol: String::new(),
         })));
-        for cpu in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            let ring = Ring::open(cpu).cannot("watch the kernel for coverage (are CONFIG_PERF_EVENTS and CONFIG_KPROBE_EVENTS set?)")?;
-            let watcher = watcher.clone();
-            std::thread::spawn(move || watcher.follow(cpu, ring));
-        }
+        watcher
+            .spawn_threads()
+            .cannot("watch the kernel for coverage (are CONFIG_PERF_EVENTS and CONFIG_KPROBE_EVENTS set?)")?;
         Ok(Some(watcher))
+    }
+
+    fn spawn_threads(&self) -> std::io::Result<()> {
+        let cpus = 0..std::thread::available_parallelism()?.into();
+        let rings: Vec<_> = cpus.clone().map(Ring::open).collect::<std::io::Result<_>>()?;
+        let descriptors = Vec::from_iter(rings.iter().map(Ring::descriptor));
+        let rings = Arc::new(Mutex::new(rings));
+        for (cpu, own) in descriptors.into_iter().enumerate() {
+            let bells = cpus
+                .clone()
+                .filter(|other| *other != cpu)
+                .map(perf::open_bell)
+                .collect::<std::io::Result<Vec<_>>>()?;
+            let (watcher, rings) = (self.clone(), rings.clone());
+            std::thread::spawn(move || watcher.follow(cpu, own, &bells, &rings));
+        }
+        Ok(())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -67,51 +89,66 @@ impl Watcher {
         state.changes.drain(..).map(|change| FromGuest::Changed { change: Box::new(change) }).collect()
     }
 
-    fn follow(&self, cpu: usize, mut ring: Ring) {
+    fn follow(&self, cpu: usize, own_ring: RawFd, bells: &[File], rings: &Mutex<Vec<Ring>>) {
         // The main thread reads the exits of children from a descriptor, and would miss one that this had taken.
         calls::block_signals();
         let _ = sys::pin_to_cpu(cpu).and_then(|()| sys::run_before_others());
-        let mut last_symbol = String::new();
-        while let Ok(event) = ring.next() {
-            match event {
-                Event::Submitting { thread, attributes, bytes } => {
-                    let submitted = programs::submitted(thread, attributes, bytes);
-                    let mut state = self.state();
-                    state.submitted.remove(&thread);
-                    state.submitted.extend(submitted.map(|program| (thread, program)));
-                }
-                Event::Symbol { start, bytes, name } => {
-                    self.state().add(CodeChange::Gone { start, bytes });
-                    last_symbol = name;
-                }
-                Event::Loaded { id, thread } => self.read_program(id, thread, &last_symbol),
-                Event::Module => self.state().read_modules(),
-                Event::Overrun => self.state().add(CodeChange::Overrun),
-            }
+        let all = bells.iter().map(File::as_raw_fd).chain([own_ring]);
+        let mut watched = Vec::from_iter(all.map(|fd| sys::PollFd { fd, events: sys::POLLIN, revents: 0 }));
+        while sys::poll(&mut watched, -1).is_ok() {
+            let mut turn = spin_for(rings);
+            perf::news(&mut turn).into_iter().for_each(|event| self.state().take_in(event));
         }
-    }
-
-    /// `symbol` is as in `bpf_prog_TAG_NAME`.
-    fn read_program(&self, id: u32, thread: u32, symbol: &str) {
-        // For as long as it is held, nothing else can take its place.
-        let held = programs::open(id);
-        let mut state = self.state();
-        let submitted = state.submitted.remove(&thread);
-        let Some(program) = held.as_ref().ok().and_then(|held| programs::describe(held).ok()) else {
-            return state.add(CodeChange::Missed { name: symbol.splitn(4, '_').nth(3).unwrap_or_default().into() });
-        };
-        if !program.lines.0.is_empty() {
-            if state.sent_btf.insert(program.btf_id) {
-                let data = programs::btf(program.btf_id).unwrap_or_default();
-                state.add(CodeChange::Btf { id: program.btf_id, data });
-            }
-            submitted.into_iter().for_each(|program| state.add(CodeChange::Submitted { program }));
-        }
-        state.add(CodeChange::Program { program });
     }
 }
 
+fn spin_for<T>(lock: &Mutex<T>) -> MutexGuard<'_, T> {
+    let start = Instant::now();
+    while start.elapsed() < LONGEST_SPIN {
+        if let Ok(held) = lock.try_lock() {
+            return held;
+        }
+    }
+    lock.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl State {
+    fn take_in(&mut self, event: Event) {
+        match event {
+            Event::Submitting { thread, attributes, bytes } => {
+                self.submitted.remove(&thread);
+                self.submitted
+                    .extend(programs::submitted(thread, attributes, bytes).map(|program| (thread, program)));
+            }
+            Event::Symbol { start, bytes, name } => {
+                self.add(CodeChange::Gone { start, bytes });
+                self.last_symbol = name;
+            }
+            Event::Loaded { id, thread } => self.read_program(id, thread),
+            Event::Module => self.read_modules(),
+            Event::Overrun => self.add(CodeChange::Overrun),
+        }
+    }
+
+    fn read_program(&mut self, id: u32, thread: u32) {
+        // For as long as it is held, nothing else can take its place.
+        let held = programs::open(id);
+        let submitted = self.submitted.remove(&thread);
+        let Some(program) = held.as_ref().ok().and_then(|held| programs::describe(held).ok()) else {
+            // It is as in `bpf_prog_TAG_NAME`.
+            let name = self.last_symbol.splitn(4, '_').nth(3).unwrap_or_default().into();
+            return self.add(CodeChange::Missed { name });
+        };
+        if !program.lines.0.is_empty() {
+            if self.sent_btf.insert(program.btf_id) {
+                let data = programs::btf(program.btf_id).unwrap_or_default();
+                self.add(CodeChange::Btf { id: program.btf_id, data });
+            }
+            submitted.into_iter().for_each(|program| self.add(CodeChange::Submitted { program }));
+        }
+        self.add(CodeChange::Program { program });
+    }
+
     fn add(&mut self, change: CodeChange) {
         self.marks.run_the_next();
         self.changes.push(change);
@@ -126,8 +163,11 @@ impl State {
         let mut sections = Vec::new();
         for module in &self.covered_modules {
             let state = fs::read_to_string(format!("/sys/module/{module}/initstate")).unwrap_or_default();
-            let is_in_use = |name: &str| state.trim() == "coming" || state.trim() == "live" && !name.starts_with(".init");
-            sections.extend(debugging::sections_of(module).into_iter().filter(|section| is_in_use(&section.name)));
+            let is_in_use =
+                |name: &str| state.trim() == "coming" || state.trim() == "live" && !name.starts_with(".init");
+            sections.extend(
+                debugging::sections_of(module).into_iter().filter(|section| is_in_use(&section.name)),
+            );
         }
         self.changes.push(CodeChange::Modules { sections });
     }

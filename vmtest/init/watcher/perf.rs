@@ -1,12 +1,12 @@
-//! What the kernel tells one CPU's watcher, as `perf_event_open(2)` lays it out.
+//! What the kernel tells of each CPU, as `perf_event_open(2)` lays it out.
 
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::calls;
-use crate::sys;
 
 const RING_BYTES: usize = 256 << 10;
 /// Where the ring's first page says how far it has been written, and how far read.
@@ -22,13 +22,16 @@ const FLAGS: usize = 5;
 const WATERMARK: usize = 6;
 const FUNCTION: usize = 7;
 const USER_REGISTERS: usize = 10;
+const CLOCK: usize = 11;
+const MONOTONIC: u64 = 1 << 32;
 const SOFTWARE: u64 = 1;
 const DUMMY: u64 = 9;
 const AT_RETURN: u64 = 1;
-const WITH_THREAD: u64 = 1 << 1;
+const WITH_THREAD_AND_TIME: u64 = 0b110;
 const WITH_USER_REGISTERS: u64 = 1 << 12;
 const WAKES_BY_WATERMARK: u64 = 1 << 14;
-const THREAD_IN_EACH_RECORD: u64 = 1 << 18;
+const THOSE_IN_EACH_RECORD: u64 = 1 << 18;
+const BY_THAT_CLOCK: u64 = 1 << 25;
 const OF_SYMBOLS: u64 = 1 << 29;
 const OF_PROGRAMS: u64 = 1 << 30;
 
@@ -40,10 +43,21 @@ const ARGUMENTS: (u64, [usize; 3]) = (0b111, [0, 1, 2]);
 
 pub enum Event {
     /// The verifier is about to look at a program, of which `thread` has so many `bytes` of attributes there.
-    Submitting { thread: u32, attributes: u64, bytes: usize },
+    Submitting {
+        thread: u32,
+        attributes: u64,
+        bytes: usize,
+    },
     /// Code of this name has come or gone.
-    Symbol { start: u64, bytes: u64, name: String },
-    Loaded { id: u32, thread: u32 },
+    Symbol {
+        start: u64,
+        bytes: u64,
+        name: String,
+    },
+    Loaded {
+        id: u32,
+        thread: u32,
+    },
     /// A module is about to start, has started, or is about to be freed.
     Module,
     Overrun,
@@ -55,25 +69,55 @@ pub struct Ring {
     first_page: usize,
 }
 
+fn common_attributes() -> [u64; 16] {
+    let mut common = [0; 16];
+    (common[PERIOD], common[WATERMARK], common[CLOCK]) = (1, 1, MONOTONIC);
+    (common[SAMPLE_TYPE], common[FLAGS]) = (WITH_THREAD_AND_TIME, WAKES_BY_WATERMARK | BY_THAT_CLOCK);
+    common
+}
+
+fn open_for_programs(cpu: usize) -> io::Result<File> {
+    let mut own = common_attributes();
+    (own[TYPE], own[CONFIG]) = (SOFTWARE, DUMMY);
+    own[FLAGS] |= THOSE_IN_EACH_RECORD | OF_SYMBOLS | OF_PROGRAMS;
+    calls::open_event(own, cpu)
+}
+
+/// It is ready whenever a program has come or gone on `cpu`. Each thread needs its own, as a poll takes that away.
+pub fn open_bell(cpu: usize) -> io::Result<File> {
+    let bell = open_for_programs(cpu)?;
+    // A ring that cannot be written to is never full.
+    calls::map_ring(&bell, 2 * calls::getpagesize() as usize, calls::READ)?;
+    Ok(bell)
+}
+
+/// What has happened on any of the `rings` since the last call, in order.
+pub fn news(rings: &mut [Ring]) -> Vec<Event> {
+    let mut all = Vec::new();
+    while let Some(timed) = rings.iter_mut().find_map(Ring::next) {
+        all.push(timed);
+    }
+    all.sort_by_key(|(time, _)| *time);
+    all.into_iter().map(|(_, event)| event).collect()
+}
+
 impl Ring {
     pub fn open(cpu: usize) -> io::Result<Self> {
-        let mut common = [0; 16];
-        (common[PERIOD], common[SAMPLE_TYPE], common[FLAGS], common[WATERMARK]) = (1, WITH_THREAD, WAKES_BY_WATERMARK, 1);
-        let mut own = common;
-        (own[TYPE], own[CONFIG]) = (SOFTWARE, DUMMY);
-        own[FLAGS] |= THREAD_IN_EACH_RECORD | OF_SYMBOLS | OF_PROGRAMS;
-        let event = calls::open_event(own, cpu)?;
-        let first_page = calls::map_ring(&event, calls::getpagesize() as usize + RING_BYTES)? as usize;
+        let (event, mut common) = (open_for_programs(cpu)?, common_attributes());
+        let first_page =
+            calls::map_ring(&event, calls::getpagesize() as usize + RING_BYTES, calls::READ_WRITE)? as usize;
 
         let kind = fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
         common[TYPE] = kind.trim().parse().map_err(io::Error::other)?;
         let mut probes = Vec::new();
-        let places: [(&CStr, u64); 4] = [(c"bpf_check", 0), (c"do_init_module", 0), (c"do_init_module", AT_RETURN), (c"free_module", 0)];
+        let places: [(&CStr, u64); 4] =
+            [(c"bpf_check", 0), (c"do_init_module", 0), (c"do_init_module", AT_RETURN), (c"free_module", 0)];
         for (function, config) in places {
             let mut probe = common;
             (probe[FUNCTION], probe[CONFIG]) = (function.as_ptr() as u64, config);
             if function == c"bpf_check" {
-                (probe[SAMPLE_TYPE], probe[USER_REGISTERS]) = (WITH_THREAD | WITH_USER_REGISTERS, ARGUMENTS.0);
+                (probe[SAMPLE_TYPE], probe[USER_REGISTERS]) =
+                    (WITH_THREAD_AND_TIME | WITH_USER_REGISTERS, ARGUMENTS.0);
             }
             match calls::open_event(probe, cpu) {
                 // The kernel has no BPF, or no modules.
@@ -97,27 +141,31 @@ impl Ring {
         unsafe { (address as *const u64).read_volatile() }
     }
 
-    /// Waits for it.
-    pub fn next(&mut self) -> io::Result<Event> {
+    pub fn descriptor(&self) -> RawFd {
+        self.event.as_raw_fd()
+    }
+
+    /// With its time.
+    fn next(&mut self) -> Option<(u64, Event)> {
         loop {
             let tail = self.counter(TAIL).load(Ordering::Relaxed);
             if tail == self.counter(HEAD).load(Ordering::Acquire) {
-                sys::await_event(&self.event, sys::POLLIN)?;
-                continue;
+                return None;
             }
             let (kind, bytes) = (self.word(tail) as u32, self.word(tail) >> 48);
             let words = Vec::from_iter((1..bytes / 8).map(|place| self.word(tail + 8 * place)));
             self.counter(TAIL).store(tail + bytes, Ordering::Release);
             if let Some(event) = decode(kind, &words) {
-                return Ok(event);
+                return Some((words[if kind == SAMPLE { 1 } else { words.len() - 1 }], event));
             }
         }
     }
 }
 
+const SAMPLE: u32 = 9;
+
 fn decode(kind: u32, words: &[u64]) -> Option<Event> {
     const LOST: u32 = 2;
-    const SAMPLE: u32 = 9;
     const KSYMBOL: u32 = 17;
     const BPF_EVENT: u32 = 18;
     const LOADED: u16 = 1;
@@ -125,18 +173,25 @@ fn decode(kind: u32, words: &[u64]) -> Option<Event> {
     let upper = |word: &u64| (word >> 32) as u32;
     match (kind, words) {
         (LOST, _) => Some(Event::Overrun),
-        (SAMPLE, [_]) => Some(Event::Module),
-        (SAMPLE, [ids, _, registers @ ..]) if registers.len() == 3 => {
+        (SAMPLE, [_, _]) => Some(Event::Module),
+        (SAMPLE, [ids, _, _, registers @ ..]) if registers.len() == 3 => {
             let [command, attributes, bytes] = ARGUMENTS.1.map(|place| registers[place]);
             // A program may load another, as those of a light skeleton do.
             let bytes = if command as u32 == PROG_LOAD { bytes as u32 as usize } else { 0 };
             Some(Event::Submitting { thread: upper(ids), attributes, bytes })
         }
         (KSYMBOL, [start, length, name @ ..]) => {
-            let name = Vec::from_iter(name.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0));
-            Some(Event::Symbol { start: *start, bytes: u64::from(*length as u32), name: String::from_utf8_lossy(&name).into() })
+            let name =
+                Vec::from_iter(name.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0));
+            Some(Event::Symbol {
+                start: *start,
+                bytes: u64::from(*length as u32),
+                name: String::from_utf8_lossy(&name).into(),
+            })
         }
-        (BPF_EVENT, [what, _, ids]) if *what as u16 == LOADED => Some(Event::Loaded { id: upper(what), thread: upper(ids) }),
+        (BPF_EVENT, [what, _, ids, _]) if *what as u16 == LOADED => {
+            Some(Event::Loaded { id: upper(what), thread: upper(ids) })
+        }
         _ => None,
     }
 }

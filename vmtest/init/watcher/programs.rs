@@ -116,7 +116,8 @@ pub fn btf(id: u32) -> io::Result<Bytes> {
     let (btf, mut info) = (calls::open_by_id(BTF_GET_FD_BY_ID, id)?, [0u64; 2]);
     // SAFETY: it has no pointer.
     unsafe { calls::describe(&btf, &mut info) }?;
-    let mut data = vec![0u8; Some(info[1] as u32 as usize).filter(|length| *length <= 3 * MOST_BYTES).unwrap_or(0)];
+    let mut data =
+        vec![0u8; Some(info[1] as u32 as usize).filter(|length| *length <= 3 * MOST_BYTES).unwrap_or(0)];
     // SAFETY: the array has that length.
     unsafe { calls::describe(&btf, &mut [data.as_mut_ptr() as u64, data.len() as u64]) }?;
     Ok(Bytes(data))
