@@ -29,7 +29,8 @@ pub struct Watcher(Arc<Mutex<State>>);
 struct State {
     marks: Marks,
     changes: Vec<CodeChange>,
-    covered_modules: Vec<String>,
+    /// `None` until the guest has been set up. A mark from before that might be in the log of another QEMU, which made the snapshot.
+    covered_modules: Option<Vec<String>>,
     /// What each thread has last tried to load.
     submitted: HashMap<u32, Submitted>,
     sent_btf: HashSet<u32>,
@@ -46,7 +47,7 @@ impl Watcher {
         let watcher = Self(Arc::new(Mutex::new(State {
             marks: Marks::new().cannot("map the marks for coverage")?,
             changes: Vec::new(),
-            covered_modules: Vec::new(),
+            covered_modules: None,
             submitted: HashMap::new(),
             sent_btf: HashSet::new(),
             last_symbol: String::new(),
@@ -79,7 +80,7 @@ impl Watcher {
     }
 
     pub fn cover(&self, modules: &[String]) {
-        self.state().covered_modules = modules.into();
+        self.state().covered_modules = Some(modules.into());
     }
 
     /// The answers to `TakeChanges`.
@@ -115,6 +116,7 @@ fn spin_for<T>(lock: &Mutex<T>) -> MutexGuard<'_, T> {
 impl State {
     fn take_in(&mut self, event: Event) {
         match event {
+            _ if self.covered_modules.is_none() => {}
             Event::Submitting { thread, attributes, bytes } => {
                 self.submitted.remove(&thread);
                 self.submitted
@@ -155,13 +157,13 @@ impl State {
     }
 
     fn read_modules(&mut self) {
-        if self.covered_modules.is_empty() {
+        let Some(modules) = self.covered_modules.as_ref().filter(|modules| !modules.is_empty()) else {
             return;
-        }
+        };
         // The mark comes first, as a module may start to run while its sections are read.
         self.marks.run_the_next();
         let mut sections = Vec::new();
-        for module in &self.covered_modules {
+        for module in modules {
             let state = fs::read_to_string(format!("/sys/module/{module}/initstate")).unwrap_or_default();
             let is_in_use =
                 |name: &str| state.trim() == "coming" || state.trim() == "live" && !name.starts_with(".init");

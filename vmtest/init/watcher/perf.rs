@@ -155,42 +155,41 @@ impl Ring {
             let (kind, bytes) = (self.word(tail) as u32, self.word(tail) >> 48);
             let words = Vec::from_iter((1..bytes / 8).map(|place| self.word(tail + 8 * place)));
             self.counter(TAIL).store(tail + bytes, Ordering::Release);
-            if let Some(event) = decode(kind, &words) {
-                return Some((words[if kind == SAMPLE { 1 } else { words.len() - 1 }], event));
+            if let Some(timed) = decode(kind, &words) {
+                return Some(timed);
             }
         }
     }
 }
 
-const SAMPLE: u32 = 9;
-
-fn decode(kind: u32, words: &[u64]) -> Option<Event> {
+/// Gives its time too. A record that several events have asked for may have room to spare at its end.
+fn decode(kind: u32, words: &[u64]) -> Option<(u64, Event)> {
     const LOST: u32 = 2;
+    const SAMPLE: u32 = 9;
     const KSYMBOL: u32 = 17;
     const BPF_EVENT: u32 = 18;
     const LOADED: u16 = 1;
     const PROG_LOAD: u32 = 5;
     let upper = |word: &u64| (word >> 32) as u32;
     match (kind, words) {
-        (LOST, _) => Some(Event::Overrun),
-        (SAMPLE, [_, _]) => Some(Event::Module),
-        (SAMPLE, [ids, _, _, registers @ ..]) if registers.len() == 3 => {
+        (LOST, [_, _, _, time, ..]) => Some((*time, Event::Overrun)),
+        (SAMPLE, [_, time]) => Some((*time, Event::Module)),
+        (SAMPLE, [ids, time, _, registers @ ..]) if registers.len() == 3 => {
             let [command, attributes, bytes] = ARGUMENTS.1.map(|place| registers[place]);
             // A program may load another, as those of a light skeleton do.
             let bytes = if command as u32 == PROG_LOAD { bytes as u32 as usize } else { 0 };
-            Some(Event::Submitting { thread: upper(ids), attributes, bytes })
+            Some((*time, Event::Submitting { thread: upper(ids), attributes, bytes }))
         }
-        (KSYMBOL, [start, length, name @ ..]) => {
+        (KSYMBOL, [start, length, rest @ ..]) => {
             let name =
-                Vec::from_iter(name.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0));
-            Some(Event::Symbol {
-                start: *start,
-                bytes: u64::from(*length as u32),
-                name: String::from_utf8_lossy(&name).into(),
-            })
+                Vec::from_iter(rest.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0));
+            // The name's last word has a zero, and the thread's follows.
+            let time = *rest.get(name.len() / 8 + 2)?;
+            let name = String::from_utf8_lossy(&name).into();
+            Some((time, Event::Symbol { start: *start, bytes: u64::from(*length as u32), name }))
         }
-        (BPF_EVENT, [what, _, ids, _]) if *what as u16 == LOADED => {
-            Some(Event::Loaded { id: upper(what), thread: upper(ids) })
+        (BPF_EVENT, [what, _, ids, time, ..]) if *what as u16 == LOADED => {
+            Some((*time, Event::Loaded { id: upper(what), thread: upper(ids) }))
         }
         _ => None,
     }

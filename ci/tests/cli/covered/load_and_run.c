@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+static int status;
+
 static void run(const struct bpf_program *program)
 {
 	char *name = strdup(bpf_program__name(program));
@@ -35,8 +37,8 @@ static int load_and_run(const char *path, int number)
 			chosen = program;
 	}
 	if (chosen && bpf_object__load(object))
-		exit(1);
-	if (chosen)
+		status = 1;
+	else if (chosen)
 		run(chosen);
 	bpf_object__close(object);
 	return chosen != NULL;
@@ -47,4 +49,5 @@ int main(int count, char **words)
 	for (int at = 1; at < count; at++)
 		for (int number = 0; load_and_run(words[at], number); number++)
 			;
+	return status;
 }

@@ -132,7 +132,12 @@ fn agrees_on_generated_programs(files: usize, kernels: &[&str]) {
     }
     compile(&project, "g*.c", "");
     for kernel in kernels {
-        project.run(&format!("run -k {kernel} --coverage --report-dir out -- sh -c './load g*.o'")).exits(0);
+        // Linux 5.10 takes a few of the loops for endless ones.
+        project
+            .run(&format!(
+                "run -k {kernel} --coverage --report-dir out -- sh -c './load g*.o; test $? -le 1'"
+            ))
+            .exits(0);
         let (coverage, mut wrong, mut counts) = (coverage_in(&project, "out"), Vec::new(), [0; 3]);
         for (number, source) in sources.iter().enumerate() {
             let lines = coverage.files[&format!("g{number}.c")]
@@ -155,7 +160,8 @@ fn agrees_on_generated_programs(files: usize, kernels: &[&str]) {
             sh(project.path(), "rm -rf /var/tmp/w/gen; cp -r . /var/tmp/w/gen", &[]);
         }
         assert!(wrong.is_empty(), "these have not run on {kernel}: {wrong:#?}");
-        assert!(shown > 5 * missed && not_run > 10 * files && coverage.gaps.is_empty());
+        assert!(coverage.gaps.is_empty(), "{:#?}", coverage.gaps);
+        assert!(shown > 10 * missed && not_run > 30 * files);
     }
 }
 
