@@ -30,6 +30,12 @@ struct Record {
     place: [u32; 3],
 }
 
+impl Record {
+    fn file_and_line(self) -> (u32, u32) {
+        (self.place[0], self.place[2] >> 10)
+    }
+}
+
 impl Instruction {
     fn all(bytes: &[u8]) -> Vec<Self> {
         bytes.as_chunks().0.iter().copied().map(Self).collect()
@@ -112,8 +118,9 @@ impl Original {
         self.records[index].instruction..end.min(self.code.len())
     }
 
-    /// Where both arms of a branch start alike, the compiler moves that above the branch, with the line of one arm.
-    fn may_have_been_moved(&self, start: usize) -> bool {
+    /// The compiler moves work above a branch, with the line that it came from, if several ways from there need it.
+    fn may_have_been_moved(&self, index: usize) -> bool {
+        let start = self.records[index].instruction;
         let mut rest = self.code[start..]
             .iter()
             .enumerate()
@@ -121,7 +128,10 @@ impl Original {
         let Some((count, end)) = rest.find(|(_, it)| !it.only_sets_a_register()) else { return false };
         // The second half of a wide instruction names no register.
         let feeds_it = |it: &Instruction| it.0[0] != 0 && end.tests(it.destination());
-        count > 0 && end.is_a_branch() && !self.code[start..][..count].iter().any(feeds_it)
+        let of_the_branch =
+            self.records.partition_point(|record| record.instruction <= start + count).saturating_sub(1);
+        let comes_later = self.records[index].file_and_line() > self.records[of_the_branch].file_and_line();
+        count > 0 && end.is_a_branch() && (comes_later || !self.code[start..][..count].iter().any(feeds_it))
     }
 
     /// For the record at `index`, which the kernel has kept. It now starts with `first`, whose machine code is at `address`.
@@ -135,7 +145,7 @@ impl Original {
         match original.resembles(first) {
             false if may_be_an_heir => Witness::Removed,
             false if is_contested => Witness::Doubtful(address),
-            _ if may_be_an_heir || self.may_have_been_moved(own.start) => Witness::Doubtful(address),
+            _ if may_be_an_heir || self.may_have_been_moved(index) => Witness::Doubtful(address),
             _ => Witness::Sure(address),
         }
     }
@@ -150,7 +160,6 @@ pub fn map(submitted: &Submitted, loaded: &LoadedProgram, btf: &Btf) -> CodeMap 
 
     let (mut map, mut next_kept) = (CodeMap::default(), 0);
     for (index, record) in original.records.iter().enumerate() {
-        let [file, text, line_and_column] = record.place;
         let witness = match kept.get(next_kept).filter(|kept| kept.place == record.place) {
             Some(kept) => {
                 let [address, next] =
@@ -168,8 +177,8 @@ pub fn map(submitted: &Submitted, loaded: &LoadedProgram, btf: &Btf) -> CodeMap 
             None if original.instructions_of(index).all(|at| original.code[at].is_a_jump()) => continue,
             None => Witness::Removed,
         };
-        if line_and_column >> 10 > 0 {
-            map.add(&btf.text(file), line_and_column >> 10, &btf.text(text), witness);
+        if let (file, line @ 1..) = record.file_and_line() {
+            map.add(&btf.text(file), line, &btf.text(record.place[1]), witness);
         }
     }
     map

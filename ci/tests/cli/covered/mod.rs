@@ -156,9 +156,6 @@ fn agrees_on_generated_programs(files: usize, kernels: &[&str]) {
         println!(
             "on {kernel}, {shown} lines are shown as run, {missed} more have run, and {not_run} have not"
         );
-        if std::env::var_os("KEEP").is_some() {
-            sh(project.path(), "rm -rf /var/tmp/w/gen; cp -r . /var/tmp/w/gen", &[]);
-        }
         assert!(wrong.is_empty(), "these have not run on {kernel}: {wrong:#?}");
         assert!(coverage.gaps.is_empty(), "{:#?}", coverage.gaps);
         assert!(shown > 10 * missed && not_run > 30 * files);
