@@ -136,6 +136,7 @@ fn a_command_runs_in_the_guest_as_it_was_written() {
 }
 
 #[test]
+#[ignore = "full: workflow_from_init"]
 fn the_workflow_from_init_runs_the_settings_from_init() {
     let forge = Forge::new();
     let project = Project::without_settings();

@@ -46,6 +46,7 @@ fn a_time_limit_ends_the_hold_for_gdb() {
 }
 
 #[test]
+#[ignore = "full: a_dump_is_written"]
 fn a_dump_is_written_only_for_a_kernel_that_dies() {
     let dir = scratch();
     let flags = [&with_toy()[..], "--memory=256M", "--dump=core"];

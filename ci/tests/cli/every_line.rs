@@ -118,7 +118,7 @@ fn a_bad_read_behind_a_setting_fails_with_its_line_and_the_flag_that_repeats_it(
 #[test]
 fn what_the_user_sets_is_not_explored() {
     let (project, line) = with_hidden();
-    let flags = "--set feature=0 --set verbose=0 --set cfg.ports[2]=0 --set cfg.enabled=2 --set cfg.name=kernbed --set mode=LOUD";
+    let flags = "--set feature=0 --set verbose=0 --set address=0 --set cfg.ports[2]=0 --set cfg.enabled=2 --set cfg.name=kernbed --set mode=LOUD";
     project
         .run(&format!("verify -k apt:6.12 hidden.c {flags} --report-dir out"))
         .exits(0)

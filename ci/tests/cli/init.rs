@@ -46,6 +46,7 @@ fn go_tests_get_a_verdict_each() {
 }
 
 #[test]
+#[ignore = "full: pytests_tests"]
 fn pytests_tests_get_a_verdict_each() {
     let project = Project::without_settings();
     project.write("tests/test_it.py", "def test_a_passes(): pass\ndef test_b_fails(): assert False\n");

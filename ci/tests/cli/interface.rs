@@ -75,6 +75,7 @@ fn signatures(page: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "full: public_api"]
 fn the_public_api_is_as_it_was_and_its_docs_have_no_warning() {
     output(cargo("doc --workspace --no-deps --locked").env("RUSTDOCFLAGS", "--deny warnings")).exits(0);
     let mut api = String::new();

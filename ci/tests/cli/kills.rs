@@ -109,6 +109,12 @@ fn project_that_has_got_worse() -> Project {
 }
 
 #[test]
+fn each_file_stays_whole_and_no_report_stays_green_if_a_merge_is_cut_short() {
+    assert!(strike(&project_that_has_got_worse(), "report red --report-dir out", &STEPS, 1) > 0);
+}
+
+#[test]
+#[ignore = "full: 200_mishaps"]
 fn each_file_stays_whole_and_no_report_stays_green_in_200_mishaps() {
     let project = project_that_has_got_worse();
     let count = strike(&project, "report red --report-dir out", &STEPS, 1)

@@ -63,6 +63,7 @@ fn a_suite_of_debian_is_the_root_for_a_user_without_root() {
 }
 
 #[test]
+#[ignore = "full: without_overlayfs"]
 fn a_folder_and_an_image_are_roots_with_and_without_overlayfs() {
     let scratch = scratch();
     let (dir, kernel) = (scratch.path(), SmallKernel::new(scratch.path()));

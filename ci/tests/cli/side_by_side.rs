@@ -108,6 +108,7 @@ fn once_a_guest_has_been_replaced_a_spare_starts_and_runs_nothing_before_its_tur
 }
 
 #[test]
+#[ignore = "full: took_long"]
 fn a_test_that_took_long_starts_first_the_next_time_unless_tests_run_one_by_one() {
     let script = |seconds: u32| format!("basename $0 >> ../../log; sleep {seconds}");
     let (short, long) = (script(0), script(5));

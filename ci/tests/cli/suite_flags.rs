@@ -218,6 +218,7 @@ fn each_flag_of_the_runner_changes_what_the_gate_finds() {
 }
 
 #[test]
+#[ignore = "full: each_key_acts"]
 fn each_key_acts_as_its_flag_does() {
     for (keys, scene, place) in KEYS {
         assert_eq!(results_of(&project_of(scene.programs, &[""], keys)), [scene.results[place].1], "{keys}");

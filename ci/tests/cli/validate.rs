@@ -134,6 +134,7 @@ fn a_patch_that_does_not_apply_names_its_file_and_hunk_also_without_git() {
 }
 
 #[test]
+#[ignore = "full: bisect_skips"]
 fn bisect_skips_what_does_not_build_and_goes_on_after_being_killed() {
     let tree = Tree::new();
     tree.git(
@@ -160,6 +161,7 @@ fn bisect_skips_what_does_not_build_and_goes_on_after_being_killed() {
 }
 
 #[test]
+#[ignore = "full: kill_in_mid_build"]
 fn after_ctrl_c_or_a_kill_in_mid_build_the_next_run_works() {
     let tree = Tree::new();
     tree.git("echo stall > source");

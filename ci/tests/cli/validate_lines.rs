@@ -184,6 +184,7 @@ fn a_series_may_mend_a_build_and_bring_its_tests_last() {
 }
 
 #[test]
+#[ignore = "full: a_trees_targets"]
 fn the_settings_and_bisect_name_a_trees_targets_too() {
     let toy = Toy::new();
     toy.0.write("kernbed.toml", "[suites.ours]\nkind = \"kselftest\"\ntargets = [\"devices\"]\n");
