@@ -134,12 +134,23 @@ pub fn mount(
     .map(drop)
 }
 
+fn file_system_status(file: &File) -> io::Result<[c_ulong; 14]> {
+    let mut status = [0; 14];
+    // SAFETY: the array has the size of a `struct statvfs`.
+    check(unsafe { c::fstatvfs(file.as_raw_fd(), &raw mut status) }).map(|_| status)
+}
+
 /// Whether the mount that `file` lies on is read-only, `nosuid`, `nodev` or `noexec`, as flags for [`mount`].
 pub fn mount_flags(file: &File) -> io::Result<c_ulong> {
     const FLAGS: usize = 9;
-    let mut status = [0; 14];
-    // SAFETY: the array has the size of a `struct statvfs`.
-    check(unsafe { c::fstatvfs(file.as_raw_fd(), &raw mut status) }).map(|_| status[FLAGS] & 0xf)
+    file_system_status(file).map(|status| status[FLAGS] & 0xf)
+}
+
+/// How many bytes an ordinary user can still write to the file system that `file` lies on.
+pub fn room_left(file: &File) -> io::Result<u64> {
+    const BLOCK_BYTES: usize = 1;
+    const AVAILABLE_BLOCKS: usize = 4;
+    file_system_status(file).map(|status| status[BLOCK_BYTES].saturating_mul(status[AVAILABLE_BLOCKS]))
 }
 
 pub fn unmount(target: impl AsRef<OsStr>) -> io::Result<()> {

@@ -30,11 +30,24 @@ impl Writes {
     pub fn finish(&self) -> Vec<FromGuest> {
         sys::sync();
         let loss = |(folder, top): &(PathBuf, File)| {
-            Some(FromGuest::WritesLost {
-                folder: folder.clone(),
-                reason: sys::sync_file_system(top).err()?.to_string(),
-            })
+            Some(FromGuest::WritesLost { folder: folder.clone(), reason: failure_below(top)? })
         };
         self.folders.iter().filter_map(loss).collect()
     }
+}
+
+fn failure_below(top: &File) -> Option<String> {
+    const NEARLY_NONE: u64 = 1 << 20;
+    if let Err(error) = sys::sync_file_system(top) {
+        return Some(error.to_string());
+    }
+    let is_in_doubt = !sync_tells_of_failures() && sys::room_left(top).is_ok_and(|bytes| bytes < NEARLY_NONE);
+    is_in_doubt
+        .then(|| "the disk is full, and a kernel before 5.8 does not say whether all was written".into())
+}
+
+fn sync_tells_of_failures() -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let version = release.split(|letter: char| !letter.is_ascii_digit()).flat_map(str::parse::<u32>);
+    version.ge([5, 8])
 }
