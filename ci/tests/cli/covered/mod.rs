@@ -170,7 +170,7 @@ fn no_line_of_a_few_generated_programs_is_wrongly_shown_as_run() {
 #[test]
 #[ignore = "full: covered_generated"]
 fn covered_generated_programs_have_no_line_wrongly_shown_as_run() {
-    agrees_on_generated_programs(100, &["apt:5.10", "apt:6.12", "apt:trixie-backports/7.3"]);
+    agrees_on_generated_programs(100, &["apt:6.12", "apt:trixie-backports/7.3", "apt:5.10"]);
 }
 
 #[test]
@@ -196,6 +196,7 @@ fn covered_in_turn_a_thousand_programs_with_the_same_code_each_get_their_own_lin
     compile(&project, "t*.c", "");
     project.run("run -k apt:6.12 --coverage --report-dir out -- sh -c './load t*.o'").exits(0);
     let coverage = coverage_in(&project, "out");
+    assert!(coverage.gaps.is_empty(), "{:#?}", coverage.gaps);
     for number in 0..1000 {
         let first = (PRELUDE.lines().count() + 4 * (number % 20) + 1) as u32;
         let reach = |line| {
