@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use kernbed_fixtures::{Running, output, wait_until};
+use kernbed_fixtures::{Running, output, sh, wait_until};
 
 use crate::project::Project;
 use crate::run;
@@ -191,4 +191,28 @@ fn the_kernel_of_the_settings_keeps_its_baseline_when_it_is_named() {
     project.run("gate --bless").exits(0);
     project.write("tap", "1..1\nok 1 a\n");
     project.run("gate -k apt:6.12").exits(1).says("1 vanished");
+}
+
+#[test]
+#[ignore = "full: arm64_refuses"]
+fn arm64_refuses_an_object_that_reads_the_registers_of_x86_64() {
+    let project = Project::without_settings();
+    project.write(
+        "probes.c",
+        "#include <linux/ptrace.h>\n#define PROBE __attribute__((section(\"kprobe/vfs_read\"), used))\n\
+         PROBE int reads(struct pt_regs *context) { return context->rdi; }\n\
+         PROBE int does_not(struct pt_regs *context) { return 0; }\n",
+    );
+    let clang = kernbed_build::internal::Clang::choose(None).unwrap().program;
+    sh(
+        project.path(),
+        r#""$1" -O2 -g -target bpf -I/usr/include/x86_64-linux-gnu -c probes.c -o probes.bpf.o"#,
+        &[&clang],
+    );
+    project.run("verify -k apt:6.12 probes.bpf.o").exits(0);
+    project
+        .run("verify -k apt:6.12 --arch arm64 probes.bpf.o --report-dir out")
+        .exits(1)
+        .says("compiled to read the registers of x86-64");
+    assert_eq!(project.statuses("out"), ["fail probes", "fail probes/reads", "pass probes/does_not"]);
 }

@@ -80,13 +80,19 @@ fn linux_bugs_in_results_are_found_by_the_test_that_makes_the_call_even_if_they_
 #[test]
 #[ignore = "full: linux_bugs_in_the_build"]
 fn linux_bugs_in_the_build_fail_in_the_compilers_words() {
-    validate([EVENTFD, "s/eventfd-id: %d/eventfd-id: %ld/"]).exits(1).says("expects argument of type");
-    validate([
-        EVENTFD,
-        r"s/^static void eventfd_show_fdinfo/static int made;\n&/; s/^\tkref_init(&ctx->kref);/&\n\tmade++;/",
-    ])
-    .exits(1)
-    .says(" undeclared (first use in this function)");
+    // The compiler's quotes depend on the locale.
+    let says = |ran: Ran, words: &str| {
+        let said = format!("{}{}", ran.exits(1).stdout, ran.stderr).replace(['‘', '’'], "'");
+        assert!(said.contains(words), "expected {words:?} in {said}");
+    };
+    says(validate([EVENTFD, "s/eventfd-id: %d/eventfd-id: %ld/"]), "warning: format '%ld' expects argument");
+    says(
+        validate([
+            EVENTFD,
+            r"s/^static void eventfd_show_fdinfo/static int made;\n&/; s/^\tkref_init(&ctx->kref);/&\n\tmade++;/",
+        ]),
+        "error: 'made' undeclared",
+    );
 }
 
 #[test]
