@@ -302,7 +302,10 @@ impl Judge<'_> {
         let growth = before.map(|before| (now as f64 - before as f64) * 100.0 / before.max(1) as f64);
         let (is_too_much, why) = match self.standard {
             Standard::Base { most_growth: Some(most), .. } => (growth > Some(most), None),
-            _ => (excess(before, now).is_some(), excess(before, now)),
+            _ => {
+                let why = excess(before, now);
+                (why.is_some(), why)
+            }
         };
         if !is_too_much && known.get(&item.key).is_none_or(|before| *before == now) {
             return None;
