@@ -27,6 +27,7 @@ fn load_with_one_name(modules: &[Module]) -> Result<()> {
             load_by_name(&name.to_string_lossy(), parameters)?;
         }
         let of_the_boot = modprobe::parameters_from_the_boot(&modprobe::stem(&name.to_string_lossy()));
+        refuse_two_values(&of_the_boot, parameters)?;
         ignored_by_each.push(ignored_parameters(&mut log, &(of_the_boot + parameters)));
     }
     match ignored_by_each[0].iter().find(|name| ignored_by_each.iter().all(|ignored| ignored.contains(name)))
@@ -34,6 +35,20 @@ fn load_with_one_name(modules: &[Module]) -> Result<()> {
         Some(name) => Err(format!("the module {} has no parameter {name}", modules[0].named_as)),
         None => Ok(()),
     }
+}
+
+fn refuse_two_values(of_the_boot: &str, own: &str) -> Result<()> {
+    for word in own.split_whitespace() {
+        let name = word.split('=').next();
+        if let Some(other) =
+            of_the_boot.split_whitespace().find(|it| it.split('=').next() == name && *it != word)
+        {
+            return Err(format!(
+                "a module is given {word}, and {other} by an argument of the kernel\ngive only one of them"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn load_by_name(name: &str, parameters: &str) -> Result<()> {

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use kernbed_messages::{Error, Result};
-use kernbed_results::gate::{compare, is_part_of, merge};
+use kernbed_results::gate::{compare, is_part_of, merge, note_suites_that_only_fail};
 use kernbed_results::{Reports, Run, Screen, Test, conclude};
 use kernbed_runner::kernel::NamedKernel;
 use kernbed_runner::settings::units::parse_percent;
@@ -79,7 +79,9 @@ impl Compare {
         if base.iter().any(|old| new.iter().any(|run| run.kernel.label() == old.kernel.label())) {
             base.iter_mut().for_each(|run| run.kernel.name = format!("{} (base)", run.kernel.label()));
         }
-        Ok([base, new].concat())
+        let mut runs = [base, new].concat();
+        note_suites_that_only_fail(&mut runs);
+        Ok(runs)
     }
 
     fn request(&self, invocation: &Invocation) -> Result<Request> {

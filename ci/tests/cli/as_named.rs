@@ -37,6 +37,9 @@ fn a_parameter_takes_effect_or_the_run_is_refused() {
     run(&["--module=dummy", "--kernel-arg=dummy.numdummys=2"], "true")
         .exits(125)
         .says("has no parameter numdummys");
+    run(&["--module=dummy numdummies=1", "--kernel-arg=dummy.numdummies=2"], "true")
+        .exits(125)
+        .says("give only one");
     run(&["--module=overlay metacopy=1"], "true").exits(125).says("--kernel-arg overlay.PARAMETER=VALUE");
     run(&["--module=printk time=0"], "true").exits(125).says("--kernel-arg printk.PARAMETER=VALUE");
     let count = "ls /sys/class/net | grep -c dummy";

@@ -45,6 +45,7 @@ fn addresses_ids_and_times_do_not_matter_and_compare_minds_the_cause_too() {
     project.write("tests", &says("wrong checksum"));
     project.run("gate --report-dir new").exits(1);
     project.run("compare old new").exits(1).says("the known failure is another: no buffer");
+    project.run("compare old old").exits(3).says("no test passes on either kernel");
 }
 
 #[test]

@@ -248,6 +248,7 @@ fn the_flags_for_tests_in_goflags_take_effect_or_are_refused() {
     project.write("m_test.go", "package m\nimport \"testing\"\nvar runs int\nfunc TestA(t *testing.T) { if runs++; runs > 1 { t.Fatal(\"again\") } }\n");
     let gate = |flags| output(project.command("gate -k apt:6.12 --retries 0").env("GOFLAGS", flags));
     gate("-count=2").exits(1).says("again");
+    gate("-exec=sudo").exits(2).says("GOFLAGS has -exec=sudo");
     gate("-run=B").exits(2).says("GOFLAGS has -run=B");
 }
 
@@ -269,9 +270,12 @@ fn neither_subtests_that_all_skip_nor_a_flaky_neighbour_nor_another_fatal_error_
     std::fs::remove_dir_all(project.path().join("expectations")).unwrap();
     project.write("expectations/all.expect", "flaky s *TestA # known\n");
     gate(
-        "func TestA(t *testing.T) { spoilt = true }\nfunc TestB(t *testing.T) { if spoilt { t.Fail() } }",
-        "",
+        "func TestA(t *testing.T) { spoilt = true }\nfunc TestB(t *testing.T) { if spoilt { t.Fail() } }\n\
+         func TestC(t *testing.T) { if spoilt { log.Fatal() } }",
+        "--report-dir out",
     )
     .exits(1)
     .says("TestB fails among the others");
+    // So a known failure of TestB would not excuse the end of the process.
+    assert_eq!(project.test("out", "(together)").failures[1].message, "it exited with status 1");
 }

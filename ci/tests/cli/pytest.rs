@@ -95,17 +95,21 @@ fn a_sessions_fixture_is_set_up_once_and_what_goes_wrong_at_the_end_fails_the_su
 }
 
 #[test]
-fn a_known_failure_hides_no_error_in_the_teardown_of_its_fixture() {
+fn the_tests_of_a_file_build_on_each_other_and_a_known_failure_hides_nothing_of_the_session() {
     let project =
         with_toy("[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n");
     project.write(
         "test_all.py",
-        "import pytest\n@pytest.fixture(scope='module')\ndef spoilt(): yield; raise OSError\n\
-         def test_a(spoilt): assert False\ndef test_b(): pass\n",
+        "steps = []\ndef test_c(): steps.append(1)\ndef test_b(): assert False\ndef test_a(): assert steps\ndef test_denied(): pass\n",
     );
-    project.write("expectations/k.expect", "fail s test_all::test_a # known\n");
-    project.run("gate -j1 --report-dir out").exits(1);
-    assert_eq!(project.findings("out"), ["new! (at exit)", "still failing test_all::test_a"]);
+    // As pytest-cov does for too little coverage.
+    project.write(
+        "conftest.py",
+        "import pytest\n@pytest.hookimpl(hookwrapper=True)\ndef pytest_runtestloop(session): yield; session.testsfailed += 1\n",
+    );
+    project.write("expectations/k.expect", "fail s *test_b # known\ndeny s *denied # slow\n");
+    project.run("gate -j2 --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["new! (at exit)", "still failing test_all::test_b"]);
 }
 
 #[test]

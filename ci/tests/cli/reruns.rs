@@ -48,3 +48,15 @@ fn a_flaky_test_that_never_passes_has_regressed_and_a_rerun_hides_no_other_failu
     project.run("gate --report-dir out").exits(1);
     assert_eq!(project.findings("out"), ["flaky a", "new! b"]);
 }
+
+#[test]
+fn a_test_that_is_listed_as_flaky_as_a_whole_must_pass_as_a_whole() {
+    let project = scripted(
+        r#"if rm odd; then x='not '; else y='not '; touch odd; fi 2> /dev/null
+        printf '1..1\n  %sok 1 x\n  %sok 2 y\nnot ok 1 a\n' "$x" "$y""#,
+    );
+    project.write("expectations/k.expect", "flaky s a/* # each at times\n");
+    project.run("gate").exits(0).says("passed: 2 flaky");
+    project.write("expectations/k.expect", "flaky s a # at times\n");
+    project.run("gate").exits(1).says("regressed  a (").says("passed in none of 10 attempts");
+}

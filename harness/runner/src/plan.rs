@@ -1,5 +1,6 @@
 //! What to run, and in which order.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -141,7 +142,7 @@ impl Plan {
                 Error::usage("the selection leaves no test to run").help(help),
             ));
         }
-        let elsewhere = policy.shard.map(|(index, count)| take_shard(&mut selected, index, count));
+        let elsewhere = policy.shard.map(|(index, count)| take_shard(&mut selected, &suite, index, count));
         let elsewhere = elsewhere.unwrap_or_default();
 
         let rounds = policy.repeat.map_or(1, |rounds| rounds.get() as usize);
@@ -182,6 +183,12 @@ impl Plan {
         self.jobs.iter().filter(|job| job.ignored.is_none())
     }
 
+    /// Whether the later of two may build on the earlier.
+    pub fn are_of_one_group(&self, one: &Job, other: &Job) -> bool {
+        let [one, other] = [one, other].map(|job| self.suite.adapter.group_of(&job.test));
+        one.is_some() && one == other
+    }
+
     pub fn in_vm(&self) -> bool {
         self.options.place != Place::ThisKernel
     }
@@ -214,10 +221,14 @@ impl Plan {
     }
 }
 
-/// Keeps every `count`th job, starting with the `index`th. Returns the others.
-fn take_shard(jobs: &mut Vec<Job>, index: u32, count: u32) -> Vec<Job> {
-    let mut places = (1..=count).cycle();
-    jobs.extract_if(.., |_| places.next() != Some(index)).collect()
+/// Keeps every `count`th job, or group of jobs, starting with the `index`th. Returns the others.
+fn take_shard(jobs: &mut Vec<Job>, suite: &Suite, index: u32, count: u32) -> Vec<Job> {
+    let (mut places, mut of_groups) = ((1..=count).cycle(), HashMap::new());
+    let is_elsewhere = |job: &mut Job| match suite.adapter.group_of(&job.test) {
+        Some(group) => *of_groups.entry(group.to_owned()).or_insert_with(|| places.next()) != Some(index),
+        None => places.next() != Some(index),
+    };
+    jobs.extract_if(.., is_elsewhere).collect()
 }
 
 /// Fisher and Yates's shuffle over SplitMix64, our own so that a seed gives one order in every release.

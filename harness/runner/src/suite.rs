@@ -50,9 +50,10 @@ pub trait Adapter: Send + Sync {
     /// Its tests.
     fn list(&self, listing: &mut Listing) -> Result<TestList>;
 
-    /// Whether they are to start in the order of that list, and not in that of their names.
-    fn keeps_its_order(&self) -> bool {
-        false
+    /// Where tests may build on each other: the group that `test` is of, such as its file. A group stays in one guest
+    /// and one shard, and all start in the order of that list, and not in that of their names.
+    fn group_of<'a>(&self, _test: &'a TestInfo) -> Option<&'a str> {
+        None
     }
 
     /// What the agent is to do to run these subtests of `test`. An error fails that test alone.
@@ -66,8 +67,8 @@ pub trait Adapter: Send + Sync {
         None
     }
 
-    /// What each agent is to do after its last test, where one process has run them all.
-    fn wind_down(&self) -> Option<Errand> {
+    /// What each agent is to do after its last test, where one process has run them. It may have run all of the plan.
+    fn wind_down(&self, _has_run_all: bool) -> Option<Errand> {
         None
     }
 
@@ -112,6 +113,8 @@ pub struct Errand {
     pub culprit: fn(&str) -> Option<&str>,
     /// What stands before that in the name of its test.
     pub prefix: String,
+    /// Whether a line says that it has come to the end of its tests.
+    pub is_the_end: fn(&str) -> bool,
 }
 
 /// Where tests run.

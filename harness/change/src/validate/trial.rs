@@ -3,7 +3,7 @@
 use kernbed_kernels::{BuildError, Content, Recipe};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
-use kernbed_results::gate::{compare, judge_plainly};
+use kernbed_results::gate::{compare, has_a_pass, judge_plainly};
 use kernbed_results::validation::Change;
 use kernbed_results::{Abort, Recorded, Run};
 use kernbed_runner::RequestedSuite;
@@ -18,7 +18,7 @@ use super::rounds::Rounds;
 use super::rules::Rules;
 use super::sides::Sides;
 use super::verdicts::{
-    broken_boot, broken_build, error_run, has_a_pass, has_got_worse, has_stopped_lockdep, new_warning,
+    broken_boot, broken_build, error_run, has_got_worse, has_stopped_lockdep, new_warning,
 };
 use crate::coverage::{During, Reached, Survey, Tally, builds_any_of};
 use crate::diff::Diff;
@@ -331,7 +331,7 @@ impl<'a, 'b> Trials<'a, 'b> {
         if has_got_worse(judged) {
             return;
         }
-        if !has_a_pass(judged) {
+        if !has_a_pass(&*judged) {
             judged.push(error_run("validation", name, "no test passed, so it has shown nothing".into()));
         } else if judged.iter().flat_map(Run::unowned_faults).any(has_stopped_lockdep) {
             let why = "lockdep turns itself off before any test on both kernels, so it has checked none\n  help: mend what it reports, or give --no-checkers";

@@ -4,18 +4,6 @@ use kernbed_messages::Error;
 use kernbed_results::validation::{COVERAGE_TEST, Coverage};
 use kernbed_results::{Fault, Finding, Judgement, Kernel, Run, Status, Subject, Test};
 
-pub fn has_a_pass(runs: &[Run]) -> bool {
-    let passes = |test: &Test| {
-        test.status == Status::Pass || test.subtests.iter().any(|subtest| subtest.status == Status::Pass)
-    };
-    let has_one = |run: &Run| {
-        // A command that reports tests passes by itself if it has reported them all, even as failures.
-        let is_only_their_command = |test: &Test| test.reports_tests && run.tests.len() > 1;
-        run.tests.iter().any(|test| passes(test) && !is_only_their_command(test))
-    };
-    runs.iter().any(has_one)
-}
-
 /// Makes the validation incomplete.
 pub fn error_run(suite: &str, kernel: &str, error: String) -> Run {
     let kernel = Kernel { name: kernel.into(), ..Kernel::default() };

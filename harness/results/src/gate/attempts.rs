@@ -9,6 +9,7 @@ use crate::{Failure, Fault, MAX_FAILURES, Outcome, Reruns, Status, Test};
 /// once in 1,024 runs.
 pub const ATTEMPTS_AT_A_FLAKY_TEST: u32 = 10;
 
+#[derive(Clone)]
 pub struct Attempts {
     /// The first, with each failure that has come only in a later one.
     outcome: Outcome,
@@ -72,6 +73,12 @@ impl Attempts {
                 faults: &item.test.faults,
             })
             .collect()
+    }
+
+    /// The tests that have never passed, though each of their subtests has.
+    pub fn failing_by_turns(&self) -> Vec<String> {
+        let tests = self.clone().into_outcome(&[]).tests;
+        items_of(&tests).into_iter().filter(Item::fails_by_turns).map(|item| item.test.name.clone()).collect()
     }
 
     /// Each failure with its counts. `fails_after` has the tests after which the failures have been seen to come.

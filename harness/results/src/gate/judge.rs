@@ -179,6 +179,7 @@ impl Judge<'_> {
             Some(statuses) => statuses.get(&item.key).map_or(Before::Absent, |status| Before::Was(*status)),
         };
         let is_named = || self.entries(Kind::Fail, &item.key).iter().any(|entry| entry.is_exactly(&item.key));
+        let as_flaky = self.entry(Kind::Flaky, &item.key).is_some();
         Facts {
             now: item.status(),
             before,
@@ -195,11 +196,12 @@ impl Judge<'_> {
                 None if item.faults().is_empty() => Faults::None,
                 None => Faults::AllExcused,
             },
-            failure_is_not_its_own: item.failure_is_not_its_own(),
+            // A test that is listed as flaky as a whole must pass as a whole.
+            failure_is_not_its_own: item.failure_is_not_its_own() && !(as_flaky && item.fails_by_turns()),
             listed: Listed {
                 as_failing: !self.known_failures(item, before).is_empty(),
                 as_failing_by_name: item.status() == Status::Pass && is_named(),
-                as_flaky: self.entry(Kind::Flaky, &item.key).is_some(),
+                as_flaky,
                 as_skipping: self.entry(Kind::Skip, &item.key).is_some(),
             },
             against: match self.standard {

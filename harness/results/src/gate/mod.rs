@@ -26,6 +26,7 @@ pub use judge::judge_plainly;
 pub use merge::merge;
 pub use scope::{absent, is_part_of, suite_of};
 pub use unselected::drop_runs_meant_for_others;
+pub use untested::{has_a_pass, note_suites_that_only_fail};
 
 use std::collections::HashSet;
 
@@ -76,6 +77,16 @@ impl<'a> Item<'a> {
     pub fn is_unsteady(&self) -> bool {
         let only_faults = self.subtest.is_none() && self.test.only_faults;
         self.reruns().is_some_and(|reruns| reruns.passes > 0) && !only_faults
+    }
+
+    /// Whether it is a test that has never passed, though each of its subtests has.
+    pub fn fails_by_turns(&self) -> bool {
+        let passes = |reruns: &Option<Reruns>| reruns.as_ref().map(|reruns| reruns.passes);
+        let mut failed = self.inner.iter().filter(|subtest| subtest.status.is_failure());
+        self.subtest.is_none()
+            && self.test.only_subtests_failed
+            && passes(&self.test.reruns) == Some(0)
+            && failed.all(|subtest| passes(&subtest.reruns) > Some(0))
     }
 
     /// Only a test owns faults.

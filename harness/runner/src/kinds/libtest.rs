@@ -140,6 +140,7 @@ impl Adapter for Libtest {
                 work: Work::Program(program.with_args(group.iter().map(|(test, _)| &test.name))),
                 culprit: cargo::failed_test_in,
                 prefix: String::new(),
+                is_the_end: |line| line.starts_with(SUMMARY),
             })
             .collect()
     }

@@ -91,6 +91,9 @@ fn results_directives_and_plans_are_read() {
         ("1..99999999999999999999999\nok 1 a\n1..1", 0, "a:pass; fail"),
         ("1..1\nok 1 a\nbail out! x", 0, "a:pass; fail"),
         ("1..2\nnot ok 1 a # TIMEOUT 45 seconds\nok 2 b # ERROR", 0, "a:timeout; b:fail; pass"),
+        ("1..1\nnot ok 1 a #12 # TODO", 0, "a #12:fail; pass"),
+        ("pragma +strict\n1..1\n# remark\nok 1 a\nstray", 0, "a:pass; fail"),
+        ("pragma +strict\n1..1\n\nok 1 a\npragma -strict\nstray", 0, "a:pass; pass"),
         ("1..1\nnot ok 1 a", 139, "a:fail; fail"),
     ] {
         assert_eq!(read(text, code), expected, "{text:?}, then status {code}");

@@ -25,7 +25,7 @@ use self::blame::Suspect;
 use self::fresh_kernels::{FreshKernels, Rerun};
 use self::locks::Locks;
 use self::long_tests::LongTests;
-use self::queue::Queue;
+use self::queue::{Queue, Share};
 use self::unmatched::SeenNames;
 use self::whole_suite::WholeSuite;
 use crate::causes::to_reported_fault;
@@ -79,8 +79,8 @@ impl<'a> Scheduler<'a> {
         let (mut queue, long_tests) = (Queue::new(plan), LongTests::recall(plan));
         let Policy { shuffle, shuffle_seed, repeat, .. } = plan.options.policy;
         let has_its_order = shuffle || shuffle_seed.is_some() || repeat.is_some();
-        if !has_its_order && plan.suite.adapter.keeps_its_order() {
-            queue.put_as_listed();
+        if !has_its_order && plan.runnable().any(|job| plan.suite.adapter.group_of(&job.test).is_some()) {
+            queue.put_in_groups(plan);
         } else if !has_its_order && seats > 1 {
             // With one at a time the order makes no run shorter, and the user may count on it.
             queue.put_first(&long_tests);
@@ -106,7 +106,7 @@ impl<'a> Scheduler<'a> {
 
     fn run(&self) -> Result<(), Abort> {
         self.site.own_kernel().into_iter().for_each(|kernel| self.emit(Event::InOwnKernel(kernel)));
-        let count = (self.seats + usize::from(self.may_have_a_spare)).min(self.plan.runnable().count());
+        let count = (self.seats + usize::from(self.may_have_a_spare)).min(self.queue.batches());
         let work = || self.work().inspect_err(|_| self.queue.close());
         thread::scope(|scope| {
             let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
@@ -148,7 +148,7 @@ impl<'a> Scheduler<'a> {
             session.await_debugger()?;
         }
         self.booted.call_once(|| {
-            let side_by_side = self.seats.min(self.plan.runnable().count());
+            let side_by_side = self.seats.min(self.queue.batches());
             self.emit(Event::Booted(Boot { accelerator: self.site.accelerator(), side_by_side }));
         });
         for fault in &boot_faults {
@@ -161,26 +161,32 @@ impl<'a> Scheduler<'a> {
     /// One worker's share: session after session, until there is no job left.
     fn work(&self) -> Result<()> {
         let (seats, may_be_spare) = (&self.plan.options.seats, self.may_have_a_spare);
-        let has_work = || self.queue.has_more();
+        let mut share = self.queue.share();
         loop {
+            let has_work = || share.has_more();
             let Some(_guest) = seats.take(Use::Start { may_be_spare }, self.seats, has_work) else {
                 return Ok(());
             };
             let mut session = AgentSession::start(self.plan, &self.site)?;
             let at_work = seats.take(Use::Work, self.seats, has_work);
             self.open(&mut session)?;
-            let Some(first) = at_work.as_ref().and_then(|_| self.queue.take()) else {
+            let Some(first) = at_work.as_ref().and_then(|_| share.take_if(|_| true)) else {
                 return Ok(());
             };
-            self.fill_session(session, first)?;
-            if self.queue.has_more() {
+            self.fill_session(session, first, &mut share)?;
+            if share.has_more() {
                 seats.want_a_spare();
             }
         }
     }
 
     /// Runs `first`, and as many more jobs as `session` can take.
-    fn fill_session(&self, mut session: AgentSession, first: &'a Job) -> Result<()> {
+    fn fill_session(
+        &self,
+        mut session: AgentSession,
+        first: &'a Job,
+        share: &mut Share<'_, 'a>,
+    ) -> Result<()> {
         let (born, life) = (Instant::now(), self.session_life.max(session.warm_up_time() * LIFE_PER_WARM_UP));
         let (mut job, mut suspects) = (first, Vec::new());
         loop {
@@ -193,12 +199,16 @@ impl<'a> Scheduler<'a> {
             }
             let failed = self.report_end(job, &attempt);
             let needs_its_own = job.test.pristine || self.plan.options.injector.is_some();
-            let is_spoilt = failed || !attempt.test.leaks.is_empty() || needs_its_own;
+            // As under its own runner, a group goes on after a failed check.
+            let is_in_a_group = self.plan.suite.adapter.group_of(&job.test).is_some();
+            let is_harmless = is_in_a_group && attempt.has_only_failed_checks();
+            let is_spoilt = failed && !is_harmless || !attempt.test.leaks.is_empty() || needs_its_own;
+            let is_too_old = born.elapsed() > life && !share.is_within_a_batch();
             suspects.push(Suspect { job, attempt, late_by: None });
-            if is_spoilt || !session.is_answering() || born.elapsed() > life {
+            if is_spoilt || !session.is_answering() || is_too_old {
                 break;
             }
-            match self.queue.take_if(|next| !next.test.pristine) {
+            match share.take_if(|next| !next.test.pristine) {
                 Some(next) => job = next,
                 None => break,
             }

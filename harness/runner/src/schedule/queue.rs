@@ -7,7 +7,8 @@ use super::long_tests::LongTests;
 use crate::plan::{Job, Plan};
 
 pub struct Queue<'a> {
-    jobs: Vec<&'a Job>,
+    /// One worker gets the whole of a batch, which is a single job unless tests build on each other.
+    batches: Vec<Vec<&'a Job>>,
     next: AtomicUsize,
     is_closed: AtomicBool,
 }
@@ -15,34 +16,29 @@ pub struct Queue<'a> {
 impl<'a> Queue<'a> {
     /// In the plan's order.
     pub fn new(plan: &'a Plan) -> Self {
-        Self { jobs: plan.runnable().collect(), next: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
+        let batches = plan.runnable().map(|job| vec![job]).collect();
+        Self { batches, next: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
     }
 
-    /// In the order of the suite's own list.
-    pub fn put_as_listed(&mut self) {
-        self.jobs.sort_by_key(|job| job.listed_at);
+    /// In the order of the suite's own list, with a batch for each group.
+    pub fn put_in_groups(&mut self, plan: &Plan) {
+        let mut jobs = self.batches.concat();
+        jobs.sort_by_key(|job| job.listed_at);
+        self.batches = jobs.chunk_by(|a, b| plan.are_of_one_group(a, b)).map(Vec::from).collect();
     }
 
     /// Moves the long tests to the front, so that none of them is left running by itself at the end.
     pub fn put_first(&mut self, long_tests: &LongTests) {
-        self.jobs.sort_by_cached_key(|job| Reverse(long_tests.millis(&job.test.name)));
+        self.batches.sort_by_cached_key(|batch| Reverse(long_tests.millis(&batch[0].test.name)));
     }
 
-    pub fn take(&self) -> Option<&'a Job> {
-        self.take_if(|_| true)
+    /// How many workers can have something to do.
+    pub fn batches(&self) -> usize {
+        self.batches.len()
     }
 
-    /// The next job, if that `suits`. Otherwise it stays the next.
-    pub fn take_if(&self, suits: impl Fn(&Job) -> bool) -> Option<&'a Job> {
-        if self.is_closed() {
-            return None;
-        }
-        let step = |place: usize| suits(self.jobs.get(place)?).then_some(place + 1);
-        self.next.fetch_update(Ordering::SeqCst, Ordering::SeqCst, step).ok().map(|place| self.jobs[place])
-    }
-
-    pub fn has_more(&self) -> bool {
-        !self.is_closed() && self.next.load(Ordering::SeqCst) < self.jobs.len()
+    pub fn share(&self) -> Share<'_, 'a> {
+        Share { queue: self, rest_of_batch: &[] }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -52,5 +48,36 @@ impl<'a> Queue<'a> {
     /// No more jobs are handed out.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
+    }
+}
+
+/// The queue as one worker sees it.
+pub struct Share<'q, 'a> {
+    queue: &'q Queue<'a>,
+    rest_of_batch: &'q [&'a Job],
+}
+
+impl<'a> Share<'_, 'a> {
+    /// The next job, if that `suits`. Otherwise it stays the next.
+    pub fn take_if(&mut self, suits: impl Fn(&Job) -> bool) -> Option<&'a Job> {
+        let Queue { batches, next, .. } = self.queue;
+        if self.queue.is_closed() {
+            return None;
+        }
+        if self.rest_of_batch.is_empty() {
+            let step = |place: usize| suits(batches.get(place)?[0]).then_some(place + 1);
+            self.rest_of_batch =
+                &batches[next.fetch_update(Ordering::SeqCst, Ordering::SeqCst, step).ok()?];
+        }
+        self.rest_of_batch.split_off_first().copied()
+    }
+
+    pub fn is_within_a_batch(&self) -> bool {
+        !self.rest_of_batch.is_empty()
+    }
+
+    pub fn has_more(&self) -> bool {
+        let has_batches = self.queue.next.load(Ordering::SeqCst) < self.queue.batches();
+        !self.queue.is_closed() && (self.is_within_a_batch() || has_batches)
     }
 }

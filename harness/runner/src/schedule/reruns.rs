@@ -22,7 +22,8 @@ pub fn run_again(
     first: Outcome,
     ran_before: &[&Job],
 ) -> Result<Outcome> {
-    let reruns = Rerunner { plan, kernels, job };
+    let builds_on = ran_before.iter().copied().filter(|other| plan.are_of_one_group(other, job)).collect();
+    let reruns = Rerunner { plan, kernels, job, builds_on };
     match plan.options.policy.retries {
         _ if !first.failed() => Ok(first),
         Some(0) => Ok(first),
@@ -38,6 +39,8 @@ struct Rerunner<'a> {
     plan: &'a Plan,
     kernels: &'a dyn FreshKernels,
     job: &'a Job,
+    /// They come before it in each run that can give it a pass.
+    builds_on: Vec<&'a Job>,
 }
 
 impl Rerunner<'_> {
@@ -77,10 +80,13 @@ impl Rerunner<'_> {
     fn tell_if_flaky(&self, mut attempts: Attempts) -> Result<Attempts> {
         let has_yet_to_pass =
             |failed: &Failed| failed.passes == 0 && self.is_listed(EntryKind::Flaky, failed);
+        let (expectations, suite) = (&self.plan.options.expected.expectations, &self.plan.suite.name);
+        let is_listed_whole = |test: &String| expectations.has(EntryKind::Flaky, suite, test, None);
         while attempts.count() < ATTEMPTS_AT_A_FLAKY_TEST
-            && self.in_doubt(&attempts).iter().any(has_yet_to_pass)
+            && (self.in_doubt(&attempts).iter().any(has_yet_to_pass)
+                || attempts.failing_by_turns().iter().any(is_listed_whole))
         {
-            attempts.add(self.run_after(&[])?);
+            attempts.add(self.run_after(&self.builds_on)?);
         }
         Ok(attempts)
     }
@@ -129,7 +135,7 @@ impl Rerunner<'_> {
             && !self.in_doubt(&Attempts::new(outcome.clone())).is_empty()
         {
             let failed_before = names_of_failures(&outcome);
-            outcome = after_retry(outcome, self.run_after(&[])?);
+            outcome = after_retry(outcome, self.run_after(&self.builds_on)?);
             rounds_left -= 1;
             // Among a command's tests, one may fail for the first time in a retry. It gets a retry too.
             if !has_been_extended && !names_of_failures(&outcome).is_subset(&failed_before) {

@@ -20,6 +20,8 @@ pub struct Attempt {
     pub faults: Vec<Fault>,
     /// The whole name and the number of every subtest, those left out too.
     pub subtests_seen: Vec<(String, u32)>,
+    /// Its process has exited with 0, or has answered and stays for the next test.
+    pub has_ended_well: bool,
     /// The kernel has failed a call of its, as it was asked to.
     pub has_injected: bool,
     /// A process of its could not be killed after that.
@@ -41,6 +43,7 @@ impl Attempt {
             later_titles: HashSet::new(),
             faults: Vec::new(),
             subtests_seen: Vec::new(),
+            has_ended_well: false,
             has_injected: false,
             is_stuck: false,
             ended: Instant::now(),
@@ -74,6 +77,12 @@ impl Attempt {
 
     pub fn has_complained(&self) -> bool {
         self.all_evidence().any(Evidence::has_complained)
+    }
+
+    /// Whether nothing has gone wrong but what its program has reported.
+    pub fn has_only_failed_checks(&self) -> bool {
+        let is_of_a_check = |cause: &Cause| matches!(cause, Cause::ReportedFailure(_) | Cause::Finished);
+        self.has_ended_well && self.faults.is_empty() && self.test.causes.iter().all(is_of_a_check)
     }
 
     /// Lays `fault` on the test, or on those of its reported tests during which it came. `late` says that

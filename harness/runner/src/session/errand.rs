@@ -6,26 +6,27 @@ use std::process::ExitStatus;
 use kernbed_results::{Cause, Evidence};
 
 use crate::causes::end_causes;
-use crate::suite::{Parsed, Parser};
+use crate::suite::{Errand, Parsed, Parser};
 
 const MOST_CULPRITS: usize = 20;
 
 pub struct ErrandOutput {
-    culprit_in: fn(&str) -> Option<&str>,
-    prefix: String,
+    errand: Errand,
     culprits: BTreeSet<String>,
+    has_ended: bool,
 }
 
 impl ErrandOutput {
-    pub fn new(culprit_in: fn(&str) -> Option<&str>, prefix: String) -> Self {
-        Self { culprit_in, prefix, culprits: BTreeSet::new() }
+    pub fn new(errand: Errand) -> Self {
+        Self { errand, culprits: BTreeSet::new(), has_ended: false }
     }
 }
 
 impl Parser for ErrandOutput {
     fn line(&mut self, line: &str) -> Parsed {
-        let culprit = (self.culprit_in)(line).filter(|_| self.culprits.len() < MOST_CULPRITS);
-        self.culprits.extend(culprit.map(|name| format!("{}{name:.200}", self.prefix)));
+        let culprit = (self.errand.culprit)(line).filter(|_| self.culprits.len() < MOST_CULPRITS);
+        self.culprits.extend(culprit.map(|name| format!("{}{name:.200}", self.errand.prefix)));
+        self.has_ended |= (self.errand.is_the_end)(line);
         Parsed::Nothing
     }
 
@@ -34,7 +35,8 @@ impl Parser for ErrandOutput {
         let culprits = self.culprits.iter().filter(|_| has_failed);
         let failure = |name| Cause::ReportedFailure(format!("{name} fails among the others, and not alone"));
         let mut causes = Vec::from_iter(culprits.map(failure));
-        causes.extend(end_causes(status, !causes.is_empty()));
+        // A failed test does not explain why the process has stopped short.
+        causes.extend(end_causes(status, self.has_ended && !causes.is_empty()));
         Evidence { causes, ..Evidence::default() }
     }
 }

@@ -271,12 +271,7 @@ impl<'a> AgentSession<'a> {
 
     /// Runs what is no test. `job` stands for it.
     pub fn run_errand(&mut self, job: &Job, errand: Errand) -> Attempt {
-        self.carry_out(
-            job,
-            errand.work,
-            Some(Box::new(ErrandOutput::new(errand.culprit, errand.prefix))),
-            &|_| {},
-        )
+        self.carry_out(job, errand.work.clone(), Some(Box::new(ErrandOutput::new(errand))), &|_| {})
     }
 
     fn carry_out(
@@ -374,7 +369,9 @@ impl<'a> AgentSession<'a> {
 
     /// Lets the suite's program exit, and gives what the tests have set going in the kernel `linger` more to go wrong.
     pub fn end(mut self, linger: Duration, emit: &dyn Fn(Event)) -> SessionEnd {
-        let errand = self.plan.suite.adapter.wind_down().filter(|_| self.is_answering);
+        let has_run_all =
+            self.plan.elsewhere.is_empty() && self.orders_sent as usize == self.plan.runnable().count();
+        let errand = self.plan.suite.adapter.wind_down(has_run_all).filter(|_| self.is_answering);
         let exit = errand.map(|errand| self.run_errand(&Job::standing_for(TestInfo::named(AT_EXIT)), errand));
         let (mut faults, exit) = exit.map_or((Vec::new(), None), |exit| (exit.faults, Some(exit.test)));
         faults.extend(self.settle(linger, emit));

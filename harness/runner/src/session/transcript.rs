@@ -310,6 +310,7 @@ impl<'a> Transcript<'a> {
             later_titles: titles(&later_reports),
             faults: findings.faults,
             subtests_seen: self.subtests_seen,
+            has_ended_well: self.end.and_then(|end| end.status).is_some_and(|status| status.success()),
             has_injected: self.has_injected,
             is_stuck: self.is_stuck,
             ..Attempt::new(self.test)

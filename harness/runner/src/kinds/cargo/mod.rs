@@ -16,6 +16,10 @@ use crate::suite::{Agent, Suite};
 
 pub const HELP: &str = "give it `cargo`, with the arguments of `cargo test`, or `command`, with a binary";
 
+/// Of `cargo test`.
+const FLAGS_WITH_A_VALUE: &str = "-p --package --exclude --bin --example --test --bench -F --features -j --jobs \
+    --profile --target --target-dir -m --manifest-path --lockfile-path --message-format --color --config -Z";
+
 /// The keys of a kind whose binaries Cargo can build. It has one of them.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,19 +30,28 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    /// Also gives the words after `--` in `cargo`. They are for the binaries, and so are flags of the suite.
+    /// Also gives the words of `cargo` that are for the binaries, and so are flags of the suite.
     pub fn read(table: &toml::Table) -> Result<(Self, Vec<String>)> {
         let mut binaries: Self = read_table(table)?;
-        let flags = binaries.cargo.as_mut().and_then(|args| {
-            let start = args.iter().position(|arg| arg == "--")?;
-            Some(args.drain(start..).skip(1).collect())
-        });
+        let flags = binaries.cargo.as_mut().map(take_words_for_binaries);
         Ok((binaries, flags.unwrap_or_default()))
     }
 
     pub fn are_named(&self) -> bool {
         self.cargo.is_some() == self.command.is_empty()
     }
+}
+
+/// Those are a filter among Cargo's own words, and all after `--`.
+fn take_words_for_binaries(args: &mut Vec<String>) -> Vec<String> {
+    let own = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
+    let after = Vec::from_iter(args.drain(own..).skip(1));
+    let mut is_a_value = false;
+    let filters = args.extract_if(.., |arg| {
+        let takes_a_value = FLAGS_WITH_A_VALUE.split(' ').any(|flag| flag == arg);
+        !std::mem::replace(&mut is_a_value, takes_a_value) && !arg.starts_with('-')
+    });
+    filters.chain(after).collect()
 }
 
 /// A suite for each binary of `build` that `accept` makes one of. Where there are several, each adds its target to the name.
@@ -85,4 +98,14 @@ pub fn refuse_none(parts: Vec<Suite>, help: &str) -> Result<Vec<Suite>> {
         return Err(Error::usage("Cargo built no test binary of that kind").help(help));
     }
     Ok(parts)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_filter_is_for_the_binaries_and_the_value_of_a_flag_is_not() {
+        let mut args = Vec::from_iter("--lib a -p b --test=c -- --exact".split(' ').map(String::from));
+        assert_eq!(super::take_words_for_binaries(&mut args), ["a", "--exact"]);
+        assert_eq!(args, ["--lib", "-p", "b", "--test=c"]);
+    }
 }

@@ -40,11 +40,10 @@ impl Keys for GoKeys {
         let go = |args: &[&str]| go(preparation, compiler.as_ref(), args);
         let mut patterns: Vec<_> = self.packages.iter().map(String::as_str).collect();
         patterns.extend(self.packages.is_empty().then_some("./..."));
+        let flags = test_flags(&go(&["env", "GOFLAGS"])?)?;
         // That compiles them. `go test` fails for one that does not compile, even if it has no tests.
         go(&[&["list", "-export", "--"], &patterns[..]].concat())?;
         let listing = go(&[&["list", "-test", "-f", WITH_TESTS, "--"], &patterns[..]].concat())?;
-
-        let flags = test_flags(&go(&["env", "GOFLAGS"])?)?;
 
         // Go links a binary again only if the one that is there is out of date.
         let purpose = ["go".to_owned(), format!("{dir:?} {name} {env:?} {arch}")];
@@ -82,7 +81,9 @@ impl Keys for GoKeys {
 /// Those of `GOFLAGS` that `go test` would hand to a test binary.
 fn test_flags(all: &str) -> Result<Vec<String>> {
     let mut flags = Vec::new();
-    for flag in all.split_whitespace().map(|word| word.trim_start_matches('-').trim_start_matches("test.")) {
+    // Go takes a word in quotes too.
+    let words = shlex::split(all).unwrap_or_default();
+    for flag in words.iter().map(|word| word.trim_start_matches('-').trim_start_matches("test.")) {
         match flag.split('=').next().unwrap_or(flag) {
             "count" | "cpu" | "failfast" | "fullpath" | "parallel" | "short" | "shuffle" | "timeout" => {
                 flags.push(format!("-test.{flag}"))
@@ -92,6 +93,12 @@ fn test_flags(all: &str) -> Result<Vec<String>> {
                     "GOFLAGS has -{flag}, and the gate chooses the tests itself"
                 ))
                 .help("take it out; -a and -d choose among them"));
+            }
+            "exec" | "n" => {
+                return Err(Error::usage(format_args!(
+                    "GOFLAGS has -{flag}, and the gate runs the tests itself"
+                ))
+                .help("take it out; they run as root in the guest"));
             }
             _ => {}
         }
@@ -212,6 +219,7 @@ impl Adapter for GoTests {
                     work: Work::Program(package.program().with_args(flags.words())),
                     culprit: |line| line.split_once("--- FAIL: ")?.1.split(' ').next(),
                     prefix: package.prefix.clone(),
+                    is_the_end: |line| line.ends_with("FAIL"),
                 }));
             }
         }

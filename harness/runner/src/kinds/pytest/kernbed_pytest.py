@@ -32,8 +32,8 @@ OUTPUT = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
 uncollected: dict[str, CollectReport] = {}
 # Those of the test that is running: its set-up, its call, any subtests and its teardown.
 reports: list[TestReport] = []
-# The items that this process has not run.
-left_out: set[pytest.Item] = set()
+# What the agent has asked for at the end.
+farewell: dict[str, Any] = {}
 # What has failed here, and is in no test's verdict.
 own_failures: list[str] = []
 
@@ -84,9 +84,12 @@ def why_skipped(report: TestReport | CollectReport) -> str:
 
 def give_verdict(all_reports: list[TestReport] | list[CollectReport]) -> None:
     failed = [report for report in all_reports if report.failed]
-    # A subtest that skips does not make its test skip.
     own = [report for report in all_reports if not hasattr(report, "context")]
     skipped = [report for report in own if report.skipped]
+    # Subtests make their test skip only if they all do.
+    subtests = [report for report in all_reports if hasattr(report, "context")]
+    if all(report.skipped for report in subtests):
+        skipped += subtests
     for report in failed:
         print(report.longreprtext, file=OUTPUT)
         for title, text in report.sections:
@@ -112,7 +115,6 @@ class Server:
             self.items.setdefault(name_of(item.nodeid), []).append(item)
         # A test leaves those fixtures standing that the one after it shares.
         self.next_of: dict[pytest.Item, pytest.Item] = dict(zip(session.items, session.items[1:]))
-        left_out.update(session.items)
 
     def make_way_for(self, item: pytest.Item) -> None:
         """Tears down what was left for a test that another guest has taken."""
@@ -136,14 +138,14 @@ class Server:
         sys.stdout.flush()
         give_verdict(reports)
 
-    def serve(self, requests: str) -> list[str]:
-        """Gives the names of the tests that pytest is to run by itself before it exits."""
+    def serve(self, requests: str) -> dict[str, Any]:
+        """Gives the last request, which names the tests that pytest is to run by itself before it exits."""
         faulthandler.register(signal.SIGQUIT, file=OUTPUT, chain=True)
         server = os.getpid()
         with open(requests, encoding="utf-8") as lines, open(ANSWERS, "wb", buffering=0) as answers:
             for request in map(json.loads, lines):
                 if "last" in request:
-                    return list(request["last"])
+                    return dict(request)
                 if "test" in request:
                     # By this name kernbed knows whose process a kernel fault has struck.
                     Path("/proc/self/comm").write_text(request["process"], encoding="utf-8")
@@ -152,7 +154,7 @@ class Server:
                     # A child that the test forked has come back out of it.
                     os._exit(1)
                 answers.write(b".")
-        return []
+        return {"last": []}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -186,7 +188,8 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
             say(f"test {name}")
         # What the session does at its end is judged where its tests have run.
         os._exit(0)
-    last = [item for name in server.serve(REQUESTS) for item in server.items.get(name, [])]
+    farewell.update(server.serve(REQUESTS))
+    last = [item for name in farewell["last"] for item in server.items.get(name, [])]
     # Its exit status is to tell only of what has had no verdict yet.
     session.testsfailed = len(own_failures)
     session.testscollected = max(session.testscollected, 1)
@@ -196,16 +199,12 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
         if any(report.failed for report in reports):
             own_failures.append(name_of(item.nodeid))
             say(f"culprit {own_failures[-1]}")
+    say("done")
     return True
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_protocol(item: pytest.Item) -> None:
-    left_out.discard(item)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
     # A plug-in may count a failure for the whole, as for too little coverage. That does not hold for a part.
-    if left_out and not own_failures and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+    if not farewell.get("whole") and not own_failures and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
         session.exitstatus = pytest.ExitCode.OK

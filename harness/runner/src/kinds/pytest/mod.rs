@@ -57,13 +57,15 @@ struct Pytest {
 }
 
 impl Pytest {
-    /// Has it run `tests` in a row, and end its session.
-    fn exit_after(&self, tests: &[Selected]) -> Errand {
-        let request = serde_json::json!({ "last": Vec::from_iter(tests.iter().map(|(test, _)| &test.name)) });
+    /// Has it run `tests` in a row, and end its session, which may be the whole of what is selected.
+    fn exit_after(&self, tests: &[Selected], is_whole: bool) -> Errand {
+        let names = Vec::from_iter(tests.iter().map(|(test, _)| &test.name));
+        let request = serde_json::json!({ "last": names, "whole": is_whole });
         Errand {
             work: Work::Farewell { program: self.pytest.clone(), request: request.to_string() },
             culprit: |line| line.split_once(MARK)?.1.strip_prefix("culprit "),
             prefix: String::new(),
+            is_the_end: |line| line.split_once(MARK).is_some_and(|(_, said)| said == "done"),
         }
     }
 }
@@ -73,16 +75,16 @@ impl Adapter for Pytest {
         program::list(&self.pytest, listing, |line| line.strip_prefix(MARK)?.strip_prefix("test "))
     }
 
-    fn keeps_its_order(&self) -> bool {
-        true
+    fn group_of<'a>(&self, test: &'a TestInfo) -> Option<&'a str> {
+        test.name.split("::").next()
     }
 
-    fn wind_down(&self) -> Option<Errand> {
-        Some(self.exit_after(&[]))
+    fn wind_down(&self, has_run_all: bool) -> Option<Errand> {
+        Some(self.exit_after(&[], has_run_all))
     }
 
     fn together(&self, tests: &[Selected]) -> Vec<Errand> {
-        Vec::from_iter((!tests.is_empty()).then(|| self.exit_after(tests)))
+        Vec::from_iter((!tests.is_empty()).then(|| self.exit_after(tests, true)))
     }
 
     fn warm_up(&self) -> Option<Work> {

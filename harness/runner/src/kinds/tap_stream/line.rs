@@ -11,6 +11,8 @@ pub struct ResultLine {
     name: String,
     /// What follows the `#`.
     comment: String,
+    /// It is a failure that its program has foreseen.
+    pub is_to_do: bool,
     /// `not ok … # SKIP` is a skip in KTAP and in the kselftests, and a failure in other TAP.
     pub may_skip_if_not_ok: bool,
 }
@@ -33,9 +35,13 @@ impl ResultLine {
         };
         let start = start_of_comment(rest, is_ok);
         let (name, comment) = start.map_or((rest, ""), |start| (&rest[..start], &rest[start + " #".len()..]));
+        // For `prove`, a failure's directive must follow its first `#`.
+        let is_to_do = !is_ok
+            && !name.replace("\\#", "").contains('#')
+            && comment.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("TODO"));
         let name = name.trim();
         let name = name.strip_prefix("- ").unwrap_or(name).replace("\\#", "#");
-        Some(Self { is_ok, number, name, comment: comment.trim().into(), may_skip_if_not_ok: true })
+        Some(Self { is_ok, number, name, comment: comment.trim().into(), is_to_do, may_skip_if_not_ok: true })
     }
 
     /// The directive's word, in capitals, and what follows it.
@@ -53,11 +59,6 @@ impl ResultLine {
         } else {
             self.may_skip_if_not_ok && word.trim_end_matches(':') == "SKIP"
         }
-    }
-
-    /// Whether it is a failure that its program has foreseen.
-    pub fn is_to_do(&self) -> bool {
-        !self.is_ok && self.directive().0 == "TODO"
     }
 
     /// `position` stands in for a name that is missing.
@@ -86,7 +87,7 @@ impl ResultLine {
             vec![Cause::Skip(format!("expected to fail: {}", reason_or_none(text)))]
         } else if self.is_ok {
             Vec::new()
-        } else if self.is_to_do() {
+        } else if self.is_to_do {
             vec![Cause::Skip(format!("to do: {}", reason_or_none(text)))]
         } else if is_explained() {
             Vec::new()
@@ -145,7 +146,12 @@ pub fn reason_or_none(text: &str) -> String {
 /// A line of TAP, without its indentation.
 pub enum Line<'a> {
     Version,
-    Plan { count: usize, comment: &'a str },
+    /// `pragma +strict` or `pragma -strict`.
+    Strict(bool),
+    Plan {
+        count: usize,
+        comment: &'a str,
+    },
     BailOut(&'a str),
     Result(ResultLine),
 }
@@ -155,6 +161,10 @@ impl<'a> Line<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         if text.starts_with("TAP version ") || text.starts_with("KTAP version ") {
             Some(Self::Version)
+        } else if let Some(sign @ ("+" | "-")) =
+            text.strip_prefix("pragma ").and_then(|it| it.strip_suffix("strict"))
+        {
+            Some(Self::Strict(sign == "+"))
         } else if let Some(plan) = text.strip_prefix("1..") {
             let (count, comment) = plan.split_once('#').unwrap_or((plan, ""));
             let count = match count.trim().parse::<usize>() {

@@ -141,8 +141,10 @@ pub struct TapStream {
     /// Over all levels.
     results_seen: usize,
     past_limit: Option<&'static str>,
-    /// The first failure that was not at the start of its line.
-    spoilt_failure: Option<Cause>,
+    /// The first line that is no TAP, and fails the program.
+    bad_line: Option<Cause>,
+    /// Any such line does.
+    is_strict: bool,
     remarks: Remarks,
     /// The depth of the last result, while the lines that follow may still belong to it.
     last_result: Option<usize>,
@@ -155,7 +157,8 @@ impl TapStream {
             levels: vec![Level::default()],
             results_seen: 0,
             past_limit: None,
-            spoilt_failure: None,
+            bad_line: None,
+            is_strict: false,
             remarks: Remarks::new(belong),
             last_result: None,
         }
@@ -174,6 +177,7 @@ impl TapStream {
         match parsed {
             Some((_, Line::Version)) if text.starts_with("KTAP") => self.remarks.belong = Belong::ToTheNext,
             Some((_, Line::Version)) => {}
+            Some((_, Line::Strict(is_strict))) => self.is_strict = is_strict,
             Some((depth, Line::Plan { count, comment })) => self.levels[depth].plan(count, comment),
             Some((depth, Line::BailOut(reason))) => {
                 self.levels[depth].bail_out = Some(Cause::BailOut(reason.into()))
@@ -211,10 +215,13 @@ impl TapStream {
     fn keep_for_next(&mut self, line: &str) {
         self.remarks.push(line);
         // A program that forgets to end a line spoils the result that follows.
-        if self.spoilt_failure.is_none() && has_a_failure_inside(line, self.is_the_kernels()) {
-            self.spoilt_failure =
-                Some(Cause::ReportedFailure(format!("it printed a failure inside a line: {line:.200}")));
-        }
+        let is_a_remark = line.trim_start().chars().next().is_none_or(|first| first == '#');
+        let wrong = match has_a_failure_inside(line, self.is_the_kernels()) {
+            true => Some("a failure inside a line"),
+            false => (self.is_strict && !is_a_remark).then_some("what `pragma +strict` forbids"),
+        };
+        let cause = wrong.map(|wrong| Cause::ReportedFailure(format!("it printed {wrong}: {line:.200}")));
+        self.bad_line = self.bad_line.take().or(cause);
         let has_result =
             line.split("ok ").skip(1).any(|rest| rest.starts_with(|next: char| next.is_ascii_digit()));
         if let Some(level) =
@@ -248,10 +255,10 @@ impl TapStream {
             self.past_limit = Some(TOO_MANY_SUBTESTS);
             return Parsed::Nothing;
         }
-        let may_stop = result.is_skip() || result.is_to_do();
+        let may_stop = result.is_skip() || result.is_to_do;
         let mut subtests =
             self.close_inside(depth, if may_stop { Expect::Nothing } else { Expect::PlanIfAny });
-        if result.is_to_do() {
+        if result.is_to_do {
             foresee_failures(&mut subtests, &result.causes(&[]));
         }
         let level = &mut self.levels[depth];
@@ -285,7 +292,7 @@ impl TapStream {
         let subtests =
             self.close_inside(0, if expect == Expect::Nothing { expect } else { Expect::PlanIfAny });
         let mut whole = self.levels.remove(0).finish(expect);
-        whole.causes.extend(self.past_limit.map(Cause::PastLimit).into_iter().chain(self.spoilt_failure));
+        whole.causes.extend(self.past_limit.map(Cause::PastLimit).into_iter().chain(self.bad_line));
         Evidence { subtests, ..whole }
     }
 }
