@@ -100,6 +100,7 @@ fn using_the_action(reference: &str, inputs: &[&str]) -> Project {
 }
 
 #[test]
+#[ignore = "full: makes_the_job_red"]
 fn a_regression_makes_the_job_red_and_its_kernels_are_kept_for_the_green_one() {
     let forge = Forge::new();
     let project = using_the_action(TAG, &["kernels: apt:6.12", "arguments: -d 'one two,$(touch expanded)'"]);

@@ -36,6 +36,7 @@ fn rate_of_clock(mut run: Command) -> f64 {
 }
 
 #[test]
+#[ignore = "full: its_clock_wrong"]
 fn a_kernel_that_has_set_its_clock_wrong_is_booted_again() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());
@@ -52,6 +53,7 @@ fn a_kernel_that_has_set_its_clock_wrong_is_booted_again() {
 }
 
 #[test]
+#[ignore = "full: as_it_advances"]
 fn a_boot_goes_on_for_as_long_as_it_advances() {
     let dir = scratch();
     let run = |arguments: &str| {

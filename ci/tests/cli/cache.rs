@@ -12,6 +12,7 @@ const TRUE: [&str; 3] = ["run", "--", "true"];
 const BOOTING: &str = "once, to start it warm";
 
 #[test]
+#[ignore = "full: many_runs"]
 fn many_runs_on_an_empty_cache_prepare_and_boot_once() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());
@@ -79,6 +80,7 @@ fn a_kernel_whose_record_is_of_another_release_is_prepared_again_in_its_place() 
 }
 
 #[test]
+#[ignore = "full: kill_9_at_any_stage"]
 fn after_kill_9_at_any_stage_nothing_remains_and_the_next_run_works() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());

@@ -14,6 +14,7 @@ const CHANGES: &str = "sed -i s/old/new/ edited program own; echo new > overwrit
 const LOOK: &str = "echo $(cat edited overwritten grown added folder/inner own; ./program; readlink link; stat -c %a closed; ls -d deleted removed former)";
 
 #[test]
+#[ignore = "full: every_kind_of_change"]
 fn every_kind_of_change_shows_unless_the_guest_has_written_that_path() {
     for flags in [&["--share=virtiofs"][..], &["--share=9p", "-k", GENERIC], &["-k", "apt:6.1"]] {
         let dir = scratch();

@@ -88,6 +88,7 @@ fn objects_that_make_builds_are_built_for_each_suite_that_may_load_them() {
 }
 
 #[test]
+#[ignore = "full: its_scripts_get"]
 fn a_module_is_built_and_loaded_and_its_scripts_get_a_verdict_each() {
     let project = Project::without_settings();
     copy_toy(project.path());

@@ -69,6 +69,7 @@ fn a_deb_boots_from_a_url_whose_checksum_is_verified() {
 }
 
 #[test]
+#[ignore = "full: an_arch_package"]
 fn an_rpm_and_an_arch_package_boot() {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());
@@ -101,6 +102,7 @@ fn rpm_6_makes_a_package_that_boots() {
 }
 
 #[test]
+#[ignore = "full: a_bare_image"]
 fn a_bare_image_boots_even_with_nothing_beside_it() {
     let (dir, elsewhere) = (scratch(), scratch());
     let kernel = SmallKernel::new(elsewhere.path());

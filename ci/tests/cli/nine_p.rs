@@ -8,6 +8,7 @@ use crate::project::{Project, own_suite};
 use crate::{BUILD_DIR, GENERIC, kernbed, run, scratch, script, text};
 
 #[test]
+#[ignore = "full: virtiofs_is_missing"]
 fn it_is_chosen_where_virtiofs_is_missing_and_starts_warm_even_if_the_config_is_unknown() {
     let (dir, (kernel, _)) = (scratch(), fetch(GENERIC));
     let lay_out = r#"mkdir -p boot "lib/modules/$2" out; cp "$1/vmlinuz" "boot/vmlinuz-$2"

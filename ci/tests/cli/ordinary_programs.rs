@@ -8,6 +8,7 @@ use crate::kernels::as_plain_user;
 use crate::{SmallKernel, on_host, run, scratch, script};
 
 #[test]
+#[ignore = "full: sudo_works"]
 fn the_host_name_resolves_and_sudo_works_for_a_user_without_root() {
     let dir = scratch();
     SmallKernel::new(dir.path());

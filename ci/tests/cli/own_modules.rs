@@ -34,6 +34,7 @@ fn one_command_builds_a_folder_for_each_kernel_and_its_oops_shows_the_line() {
 }
 
 #[test]
+#[ignore = "full: a_folder_is_built_again"]
 fn a_folder_is_built_again_when_it_has_changed_and_its_errors_are_shown() {
     let dir = scratch();
     let start = |flag| output(script(&[flag], "cat /sys/module/*/parameters/own_value").current_dir(&dir));

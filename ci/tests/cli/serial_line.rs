@@ -18,6 +18,7 @@ fn carries_any_bytes_and_a_panic(dir: &Path, flags: &str) {
 }
 
 #[test]
+#[ignore = "full: without_that_driver"]
 fn a_packaged_kernel_without_that_driver_runs_commands() {
     let (dir, (kernel, _)) = (scratch(), fetch("apt:6.1"));
     let lay_out = r#"mkdir -p boot "lib/modules/$2"; cp "$1/vmlinuz" "boot/vmlinuz-$2"

@@ -57,6 +57,7 @@ fn kernels_whose_guests_can_write_to_the_host_take_turns() {
 }
 
 #[test]
+#[ignore = "full: kernels_take_turns"]
 fn kernels_take_turns_if_the_settings_or_a_suites_flags_ask_for_one_guest() {
     for (settings, of_suite) in [("tests.jobs = 1\n", ""), ("", "flags = [\"-j1\"]\n")] {
         let project = project("", &[("a", "true")]);

@@ -36,6 +36,7 @@ fn start_twice(mischief: &str) -> String {
 }
 
 #[test]
+#[ignore = "full: has_no_qtest"]
 fn where_qemu_has_no_qtest() {
     let said = start_twice(
         r#"case "$*" in *"-object qtest"*) echo "invalid object type: qtest" >&2; exit 1;; esac"#,

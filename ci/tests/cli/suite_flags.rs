@@ -208,8 +208,18 @@ fn results_of(project: &Project) -> Vec<String> {
 }
 
 #[test]
+fn the_flags_for_failures_and_faults_change_what_the_gate_finds() {
+    play(&[FAILING, WARNING]);
+}
+
+#[test]
+#[ignore = "full: each_flag_of_the_runner"]
 fn each_flag_of_the_runner_changes_what_the_gate_finds() {
-    for Scene { programs, results } in SCENES {
+    play(&SCENES);
+}
+
+fn play(scenes: &[Scene]) {
+    for &Scene { programs, results } in scenes {
         assert!(results[1..].iter().all(|row| row.1 != results[0].1), "{results:?}");
         let all_flags: Vec<_> = results.iter().map(|row| row.0).collect();
         let found = results_of(&project_of(programs, &all_flags, ""));
@@ -229,6 +239,7 @@ fn each_key_acts_as_its_flag_does() {
 }
 
 #[test]
+#[ignore = "full: each_flag_of_the_machine"]
 fn each_flag_of_the_machine_changes_the_guest() {
     let probes: String =
         MACHINE.iter().map(|(_, probe)| format!("{probe} && echo ok || echo not ok\n")).collect();

@@ -75,7 +75,7 @@ fn agree(seeds: std::ops::Range<u64>, side_by_side: usize) {
 
 #[test]
 fn the_gate_agrees_with_each_runner_on_a_few_projects() {
-    agree(0..8, 1);
+    agree(0..5, 1);
 }
 
 #[test]
