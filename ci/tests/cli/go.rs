@@ -279,3 +279,27 @@ fn neither_subtests_that_all_skip_nor_a_flaky_neighbour_nor_another_fatal_error_
     // So a known failure of TestB would not excuse the end of the process.
     assert_eq!(project.test("out", "(together)").failures[1].message, "it exited with status 1");
 }
+
+#[test]
+fn a_flaky_entry_excuses_no_other_test_and_no_result_that_is_gone() {
+    let project = Project::new("vm.rw = [\".\"]\n[suites.s]\nkind = \"go\"\n");
+    project.write("go.mod", "module m\ngo 1.18\n");
+    // Each `once` is true one time after its file has been written.
+    let source = r#"package m
+        import ("os"; "testing")
+        var hasRun bool
+        func once(name string) bool { return os.Remove(name) == nil }
+        func TestA(t *testing.T) {
+            if once("flakes") { t.FailNow() }
+            t.Run("stays", func(*testing.T) {}); t.Run("goes", func(*testing.T) {})
+            hasRun = true
+        }
+        func TestB(t *testing.T) { if hasRun && once("spoils") { t.Fail() } }"#;
+    project.write("m_test.go", source);
+    project.run("gate -k apt:6.12 --bless").exits(0);
+    project.write("expectations/all.expect", "flaky s TestA # at times\n");
+    project.write("m_test.go", &source.replace(r#"t.Run("goes", func(*testing.T) {})"#, ""));
+    ["flakes", "spoils"].iter().for_each(|name| project.write(name, ""));
+    project.run("gate -k apt:6.12 --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["new! (together)", "flaky TestA", "vanished! TestA/goes"]);
+}

@@ -24,6 +24,8 @@ pub enum Cause {
     UnheardAssertion,
     /// Its program said that it failed, in these words.
     ReportedFailure(String),
+    /// The test or subtest of this name has failed in a process that it shared with others.
+    FailedAmongOthers(String),
     /// One of its subtests failed, for this reason.
     SubtestFailed(String),
     /// It skipped where a skip is not allowed. The text says so.
@@ -140,6 +142,9 @@ impl Cause {
             | Self::ReportedFailure(text)
             | Self::SubtestFailed(text)
             | Self::ForbiddenSkip(text) => fail(Complained, text.clone()),
+            Self::FailedAmongOthers(name) => {
+                fail(Complained, format!("{name} fails among the others, and not alone"))
+            }
             Self::UnheardAssertion => fail(
                 Complained,
                 "an assertion failed after the test had closed the descriptor that would have said which"
@@ -167,6 +172,12 @@ impl Cause {
     /// Whether the test itself, or a subtest, has found something wrong.
     pub(crate) fn is_complaint(&self) -> bool {
         self.as_failure().is_some_and(|failure| failure.rank == Rank::Complained)
+    }
+
+    /// Its words, if it is a failure that has been read from a program's output.
+    pub(crate) fn as_printed(&self) -> Option<String> {
+        let is_printed = matches!(self, Self::ReportedFailure(_) | Self::FailedAmongOthers(_));
+        self.as_failure().filter(|_| is_printed).map(|failure| failure.reason)
     }
 
     /// Whether it says that results may be missing.

@@ -84,11 +84,11 @@ impl Evidence {
             inner.list_printed_failures(Some(&name), failures);
         }
         for cause in &self.causes {
-            if let Cause::ReportedFailure(message) = cause
+            if let Some(message) = cause.as_printed()
                 && failures.len() < MAX_FAILURES
             {
                 let subtest = subtest.map(String::from);
-                failures.push(Failure { message: message.clone(), file: String::new(), line: 0, subtest });
+                failures.push(Failure { message, file: String::new(), line: 0, subtest });
             }
         }
     }

@@ -11,7 +11,7 @@ pub const ATTEMPTS_AT_A_FLAKY_TEST: u32 = 10;
 
 #[derive(Clone)]
 pub struct Attempts {
-    /// The first, with each failure that has come only in a later one.
+    /// The first, with each failure and each result that has come only in a later one.
     outcome: Outcome,
     count: u32,
     passes: HashMap<Key, u32>,
@@ -49,8 +49,13 @@ impl Attempts {
         let mut new = Vec::new();
         for (key, test) in test_keys(&later.tests).into_iter().zip(later.tests) {
             match places.get(&key).map(|place: &usize| &mut self.outcome.tests[*place]) {
-                _ if !test.status.is_failure() => {}
-                Some(kept) if kept.status.is_failure() => add_failures(kept, test),
+                Some(kept) if kept.status.is_failure() => {
+                    add_unreached(kept, &test);
+                    if test.status.is_failure() {
+                        add_failures(kept, test);
+                    }
+                }
+                Some(_) if !test.status.is_failure() => {}
                 Some(kept) => *kept = test,
                 None => new.push(test),
             }
@@ -99,6 +104,18 @@ impl Attempts {
 
 fn test_keys(tests: &[Test]) -> Vec<Key> {
     items_of(tests).into_iter().filter(|item| item.subtest.is_none()).map(|item| item.key).collect()
+}
+
+/// Gives `kept` the results that its failure has kept it from, and that `later` has come to without failing.
+fn add_unreached(kept: &mut Test, later: &Test) {
+    let mut unfailed: HashMap<_, _> =
+        later.subtests.iter().filter(|it| !it.status.is_failure()).map(|it| (&it.name, it)).collect();
+    for subtest in &mut kept.subtests {
+        if let Some(reached) = unfailed.remove(&subtest.name).filter(|_| subtest.status == Status::NotRun) {
+            subtest.clone_from(reached);
+        }
+    }
+    kept.subtests.extend(later.subtests.iter().filter(|it| unfailed.contains_key(&it.name)).cloned());
 }
 
 /// Gives `kept` what has gone wrong only in `later`.

@@ -373,7 +373,9 @@ impl Judge<'_> {
             };
             // What stops a test also stops its subtests.
             let may_skip = test.status() == Status::Skip && self.entry(Kind::Skip, &whole).is_some();
-            let may_fail = test.status().is_failure() && self.entry(Kind::Flaky, &whole).is_some();
+            let may_fail = test.status().is_failure()
+                && !test.is_unsteady()
+                && self.entry(Kind::Flaky, &whole).is_some();
             blocking.contains(name) || may_skip || may_fail
         };
         let is_gone = |key: &Key| {

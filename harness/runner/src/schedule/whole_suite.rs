@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::gate::{ATTEMPTS_AT_A_FLAKY_TEST, EntryKind};
-use kernbed_results::{Evidence, Outcome, Reruns, TOGETHER, Test};
+use kernbed_results::{Cause, Evidence, Outcome, Reruns, TOGETHER, Test};
 
 use super::fresh_kernels::FreshKernels;
 use crate::options::Purpose;
@@ -16,7 +16,7 @@ use crate::suite::Selected;
 
 #[derive(Default)]
 pub struct WholeSuite<'a> {
-    /// The tests that can be counted on not to fail, by their places in the suite's own list.
+    /// The tests that have not failed, or only as flaky ones may, by their places in the suite's own list.
     steady: BTreeMap<usize, Selected<'a>>,
     millis: u64,
     /// How each process that has run several tests has exited.
@@ -31,7 +31,12 @@ impl<'a> WholeSuite<'a> {
     }
 
     pub fn note_outcome(&mut self, plan: &Plan, job: &'a Job, outcome: &Outcome) {
-        let is_steady = |test: &&Test| !test.status.is_failure() && !test.flaky && may_join_others(plan, job);
+        let has_passed_since = |test: &Test| test.reruns.as_ref().is_some_and(|reruns| reruns.passes > 0);
+        let is_steady = |test: &&Test| {
+            let is_excused =
+                has_passed_since(test) && test.faults.is_empty() && is_flaky_within(plan, &test.name);
+            (!test.status.is_failure() || is_excused) && may_join_others(plan, job)
+        };
         if let Some(test) = outcome.tests.last().filter(is_steady) {
             self.steady.insert(job.listed_at, (&job.test, &job.subtests));
             self.millis += test.duration_ms;
@@ -64,28 +69,56 @@ impl<'a> WholeSuite<'a> {
         self.take_in_other_shards(plan);
         let timeout_secs = Some(plan.options.policy.timeout().as_secs() + 1 + 2 * self.millis / 1000);
         let job = Job::standing_for(TestInfo { timeout_secs, ..TestInfo::named(TOGETHER) });
-        let mut names = self.steady.values().map(|(test, _)| &test.name[..]).chain([TOGETHER]);
-        let is_flaky = plan.options.policy.retries != Some(0)
-            && names.any(|name| {
-                plan.options.expected.expectations.has_within(EntryKind::Flaky, &plan.suite.name, name)
-            });
-        let attempts =
-            if is_flaky { ATTEMPTS_AT_A_FLAKY_TEST } else { plan.options.policy.retries().saturating_add(1) };
+        let has_a_flaky_test = self.steady.values().any(|(test, _)| is_flaky_within(plan, &test.name));
         let mut results = Vec::new();
+        let mut most_attempts = 1;
         for errand in plan.suite.adapter.together(&Vec::from_iter(self.steady.into_values())) {
-            let mut evidence = kernels.run_errand(&job, errand.clone())?.test;
-            for _ in 1..attempts {
-                if !evidence.verdict().status.is_failure() || evidence.faults().next().is_some() {
-                    break;
-                }
-                evidence = kernels.run_errand(&job, errand.clone())?.test;
+            let (mut evidence, mut attempts) = (kernels.run_errand(&job, errand.clone())?.test, 1);
+            while attempts < attempts_after(plan, &evidence, has_a_flaky_test) {
+                (evidence, attempts) = (kernels.run_errand(&job, errand.clone())?.test, attempts + 1);
             }
+            most_attempts =
+                most_attempts.max(if evidence.verdict().status.is_failure() { attempts } else { 1 });
             results.push(evidence);
         }
-        let reruns = (attempts > 1).then(|| Reruns { attempts, passes: 0, fails_after: Vec::new() });
+        let reruns = (most_attempts > 1).then(|| Reruns {
+            attempts: most_attempts,
+            passes: 0,
+            fails_after: Vec::new(),
+        });
         let together = one_for_all(results.into_iter()).map(|test| Test { reruns, ..test });
         let is_news = |test: &Test| at_exit.as_ref().is_none_or(|exit| exit.reason != test.reason);
         Ok([together.filter(is_news), at_exit].into_iter().flatten().collect())
+    }
+}
+
+fn is_flaky_within(plan: &Plan, test: &str) -> bool {
+    plan.options.expected.expectations.has_within(EntryKind::Flaky, &plan.suite.name, test)
+}
+
+/// How many a run of several tests gets in all, if the last has left this `evidence`.
+fn attempts_after(plan: &Plan, evidence: &Evidence, has_a_flaky_test: bool) -> u32 {
+    if !evidence.verdict().status.is_failure() || evidence.faults().next().is_some() {
+        return 1;
+    }
+    let culprits = Vec::from_iter(evidence.causes.iter().filter_map(|cause| match cause {
+        Cause::FailedAmongOthers(name) => Some(&name[..]),
+        _ => None,
+    }));
+    let is_excused = |name: &&str| {
+        let (test, subtest) =
+            name.split_once('/').map_or((*name, None), |(test, subtest)| (test, Some(subtest)));
+        let is_only_around = culprits.iter().any(|other| other.starts_with(&format!("{name}/")));
+        is_only_around
+            || plan.options.expected.expectations.has(EntryKind::Flaky, &plan.suite.name, test, subtest)
+    };
+    // With no culprit, a flaky test may have ended the process.
+    let may_be_chance =
+        is_flaky_within(plan, TOGETHER) || has_a_flaky_test && culprits.iter().all(is_excused);
+    match plan.options.policy.retries {
+        Some(0) => 1,
+        _ if may_be_chance => ATTEMPTS_AT_A_FLAKY_TEST,
+        retries => retries.unwrap_or(0).saturating_add(1),
     }
 }
 

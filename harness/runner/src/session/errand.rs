@@ -32,9 +32,8 @@ impl Parser for ErrandOutput {
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
         let has_failed = status.and_then(|status| status.code()).is_some_and(|code| code != 0);
-        let culprits = self.culprits.iter().filter(|_| has_failed);
-        let failure = |name| Cause::ReportedFailure(format!("{name} fails among the others, and not alone"));
-        let mut causes = Vec::from_iter(culprits.map(failure));
+        let culprits = self.culprits.into_iter().filter(|_| has_failed);
+        let mut causes = Vec::from_iter(culprits.map(Cause::FailedAmongOthers));
         // A failed test does not explain why the process has stopped short.
         causes.extend(end_causes(status, self.has_ended && !causes.is_empty()));
         Evidence { causes, ..Evidence::default() }
