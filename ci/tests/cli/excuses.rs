@@ -15,10 +15,10 @@ fn a_known_failure_that_fails_in_another_way_has_regressed() {
         .exits(1)
         .says("killed by SIGSEGV (the known failure is another: it exited with status 1)");
 
-    gate("echo 'ping [FAIL]'; echo 'route [OK]'; exit 1", "--bless").exits(0);
-    gate("echo 'ping [FAIL]'; echo 'route [FAIL]'; exit 1", "")
+    gate("echo 'vrf 1 [FAIL]'; echo 'vrf 2 [OK]'; exit 1", "--bless").exits(0);
+    gate("echo 'vrf 1 [FAIL]'; echo 'vrf 2 [FAIL]'; exit 1", "")
         .exits(1)
-        .says("route [FAIL] (the known failure is another");
+        .says("vrf 2 [FAIL] (the known failure is another");
     gate("exit 1", "").exits(1).says("status 1 (the known failure is another");
 
     // As an earlier release has left them, and with no baseline at all.
@@ -102,4 +102,17 @@ fn a_known_failure_that_fails_in_another_way_in_a_rerun_has_regressed() {
     project.write("expectations/all.expect", "flaky s a # known\n");
     project.write("tests", "echo 1..2; if mkdir seen; then echo not ok 1 a; echo not ok 2 b; else echo ok 1 a; echo 'not ok 2 b # TIMEOUT'; fi");
     project.run("gate").exits(1).says("regressed  b");
+}
+
+#[test]
+fn a_known_failure_of_a_subtest_hides_none_that_node_gives_its_parent() {
+    let says = |kind| {
+        format!(
+            r"printf '1..1\n    not ok 1 x\nnot ok 1 a\n  ---\n  failureType: {kind}\n  error: leak\n  ...\n'"
+        )
+    };
+    let project = scripted(&says("subtestsFailed"));
+    project.run("gate --bless --retries 0").exits(0);
+    project.write("tests", &says("hookFailed"));
+    project.run("gate --retries 0").exits(1).says("error: leak");
 }

@@ -79,7 +79,7 @@ fn a_sessions_fixture_is_set_up_once_and_what_goes_wrong_at_the_end_fails_the_su
     project.write(
         "conftest.py",
         "import pytest\n@pytest.fixture(scope='session')\ndef shared():\n    with open('log', 'a') as log: log.write('set up\\n')\n    return []\n\
-         def pytest_sessionfinish(session): session.exitstatus = 1\n",
+         def pytest_runtest_teardown(item): item.session.shouldfail = item.name == 'test_a' and 'a leak'\n",
     );
     project.write("test_all.py", "def test_z(shared): shared.append(1)\ndef test_a(shared): assert shared\n");
     project.run("gate -j1 --report-dir out").exits(1);
@@ -123,4 +123,15 @@ fn a_known_failure_is_tied_to_the_tests_own_line_and_not_to_the_librarys() {
     };
     gate("True, False", "--bless").exits(0);
     gate("False, False", "").exits(1).says("assertTrue(first)` (the known failure is another");
+}
+
+#[test]
+#[ignore = "full: after_another_file"]
+fn a_flaky_test_that_always_fails_after_another_file_fails_the_gate() {
+    let project =
+        with_toy("[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n");
+    project.write("test_a.py", "import os\ndef test_a(): os.environ['SPOILT'] = '1'\n");
+    project.write("test_b.py", "import os\ndef test_b(): assert 'SPOILT' not in os.environ\n");
+    project.write("expectations/k.expect", "flaky s *test_b # at times\n");
+    project.run("gate -j1").exits(1).says("test_b::test_b fails among the others");
 }

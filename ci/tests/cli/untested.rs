@@ -39,7 +39,9 @@ fn a_name_that_matches_nothing_is_an_error_beside_one_that_does() {
     project.run("gate -a a,typo --report-dir out").exits(2).says("no test matches `typo`");
     project.run("gate -d '*'").exits(3).says("the selection leaves no test to run");
     project.run("gate --report-dir out").exits(0);
-    project.run("compare out out -a a").exits(0);
+    project.run("gate -a a --report-dir part").exits(0);
+    project.run("compare out part").exits(1).says("vanished  b");
+    project.run("compare out part -a a").exits(0);
     project.run("compare out out -a a -a typo").exits(2).says("no test matches `typo`");
     project.run("compare out k -a a -a typo").exits(2).says("no test matches `typo`");
     project.run("compare out out --suite s --suite typo").exits(2).says("a suite called typo");

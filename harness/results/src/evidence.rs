@@ -153,11 +153,15 @@ impl Evidence {
     }
 
     /// Puts `reason` in the place of a bare [`NOT_OK`]. A detail is added to the reason that is there.
+    /// [`NOT_OK`] itself says that the failure is not only that of its subtests.
     pub fn explain_failure(&mut self, reason: &str) {
         let failures = || self.causes.iter().filter(|cause| matches!(cause, Cause::ReportedFailure(_)));
         let (cause, count) = (Cause::ReportedFailure(reason.into()), failures().count());
         match self.causes.iter_mut().find(|cause| **cause == Cause::ReportedFailure(NOT_OK.into())) {
             Some(bare) => *bare = cause,
+            None if reason == NOT_OK && count == 0 && self.subtests.iter().any(Self::has_complained) => {
+                self.causes.push(cause)
+            }
             None if is_a_detail(reason) && (1..MOST_DETAILS).contains(&count) => self.causes.push(cause),
             None => {}
         }

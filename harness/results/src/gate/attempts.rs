@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::kind_of_failure::are_alike;
 use super::{Item, Key, items_of};
 use crate::{Failure, Fault, MAX_FAILURES, Outcome, Reruns, Status, Test};
 
@@ -122,16 +123,24 @@ fn add_unreached(kept: &mut Test, later: &Test) {
 fn add_failures(kept: &mut Test, later: Test) {
     kept.attempts.push(later.as_attempt());
     // A known failure may have failed in another way this time.
+    let mut known = kept.failures.clone();
     for failure in &later.failures {
-        if kept.failures.len() < MAX_FAILURES && !kept.failures.contains(failure) {
-            kept.failures.push(failure.clone());
+        let is_like_it =
+            |it: &Failure| it.subtest == failure.subtest && are_alike(&it.message, &failure.message);
+        match known.iter().position(is_like_it) {
+            Some(place) => _ = known.remove(place),
+            None if kept.failures.len() < MAX_FAILURES => kept.failures.push(failure.clone()),
+            None => {}
         }
     }
     let is_new = |reason: &String| {
         !later.only_subtests_failed
             && !later.only_faults
-            && Some(reason) != kept.reason.as_ref()
-            && kept.failures.iter().all(|known| known.message != *reason)
+            && !kept
+                .reason
+                .iter()
+                .chain(kept.failures.iter().map(|it| &it.message))
+                .any(|known| are_alike(known, reason))
     };
     if let Some(message) = later.reason.clone().filter(is_new) {
         kept.failures.push(Failure { message, file: String::new(), line: 0, subtest: None });

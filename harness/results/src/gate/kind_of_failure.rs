@@ -6,7 +6,7 @@ use std::fmt;
 use super::Item;
 
 /// Of each message.
-const MOST_WORDS: usize = 30;
+const MOST_WORDS: usize = 100;
 /// What `--bless` keeps of a message, as the reason of an entry.
 pub const LONGEST_REASON: usize = 200;
 /// The kind of a test that has only failed through its subtests.
@@ -29,46 +29,81 @@ const OWN_OPENINGS: [&str; 5] = [
     "the program must load, and was refused",
 ];
 
-/// The messages of a failure, without what differs from run to run.
+/// The messages of a failure, without what differs from run to run, and how often each has come.
 #[derive(Clone, Debug, PartialEq)]
-pub struct KindOfFailure(Vec<String>);
+pub struct KindOfFailure(Vec<(String, usize)>);
 
 impl KindOfFailure {
     /// What `item` has said itself. Its subtests each have their own.
     pub fn of(item: &Item) -> Self {
-        let own: Vec<_> = own_messages(item).into_iter().map(lasting_words).collect();
-        Self(if own.is_empty() { vec![ITS_SUBTESTS.into()] } else { own })
+        let mut own = Self(Vec::new());
+        own_messages(item).into_iter().for_each(|message| _ = own.count(message));
+        if own.0.is_empty() { Self(vec![(ITS_SUBTESTS.into(), 1)]) } else { own }
     }
 
-    /// The first message of `item` that this lacks, or its exit status if that is all that is left of these messages.
+    /// Adds `message`, and gives how often its like has now come.
+    fn count(&mut self, message: &str) -> usize {
+        let words = lasting_words(message);
+        match self.0.iter_mut().find(|(known, _)| *known == words) {
+            Some((_, times)) => *times += 1,
+            None => self.0.push((words, 1)),
+        }
+        self.times_of(message)
+    }
+
+    fn times_of(&self, message: &str) -> usize {
+        let words = lasting_words(message);
+        self.0.iter().find(|(known, _)| *known == words).map_or(0, |(_, times)| *times)
+    }
+
+    /// The first message of `item` that this lacks or has less often, or its exit status if that is all that is left.
     pub fn news_in<'a>(&self, item: &'a Item) -> Option<&'a str> {
+        let mut seen = Self(Vec::new());
         match own_messages(item)[..] {
             [status] if self.0.len() > 1 && status.starts_with(OWN_OPENINGS[0]) => Some(status),
-            ref all => all.iter().copied().find(|message| !self.0.contains(&lasting_words(message))),
+            ref all => all.iter().copied().find(|message| seen.count(message) > self.times_of(message)),
         }
     }
 
     /// Reads what [`fmt::Display`] writes.
     pub fn parse(text: &str) -> Self {
-        Self(text.split(';').map(lasting_words).collect())
+        let times = |part: &str| part.rsplit_once('*')?.1.trim().parse().ok();
+        Self(
+            text.split(';')
+                .map(|part| (lasting_words(part.split('*').next().unwrap_or(part)), times(part).unwrap_or(1)))
+                .collect(),
+        )
     }
 }
 
 impl fmt::Display for KindOfFailure {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0.join("; "))
+        let shown = |(words, times): &(String, usize)| {
+            if *times > 1 { format!("{words} *{times}") } else { words.clone() }
+        };
+        out.write_str(&Vec::from_iter(self.0.iter().map(shown)).join("; "))
     }
 }
 
-/// One of each kind.
+/// Its reason comes first.
 fn own_messages<'a>(item: &'a Item) -> Vec<&'a str> {
     let of_inner = item.inner.iter().filter(|inner| inner.status.is_failure());
-    let mut seen: HashSet<_> =
+    let of_inner: HashSet<_> =
         of_inner.filter_map(|inner| inner.reason.as_deref().map(lasting_words)).collect();
     let name = item.subtest.map(|subtest| &subtest.name);
     let failures = item.test.failures.iter().filter(|failure| failure.subtest.as_ref() == name);
-    let messages = [item.reason()].into_iter().chain(failures.map(|failure| &failure.message[..]));
-    messages.filter(|message| seen.insert(lasting_words(message))).collect()
+    let mut messages = Vec::from_iter(failures.map(|failure| &failure.message[..]));
+    if let Some(place) = messages.iter().position(|message| are_alike(message, item.reason())) {
+        messages.remove(place);
+    }
+    messages.insert(0, item.reason());
+    messages.retain(|message| !of_inner.contains(&lasting_words(message)));
+    messages
+}
+
+/// Whether two messages differ only in what differs from run to run.
+pub fn are_alike(one: &str, other: &str) -> bool {
+    lasting_words(one) == lasting_words(other)
 }
 
 /// Whether the `reason` of an entry quotes `message`. `None` if it quotes no failure at all.
@@ -84,11 +119,13 @@ pub fn is_quoted(reason: &str, message: &str) -> Option<bool> {
     Some(quoted.into_iter().zip(said.split(' ')).all(|(quoted, said)| quoted == said))
 }
 
-/// The words of a message's first line, but for numbers, addresses, dates and the names of temporary files.
+/// The words of a message's first line, but for numbers, addresses, dates, folders and the names of temporary files.
 fn lasting_words(message: &str) -> String {
     let parts = message.lines().next().unwrap_or_default().split_whitespace();
     let parts = parts.filter(|part| !TEMPORARY_FOLDERS.iter().any(|folder| part.contains(folder)));
-    let words = parts.flat_map(|part| part.split(|letter: char| !letter.is_alphanumeric() && letter != '_'));
+    let words = parts
+        .flat_map(without_folders)
+        .flat_map(|part| part.split(|letter: char| !letter.is_alphanumeric() && letter != '_'));
     let mut kept: Vec<String> = Vec::new();
     for word in words.filter(|word| !word.is_empty()) {
         let is_status = kept.last().is_some_and(|last| BEFORE_A_STATUS.contains(&&last[..]))
@@ -103,6 +140,16 @@ fn lasting_words(message: &str) -> String {
         }
     }
     kept.join(" ")
+}
+
+/// What comes before an absolute path in `part`, and its last name. The rest differs from one checkout to another.
+fn without_folders(part: &str) -> [&str; 2] {
+    match part.split_once('/') {
+        Some((before, rest)) if !before.ends_with(char::is_alphanumeric) => {
+            [before, rest.rsplit('/').next().unwrap_or(rest)]
+        }
+        _ => [part, ""],
+    }
 }
 
 /// What stays the same of a word such as `cpu3`, or of a part of one.
@@ -125,7 +172,7 @@ mod tests {
 
     #[test]
     fn only_what_differs_from_run_to_run_is_dropped() {
-        for (one, other, are_alike) in [
+        for (one, other, expected) in [
             ("pid 312 wrote to 0xffff8880 in 1.5s", "pid 7 wrote to ffffffffdeadbeef in 900ms", true),
             ("a.go:10: no /tmp/tmpabcd/x at Thu Dec 31", "a.go:12: no /tmp/tmpwxyz/x at Fri Jan 1", true),
             ("it exited with status 1", "it exited with status 139", false),
@@ -133,9 +180,11 @@ mod tests {
             ("tcp_v4_connect failed", "tcp_v6_connect failed", false),
             ("md5_sign failed", "md5_verify failed", false),
             ("killed by SIGSEGV", "killed by SIGABRT", false),
+            ("Trace: /home/me/a.go:3 (/src/b.go)", "Trace: /ci/work/x/a.go:4 (/ci/b.go)", true),
+            ("cannot open /dev/kvm", "cannot open /dev/tun", false),
             ("refused: unknown func bpf_loop#181", "refused: invalid access to packet, off=0", false),
         ] {
-            assert_eq!(lasting_words(one) == lasting_words(other), are_alike, "{one} and {other}");
+            assert_eq!(are_alike(one, other), expected, "{one} and {other}");
         }
     }
 
@@ -153,8 +202,8 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn what_is_written_is_read_as_the_same(message in "(status|exit| |;|#|/tmp/|é|_|v|[0-9a-f]{1,9}|May|\n){0,60}") {
-            let kind = KindOfFailure(vec![lasting_words(&message), "more".into()]);
+        fn what_is_written_is_read_as_the_same(message in "(status|exit| |;|#|\\*|/|/tmp/|é|_|v|[0-9a-f]{1,9}|May|\n){0,60}") {
+            let kind = KindOfFailure(vec![(lasting_words(&message), 1), ("exit".into(), 12)]);
             prop_assert_eq!(KindOfFailure::parse(&kind.to_string()), kind);
         }
     }

@@ -22,6 +22,8 @@ pub struct WholeSuite<'a> {
     /// How each process that has run several tests has exited.
     exits: Vec<Evidence>,
     sessions: usize,
+    /// One of those tests has yet to pass among the others.
+    has_one_failed: bool,
 }
 
 impl<'a> WholeSuite<'a> {
@@ -40,6 +42,7 @@ impl<'a> WholeSuite<'a> {
         if let Some(test) = outcome.tests.last().filter(is_steady) {
             self.steady.insert(job.listed_at, (&job.test, &job.subtests));
             self.millis += test.duration_ms;
+            self.has_one_failed |= test.status.is_failure();
         }
     }
 
@@ -59,7 +62,8 @@ impl<'a> WholeSuite<'a> {
     /// The tests that stand for those failures. Every other test has had its verdict.
     pub fn failures(mut self, plan: &'a Plan, kernels: &dyn FreshKernels) -> Result<Vec<Test>> {
         let at_exit = one_for_all(self.exits.iter().cloned());
-        let have_been_together = self.sessions == 1 && self.exits.len() == 1 && plan.elsewhere.is_empty();
+        let have_been_together =
+            self.sessions == 1 && self.exits.len() == 1 && plan.elsewhere.is_empty() && !self.has_one_failed;
         if have_been_together
             || plan.options.purpose != Purpose::Judge
             || plan.options.selection.denies(TOGETHER)

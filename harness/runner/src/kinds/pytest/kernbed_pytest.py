@@ -61,13 +61,15 @@ def own_place(description: object) -> tuple[str, int] | None:
 
 def why_failed(report: TestReport | CollectReport) -> list[str]:
     crash = getattr(report.longrepr, "reprcrash", None)
-    if crash is None:
-        return [report.longreprtext.strip().rpartition("\n")[2]]
+    # Those of pytest-check, which lets a test go on.
+    checks = [line for line in report.longreprtext.splitlines() if line.startswith("FAILURE: ")]
+    if checks or crash is None:
+        return checks or [report.longreprtext.strip().rpartition("\n")[2]]
     path, number = own_place(report.longrepr) or (str(crash.path), crash.lineno)
     message, *more = crash.message.splitlines() or [""]
     # `assert 1 == 2` does not tell one check from another, and its source does.
     source = linecache.getline(path, number)
-    reasons = [f"{os.path.relpath(path)}:{number}: {message}", f"in `{source.strip()}`", *more[:1]]
+    reasons = [f"{os.path.relpath(path)}:{number}: {message}", f"in `{source.strip()}`", *more[:3]]
     causes = [cause for _, cause, _ in getattr(report.longrepr, "chain", [])[:-1] if cause]
     reasons += [f"after {cause.message}" for cause in causes[:1]]
     if hasattr(report, "context"):
@@ -95,7 +97,7 @@ def give_verdict(all_reports: list[TestReport] | list[CollectReport]) -> None:
         for title, text in report.sections:
             print(f"---- {title} ----\n{text}", file=OUTPUT)
     if failed:
-        reasons = [" ".join(text.split())[:300] for report in failed[:4] for text in why_failed(report)]
+        reasons = [" ".join(text.split())[:300] for report in failed[:20] for text in why_failed(report)]
         say("failed: " + "\t".join(reasons))
     elif skipped:
         say("skipped: " + " ".join(why_skipped(skipped[0]).split())[:300])
@@ -161,6 +163,8 @@ class Server:
 def pytest_configure(config: pytest.Config) -> None:
     # The workers of xdist would take the tests away from us.
     config.option.dist = "no"
+    # Every test is to get its verdict.
+    config.option.maxfail = 0
 
 
 def pytest_collectreport(report: CollectReport) -> None:
@@ -200,6 +204,9 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
             own_failures.append(name_of(item.nodeid))
             say(f"culprit {own_failures[-1]}")
     say("done")
+    if session.shouldfail or session.shouldstop:
+        own_failures.append("a plug-in")
+        raise session.Failed(session.shouldfail or session.shouldstop)
     return True
 
 

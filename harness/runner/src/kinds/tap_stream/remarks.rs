@@ -126,6 +126,10 @@ pub fn reason_after(line: &str) -> Option<String> {
     let in_yaml =
         || Some(line.trim().strip_prefix("message:")?.trim_matches([' ', '"', '\'', '|', '>', '-']));
     let of_values = || Some(line.trim()).filter(|text| kernbed_results::is_a_detail(text));
+    // So Node tells a test's own failure from that of its subtests.
+    if line.trim().strip_prefix("failureType: ").is_some_and(|kind| !kind.contains("subtestsFailed")) {
+        return Some(kernbed_results::NOT_OK.into());
+    }
     // bats first says where, as in `(in test file a.bats, line 3)`, and then what has failed.
     let is_a_place = |text: &str| {
         let start =
