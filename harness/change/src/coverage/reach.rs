@@ -33,6 +33,8 @@ pub struct ReachedFunction {
     pub path: String,
     pub name: String,
     pub is_changed: bool,
+    /// It is freed once the kernel has booted.
+    pub is_for_the_boot: bool,
     /// Those that have run any of it.
     pub tests: BTreeSet<String>,
 }
@@ -205,6 +207,7 @@ impl<'a> Evidence<'a> {
             path: self.path.into(),
             name: function.name().into(),
             is_changed: changed.iter().any(|it| it.lines == function.lines),
+            is_for_the_boot: function.has_word("__init"),
             tests: hits.range(function.lines.clone()).flat_map(|(_, hits)| hits.tests()).cloned().collect(),
         };
         self.code.outline.functions.iter().map(reached).collect()

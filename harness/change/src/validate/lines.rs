@@ -30,7 +30,7 @@ impl Progress {
         let has_come_further = std::mem::replace(&mut self.count, count) < count;
         let could_run = |line: &SourceLine| matches!(line.reach, Some(Reach::NeverRan | Reach::BootOnly));
         reached.lines().any(could_run) && has_come_further
-            || functions().any(|function| function.tests.is_empty())
+            || functions().any(|function| function.tests.is_empty() && !function.is_for_the_boot)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kernbed_kernels::content::{folder_of, name_of, stem_of};
 use kernbed_kernels::{BuildError, Content};
@@ -17,7 +17,7 @@ use crate::coverage::Reached;
 use crate::pick::{Candidate, Memory, Standing};
 use crate::tree_suites::suite_of_target;
 
-/// No round begins once the programs have taken this long on the kernel before the change.
+/// No round begins once it has taken this long to build the programs, and to run them on the kernel before the change.
 const BUDGET: Duration = Duration::from_secs(300);
 /// A program that takes longer there is given up. The likeliest few get more time.
 const SECONDS: u64 = 30;
@@ -87,7 +87,9 @@ impl Rounds {
 
     fn look_at(&mut self, candidate: &Candidate, ends: [&Content; 2], selection: &Selection) -> Result<()> {
         if !self.listed.contains_key(&candidate.target) {
+            let start = Instant::now();
             self.list(candidate, ends, selection)?;
+            self.spent += start.elapsed();
         }
         for name in programs_of(candidate, &self.listed[&candidate.target]) {
             self.add(name, candidate, selection);
@@ -138,13 +140,17 @@ impl Rounds {
                 Some(Err(BuildError::DoesNotBuild(error))) => Err(error),
                 Some(Err(BuildError::Other(error))) => return Err(error),
             };
+            let is_given_up = list.is_err() && candidate.standing == Standing::Guessed;
             lists.push(list);
+            if is_given_up {
+                break;
+            }
         }
         let names = |list: &Result<Vec<(String, PathBuf)>>| {
             BTreeSet::from_iter(list.iter().flatten().map(|(name, _)| name.clone()))
         };
         match &lists[..] {
-            [Err(error), _] if candidate.standing == Standing::Guessed => {
+            [Err(error)] if candidate.standing == Standing::Guessed => {
                 let remark = format!(
                     "The {target} kselftests might reach the change, and do not build: {}",
                     error.cause()

@@ -16,7 +16,7 @@ pub const FOLDER: &str = "tools/testing/selftests";
 /// Its Makefile builds a runner of its own, and no kselftests.
 pub const BPF: &str = "bpf";
 pub const LIST: &str = "kselftest-list.txt";
-/// Beside a target that has been built. It says what was missing for that.
+/// Beside a target that has been built. It says what was missing for that. Beside the headers, it says what they are made of.
 const DONE: &str = "done";
 
 /// The targets that the tree's Makefile lists, and the other folders that are built as those are.
@@ -126,6 +126,24 @@ fn id_of_inputs(content: &Content, target: &str) -> Result<String> {
     Ok(format!("{files} {variables:?} {compiler:?} {:?}", libraries::installed()))
 }
 
+/// Gives the folder that has the kernel's headers for programs, which are made anew for other `inputs`.
+fn install_headers(content: &Content, inputs: &str) -> Result<PathBuf, BuildError> {
+    let source = &content.source;
+    let headers = source.notes().join(format!("headers-{}", source.arch().name));
+    let done = headers.join(DONE);
+    if fs::read_to_string(&done).ok().as_deref() != Some(inputs) {
+        let _ = fs::remove_file(&done);
+        source.make(
+            &content.id,
+            &[format!("O={}", headers.display()), "headers".into()],
+            &headers,
+            "the headers for programs",
+        )?;
+        fs::write(done, inputs).cannot("write to the cache")?;
+    }
+    Ok(headers)
+}
+
 /// Builds and installs `target`. Its modules are for `kernel`, which is a checksum and a build folder.
 pub fn install(
     content: &Content,
@@ -143,15 +161,8 @@ pub fn install(
         return Ok(Installed(workshop.leave()?));
     }
 
-    let headers = source.notes().join(format!("headers-{}", source.arch().name));
     let _ = fs::remove_dir_all(&installed);
-    fs::create_dir_all(&headers).cannot("write to the cache")?;
-    source.make(
-        &content.id,
-        &[format!("O={}", headers.display()), "headers".into()],
-        &headers,
-        "make headers",
-    )?;
+    let headers = install_headers(content, &inputs)?;
     let mut args = vec![
         format!("--directory={FOLDER}"),
         "install".into(),
