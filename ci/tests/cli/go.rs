@@ -270,14 +270,15 @@ fn neither_subtests_that_all_skip_nor_a_flaky_neighbour_nor_another_fatal_error_
     std::fs::remove_dir_all(project.path().join("expectations")).unwrap();
     project.write("expectations/all.expect", "flaky s *TestA # known\n");
     gate(
-        "func TestA(t *testing.T) { spoilt = true }\nfunc TestB(t *testing.T) { if spoilt { t.Fail() } }\n\
+        "func TestA(t *testing.T) { spoilt = true }\nfunc TestB(t *testing.T) { if spoilt { t.Error(`why`) } }\n\
          func TestC(t *testing.T) { if spoilt { log.Fatal() } }",
         "--report-dir out",
     )
     .exits(1)
     .says("TestB fails among the others");
-    // So a known failure of TestB would not excuse the end of the process.
-    assert_eq!(project.test("out", "(together)").failures[1].message, "it exited with status 1");
+    // So a known failure of TestB would excuse neither the end of the process, nor another message.
+    let failures = project.test("out", "(together)").failures;
+    assert_eq!([&failures[1].message, &failures[2].message], ["it exited with status 1", "m_test.go:5: why"]);
 }
 
 #[test]

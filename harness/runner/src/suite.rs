@@ -111,7 +111,9 @@ pub struct Errand {
     pub work: Work,
     /// Finds in a line of its output what has failed.
     pub culprit: fn(&str) -> Option<&str>,
-    /// What stands before that in the name of its test.
+    /// Finds in a line how, which tells one failure from another.
+    pub complaint: fn(&str) -> Option<&str>,
+    /// What stands before a culprit in the name of its test.
     pub prefix: String,
     /// Whether a line says that it has come to the end of its tests.
     pub is_the_end: fn(&str) -> bool,

@@ -139,6 +139,7 @@ impl Adapter for Libtest {
             .map(|group| Errand {
                 work: Work::Program(program.with_args(group.iter().map(|(test, _)| &test.name))),
                 culprit: cargo::failed_test_in,
+                complaint: |line| line.strip_prefix("Error: "),
                 prefix: String::new(),
                 is_the_end: |line| line.starts_with(SUMMARY),
             })

@@ -6,7 +6,7 @@ mod go;
 pub mod kselftest;
 pub mod kunit;
 mod libtest;
-mod program;
+pub(crate) mod program;
 mod pytest;
 pub mod selftests;
 mod tap;

@@ -56,10 +56,7 @@ pub struct FailureLines {
 impl FailureLines {
     pub fn take(&mut self, line: &str) {
         let mut words = line.split(|letter: char| !letter.is_alphanumeric());
-        let is_a_message = std::mem::replace(
-            &mut self.has_panicked,
-            line.contains("' panicked at ") || line.contains(") panicked at "),
-        );
+        let is_a_message = std::mem::replace(&mut self.has_panicked, tells_of_a_panic(line));
         if self.lines.len() < MAX_FAILURES
             && (is_a_message || words.any(|word| ["FAIL", "FAILED", "TFAIL"].contains(&word)))
         {
@@ -74,6 +71,11 @@ impl FailureLines {
         }
         end
     }
+}
+
+/// Whether it is the line with which a Rust program begins to.
+pub fn tells_of_a_panic(line: &str) -> bool {
+    line.contains("' panicked at ") || line.contains(") panicked at ")
 }
 
 /// For a listing of one name a line, among remarks such as on a module that cannot be loaded.

@@ -73,12 +73,11 @@ impl<'a> WholeSuite<'a> {
         self.take_in_other_shards(plan);
         let timeout_secs = Some(plan.options.policy.timeout().as_secs() + 1 + 2 * self.millis / 1000);
         let job = Job::standing_for(TestInfo { timeout_secs, ..TestInfo::named(TOGETHER) });
-        let has_a_flaky_test = self.steady.values().any(|(test, _)| is_flaky_within(plan, &test.name));
         let mut results = Vec::new();
         let mut most_attempts = 1;
         for errand in plan.suite.adapter.together(&Vec::from_iter(self.steady.into_values())) {
             let (mut evidence, mut attempts) = (kernels.run_errand(&job, errand.clone())?.test, 1);
-            while attempts < attempts_after(plan, &evidence, has_a_flaky_test) {
+            while attempts < attempts_after(plan, &evidence) {
                 (evidence, attempts) = (kernels.run_errand(&job, errand.clone())?.test, attempts + 1);
             }
             most_attempts =
@@ -101,7 +100,7 @@ fn is_flaky_within(plan: &Plan, test: &str) -> bool {
 }
 
 /// How many a run of several tests gets in all, if the last has left this `evidence`.
-fn attempts_after(plan: &Plan, evidence: &Evidence, has_a_flaky_test: bool) -> u32 {
+fn attempts_after(plan: &Plan, evidence: &Evidence) -> u32 {
     if !evidence.verdict().status.is_failure() || evidence.faults().next().is_some() {
         return 1;
     }
@@ -116,9 +115,8 @@ fn attempts_after(plan: &Plan, evidence: &Evidence, has_a_flaky_test: bool) -> u
         is_only_around
             || plan.options.expected.expectations.has(EntryKind::Flaky, &plan.suite.name, test, subtest)
     };
-    // With no culprit, a flaky test may have ended the process.
     let may_be_chance =
-        is_flaky_within(plan, TOGETHER) || has_a_flaky_test && culprits.iter().all(is_excused);
+        is_flaky_within(plan, TOGETHER) || !culprits.is_empty() && culprits.iter().all(is_excused);
     match plan.options.policy.retries {
         Some(0) => 1,
         _ if may_be_chance => ATTEMPTS_AT_A_FLAKY_TEST,

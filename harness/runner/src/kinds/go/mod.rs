@@ -218,6 +218,7 @@ impl Adapter for GoTests {
                 errands.extend(selection::for_tests(&each).into_iter().map(|flags| Errand {
                     work: Work::Program(package.program().with_args(flags.words())),
                     culprit: |line| line.split_once("--- FAIL: ")?.1.split(' ').next(),
+                    complaint: output::complaint_in,
                     prefix: package.prefix.clone(),
                     is_the_end: |line| line.ends_with("FAIL"),
                 }));

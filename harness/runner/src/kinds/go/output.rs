@@ -56,6 +56,20 @@ pub struct GoOutput {
     has_reached_the_tests: bool,
 }
 
+/// What is logged is indented, and may follow a line that a test has left open.
+fn indented_in(line: &str) -> &str {
+    line.split_once("    ").map_or("", |(_, indented)| indented.trim())
+}
+
+fn is_logged(text: &str) -> bool {
+    text.split_once(".go:").is_some_and(|(file, _)| !file.contains([' ', '/']))
+}
+
+/// Without `-test.v`, Go shows only what failed tests have logged.
+pub fn complaint_in(line: &str) -> Option<&str> {
+    Some(indented_in(line)).filter(|text| is_logged(text)).or(line.starts_with("panic: ").then_some(line))
+}
+
 impl GoOutput {
     pub fn new(test: &str) -> Self {
         Self {
@@ -108,9 +122,7 @@ impl GoOutput {
 
     fn take_output(&mut self, line: &str) {
         let node = &mut self.nodes[self.speaker];
-        // What is logged is indented, and may follow a line that a test has left open.
-        let text = line.split_once("    ").map_or("", |(_, indented)| indented.trim());
-        let is_logged = text.split_once(".go:").is_some_and(|(file, _)| !file.contains([' ', '/']));
+        let text = indented_in(line);
         if line.starts_with("panic: ") {
             node.message = self.panic.get_or_insert(format!("{line:.300}")).clone();
         } else if let Some(panic) = self.panic.as_mut().filter(|panic| !panic.ends_with('`'))
@@ -121,13 +133,17 @@ impl GoOutput {
         } else if line == "got:" || node.message.starts_with("got:") && node.message.len() < 200 {
             // An example says what it got and wanted, on lines of their own.
             node.message = format!("{} {line:.100}", node.message).trim().into();
-        } else if is_logged {
+        } else if is_logged(text) {
             let earlier = std::mem::replace(&mut node.message, format!("{text:.300}"));
             if !earlier.is_empty() && node.earlier_messages.len() < MOST_MESSAGES {
                 node.earlier_messages.push(earlier);
             }
-        } else if line.starts_with("        ") && (1..200).contains(&node.message.len()) {
-            node.message += &format!(" {text:.100}");
+        } else if line.starts_with("        ") && (1..400).contains(&node.message.len()) {
+            // testify begins with a stack, whose paths differ from one checkout to another.
+            let words = Vec::from_iter(text.split_whitespace());
+            if !words.last().is_some_and(|word| word.starts_with('/') && word.contains(".go:")) {
+                node.message += &format!(" {:.200}", words.join(" "));
+            }
         } else if !line.trim().is_empty() {
             node.last_printed = Some(format!("it printed: {:.200}", line.trim()));
         }
@@ -282,6 +298,13 @@ mod tests {
         let test = parse_with(Box::new(GoOutput::new("T")), text, 1).remove(0).to_test();
         assert_eq!(test.reason.unwrap(), "a_test.go:7: want 1 got 2");
         assert_eq!(test.subtests[1].output, "    a_test.go:9: fine\n");
+    }
+
+    #[test]
+    fn a_reason_has_no_stack_of_testify() {
+        let text = "    a_test.go:7: \n        \tError Trace:\t/home/a/a_test.go:5\n        \t     \t/home/a/a_test.go:7\n        \tError:  \tno map\n--- FAIL: T (0.00s)";
+        let test = parse_with(Box::new(GoOutput::new("T")), text, 1).remove(0).to_test();
+        assert_eq!(test.reason.unwrap(), "a_test.go:7: Error: no map");
     }
 
     #[test]

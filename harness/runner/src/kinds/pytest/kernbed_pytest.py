@@ -203,10 +203,13 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
         if any(report.failed for report in reports):
             own_failures.append(name_of(item.nodeid))
             say(f"culprit {own_failures[-1]}")
+            reasons = [text for report in reports if report.failed for text in why_failed(report)]
+            print("FAIL", " ".join(" ".join(reasons).split()), file=OUTPUT, flush=True)
     say("done")
     if session.shouldfail or session.shouldstop:
         own_failures.append("a plug-in")
-        raise session.Failed(session.shouldfail or session.shouldstop)
+        print("FAIL", session.shouldfail or session.shouldstop, file=OUTPUT, flush=True)
+        raise session.Failed
     return True
 
 

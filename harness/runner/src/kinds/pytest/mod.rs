@@ -64,6 +64,8 @@ impl Pytest {
         Errand {
             work: Work::Farewell { program: self.pytest.clone(), request: request.to_string() },
             culprit: |line| line.split_once(MARK)?.1.strip_prefix("culprit "),
+            // pytest-cov's line starts like that too.
+            complaint: |line| line.strip_prefix("FAIL "),
             prefix: String::new(),
             is_the_end: |line| line.split_once(MARK).is_some_and(|(_, said)| said == "done"),
         }
