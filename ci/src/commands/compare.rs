@@ -120,8 +120,9 @@ fn stored(path: &Path, flags: &JudgingFlags) -> Result<Vec<Run>> {
     for run in &mut runs {
         run.unmatched = stale.iter().map(ToString::to_string).collect();
         run.tests.retain(|test| selection.includes(&test.name, None));
-        // What is selected now, and was left out then, is missing.
-        run.left_out.retain(|test| !selection.includes(&test.name, None));
+        // What is selected whole now, and was left out then, is missing.
+        run.left_out
+            .retain(|test| selection.select(&test.name, test.number).is_none_or(|part| part.only.is_some()));
         run.tests.iter_mut().for_each(|test| {
             test.subtests.retain(|subtest| selection.includes(&test.name, Some(&subtest.name)))
         });

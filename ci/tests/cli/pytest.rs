@@ -100,16 +100,18 @@ fn the_tests_of_a_file_build_on_each_other_and_a_known_failure_hides_nothing_of_
         with_toy("[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n");
     project.write(
         "test_all.py",
-        "steps = []\ndef test_c(): steps.append(1)\ndef test_b(): assert False\ndef test_a(): assert steps\ndef test_denied(): pass\n",
+        "steps = []\ndef test_b(): steps.append(1); assert False\ndef test_a(): assert steps\ndef test_denied(): pass\n",
     );
+    project.write("test_other.py", "def test_c(): pass\n");
     // As pytest-cov does for too little coverage.
     project.write(
         "conftest.py",
         "import pytest\n@pytest.hookimpl(hookwrapper=True)\ndef pytest_runtestloop(session): yield; session.testsfailed += 1\n",
     );
     project.write("expectations/k.expect", "fail s *test_b # known\ndeny s *denied # slow\n");
-    project.run("gate -j2 --report-dir out").exits(1);
-    assert_eq!(project.findings("out"), ["new! (at exit)", "still failing test_all::test_b"]);
+    project.run("gate -j2 --shard 1/2 --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["new! (together)", "still failing test_all::test_b"]);
+    assert_eq!(project.test("out", "(together)").reason.unwrap(), "it exited with status 1");
 }
 
 #[test]

@@ -73,7 +73,8 @@ pub trait Adapter: Send + Sync {
     }
 
     /// What runs `tests` as the suite's own runner would, if that gives them one process. One may spoil it for another.
-    fn together(&self, _tests: &[Selected]) -> Vec<Errand> {
+    /// Where tests have groups, some may be `failing` ones, which run only for the sake of the others.
+    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Vec<Errand> {
         Vec::new()
     }
 

@@ -57,7 +57,10 @@ impl Attempts {
                     }
                 }
                 Some(_) if !test.status.is_failure() => {}
-                Some(kept) => *kept = test,
+                Some(kept) => {
+                    let earlier = std::mem::replace(kept, test);
+                    add_unreached(kept, &earlier);
+                }
                 None => new.push(test),
             }
         }
@@ -107,16 +110,16 @@ fn test_keys(tests: &[Test]) -> Vec<Key> {
     items_of(tests).into_iter().filter(|item| item.subtest.is_none()).map(|item| item.key).collect()
 }
 
-/// Gives `kept` the results that its failure has kept it from, and that `later` has come to without failing.
-fn add_unreached(kept: &mut Test, later: &Test) {
+/// Gives `kept` the results that its failure has kept it from, and that `other` has come to without failing.
+fn add_unreached(kept: &mut Test, other: &Test) {
     let mut unfailed: HashMap<_, _> =
-        later.subtests.iter().filter(|it| !it.status.is_failure()).map(|it| (&it.name, it)).collect();
+        other.subtests.iter().filter(|it| !it.status.is_failure()).map(|it| (&it.name, it)).collect();
     for subtest in &mut kept.subtests {
         if let Some(reached) = unfailed.remove(&subtest.name).filter(|_| subtest.status == Status::NotRun) {
             subtest.clone_from(reached);
         }
     }
-    kept.subtests.extend(later.subtests.iter().filter(|it| unfailed.contains_key(&it.name)).cloned());
+    kept.subtests.extend(other.subtests.iter().filter(|it| unfailed.contains_key(&it.name)).cloned());
 }
 
 /// Gives `kept` what has gone wrong only in `later`.

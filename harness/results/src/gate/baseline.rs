@@ -114,6 +114,10 @@ impl Baseline {
         self.suites.get(suite).is_some_and(|lines| lines.contains_key(key))
     }
 
+    pub fn status_of(&self, suite: &str, test: &str) -> Option<Status> {
+        Some(self.suites.get(suite)?.get(&(crate::text::one_line(test), None))?.status)
+    }
+
     pub(super) fn cause_of(&self, suite: &str, key: &Key) -> Option<&KindOfFailure> {
         self.suites.get(suite)?.get(key)?.cause.as_ref()
     }

@@ -19,6 +19,8 @@ const CALENDAR: [&str; 19] = [
     "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug",
     "Sep", "Oct", "Nov", "Dec",
 ];
+/// They are the same on every machine.
+const FIXED_FOLDERS: [&str; 3] = ["dev/", "etc/", "sys/"];
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp/", "/proc/", "/run/"];
 /// An entry whose reason starts like this quotes a failure. Any other reason is in a person's own words.
 const OWN_OPENINGS: [&str; 5] = [
@@ -145,7 +147,10 @@ fn lasting_words(message: &str) -> String {
 /// What comes before an absolute path in `part`, and its last name. The rest differs from one checkout to another.
 fn without_folders(part: &str) -> [&str; 2] {
     match part.split_once('/') {
-        Some((before, rest)) if !before.ends_with(char::is_alphanumeric) => {
+        Some((before, rest))
+            if !before.ends_with(char::is_alphanumeric)
+                && !FIXED_FOLDERS.iter().any(|it| rest.starts_with(it)) =>
+        {
             [before, rest.rsplit('/').next().unwrap_or(rest)]
         }
         _ => [part, ""],
@@ -181,7 +186,7 @@ mod tests {
             ("md5_sign failed", "md5_verify failed", false),
             ("killed by SIGSEGV", "killed by SIGABRT", false),
             ("Trace: /home/me/a.go:3 (/src/b.go)", "Trace: /ci/work/x/a.go:4 (/ci/b.go)", true),
-            ("cannot open /dev/kvm", "cannot open /dev/tun", false),
+            ("no /sys/events/sched/enable", "no /sys/events/kprobes/enable", false),
             ("refused: unknown func bpf_loop#181", "refused: invalid access to packet, off=0", false),
         ] {
             assert_eq!(are_alike(one, other), expected, "{one} and {other}");

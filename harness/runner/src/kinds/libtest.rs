@@ -129,7 +129,7 @@ impl Adapter for Libtest {
         Ok(Work::Program(program.with_args(["--exact", "--nocapture", "--color=never", "--", &test.name])))
     }
 
-    fn together(&self, tests: &[Selected]) -> Vec<Errand> {
+    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Vec<Errand> {
         let program = self.program.with_args(self.runs_ignored_tests.then_some("--include-ignored"));
         let program = program.with_args(self.threads.iter().map(|count| format!("--test-threads={count}")));
         let program = program.with_args(["--exact", "--color=never", "--"]);

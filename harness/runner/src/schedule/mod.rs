@@ -1,7 +1,7 @@
 //! Hands the plan's jobs to sessions, and turns what happens there into events.
 //!
 //! A verdict is final only once its session has ended without a late fault. So a session ends after a
-//! few seconds, which also keeps the suspects few when there is such a fault.
+//! few seconds, or at the end of a group of tests, which also keeps the suspects few when there is such a fault.
 
 mod blame;
 mod fresh_kernels;
@@ -41,6 +41,8 @@ const SESSION_LIFE: Duration = Duration::from_secs(10);
 const LIFE_WITH_KMEMLEAK: Duration = Duration::from_secs(60);
 /// A session that was slow to warm up lives longer, so that most of its time goes to tests.
 const LIFE_PER_WARM_UP: u32 = 5;
+/// Of the tests before a failure in its kernel, so many are named with it.
+const MOST_NEIGHBOURS: usize = 200;
 
 /// Takes a run's events. It returns whether anyone still listens, as nobody does after an interruption.
 pub type Emit<'a> = &'a (dyn Fn(Event) -> bool + Sync);
@@ -78,10 +80,10 @@ impl<'a> Scheduler<'a> {
         let seats = plan.seats(site.cores());
         let (mut queue, long_tests) = (Queue::new(plan), LongTests::recall(plan));
         let Policy { shuffle, shuffle_seed, repeat, .. } = plan.options.policy;
-        let has_its_order = shuffle || shuffle_seed.is_some() || repeat.is_some();
-        if !has_its_order && plan.runnable().any(|job| plan.suite.adapter.group_of(&job.test).is_some()) {
+        let is_shuffled = shuffle || shuffle_seed.is_some();
+        if !is_shuffled && plan.runnable().any(|job| plan.suite.adapter.group_of(&job.test).is_some()) {
             queue.put_in_groups(plan);
-        } else if !has_its_order && seats > 1 {
+        } else if !is_shuffled && repeat.is_none() && seats > 1 {
             // With one at a time the order makes no run shorter, and the user may count on it.
             queue.put_first(&long_tests);
         }
@@ -200,8 +202,7 @@ impl<'a> Scheduler<'a> {
             let failed = self.report_end(job, &attempt);
             let needs_its_own = job.test.pristine || self.plan.options.injector.is_some();
             // As under its own runner, a group goes on after a failed check.
-            let is_in_a_group = self.plan.suite.adapter.group_of(&job.test).is_some();
-            let is_harmless = is_in_a_group && attempt.has_only_failed_checks();
+            let is_harmless = share.is_within_a_batch() && attempt.has_only_failed_checks();
             let is_spoilt = failed && !is_harmless || !attempt.test.leaks.is_empty() || needs_its_own;
             let is_too_old = born.elapsed() > life && !share.is_within_a_batch();
             suspects.push(Suspect { job, attempt, late_by: None });
@@ -288,12 +289,16 @@ impl<'a> Scheduler<'a> {
         let options = &self.plan.options;
         let mut outcome = outcome::of(self.plan, &attempt);
         let skipped = attempt.test.verdict().status == Status::Skip;
+        let has_only_failed_checks = attempt.has_only_failed_checks();
         lock(&self.seen_names).note(self.plan, job, attempt, &outcome);
         for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
-            test.ran_after = ran_before.iter().map(|job| job.test.name.clone()).collect();
+            test.ran_after = ran_before[ran_before.len().saturating_sub(MOST_NEIGHBOURS)..]
+                .iter()
+                .map(|job| job.test.name.clone())
+                .collect();
         }
         outcome = reruns::run_again(self.plan, self, job, outcome, ran_before)?;
-        lock(&self.whole_suite).note_outcome(self.plan, job, &outcome);
+        lock(&self.whole_suite).note_outcome(self.plan, job, &outcome, has_only_failed_checks);
         if options.policy.fail_fast && outcome.failed() {
             self.queue.close();
         }

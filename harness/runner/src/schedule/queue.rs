@@ -20,11 +20,17 @@ impl<'a> Queue<'a> {
         Self { batches, next: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
     }
 
-    /// In the order of the suite's own list, with a batch for each group.
+    /// In the order of the suite's own list, with a batch for each group in each round.
     pub fn put_in_groups(&mut self, plan: &Plan) {
         let mut jobs = self.batches.concat();
-        jobs.sort_by_key(|job| job.listed_at);
-        self.batches = jobs.chunk_by(|a, b| plan.are_of_one_group(a, b)).map(Vec::from).collect();
+        let each_round =
+            plan.jobs.len() / plan.options.policy.repeat.map_or(1, |rounds| rounds.get() as usize);
+        let round = |job: &Job| job.index / each_round;
+        jobs.sort_by_key(|job| (round(job), job.listed_at));
+        self.batches = jobs
+            .chunk_by(|a, b| round(a) == round(b) && plan.are_of_one_group(a, b))
+            .map(Vec::from)
+            .collect();
     }
 
     /// Moves the long tests to the front, so that none of them is left running by itself at the end.
@@ -58,7 +64,7 @@ pub struct Share<'q, 'a> {
 }
 
 impl<'a> Share<'_, 'a> {
-    /// The next job, if that `suits`. Otherwise it stays the next.
+    /// The next job. One that begins a batch stays in the queue unless it `suits`.
     pub fn take_if(&mut self, suits: impl Fn(&Job) -> bool) -> Option<&'a Job> {
         let Queue { batches, next, .. } = self.queue;
         if self.queue.is_closed() {

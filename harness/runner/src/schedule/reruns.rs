@@ -22,10 +22,12 @@ pub fn run_again(
     first: Outcome,
     ran_before: &[&Job],
 ) -> Result<Outcome> {
+    if !first.failed() {
+        return Ok(first);
+    }
     let builds_on = ran_before.iter().copied().filter(|other| plan.are_of_one_group(other, job)).collect();
     let reruns = Rerunner { plan, kernels, job, builds_on };
     match plan.options.policy.retries {
-        _ if !first.failed() => Ok(first),
         Some(0) => Ok(first),
         None if plan.options.purpose == Purpose::Show => Ok(first),
         Some(retries) => {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use kernbed_messages::Result;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::gate::{ATTEMPTS_AT_A_FLAKY_TEST, EntryKind};
-use kernbed_results::{Cause, Evidence, Outcome, Reruns, TOGETHER, Test};
+use kernbed_results::{Cause, Evidence, Outcome, Reruns, Status, TOGETHER, Test};
 
 use super::fresh_kernels::FreshKernels;
 use crate::options::Purpose;
@@ -16,14 +16,16 @@ use crate::suite::Selected;
 
 #[derive(Default)]
 pub struct WholeSuite<'a> {
-    /// The tests that have not failed, or only as flaky ones may, by their places in the suite's own list.
-    steady: BTreeMap<usize, Selected<'a>>,
+    /// The tests that are to run together, by their places in the suite's own list.
+    members: BTreeMap<usize, Selected<'a>>,
+    /// Those of them that fail, and that the others of their group may build on.
+    failing: Vec<&'a str>,
     millis: u64,
     /// How each process that has run several tests has exited.
     exits: Vec<Evidence>,
     sessions: usize,
-    /// One of those tests has yet to pass among the others.
-    has_one_failed: bool,
+    /// One of the members has passed only in a rerun.
+    has_one_to_prove: bool,
 }
 
 impl<'a> WholeSuite<'a> {
@@ -32,18 +34,25 @@ impl<'a> WholeSuite<'a> {
         self.exits.extend(exit);
     }
 
-    pub fn note_outcome(&mut self, plan: &Plan, job: &'a Job, outcome: &Outcome) {
-        let has_passed_since = |test: &Test| test.reruns.as_ref().is_some_and(|reruns| reruns.passes > 0);
-        let is_steady = |test: &&Test| {
-            let is_excused =
-                has_passed_since(test) && test.faults.is_empty() && is_flaky_within(plan, &test.name);
-            (!test.status.is_failure() || is_excused) && may_join_others(plan, job)
-        };
-        if let Some(test) = outcome.tests.last().filter(is_steady) {
-            self.steady.insert(job.listed_at, (&job.test, &job.subtests));
-            self.millis += test.duration_ms;
-            self.has_one_failed |= test.status.is_failure();
+    pub fn note_outcome(
+        &mut self,
+        plan: &Plan,
+        job: &'a Job,
+        outcome: &Outcome,
+        has_only_failed_checks: bool,
+    ) {
+        let Some(test) = outcome.tests.last().filter(|_| job.subtests.only.is_none()) else { return };
+        let has_passed_since = test.reruns.as_ref().is_some_and(|reruns| reruns.passes > 0);
+        let is_excused = has_passed_since && test.faults.is_empty() && is_flaky_within(plan, &test.name);
+        if (!test.status.is_failure() || is_excused) && !is_known_to_fail(plan, job) {
+            self.has_one_to_prove |= is_excused || test.flaky;
+        } else if has_only_failed_checks && test.faults.is_empty() && is_in_a_group(plan, job) {
+            self.failing.push(&job.test.name);
+        } else {
+            return;
         }
+        self.members.insert(job.listed_at, (&job.test, &job.subtests));
+        self.millis += test.duration_ms;
     }
 
     /// Leaves it to the shard that has the first test to run those of all shards together.
@@ -51,10 +60,18 @@ impl<'a> WholeSuite<'a> {
         let others = plan.elsewhere.iter().filter(|job| job.ignored.is_none());
         let first_own = plan.runnable().map(|job| job.number).min();
         if others.clone().any(|job| Some(job.number) < first_own) {
-            return self.steady.clear();
+            return self.members.clear();
         }
-        for job in others.filter(|job| may_join_others(plan, job)) {
-            self.steady.insert(job.listed_at, (&job.test, &job.subtests));
+        let baseline = plan.options.expected.baseline.as_ref();
+        for job in others.filter(|job| job.subtests.only.is_none()) {
+            if is_known_to_fail(plan, job) {
+                let before = baseline.and_then(|it| it.status_of(&plan.suite.name, &job.test.name));
+                if !is_in_a_group(plan, job) || matches!(before, Some(Status::Timeout | Status::Crash)) {
+                    continue;
+                }
+                self.failing.push(&job.test.name);
+            }
+            self.members.insert(job.listed_at, (&job.test, &job.subtests));
             self.millis += plan.options.policy.timeout().as_millis() as u64 / 2;
         }
     }
@@ -62,8 +79,10 @@ impl<'a> WholeSuite<'a> {
     /// The tests that stand for those failures. Every other test has had its verdict.
     pub fn failures(mut self, plan: &'a Plan, kernels: &dyn FreshKernels) -> Result<Vec<Test>> {
         let at_exit = one_for_all(self.exits.iter().cloned());
-        let have_been_together =
-            self.sessions == 1 && self.exits.len() == 1 && plan.elsewhere.is_empty() && !self.has_one_failed;
+        let have_been_together = self.sessions == 1
+            && self.exits.len() == 1
+            && plan.elsewhere.is_empty()
+            && !self.has_one_to_prove;
         if have_been_together
             || plan.options.purpose != Purpose::Judge
             || plan.options.selection.denies(TOGETHER)
@@ -75,7 +94,8 @@ impl<'a> WholeSuite<'a> {
         let job = Job::standing_for(TestInfo { timeout_secs, ..TestInfo::named(TOGETHER) });
         let mut results = Vec::new();
         let mut most_attempts = 1;
-        for errand in plan.suite.adapter.together(&Vec::from_iter(self.steady.into_values())) {
+        for errand in plan.suite.adapter.together(&Vec::from_iter(self.members.into_values()), &self.failing)
+        {
             let (mut evidence, mut attempts) = (kernels.run_errand(&job, errand.clone())?.test, 1);
             while attempts < attempts_after(plan, &evidence) {
                 (evidence, attempts) = (kernels.run_errand(&job, errand.clone())?.test, attempts + 1);
@@ -112,8 +132,10 @@ fn attempts_after(plan: &Plan, evidence: &Evidence) -> u32 {
         let (test, subtest) =
             name.split_once('/').map_or((*name, None), |(test, subtest)| (test, Some(subtest)));
         let is_only_around = culprits.iter().any(|other| other.starts_with(&format!("{name}/")));
-        is_only_around
-            || plan.options.expected.expectations.has(EntryKind::Flaky, &plan.suite.name, test, subtest)
+        let is_listed = |test, subtest| {
+            plan.options.expected.expectations.has(EntryKind::Flaky, &plan.suite.name, test, subtest)
+        };
+        is_only_around || is_listed(name, None) || is_listed(test, subtest)
     };
     let may_be_chance =
         is_flaky_within(plan, TOGETHER) || !culprits.is_empty() && culprits.iter().all(is_excused);
@@ -124,10 +146,13 @@ fn attempts_after(plan: &Plan, evidence: &Evidence) -> u32 {
     }
 }
 
-/// Whether all of it is selected that is not denied, and no part of it is known to fail.
-fn may_join_others(plan: &Plan, job: &Job) -> bool {
-    let expectations = &plan.options.expected.expectations;
-    job.subtests.only.is_none() && !expectations.has_within(EntryKind::Fail, &plan.suite.name, &job.test.name)
+/// Whether any part of it is.
+fn is_known_to_fail(plan: &Plan, job: &Job) -> bool {
+    plan.options.expected.expectations.has_within(EntryKind::Fail, &plan.suite.name, &job.test.name)
+}
+
+fn is_in_a_group(plan: &Plan, job: &Job) -> bool {
+    plan.suite.adapter.group_of(&job.test).is_some()
 }
 
 /// One test with the failures of all these `results`, if they have any.

@@ -82,8 +82,8 @@ impl Keys for GoKeys {
 fn test_flags(all: &str) -> Result<Vec<String>> {
     let mut flags = Vec::new();
     // Go takes a word in quotes too.
-    let words = shlex::split(all).unwrap_or_default();
-    for flag in words.iter().map(|word| word.trim_start_matches('-').trim_start_matches("test.")) {
+    let words = all.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+    for flag in words.map(|word| word.trim_start_matches('-').trim_start_matches("test.")) {
         match flag.split('=').next().unwrap_or(flag) {
             "count" | "cpu" | "failfast" | "fullpath" | "parallel" | "short" | "shuffle" | "timeout" => {
                 flags.push(format!("-test.{flag}"))
@@ -207,7 +207,7 @@ impl Adapter for GoTests {
         Ok(Work::Program(package.program().with_args(["-test.v"]).with_args(flags.words())))
     }
 
-    fn together(&self, tests: &[Selected]) -> Vec<Errand> {
+    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Vec<Errand> {
         let mut errands = Vec::new();
         for package in &self.packages {
             let own = tests.iter().filter(|(test, _)| package.has(test));

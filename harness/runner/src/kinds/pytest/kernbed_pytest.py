@@ -194,18 +194,19 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
         os._exit(0)
     farewell.update(server.serve(REQUESTS))
     last = [item for name in farewell["last"] for item in server.items.get(name, [])]
-    # Its exit status is to tell only of what has had no verdict yet.
-    session.testsfailed = len(own_failures)
+    failing = set(farewell.get("failing", []))
     session.testscollected = max(session.testscollected, 1)
     for item, next_item in itertools.zip_longest(last, last[1:]):
         reports.clear()
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
-        if any(report.failed for report in reports):
+        if any(report.failed for report in reports) and name_of(item.nodeid) not in failing:
             own_failures.append(name_of(item.nodeid))
             say(f"culprit {own_failures[-1]}")
             reasons = [text for report in reports if report.failed for text in why_failed(report)]
             print("FAIL", " ".join(" ".join(reasons).split()), file=OUTPUT, flush=True)
     say("done")
+    # Its exit status is to tell only of what has had no verdict yet.
+    session.testsfailed = len(own_failures)
     if session.shouldfail or session.shouldstop:
         own_failures.append("a plug-in")
         print("FAIL", session.shouldfail or session.shouldstop, file=OUTPUT, flush=True)

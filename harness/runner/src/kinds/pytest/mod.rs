@@ -58,9 +58,9 @@ struct Pytest {
 
 impl Pytest {
     /// Has it run `tests` in a row, and end its session, which may be the whole of what is selected.
-    fn exit_after(&self, tests: &[Selected], is_whole: bool) -> Errand {
+    fn exit_after(&self, tests: &[Selected], failing: &[&str], is_whole: bool) -> Errand {
         let names = Vec::from_iter(tests.iter().map(|(test, _)| &test.name));
-        let request = serde_json::json!({ "last": names, "whole": is_whole });
+        let request = serde_json::json!({ "last": names, "failing": failing, "whole": is_whole });
         Errand {
             work: Work::Farewell { program: self.pytest.clone(), request: request.to_string() },
             culprit: |line| line.split_once(MARK)?.1.strip_prefix("culprit "),
@@ -82,11 +82,11 @@ impl Adapter for Pytest {
     }
 
     fn wind_down(&self, has_run_all: bool) -> Option<Errand> {
-        Some(self.exit_after(&[], has_run_all))
+        Some(self.exit_after(&[], &[], has_run_all))
     }
 
-    fn together(&self, tests: &[Selected]) -> Vec<Errand> {
-        Vec::from_iter((!tests.is_empty()).then(|| self.exit_after(tests, true)))
+    fn together(&self, tests: &[Selected], failing: &[&str]) -> Vec<Errand> {
+        Vec::from_iter((tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true)))
     }
 
     fn warm_up(&self) -> Option<Work> {

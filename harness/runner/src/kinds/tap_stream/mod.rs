@@ -58,6 +58,8 @@ struct Level {
     prefix: String,
     section: Section,
     has_plan: bool,
+    /// A line that is no TAP fails the program.
+    is_strict: bool,
     /// Over all its sections.
     results_seen: usize,
     /// Its results, but for the outermost level's, which are handed on.
@@ -143,8 +145,6 @@ pub struct TapStream {
     past_limit: Option<&'static str>,
     /// The first line that is no TAP, and fails the program.
     bad_line: Option<Cause>,
-    /// Any such line does.
-    is_strict: bool,
     remarks: Remarks,
     /// The depth of the last result, while the lines that follow may still belong to it.
     last_result: Option<usize>,
@@ -158,7 +158,7 @@ impl TapStream {
             results_seen: 0,
             past_limit: None,
             bad_line: None,
-            is_strict: false,
+
             remarks: Remarks::new(belong),
             last_result: None,
         }
@@ -177,7 +177,7 @@ impl TapStream {
         match parsed {
             Some((_, Line::Version)) if text.starts_with("KTAP") => self.remarks.belong = Belong::ToTheNext,
             Some((_, Line::Version)) => {}
-            Some((_, Line::Strict(is_strict))) => self.is_strict = is_strict,
+            Some((depth, Line::Strict(is_strict))) => self.levels[depth].is_strict = is_strict,
             Some((depth, Line::Plan { count, comment })) => self.levels[depth].plan(count, comment),
             Some((depth, Line::BailOut(reason))) => {
                 self.levels[depth].bail_out = Some(Cause::BailOut(reason.into()))
@@ -218,7 +218,8 @@ impl TapStream {
         let is_a_remark = line.trim_start().chars().next().is_none_or(|first| first == '#');
         let wrong = match has_a_failure_inside(line, self.is_the_kernels()) {
             true => Some("a failure inside a line"),
-            false => (self.is_strict && !is_a_remark).then_some("what `pragma +strict` forbids"),
+            false => (self.levels.iter().any(|level| level.is_strict) && !is_a_remark)
+                .then_some("what `pragma +strict` forbids"),
         };
         let cause = wrong.map(|wrong| Cause::ReportedFailure(format!("it printed {wrong}: {line:.200}")));
         self.bad_line = self.bad_line.take().or(cause);
