@@ -153,3 +153,15 @@ fn a_test_has_the_variables_that_cargo_would_give_it() {
         .exits(0)
         .says(of_cargo.trim());
 }
+
+#[test]
+fn a_filter_reaches_merged_doctests_and_a_harness_of_its_own() {
+    let project = with_args("'--', 'wanted'");
+    project
+        .write("Cargo.toml", &package("p", 2024, "[workspace]\n[[test]]\nname = \"own\"\nharness = false"));
+    project.write("tests/own.rs", "fn main() { assert!(std::env::args().nth(1).is_none()) }");
+    let function = |name| format!("/// ```\n/// panic!()\n/// ```\npub fn {name}() {{}}\n");
+    project.write("src/lib.rs", &["wanted", "other"].map(function).concat());
+    project.run("gate --report-dir out").exits(1);
+    assert_eq!(project.statuses("out"), ["fail r.own", "fail (merged)", "fail (merged)/src.lib.rs - wanted"]);
+}

@@ -304,3 +304,18 @@ fn a_flaky_entry_excuses_no_other_test_and_no_result_that_is_gone() {
     project.run("gate -k apt:6.12 --report-dir out").exits(1);
     assert_eq!(project.findings("out"), ["new! (together)", "flaky TestA", "vanished! TestA/goes"]);
 }
+
+#[test]
+fn a_test_has_not_ended_while_a_process_of_its_holds_its_output() {
+    let project = Project::new("[suites.s]\nkind = \"go\"\ntimeout = 4\n");
+    project.write("go.mod", "module m\ngo 1.18\n");
+    project.write(
+        "m_test.go",
+        r#"package m
+        import ("os"; "os/exec"; "testing")
+        func TestHolds(*testing.T) { it := exec.Command("sleep", "1000"); it.Stdout = os.Stdout; it.Start() }
+        func TestLetsGo(*testing.T) { exec.Command("sleep", "1000").Start() }"#,
+    );
+    project.run("gate -k apt:6.12 --retries 0 --report-dir out").exits(1);
+    assert_eq!(project.statuses("out"), ["timeout TestHolds", "pass TestLetsGo"]);
+}

@@ -139,6 +139,15 @@ fn processes() -> Vec<Process> {
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(describe).collect()
 }
 
+/// A child that writes to where the agent does.
+pub fn one_with_our_output() -> Option<Pid> {
+    let output = |pid: Pid, fd: RawFd| fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok();
+    let (ours, all) = (output(Pid::this(), 1)?, any_left().then(processes)?);
+    let mut children =
+        all.into_iter().filter(|process| process.parent == Pid::this()).map(|process| process.pid);
+    children.find(|pid| [1, 2].into_iter().any(|fd| output(*pid, fd).as_ref() == Some(&ours)))
+}
+
 pub fn is_readable(fd: BorrowedFd) -> bool {
     poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }

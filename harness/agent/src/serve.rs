@@ -101,7 +101,7 @@ impl<'a> Agent<'a> {
         let pid = self.fork(order)?;
         let status = match &order.injection {
             Some(injection) => self.wait_for_end_or_failure(pid, injection),
-            None => self.wait_for_end_or_stop(pid, None),
+            None => self.wait_for_end_or_stop(pid, None).filter(|_| self.wait_for_its_output(&order.work)),
         };
         let duration = start.elapsed();
         if let Some(injection) = &order.injection
@@ -178,7 +178,14 @@ impl<'a> Agent<'a> {
         )
     }
 
-    /// The same for a test that has little more to show once its call has failed.
+    /// Returns `false` if the test is stopped first.
+    fn wait_for_its_output(&self, work: &Work) -> bool {
+        let is_wanted = matches!(work, Work::Program(program) if program.lasts_as_its_output);
+        let mut writers = std::iter::from_fn(|| is_wanted.then(children::one_with_our_output)?);
+        writers.all(|pid| self.wait_for_end_or_stop(pid, None).is_some())
+    }
+
+    /// Waits for a test that has little more to show once its call has failed.
     fn wait_for_end_or_failure(&self, pid: Pid, injection: &Injection) -> Option<i32> {
         let is_asked =
             || !self.requests.buffer().is_empty() || children::is_readable(self.requests.get_ref().as_fd());

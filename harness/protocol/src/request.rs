@@ -83,6 +83,8 @@ pub struct Program {
     pub env: Vec<(String, String)>,
     /// At SIGQUIT it prints where it is, and ends.
     pub shows_stacks: bool,
+    /// It has not ended while a process that it has left can still write to its output.
+    pub lasts_as_its_output: bool,
 }
 
 impl Program {

@@ -68,7 +68,10 @@ fn is_used_as(sort: Sort, before: &str, after: &str) -> bool {
         && match sort {
             Sort::SystemCall => is_called || ["__NR_", "SYS_", "sys_"].iter().any(|it| before.ends_with(it)),
             Sort::Function(_) => is_called,
-            Sort::File => before.ends_with('/') || before.ends_with('"') && after.starts_with('"'),
+            Sort::File => {
+                before.ends_with('/') && !after.starts_with(".h")
+                    || before.ends_with('"') && after.starts_with('"')
+            }
             Sort::Subject | Sort::Hint => stands_alone,
         }
 }

@@ -180,7 +180,7 @@ impl Chance {
                 &mut judged,
                 most_growth,
             )?;
-            let mut doubts = Vec::new();
+            let (mut doubts, mut told) = (Vec::new(), BTreeSet::new());
             for run in &mut judged {
                 for finding in run.findings.iter_mut().flatten() {
                     let now = run.tests.iter().find(|test| one_line(&test.name) == finding.test);
@@ -190,10 +190,16 @@ impl Chance {
                         continue;
                     };
                     doubt.decide(finding);
-                    doubts.extend(doubt.is_open().then_some(doubt));
+                    if doubt.is_open() {
+                        doubts.push(doubt);
+                    } else if finding.blocks {
+                        told.insert(doubt.new_faults);
+                    }
                 }
             }
             doubts.sort_by_key(|doubt| doubt.cost);
+            // Of the tests that bring the same faults, one is enough to tell whether the base has those.
+            doubts.retain(|doubt| doubt.new_faults.is_empty() || told.insert(doubt.new_faults.clone()));
             if wanted > MOST_RUNS
                 || !self.sample_more(sides, &doubts, wanted, TO_DECIDE.saturating_sub(start.elapsed()))?
             {

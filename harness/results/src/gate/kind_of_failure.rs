@@ -123,7 +123,11 @@ pub fn is_quoted(reason: &str, message: &str) -> Option<bool> {
 
 /// The words of a message's first line, but for numbers, addresses, dates, folders and the names of temporary files.
 fn lasting_words(message: &str) -> String {
-    let parts = message.lines().next().unwrap_or_default().split_whitespace();
+    let parts = message
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .split(|letter: char| letter.is_whitespace() || "\"'(),=".contains(letter));
     let parts = parts.filter(|part| !TEMPORARY_FOLDERS.iter().any(|folder| part.contains(folder)));
     let words = parts
         .flat_map(without_folders)
@@ -185,6 +189,7 @@ mod tests {
             ("tcp_v4_connect failed", "tcp_v6_connect failed", false),
             ("md5_sign failed", "md5_verify failed", false),
             ("killed by SIGSEGV", "killed by SIGABRT", false),
+            ("open(/tmp/a)=EPERM", "open(/tmp/a)=EFAULT", false),
             ("Trace: /home/me/a.go:3 (/src/b.go)", "Trace: /ci/work/x/a.go:4 (/ci/b.go)", true),
             ("no /sys/events/sched/enable", "no /sys/events/kprobes/enable", false),
             ("refused: unknown func bpf_loop#181", "refused: invalid access to packet, off=0", false),

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use kernbed_messages::{Error, Result};
 
 pub use self::of_suite::SuiteFlags;
-pub use self::selection::{Filters, Lists};
+pub use self::selection::{FILTERS_ITSELF, Filters, Lists};
 pub use self::typed::Typed;
 use crate::settings::{Policy, VmFlags, VmKeys};
 

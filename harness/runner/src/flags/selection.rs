@@ -6,6 +6,9 @@ use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{List, Mode, Selection};
 
+/// In the place of the module of a test that the filters do not apply to, as its program has been given them.
+pub const FILTERS_ITSELF: &str = "(whole)";
+
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Filters {
@@ -48,7 +51,22 @@ impl Filters {
             if self.exact { name == filter } else { name.contains(filter) }
         };
         let is_named = self.names.is_empty() || self.names.iter().any(matches);
-        is_named && (test.ignored.is_some() || !self.ignored) && !self.skip.iter().any(matches)
+        test.module == FILTERS_ITSELF
+            || is_named && (test.ignored.is_some() || !self.ignored) && !self.skip.iter().any(matches)
+    }
+
+    /// As libtest takes them.
+    pub fn words(&self) -> Vec<String> {
+        let switches = [
+            ("--exact", self.exact),
+            ("--ignored", self.ignored),
+            ("--include-ignored", self.include_ignored),
+        ];
+        let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(word, _)| word.to_owned());
+        switches
+            .chain(self.skip.iter().map(|name| format!("--skip={name}")))
+            .chain(self.names.clone())
+            .collect()
     }
 
     /// Why `test` is listed and not run. The reason may be empty.

@@ -42,7 +42,7 @@ pub fn typed(words: &[String]) -> Result<Option<SuiteSettings>> {
     Ok(Some(suite))
 }
 
-pub(super) struct PlainCommand(pub Program);
+struct PlainCommand(Program);
 
 impl Adapter for PlainCommand {
     fn list(&self, listing: &mut Listing) -> Result<TestList> {

@@ -11,10 +11,10 @@ use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter};
 
 use super::cargo::doctests;
-use super::command::{ByStatus, PlainCommand};
+use super::command::ByStatus;
 use super::{cargo, program};
 use crate::agent_file::AgentFile;
-use crate::flags::SuiteFlags;
+use crate::flags::{FILTERS_ITSELF, SuiteFlags};
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
 use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList};
@@ -23,8 +23,6 @@ pub const KIND: Kind = Kind { name: "libtest", help: cargo::HELP, read };
 
 /// Starts the line that libtest ends with.
 const SUMMARY: &str = "test result: ";
-/// In the place of the module of the test that is a whole binary.
-const WHOLE_BINARY: &str = "(whole)";
 /// Linux limits the length of a command.
 const MOST_NAMES: usize = 5000;
 
@@ -45,7 +43,8 @@ impl Keys for LibtestKeys {
             dir: preparation.dir.clone(),
             threads: threads.clone(),
             runs_ignored_tests,
-            is_imitation: false,
+            filters: preparation.flags.filters.words(),
+            harness: Harness::Libtest,
         };
         let Some(args) = &self.0.cargo else {
             return Ok(vec![preparation.suite_of(preparation.find(&self.0.command)?, adapter)]);
@@ -53,19 +52,14 @@ impl Keys for LibtestKeys {
         let build = cargo::Build::run(preparation, args)?;
         let mut parts = cargo::parts(preparation, &build, |binary| {
             let program = Program::at(&binary.executable);
-            Ok(if AgentFile::open(&program.path)?.is_some() {
-                None
-            } else if !binary.has_its_own_harness() {
-                Some(preparation.suite_of(program, adapter))
-            } else if program::holds(&program.path, SUMMARY) {
-                // It can print libtest's summary, as one from `libtest-mimic` can.
-                Some(
-                    preparation
-                        .suite_of(program, |program| Libtest { is_imitation: true, ..adapter(program) }),
-                )
-            } else {
-                Some(preparation.suite_of(program, PlainCommand))
-            })
+            let harness = match binary.has_its_own_harness() {
+                false => Harness::Libtest,
+                true if program::holds(&program.path, SUMMARY) => Harness::Imitation,
+                true => Harness::Other,
+            };
+            let is_ours = AgentFile::open(&program.path)?.is_some();
+            Ok((!is_ours)
+                .then(|| preparation.suite_of(program, |program| Libtest { harness, ..adapter(program) })))
         })?;
         if build.may_have_doctests {
             doctests::prepare(preparation, args, &build.environment)?
@@ -97,18 +91,31 @@ struct Libtest {
     /// How many of its tests may run at once in one process, if the user has said so.
     threads: Option<String>,
     runs_ignored_tests: bool,
-    /// It may not know libtest's flags, and is then one test.
-    is_imitation: bool,
+    /// For a binary that is one test.
+    filters: Vec<String>,
+    harness: Harness,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Harness {
+    Libtest,
+    /// It can print libtest's summary, as one from `libtest-mimic` can. If it cannot list its tests, it is one test.
+    Imitation,
+    /// It is one test.
+    Other,
 }
 
 impl Adapter for Libtest {
     fn list(&self, listing: &mut Listing) -> Result<TestList> {
-        let whole = TestInfo { module: WHOLE_BINARY.into(), ..TestInfo::named(&listing.suite.name) };
+        let whole = TestInfo { module: FILTERS_ITSELF.into(), ..TestInfo::named(&listing.suite.name) };
+        if self.harness == Harness::Other {
+            return Ok(vec![whole.into()]);
+        }
         let mut list = |lister: &Program| program::list(lister, listing, name_in);
         let lister = self.program.with_args(["--list", "--format", "terse"]);
         let mut tests = match list(&lister) {
             Ok(tests) if !tests.is_empty() => tests,
-            _ if self.is_imitation => return Ok(vec![whole.into()]),
+            _ if self.harness == Harness::Imitation => return Ok(vec![whole.into()]),
             other => return other,
         };
         // Otherwise the binary itself says of each that it is ignored.
@@ -122,8 +129,8 @@ impl Adapter for Libtest {
     }
 
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
-        if test.module == WHOLE_BINARY {
-            return Ok(Work::Program(self.program.clone()));
+        if test.module == FILTERS_ITSELF {
+            return Ok(Work::Program(self.program.with_args(&self.filters)));
         }
         let program = self.program.with_args(test.ignored.as_ref().map(|_| "--ignored"));
         Ok(Work::Program(program.with_args(["--exact", "--nocapture", "--color=never", "--", &test.name])))
@@ -134,7 +141,8 @@ impl Adapter for Libtest {
         let program = program.with_args(self.threads.iter().map(|count| format!("--test-threads={count}")));
         let program = program.with_args(["--exact", "--color=never", "--"]);
         // An imitation may take only one name.
-        let groups = tests.chunks(MOST_NAMES).filter(|group| group.len() > 1 && !self.is_imitation);
+        let groups =
+            tests.chunks(MOST_NAMES).filter(|group| group.len() > 1 && self.harness == Harness::Libtest);
         groups
             .map(|group| Errand {
                 work: Work::Program(program.with_args(group.iter().map(|(test, _)| &test.name))),
@@ -147,7 +155,7 @@ impl Adapter for Libtest {
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
-        if test.module == WHOLE_BINARY {
+        if test.module == FILTERS_ITSELF {
             return Some(Box::<ByStatus>::default());
         }
         Some(Box::new(Verdict { summary: None, complaints: cargo::Complaints::new(&self.dir) }))

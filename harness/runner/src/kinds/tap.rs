@@ -102,7 +102,7 @@ impl Parser for TapOutput {
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
         // A script under `set -e` also exits with 4 if one of its commands does.
-        let has_said_so = !self.has_run_a_test || self.last_skip.is_some();
+        let has_said_so = !self.has_run_a_test || self.stream.has_just_skipped;
         let has_skipped = has_said_so && status.is_some_and(|status| status.code() == Some(SKIPPED));
         let mut whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::Plan });
         if has_skipped {

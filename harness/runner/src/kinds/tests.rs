@@ -79,6 +79,7 @@ fn results_directives_and_plans_are_read() {
         ("1..0 # SKIP no device\n1..1", 0, "fail"),
         ("1..3\nok 1 a", 4, "a:pass; fail"),
         ("1..3\nok 1 a\nok 2 # SKIP b", 4, "a:pass; b:skip; skip"),
+        ("1..3\nok 1 a\nnot ok 2 b # TODO", 4, "a:pass; b:skip; fail"),
         ("1..3", 4, "skip"),
         ("1..1\nBail out! no memory", 0, "fail"),
         ("Bail out! no memory\n1..0", 0, "fail"),

@@ -14,7 +14,8 @@ use super::environment::{Environment, cargo_program};
 use crate::kind::Preparation;
 
 /// With one of these, `cargo test` runs only the targets that it names.
-const SELECTORS: [&str; 10] = [
+const SELECTORS: [&str; 11] = [
+    "--doc",
     "--lib",
     "--bin",
     "--bins",
@@ -100,9 +101,7 @@ impl Build {
             (it.target.name.clone(), it.manifest_path.with_file_name(""), it.executable.clone())
         });
 
-        let may_have_doctests = !args
-            .iter()
-            .any(|arg| SELECTORS.contains(&arg.split('=').next().unwrap_or(arg)))
+        let may_have_doctests = !name_targets(args)
             && messages(&output.stdout)
                 .any(|artifact: Artifact| artifact.target.doctest && artifact.package_id.contains("path+"));
         // Each is `[KIND=]PATH`.
@@ -148,6 +147,10 @@ impl TestBinary {
         };
         table.and_then(|table| table.get("harness")?.as_bool()) == Some(false)
     }
+}
+
+pub(super) fn name_targets(args: &[String]) -> bool {
+    args.iter().any(|arg| SELECTORS.contains(&arg.split('=').next().unwrap_or(arg)))
 }
 
 /// The name in the line with which libtest begins the output of a test that has failed.

@@ -16,6 +16,7 @@ use super::build::{cargo_test, failed_test_in};
 use super::complaints::Complaints;
 use super::environment::Environment;
 use crate::causes::end_causes;
+use crate::flags::FILTERS_ITSELF;
 use crate::kind::Preparation;
 use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 
@@ -65,7 +66,7 @@ pub fn prepare(
         args.iter().filter(|arg| !["--doc", "--no-fail-fast"].contains(&&arg[..])).cloned().collect();
     let (mut cargo, _compiler) = cargo_test(preparation, &["--doc", "--no-fail-fast"], &args)?;
     cargo.args(["--", "--test-threads=1", "--format=pretty", "--color=never"]);
-    cargo.args(flags.filters.run_ignored_tests().then_some("--include-ignored"));
+    cargo.args(flags.filters.words());
     cargo.env("RUSTDOC", folder.path().join("rustdoc")).env("KERNBED_DOCTESTS", folder.path());
     cargo.env("KERNBED_RUSTDOC", preparation.variable("RUSTDOC").unwrap_or("rustdoc".into()));
     // A test that must panic fails here, and Cargo's words on that would mislead.
@@ -150,6 +151,7 @@ impl Adapter for Doctests {
     fn list(&self, _listing: &mut Listing) -> Result<TestList> {
         let info = |(name, test): &(String, Doctest)| TestInfo {
             ignored: (*test == Doctest::Ignored).then(String::new),
+            module: FILTERS_ITSELF.into(),
             ..TestInfo::named(name)
         };
         Ok(self.tests.iter().map(|test| info(test).into()).collect())
@@ -176,6 +178,7 @@ impl Adapter for Doctests {
         let must_panic = matches!(self.find(test), Doctest::Run { must_panic: true, .. });
         Some(Box::new(Ending {
             must_panic,
+            is_merged: test.name.starts_with(MERGED),
             merged: Vec::new(),
             complaints: vec![(String::new(), no_complaints())],
         }))
@@ -189,6 +192,7 @@ fn no_complaints() -> Complaints {
 
 struct Ending {
     must_panic: bool,
+    is_merged: bool,
     /// The title and the result of each doctest in a program that has many.
     merged: Vec<(String, String)>,
     /// Those of the program, and then those of each such doctest that has failed, with its title.
@@ -226,6 +230,9 @@ impl Parser for Ending {
         let has_succeeded = status.is_some_and(|status| status.success());
         let mut causes = if has_succeeded || self.must_panic { Vec::new() } else { own.into_causes() };
         causes.extend(end_causes(status, self.must_panic || subtests.iter().any(Evidence::has_complained)));
+        if self.is_merged && subtests.is_empty() {
+            causes.push(Cause::Skip("the filters leave none of its doctests".into()));
+        }
         if self.must_panic && has_succeeded {
             causes.push(Cause::ReportedFailure("it must panic, and did not".into()));
         }

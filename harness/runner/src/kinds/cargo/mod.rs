@@ -51,7 +51,10 @@ fn take_words_for_binaries(args: &mut Vec<String>) -> Vec<String> {
         let takes_a_value = FLAGS_WITH_A_VALUE.split(' ').any(|flag| flag == arg);
         !std::mem::replace(&mut is_a_value, takes_a_value) && !arg.starts_with('-')
     });
-    filters.chain(after).collect()
+    let filters = Vec::from_iter(filters);
+    // Such a filter has Cargo leave the doctests out.
+    args.extend((!filters.is_empty() && !build::name_targets(args)).then(|| "--tests".into()));
+    [filters, after].concat()
 }
 
 /// A suite for each binary of `build` that `accept` makes one of. Where there are several, each adds its target to the name.

@@ -27,6 +27,8 @@ pub const KIND: Kind = Kind::of::<GoKeys>("go", "give it `packages`, as in [\"./
 const WITH_TESTS: &str =
     "{{if and (eq .Name \"main\") .GoFiles}}{{.ImportPath}}\t{{.Dir}}\t{{index .GoFiles 0}}{{end}}";
 
+const WITHOUT_TESTS: &str = "{{if not (or .TestGoFiles .XTestGoFiles)}}{{.ImportPath}}{{end}}";
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct GoKeys {
@@ -41,8 +43,11 @@ impl Keys for GoKeys {
         let mut patterns: Vec<_> = self.packages.iter().map(String::as_str).collect();
         patterns.extend(self.packages.is_empty().then_some("./..."));
         let flags = test_flags(&go(&["env", "GOFLAGS"])?)?;
-        // That compiles them. `go test` fails for one that does not compile, even if it has no tests.
-        go(&[&["list", "-export", "--"], &patterns[..]].concat())?;
+        // Go compiles and vets a package that has no tests too, and runs nothing of it.
+        let without_tests = go(&[&["list", "-f", WITHOUT_TESTS, "--"], &patterns[..]].concat())?;
+        if !without_tests.trim().is_empty() {
+            go(&Vec::from_iter(["test"].into_iter().chain(without_tests.split_whitespace())))?;
+        }
         let listing = go(&[&["list", "-test", "-f", WITH_TESTS, "--"], &patterns[..]].concat())?;
 
         // Go links a binary again only if the one that is there is out of date.
@@ -162,8 +167,12 @@ struct Package {
 
 impl Package {
     fn program(&self) -> Program {
-        let program =
-            Program { dir: Some(self.dir.clone()), shows_stacks: true, ..Program::at(&self.binary) };
+        let program = Program {
+            dir: Some(self.dir.clone()),
+            shows_stacks: true,
+            lasts_as_its_output: true,
+            ..Program::at(&self.binary)
+        };
         program.with_args(["-test.paniconexit0"]).with_args(&self.flags)
     }
 

@@ -148,6 +148,8 @@ pub struct TapStream {
     remarks: Remarks,
     /// The depth of the last result, while the lines that follow may still belong to it.
     last_result: Option<usize>,
+    /// The last result has had the directive `SKIP`.
+    pub has_just_skipped: bool,
 }
 
 impl TapStream {
@@ -161,6 +163,7 @@ impl TapStream {
 
             remarks: Remarks::new(belong),
             last_result: None,
+            has_just_skipped: false,
         }
     }
 
@@ -256,6 +259,7 @@ impl TapStream {
             self.past_limit = Some(TOO_MANY_SUBTESTS);
             return Parsed::Nothing;
         }
+        self.has_just_skipped = result.is_skip();
         let may_stop = result.is_skip() || result.is_to_do;
         let mut subtests =
             self.close_inside(depth, if may_stop { Expect::Nothing } else { Expect::PlanIfAny });
