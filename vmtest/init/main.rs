@@ -4,6 +4,7 @@
 //!
 //! It keeps to Rust 1.85, since Debian 13's compiler may have to build it for another architecture.
 
+mod arguments;
 mod boot;
 #[path = "../src/codec.rs"]
 mod codec;
@@ -101,6 +102,7 @@ fn serve(port: &mut Port) -> Result<()> {
     if setup.network {
         network::connect()?;
     }
+    arguments::check_sysctls()?;
     named_modules::load(&setup.modules)?;
     if setup.is_debugged {
         port.send(&FromGuest::Sections { all: debugging::module_sections() });

@@ -1,13 +1,12 @@
 //! Loads the modules that the user has named. Each is then in the kernel as it was named, or nothing runs.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{Seek, SeekFrom};
 use std::path::Path;
 
 use crate::error::{Context, Result};
 use crate::wire::Module;
-use crate::{modprobe, sys};
+use crate::{arguments, modprobe};
 
 pub fn load(modules: &[Module]) -> Result<()> {
     modules.chunk_by(|one, next| one.named_as == next.named_as).try_for_each(load_with_one_name)
@@ -15,8 +14,7 @@ pub fn load(modules: &[Module]) -> Result<()> {
 
 /// A parameter must be known to one of them.
 fn load_with_one_name(modules: &[Module]) -> Result<()> {
-    let mut log =
-        File::options().read(true).custom_flags(sys::O_NONBLOCK).open("/dev/kmsg").cannot("read the log")?;
+    let mut log = arguments::open_log()?;
     let mut ignored_by_each = Vec::new();
     for Module { name, parameters, .. } in modules {
         log.seek(SeekFrom::End(0)).cannot("read the log")?;
@@ -64,9 +62,8 @@ fn load_by_name(name: &str, parameters: &str) -> Result<()> {
 
 /// Those of the `given` ones of which the kernel has only logged `NAME: unknown parameter 'x' ignored`.
 fn ignored_parameters(log: &mut File, given: &str) -> Vec<String> {
-    let (mut record, mut ignored) = ([0; 8192], Vec::new());
-    while let Ok(len @ 1..) = log.read(&mut record) {
-        let text = String::from_utf8_lossy(&record[..len]);
+    let mut ignored = Vec::new();
+    for text in arguments::messages(log) {
         let name =
             text.split_once(": unknown parameter '").and_then(|(_, rest)| rest.split_once("' ignored"));
         ignored.extend(name.map(|(name, _)| name.to_owned()));

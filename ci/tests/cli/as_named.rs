@@ -184,6 +184,16 @@ fn a_kernel_argument_for_a_parameter_that_its_module_lacks_is_refused() {
         .run("run -k apt:6.12 --kernel-arg dummy.numdummys=2 -- modprobe dummy")
         .exits(125)
         .says("it has these: numdummies");
+    project
+        .run("run -k apt:6.12 --kernel-arg sysctl.net.ipv4.ip_forwrd=1 -- true")
+        .exits(125)
+        .says("ip_forwrd=1': parameter not found");
+}
+
+#[test]
+fn a_kernel_that_the_gate_has_twice_must_be_given_by_its_name() {
+    let kernels = r#"gate.kernels = [{ name = "a", kernel = "apt:6.12" }, { name = "b", kernel = "apt:6.12", cpus = 1 }]"#;
+    Project::new(kernels).run("gate -k apt:6.12 -- true").exits(2).says("name those that you want: a, b");
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn run_program(program: &Program) -> Result<()> {
     let mut command = Command::new(&program.path);
     command.args(&program.args).envs(program.env.iter().cloned());
     if let Some(dir) = &program.dir {
-        command.current_dir(dir);
+        command.current_dir(dir).env("PWD", dir);
     }
     let status = command
         .status()

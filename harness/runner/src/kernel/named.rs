@@ -161,7 +161,16 @@ impl NamedKernel {
             (settings.name.clone().map(PathBuf::from), settings.arch())
         };
         let by_name = usable.iter().find(|known| known.name == name);
-        if let Some(known) = by_name.or_else(|| usable.iter().find(|known| place(known) == place(&typed))) {
+        let by_place = Vec::from_iter(usable.iter().filter(|known| place(known) == place(&typed)));
+        if by_name.is_none() && by_place.len() > 1 {
+            let names = Vec::from_iter(by_place.iter().map(|known| &known.name[..])).join(", ");
+            return Err(Error::usage(format_args!(
+                "several kernels of the gate are {}",
+                without_login(&name)
+            ))
+            .help(format_args!("name those that you want: {names}")));
+        }
+        if let Some(known) = by_name.or(by_place.first().copied()) {
             return Ok(known.clone());
         }
         let is_only_a_name =

@@ -201,6 +201,7 @@ impl Adapter for Kselftests {
         let line_by_line = find_program("stdbuf").map(|stdbuf| Program::at(stdbuf).with_args(["--output=L"]));
         let mut program = line_by_line.unwrap_or(Program::at("env")).with_args(selftest.words()?);
         program.dir = selftest.path.parent().map(Into::into);
+        program.lasts_as_its_output = true;
         program
             .env
             .push(("kselftest_timeout".into(), selftest.seconds.unwrap_or(DEFAULT_SECONDS).to_string()));

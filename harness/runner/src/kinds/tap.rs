@@ -58,7 +58,7 @@ impl Adapter for TapCommand {
     }
 
     fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
-        Ok(Work::Program(self.0.clone()))
+        Ok(Work::Program(Program { lasts_as_its_output: true, ..self.0.clone() }))
     }
 
     fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
