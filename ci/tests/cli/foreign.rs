@@ -11,7 +11,12 @@ use crate::{BUILD_DIR, kernbed, text};
 fn a_fault_lands_on_the_tap_test_that_was_running_and_only_its_title_excuses_it() {
     let project = with_toy("[suites.s]\nkind = \"tap\"\ncommand = [\"./tests\"]\n");
     // The shell does all this itself, so next to no time passes between a line and the warning.
-    project.write("tests", "#!/bin/sh\necho 1..3; echo ok 1 before; echo warn > /proc/toy; echo ok 2 warns; echo ok 3 after\nsleep 100 &\n");
+    // Of the two processes that it leaves, only the one that holds its output is waited for.
+    project.write(
+        "tests",
+        "#!/bin/sh\necho 1..3; echo ok 1 before; echo warn > /proc/toy; echo ok 2 warns\n\
+        (sleep 1; echo ok 3 after) &\nsleep 1000 > /dev/null 2>&1 &\n",
+    );
     project.write("expectations/k.expect", "fail s warns # no excuse\nflaky s * # nor this\n");
     project
         .run("gate --bless --report-dir out")
