@@ -112,7 +112,7 @@ pub struct Errand {
     pub work: Work,
     /// Finds in a line of its output what has failed.
     pub culprit: fn(&str) -> Option<&str>,
-    /// Finds in a line how, which tells one failure from another.
+    /// Finds in a line a message that tells one failure from another.
     pub complaint: fn(&str) -> Option<&str>,
     /// What stands before a culprit in the name of its test.
     pub prefix: String,

@@ -190,7 +190,7 @@ mod tests {
             ("md5_sign failed", "md5_verify failed", false),
             ("killed by SIGSEGV", "killed by SIGABRT", false),
             ("open(/tmp/a)=EPERM", "open(/tmp/a)=EFAULT", false),
-            ("Trace: /home/me/a.go:3 (/src/b.go)", "Trace: /ci/work/x/a.go:4 (/ci/b.go)", true),
+            ("Trace: /work-1/net/a.go:3 (/src/b.go)", "Trace: /ci/work/x/a.go:4 (/ci/b.go)", true),
             ("no /sys/events/sched/enable", "no /sys/events/kprobes/enable", false),
             ("refused: unknown func bpf_loop#181", "refused: invalid access to packet, off=0", false),
         ] {

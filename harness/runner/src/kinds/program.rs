@@ -73,7 +73,7 @@ impl FailureLines {
     }
 }
 
-/// Whether it is the line with which a Rust program begins to.
+/// Whether `line` is the first that a Rust program prints when it panics.
 pub fn tells_of_a_panic(line: &str) -> bool {
     line.contains("' panicked at ") || line.contains(") panicked at ")
 }
