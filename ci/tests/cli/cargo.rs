@@ -128,7 +128,9 @@ fn each_doctest_of_a_merged_program_has_its_verdict_and_a_benchmark_runs_once() 
 
 #[test]
 fn a_test_has_the_variables_that_cargo_would_give_it() {
-    let project = Project::new("[suites.s]\nkind = \"libtest\"\ncargo = []\nflags = [\"--show-output\"]\n");
+    let project = Project::new(
+        "[suites.s]\nkind = \"libtest\"\ncargo = ['--config', 'env.MY_FLAG=\"3\"']\nflags = [\"--show-output\"]\n",
+    );
     project.write("Cargo.toml", "[package]\nname = \"p\"\nversion = \"1.2.3-rc\"\nauthors = [\"a\", \"b\"]\nedition = \"2021\"\n[workspace]\n");
     project.write(
         ".cargo/config.toml",
@@ -145,7 +147,7 @@ fn a_test_has_the_variables_that_cargo_would_give_it() {
     );
     let of_cargo = kernbed_fixtures::sh(
         project.path(),
-        "CARGO_TARGET_DIR=target cargo test -q -- --nocapture | grep ^has",
+        "CARGO_TARGET_DIR=target cargo test --config 'env.MY_FLAG=\"3\"' -q -- --nocapture | grep ^has",
         &[],
     );
     assert!(of_cargo.contains("MY_BUILT"));
@@ -164,4 +166,19 @@ fn a_filter_reaches_merged_doctests_and_a_harness_of_its_own() {
     project.write("src/lib.rs", &["wanted", "other"].map(function).concat());
     project.run("gate --report-dir out").exits(1);
     assert_eq!(project.statuses("out"), ["fail r.own", "fail (merged)", "fail (merged)/src.lib.rs - wanted"]);
+}
+
+#[test]
+fn what_one_binary_leaves_in_the_kernel_for_the_next_in_cargos_order_is_seen() {
+    let project = with_args("'--workspace', '--tests'");
+    project.write("Cargo.toml", &package("p", 2021, "[workspace]\nmembers = [\"q\"]"));
+    project.write("src/lib.rs", "#[test] fn takes() { std::fs::create_dir(\"/dev/taken\").unwrap() }");
+    project.write("q/Cargo.toml", &package("q", 2021, "[[test]]\nname = \"a\"\nharness = false"));
+    let needs = r#"fn main() {
+        assert!(std::env::var("CARGO_PKG_NAME").unwrap() == "q" && std::fs::exists("tests/a.rs").unwrap());
+        assert!(!std::fs::exists("/dev/taken").unwrap(), "it is taken");
+    }"#;
+    project.write("q/tests/a.rs", needs);
+    project.run("gate --report-dir out").exits(1).says("(together) (r.a on").says("it is taken");
+    assert_eq!(project.statuses("out"), ["pass takes", "pass r.a", "fail (together)"]);
 }

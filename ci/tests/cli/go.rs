@@ -319,3 +319,18 @@ fn a_test_has_not_ended_while_a_process_of_its_holds_its_output() {
     project.run("gate -k apt:6.12 --retries 0 --report-dir out").exits(1);
     assert_eq!(project.statuses("out"), ["timeout TestHolds", "pass TestLetsGo"]);
 }
+
+#[test]
+#[ignore = "full: one_package"]
+fn what_one_package_leaves_in_the_kernel_for_the_next_is_seen() {
+    let project = with_go("var _ testing.T");
+    let with_test = |package: &str, body: &str| {
+        let source =
+            format!("package p\nimport (\"syscall\"; \"testing\")\nfunc Test(t *testing.T) {{ {body} }}\n");
+        project.write(&format!("{package}/a_test.go"), &source);
+    };
+    // By their names, the second package's test comes first.
+    with_test("a", r#"syscall.Mkdir("/dev/taken", 0)"#);
+    with_test("a-b", r#"if syscall.Access("/dev/taken", 0) == nil { t.Fail() }"#);
+    project.run("gate -j 1").exits(1).says("a-b.Test fails among the others");
+}

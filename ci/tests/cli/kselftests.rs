@@ -80,3 +80,19 @@ fn real_kselftest_runner_cannot_make_a_broken_program_pass() {
         assert_eq!(verdicts, DECEIVERS.map(|(.., verdict)| verdict), "in {}", run.suite);
     }
 }
+
+#[test]
+fn what_one_program_leaves_in_the_kernel_for_the_next_of_the_list_is_seen() {
+    let project = with_toy("[suites.s]\nkind = \"kselftest\"\ndir = \"installed\"\n");
+    let knob = "/proc/sys/net/ipv4/ip_forward";
+    let warns = format!("grep -q 0 {knob} || echo warn > /proc/toy");
+    let fails = format!("echo 1..1; grep -q 0 {knob} && echo ok 1 x || echo not ok 1 x");
+    install(
+        &project,
+        [("c_sets", &format!("echo 1 > {knob}")[..]), ("b_fails", &fails), ("a_warns", &warns)],
+    );
+    project.run("gate -j 1 --report-dir out").exits(1).says("toy_warn");
+    let statuses = project.statuses("out").join(", ").replace("ours:", "");
+    assert_eq!(statuses, "pass a_warns, pass b_fails, pass b_fails/x, pass c_sets, fail (together)");
+    project.run("gate -d '*warns' --shard 1/3").exits(1).says("ours:b_fails fails among the others");
+}

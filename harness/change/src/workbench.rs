@@ -65,6 +65,8 @@ pub struct Built {
     pub ready: ReadyKernel,
     /// Takes what its counters say, if it has any.
     pub tally: Option<Tally>,
+    /// The tests that fail on the kernel that it is held against.
+    pub failing_before: Vec<String>,
 }
 
 /// Whether a run that was kept may stand in for a new one.
@@ -272,7 +274,14 @@ impl Built {
 
     pub fn new(content: &Content, recipe: &Recipe, name: &str, build: Build) -> Self {
         let ready = ReadyKernel::built(build);
-        Self { name: name.into(), content: content.clone(), recipe: recipe.clone(), ready, tally: None }
+        Self {
+            name: name.into(),
+            content: content.clone(),
+            recipe: recipe.clone(),
+            ready,
+            tally: None,
+            failing_before: Vec::new(),
+        }
     }
 
     /// Has the build folder hold this kernel, even if that has come from the cache, and the copy hold `tests`.
@@ -286,6 +295,7 @@ impl Built {
     fn with_tests_of(&self, tests: &Content) -> ReadyKernel {
         let mut ready = self.ready.clone();
         (ready.tests_from, ready.may_lack_tests) = (Some(tests.clone()), true);
+        ready.failing_before.clone_from(&self.failing_before);
         ready
             .counter_files
             .extend(self.tally.iter().flat_map(|tally| tally.survey().counter_files()).cloned());

@@ -24,7 +24,7 @@ pub enum Cause {
     UnheardAssertion,
     /// Its program said that it failed, in these words.
     ReportedFailure(String),
-    /// The test or subtest of this name has failed in a process that it shared with others.
+    /// The test or subtest of this name has failed in a process or a kernel that it shared with others.
     FailedAmongOthers(String),
     /// One of its subtests failed, for this reason.
     SubtestFailed(String),

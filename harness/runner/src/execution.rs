@@ -117,11 +117,17 @@ impl Execution {
     /// Ends each suite that has not ended on some kernel with `error`, whether or not it has begun there.
     fn cut_short(&mut self, error: &Error, sinks: &mut [&mut dyn Sink]) {
         for (first, blank) in std::mem::take(&mut self.to_come) {
-            let latest = self.runs.range(first..=RunId { part: usize::MAX, ..first }).next_back();
-            let id = latest
-                .map_or(first, |(id, run)| RunId { part: id.part + usize::from(run.is_finished()), ..first });
-            self.runs.entry(id).or_insert_with(|| Recorder::new(blank, Selection::default()));
-            self.record(id, Event::Finished(Err(error.clone().into())), sinks);
+            let begun = Vec::from_iter(self.runs.range(first..=RunId { part: usize::MAX, ..first }));
+            let mut open =
+                Vec::from_iter(begun.iter().filter(|(_, run)| !run.is_finished()).map(|(id, _)| **id));
+            if open.is_empty() {
+                let next = RunId { part: begun.len(), ..first };
+                self.runs.insert(next, Recorder::new(blank, Selection::default()));
+                open.push(next);
+            }
+            for id in open {
+                self.record(id, Event::Finished(Err(error.clone().into())), sinks);
+            }
         }
     }
 

@@ -28,6 +28,8 @@ pub struct Options {
     pub kernel: Option<String>,
     pub rerun: Rerun,
     pub injector: Option<Arc<dyn Injector>>,
+    /// A failure of one of these tests is no surprise, and so is not explained by a rerun.
+    pub failing_before: Vec<String>,
 }
 
 /// What the results of a request are for.

@@ -72,10 +72,10 @@ pub trait Adapter: Send + Sync {
         None
     }
 
-    /// What runs `tests` as the suite's own runner would, if that gives them one process. One may spoil it for another.
-    /// Where tests have groups, some may be `failing` ones, which run only for the sake of the others.
-    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Vec<Errand> {
-        Vec::new()
+    /// How the suite's own runner would run `tests`. Where tests have groups, some may be `failing` ones, which run
+    /// only for the sake of the others.
+    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
+        Together::Never
     }
 
     /// Runs `test`, if it is one that no agent can, as the kernel runs it while it boots.
@@ -105,6 +105,16 @@ pub struct Listing<'a> {
 
 /// A test, and which of its subtests are to run.
 pub type Selected<'a> = (&'a TestInfo, &'a SubtestFilter);
+
+/// How a suite's own runner has its tests share a kernel.
+pub enum Together {
+    /// It has no other runner than kernbed, or runs whole anyway.
+    Never,
+    /// Each is a program of its own, and they run in the order of the list.
+    OneByOne,
+    /// They share processes too.
+    InErrands(Vec<Errand>),
+}
 
 /// Work that is no test, and that fails the suite unless it exits with 0.
 #[derive(Clone)]
@@ -210,6 +220,18 @@ impl Suite {
             };
         }
         command.current_dir(&self.dir)
+    }
+
+    /// Gives a program the same, for an agent that may have been started for another part of the suite.
+    pub(crate) fn with_surroundings(&self, mut work: Work) -> Work {
+        if let Work::Program(program) = &mut work {
+            let as_text = |(name, value): &(OsString, Option<OsString>)| {
+                Some((name.to_str()?.to_owned(), value.as_ref()?.to_str()?.to_owned()))
+            };
+            program.dir.get_or_insert_with(|| self.dir.clone());
+            program.env.splice(..0, self.env.iter().filter_map(as_text));
+        }
+        work
     }
 
     /// Refuses a program that the guests of `vm` cannot run, as it is of another architecture.

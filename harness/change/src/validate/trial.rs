@@ -57,6 +57,11 @@ fn run_all(bench: &mut Workbench, kernel: &mut Built, reuse: Reuse) -> Result<Ve
     Ok(runs)
 }
 
+fn failing_in(runs: &[Run]) -> Vec<String> {
+    let tests = runs.iter().flat_map(|run| &run.tests);
+    tests.filter(|test| test.status.is_failure()).map(|test| test.name.clone()).collect()
+}
+
 /// A change may mend the very code that an option was turned on for.
 fn build_base(bench: &Workbench, base: &Content) -> Result<Built, BuildError> {
     match bench.build(base, "base") {
@@ -217,17 +222,19 @@ impl<'a, 'b> Trials<'a, 'b> {
         change.remarks.extend(self.rounds.remarks());
         self.runs.extend(judged.into_iter().chain(after.broken));
         self.changes.push(change);
-        after.built.tally = None;
+        (after.built.tally, after.built.failing_before) = Default::default();
         self.before = after.built;
         Ok(())
     }
 
     /// Runs the suites and the programs so far, and then further rounds for as long as they bring the change nearer.
     fn run_tests(&mut self, diff: &Diff, after: &mut After) -> Result<Option<Reached>, BuildError> {
+        after.built.failing_before = failing_in(&self.runs_before);
         let runs = run_all(self.bench, &mut after.built, Reuse::Never)?;
         after.add(runs, &self.runs_before);
         let (mut round, mut progress) = (self.rounds.chosen.clone(), Progress::default());
         loop {
+            after.built.failing_before = failing_in(&self.runs_before);
             let runs = programs::run(self.bench, &round, &mut after.built, Reuse::Never)?;
             after.add(runs, &self.runs_before);
             let reached = after.reached(diff)?;

@@ -24,6 +24,8 @@ pub struct ReadyKernel {
     pub counter_files: Vec<PathBuf>,
     /// Makes its calls fail.
     pub injector: Option<Arc<dyn Injector>>,
+    /// The tests that fail on the kernel that it is held against.
+    pub failing_before: Vec<String>,
     /// Keeps the build folder in the cache.
     pub(crate) _build_entry: Option<Arc<Entry>>,
 }
@@ -38,6 +40,7 @@ impl ReadyKernel {
             may_lack_tests: false,
             counter_files: Vec::new(),
             injector: None,
+            failing_before: Vec::new(),
             _build_entry: None,
         }
     }

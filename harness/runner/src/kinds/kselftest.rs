@@ -22,7 +22,7 @@ use super::tap_stream::{Belong, Expect, TapStream, rest_of};
 use crate::causes::end_causes;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
-use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 use crate::tree::InTree;
 use crate::tree::kselftests::{self, Installed, LIST};
 
@@ -73,6 +73,7 @@ impl Keys for KselftestKeys {
         let mut all = Kselftests::read(&Vec::from_iter(installed.iter().map(Installed::dir)), preparation)?;
         all.held = installed;
         if let Some(wanted) = &self.programs {
+            all.are_picked = true;
             all.by_name.retain(|name, _| wanted.contains_key(name));
             all.by_name
                 .iter_mut()
@@ -109,13 +110,14 @@ impl Kselftests {
                 };
                 let file = path.file_name().unwrap_or_default().to_string_lossy();
                 let args = preparation.variable(&variable_of_arguments(&file)).unwrap_or_default();
-                by_name.insert(name, Selftest { path, seconds, args });
+                let place = by_name.len();
+                by_name.insert(name, Selftest { place, path, seconds, args });
             }
         }
         let runner = text::read(&tops[0].join("kselftest/runner.sh")).unwrap_or_default();
         let skips: &[i32] =
             if runner.contains("KSFT_XFAIL") { &[SKIPPED, EXPECTED_FAILURE] } else { &[SKIPPED] };
-        Ok(Self { by_name, skips, tops: tops.into(), held: Vec::new() })
+        Ok(Self { by_name, skips, tops: tops.into(), are_picked: false, held: Vec::new() })
     }
 
     fn into_suite(self, preparation: &Preparation) -> Suite {
@@ -146,6 +148,8 @@ fn variable_of_arguments(file: &str) -> String {
 }
 
 struct Selftest {
+    /// In the list that the kernel's runner works through.
+    place: usize,
     path: PathBuf,
     /// `None` if the limit of the suite, or of `[tests]`, holds.
     seconds: Option<u64>,
@@ -178,6 +182,8 @@ struct Kselftests {
     /// The exit statuses that its own runner takes for neither a pass nor a failure.
     skips: &'static [i32],
     tops: Vec<PathBuf>,
+    /// They are a few that kernbed has chosen, and no other runner would run just these.
+    are_picked: bool,
     /// Keeps those in the cache, if they lie there.
     held: Vec<Installed>,
 }
@@ -188,7 +194,9 @@ impl Adapter for Kselftests {
             timeout_secs: selftest.seconds,
             ..TestInfo::named(name)
         };
-        Ok(self.by_name.iter().map(|entry| test(entry).into()).collect())
+        let mut listed = Vec::from_iter(&self.by_name);
+        listed.sort_by_key(|(_, selftest)| selftest.place);
+        Ok(listed.into_iter().map(|entry| test(entry).into()).collect())
     }
 
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
@@ -206,6 +214,10 @@ impl Adapter for Kselftests {
             .env
             .push(("kselftest_timeout".into(), selftest.seconds.unwrap_or(DEFAULT_SECONDS).to_string()));
         Ok(Work::Program(program))
+    }
+
+    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
+        if self.are_picked { Together::Never } else { Together::OneByOne }
     }
 
     fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
@@ -238,6 +250,11 @@ impl Output {
 impl Parser for Output {
     fn line(&mut self, line: &str) -> Parsed {
         self.failure_lines.take(line);
+        // Some programs, such as `kcmp_test`, only count their results.
+        let totals = line.strip_prefix("# Totals: pass:").and_then(|rest| rest.split_once(" fail:0 "));
+        if let Some(count) = totals.and_then(|(passes, _)| passes.parse().ok()) {
+            self.stream.take_count_of_passes(count);
+        }
         let parsed = self.stream.line(line);
         self.has_failure |= matches!(&parsed, Parsed::Result(result) if result.verdict().status.is_failure());
         parsed
@@ -281,6 +298,9 @@ mod tests {
             ("Bail out! no memory\n1..0", 4, "fail[(the rest):fail]"),
             ("1..5\nok 1 # SKIP needs root", 4, "needs root:skip; skip"),
             ("1..0 # SKIP needs root", 0, "skip"),
+            ("1..2\n# Totals: pass:2 fail:0 xfail:0", 0, "pass"),
+            ("1..3\n# Totals: pass:2 fail:0 xfail:0", 0, "fail[(the rest):fail]"),
+            ("1..2\nok 1 a\n# Totals: pass:2 fail:0 xfail:0", 0, "a:pass; fail[(the rest):fail]"),
             ("", 1, "fail"),
             ("", 2, "fail"),
             ("testing b... not ok 2 b", 0, "fail[(the rest):fail]"),

@@ -17,7 +17,7 @@ use crate::agent_file::AgentFile;
 use crate::flags::{FILTERS_ITSELF, SuiteFlags};
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
-use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind = Kind { name: "libtest", help: cargo::HELP, read };
 
@@ -136,22 +136,22 @@ impl Adapter for Libtest {
         Ok(Work::Program(program.with_args(["--exact", "--nocapture", "--color=never", "--", &test.name])))
     }
 
-    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Vec<Errand> {
+    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Together {
+        // An imitation may take only one name.
+        if self.harness != Harness::Libtest {
+            return Together::OneByOne;
+        }
         let program = self.program.with_args(self.runs_ignored_tests.then_some("--include-ignored"));
         let program = program.with_args(self.threads.iter().map(|count| format!("--test-threads={count}")));
         let program = program.with_args(["--exact", "--color=never", "--"]);
-        // An imitation may take only one name.
-        let groups =
-            tests.chunks(MOST_NAMES).filter(|group| group.len() > 1 && self.harness == Harness::Libtest);
-        groups
-            .map(|group| Errand {
-                work: Work::Program(program.with_args(group.iter().map(|(test, _)| &test.name))),
-                culprit: cargo::failed_test_in,
-                complaint: |line| line.strip_prefix("Error: "),
-                prefix: String::new(),
-                is_the_end: |line| line.starts_with(SUMMARY),
-            })
-            .collect()
+        let errands = tests.chunks(MOST_NAMES).map(|group| Errand {
+            work: Work::Program(program.with_args(group.iter().map(|(test, _)| &test.name))),
+            culprit: cargo::failed_test_in,
+            complaint: |line| line.strip_prefix("Error: "),
+            prefix: String::new(),
+            is_the_end: |line| line.starts_with(SUMMARY),
+        });
+        Together::InErrands(errands.collect())
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {

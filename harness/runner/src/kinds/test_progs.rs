@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind = Kind::of::<TestProgsKeys>("test_progs", "give it `command`");
 
@@ -61,6 +61,10 @@ impl Adapter for TestProgs {
             program = program.with_args(["-d".into(), list(except)]);
         }
         Ok(Work::Program(program))
+    }
+
+    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
+        Together::OneByOne
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {

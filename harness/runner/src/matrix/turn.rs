@@ -16,6 +16,7 @@ use crate::kind::SuiteSettings;
 use crate::options::{Options, Purpose};
 use crate::plan::Plan;
 use crate::request::{Request, RequestedSuite};
+use crate::schedule::together::{self, Part};
 use crate::seats::Seats;
 use crate::suite::{Agent, Place, Suite};
 use crate::{interrupts, schedule};
@@ -38,15 +39,7 @@ impl Turn<'_> {
             let id = RunId { kernel: self.place, suite: place, part: 0 };
             interrupts::caught().map_or(Ok(()), Err)?;
             match self.prepare(suite) {
-                Ok((settings, parts)) => {
-                    for (place, part) in parts.iter().enumerate() {
-                        let (id, selection) =
-                            (RunId { part: place, ..id }, self.selection(&settings, &part.name)?);
-                        self.begin(id, &part.name, Some(part), selection.clone());
-                        let run = AssertUnwindSafe(|| self.run(id, &settings, part, selection));
-                        self.finish(id, panic::catch_unwind(run).unwrap_or_else(|_| Err(panicked().into())));
-                    }
-                }
+                Ok((settings, parts)) => self.run_parts(id, &settings, &parts)?,
                 Err(error) => {
                     self.begin(id, &suite.settings.name, None, Selection::default());
                     self.finish(
@@ -59,6 +52,28 @@ impl Turn<'_> {
                 }
             }
             (self.send)(Message::SuiteEnded(id));
+        }
+        Ok(())
+    }
+
+    /// Runs the tests of each of `parts` apart, and then those of all together.
+    fn run_parts(&self, first: RunId, settings: &SuiteSettings, parts: &[Suite]) -> Result<()> {
+        let (mut ids, mut unfinished) = (Vec::new(), Vec::new());
+        for (place, part) in parts.iter().enumerate() {
+            let (id, selection) = (RunId { part: place, ..first }, self.selection(settings, &part.name)?);
+            self.begin(id, &part.name, Some(part), selection.clone());
+            match without_a_panic(|| self.run(id, settings, part, selection)) {
+                Ok(part) if !part.remainder.is_empty() => {
+                    ids.push(id);
+                    unfinished.push(part);
+                }
+                ending => self.finish(id, ending.and_then(|_| Ok(part.programs.check_unchanged()?))),
+            }
+        }
+        let ending = without_a_panic(|| together::run(&mut unfinished));
+        for (id, part) in ids.into_iter().zip(unfinished) {
+            let ending = ending.clone().and_then(|()| part.plan.suite.programs.check_unchanged());
+            self.finish(id, ending.map_err(Abort::from));
         }
         Ok(())
     }
@@ -116,7 +131,13 @@ impl Turn<'_> {
         (self.send)(Message::Event(id, Event::Finished(ending)));
     }
 
-    fn run(&self, id: RunId, suite: &SuiteSettings, part: &Suite, selection: Selection) -> Result<(), Abort> {
+    fn run(
+        &self,
+        id: RunId,
+        suite: &SuiteSettings,
+        part: &Suite,
+        selection: Selection,
+    ) -> Result<Part<'_>, Abort> {
         let ready = self.ready.clone().transpose();
         // Without a kernel, only a test binary can say which tests have not run.
         if let (Err(error), Agent::Command(_)) = (&ready, part.adapter.agent()) {
@@ -142,11 +163,11 @@ impl Turn<'_> {
             Agent::Command(linking) => (self.request.command_as_agent)(&vm, linking)?.into(),
         };
         let (plan, planned) = Plan::new(Suite { adapter, ..part.clone() }, agent, options, vm)?;
-        let emit = |event| (self.send)(Message::Event(id, event));
+        let emit = move |event| (self.send)(Message::Event(id, event));
         emit(Event::Planned(planned.into()));
         ready?;
-        schedule::run(&plan, &emit)?;
-        Ok(part.programs.check_unchanged()?)
+        let remainder = schedule::run(&plan, &emit)?;
+        Ok(Part { plan, remainder, emit: Box::new(emit) })
     }
 
     fn options(
@@ -192,6 +213,11 @@ impl Turn<'_> {
             kernel: self.kernel.word_for_rerun().map(Into::into),
             rerun: request.rerun.clone(),
             injector: self.kernel_if_ready().and_then(|ready| ready.injector.clone()),
+            failing_before: self.kernel_if_ready().map_or(Vec::new(), |ready| ready.failing_before.clone()),
         })
     }
+}
+
+fn without_a_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(panicked().into()))
 }

@@ -6,7 +6,6 @@ use kernbed_messages::Result;
 
 use crate::plan::Job;
 use crate::session::Attempt;
-use crate::suite::Errand;
 
 pub trait FreshKernels {
     /// Whether a pristine kernel can be had. This machine's own cannot.
@@ -17,9 +16,6 @@ pub trait FreshKernels {
 
     /// Runs `job` after no other tests than the `earlier` ones, and blames it for any fault from its start on.
     fn attempt_after(&self, earlier: &[&Job], job: &Job, why: Rerun) -> Result<Attempt>;
-
-    /// The same for an `errand`, which `job` stands for.
-    fn run_errand(&self, job: &Job, errand: Errand) -> Result<Attempt>;
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -10,6 +10,7 @@ mod long_tests;
 mod outcome;
 mod queue;
 mod reruns;
+pub mod together;
 mod unmatched;
 mod whole_suite;
 
@@ -26,6 +27,7 @@ use self::fresh_kernels::{FreshKernels, Rerun};
 use self::locks::Locks;
 use self::long_tests::LongTests;
 use self::queue::{Queue, Share};
+use self::together::Remainder;
 use self::unmatched::SeenNames;
 use self::whole_suite::WholeSuite;
 use crate::causes::to_reported_fault;
@@ -34,7 +36,7 @@ use crate::plan::{Job, Plan};
 use crate::seats::Use;
 use crate::session::{AgentSession, Attempt, SessionEnd, Site};
 use crate::settings::Policy;
-use crate::suite::{Errand, Place};
+use crate::suite::Place;
 
 const SESSION_LIFE: Duration = Duration::from_secs(10);
 /// That of one which ends with a search for leaks, as that takes about ten seconds.
@@ -47,11 +49,12 @@ const MOST_NEIGHBOURS: usize = 200;
 /// Takes a run's events. It returns whether anyone still listens, as nobody does after an interruption.
 pub type Emit<'a> = &'a (dyn Fn(Event) -> bool + Sync);
 
-/// Runs `plan` to its end.
-pub fn run(plan: &Plan, emit: Emit) -> Result<(), Abort> {
+/// Gives each test of `plan` its verdict.
+pub fn run(plan: &Plan, emit: Emit) -> Result<Remainder, Abort> {
     match plan.runnable().next() {
         Some(_) => Scheduler::new(plan, emit)?.run(),
-        None => Ok(()),
+        None if plan.elsewhere.is_empty() => Ok(Remainder::default()),
+        None => Ok(WholeSuite::default().into_remainder(plan)),
     }
 }
 
@@ -106,7 +109,7 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    fn run(&self) -> Result<(), Abort> {
+    fn run(&self) -> Result<Remainder, Abort> {
         self.site.own_kernel().into_iter().for_each(|kernel| self.emit(Event::InOwnKernel(kernel)));
         let count = (self.seats + usize::from(self.may_have_a_spare)).min(self.queue.batches());
         let work = || self.work().inspect_err(|_| self.queue.close());
@@ -117,18 +120,14 @@ impl<'a> Scheduler<'a> {
                 .try_for_each(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
         })?;
         lock(&self.long_tests).remember();
-        if !self.queue.is_closed() {
-            let whole_suite = std::mem::take(&mut *lock(&self.whole_suite));
-            whole_suite
-                .failures(self.plan, self)?
-                .into_iter()
-                .for_each(|test| self.emit(Event::SuiteFailed(test.into())));
-        }
         let seen_names = std::mem::take(&mut *lock(&self.seen_names));
         for entry in seen_names.unmatched(self.plan)? {
             self.emit(Event::Unmatched(entry));
         }
-        Ok(())
+        if self.queue.is_closed() {
+            return Ok(Remainder::default());
+        }
+        Ok(std::mem::take(&mut *lock(&self.whole_suite)).into_remainder(self.plan))
     }
 
     fn emit(&self, event: Event) {
@@ -362,24 +361,13 @@ impl FreshKernels for Scheduler<'_> {
             Event::Reported { .. } => {}
             event => self.emit(event),
         };
-        let attempt = self.attempt(&mut session, job, &emit);
+        let mut attempt = self.attempt(&mut session, job, &emit);
         session.looks_for_leaks &= why == Rerun::ForAVerdict;
-        with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &emit))
+        let end = session.end(self.plan.options.policy.settle(), &emit);
+        let later = end.faults.iter().filter(|fault| !fault.is_of_the_boot());
+        for fault in std::mem::take(&mut attempt.faults).iter().chain(later) {
+            attempt.blame_for(fault, false);
+        }
+        end.writes.map(|()| attempt)
     }
-
-    fn run_errand(&self, job: &Job, errand: Errand) -> Result<Attempt> {
-        let mut session = self.new_session()?;
-        let attempt = session.run_errand(job, errand);
-        with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &|_| {}))
-    }
-}
-
-/// Blames the last that has run in a session for the faults during it, and for those at the `end`.
-fn with_all_faults(mut attempt: Attempt, end: SessionEnd) -> Result<Attempt> {
-    for fault in
-        std::mem::take(&mut attempt.faults).iter().chain(end.faults.iter().filter(|it| !it.is_of_the_boot()))
-    {
-        attempt.blame_for(fault, false);
-    }
-    end.writes.map(|()| attempt)
 }

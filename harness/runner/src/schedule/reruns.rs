@@ -30,6 +30,9 @@ pub fn run_again(
     match plan.options.policy.retries {
         Some(0) => Ok(first),
         None if plan.options.purpose == Purpose::Show => Ok(first),
+        None if names_of_failures(&first).iter().all(|name| plan.options.failing_before.contains(name)) => {
+            Ok(first)
+        }
         Some(retries) => {
             Ok(reruns.tell_if_flaky(Attempts::new(reruns.retry(first, retries)?))?.into_outcome(&[]))
         }

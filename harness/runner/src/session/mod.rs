@@ -27,14 +27,13 @@ use kernbed_vm::Fault;
 use kernbed_vm::internal::{Excerpt, Findings, Severity};
 
 use self::errand::ErrandOutput;
-use crate::suite::{Errand, Parser};
 
 pub use self::attempt::Attempt;
 use self::link::{Link, LinkEvent};
 pub use self::site::Site;
 use self::transcript::Transcript;
 use crate::plan::{Job, Plan};
-use crate::suite::{BootOrder, Place};
+use crate::suite::{BootOrder, Errand, Parser, Place, Suite};
 
 /// A test that runs this long is pointed out.
 const SLOW: Duration = Duration::from_secs(10);
@@ -269,9 +268,20 @@ impl<'a> AgentSession<'a> {
         attempt
     }
 
-    /// Runs what is no test. `job` stands for it.
-    pub fn run_errand(&mut self, job: &Job, errand: Errand) -> Attempt {
-        self.carry_out(job, errand.work.clone(), Some(Box::new(ErrandOutput::new(errand))), &|_| {})
+    /// Runs what is no test. `job` stands for it. It is of this `part` of the suite, which may not be the agent's.
+    pub fn run_errand(&mut self, part: &Suite, job: &Job, errand: Errand) -> Attempt {
+        let work = part.with_surroundings(errand.work.clone());
+        self.carry_out(job, work, Some(Box::new(ErrandOutput::new(errand))), &|_| {})
+    }
+
+    /// The same for a test that is a program.
+    pub fn run_test_of(&mut self, part: &Suite, job: &Job) -> Attempt {
+        match part.adapter.command(&job.test, &job.subtests) {
+            Ok(work) => {
+                self.carry_out(job, part.with_surroundings(work), part.adapter.parser(&job.test), &|_| {})
+            }
+            Err(error) => Attempt::cannot_run(job, &error),
+        }
     }
 
     fn carry_out(
@@ -372,7 +382,8 @@ impl<'a> AgentSession<'a> {
         let has_run_all =
             self.plan.elsewhere.is_empty() && self.orders_sent as usize == self.plan.runnable().count();
         let errand = self.plan.suite.adapter.wind_down(has_run_all).filter(|_| self.is_answering);
-        let exit = errand.map(|errand| self.run_errand(&Job::standing_for(TestInfo::named(AT_EXIT)), errand));
+        let job = Job::standing_for(TestInfo::named(AT_EXIT));
+        let exit = errand.map(|errand| self.run_errand(&self.plan.suite, &job, errand));
         let (mut faults, exit) = exit.map_or((Vec::new(), None), |exit| (exit.faults, Some(exit.test)));
         faults.extend(self.settle(linger, emit));
         SessionEnd { faults, exit, writes: self.link.check_writes() }

@@ -82,7 +82,7 @@ impl Build {
                 .help("`kernbed init` finds this project's tests; or add [suites.NAME] to kernbed.toml"));
         }
         if args.iter().any(|arg| arg == "--doc") {
-            let environment = Environment::find(preparation, &[], &[])?;
+            let environment = Environment::find(preparation, args, &[], &[])?;
             return Ok(Self { may_have_doctests: true, environment, ..Self::default() });
         }
         let (mut cargo, _compiler) =
@@ -96,7 +96,7 @@ impl Build {
             messages(&output.stdout).partition(|it: &TestBinary| it.profile.test);
         let programs = Vec::from_iter(others.into_iter().map(|other| other.executable));
         let environment =
-            Environment::find(preparation, &Vec::from_iter(messages(&output.stdout)), &programs)?;
+            Environment::find(preparation, args, &Vec::from_iter(messages(&output.stdout)), &programs)?;
         binaries.sort_by_key(|it| {
             (it.target.name.clone(), it.manifest_path.with_file_name(""), it.executable.clone())
         });
@@ -109,6 +109,16 @@ impl Build {
         let linked_paths =
             linked.map(|path| path.split_once('=').map_or(&path[..], |(_, path)| path).into()).collect();
         Ok(Self { binaries, programs, environment, may_have_doctests, linked_paths })
+    }
+
+    /// What Cargo sorts the test binaries by: their packages, the kinds of their targets, and the names of those.
+    pub fn place_of(&self, binary: &TestBinary) -> impl Ord + use<> {
+        let variables = self.environment.of(&binary.manifest_path.with_file_name(""));
+        let package = variables.into_iter().find(|(name, _)| name == "CARGO_PKG_NAME");
+        let is_its_kind = |kind: &&str| binary.target.kind.iter().any(|own| own == kind);
+        // A library has none of these, and so comes first.
+        let kind = ["bin", "test", "bench", "example"].iter().position(is_its_kind);
+        (package, kind, binary.target.name.clone())
     }
 
     /// `LD_LIBRARY_PATH` as Cargo sets it. The tests of a procedural macro need Rust's own library from there.

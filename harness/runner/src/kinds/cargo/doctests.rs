@@ -18,7 +18,7 @@ use super::environment::Environment;
 use crate::causes::end_causes;
 use crate::flags::FILTERS_ITSELF;
 use crate::kind::Preparation;
-use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
+use crate::suite::{Adapter, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 /// Stands in for rustdoc. Of two tools it would take neither, so the runner that Cargo may name is left out.
 const RUSTDOC: &str = r#"#!/bin/sh
@@ -172,6 +172,10 @@ impl Adapter for Doctests {
                     .detail(format_args!("{failures:.8000}")))
             }
         }
+    }
+
+    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
+        Together::OneByOne
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {

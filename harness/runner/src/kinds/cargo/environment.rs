@@ -55,8 +55,13 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// `programs` are the executables that have been built beside the tests.
-    pub fn find(preparation: &Preparation, scripts: &[ScriptOutput], programs: &[PathBuf]) -> Result<Self> {
+    /// For `cargo test ARGS`. `programs` are the executables that have been built beside the tests.
+    pub fn find(
+        preparation: &Preparation,
+        args: &[String],
+        scripts: &[ScriptOutput],
+        programs: &[PathBuf],
+    ) -> Result<Self> {
         let mut cargo = Command::new(cargo_program());
         cargo
             .args(["metadata", "--no-deps", "--format-version=1"])
@@ -67,7 +72,7 @@ impl Environment {
         let packages = metadata.into_iter().flat_map(|it| it.packages);
         let of_packages = packages.filter_map(|package| of_package(&package, scripts)).collect();
 
-        let mut of_all = of_settings(preparation);
+        let mut of_all = of_settings(preparation, args);
         of_all.push(("CARGO".into(), cargo_program().display().to_string()));
         let of_program = |path: &PathBuf| {
             Some((format!("CARGO_BIN_EXE_{}", path.file_name()?.display()), path.display().to_string()))
@@ -120,22 +125,35 @@ fn of_package(package: &Value, scripts: &[ScriptOutput]) -> Option<(PathBuf, Var
     Some((Path::new(text("manifest_path")).parent()?.into(), variables))
 }
 
-/// The `[env]` of each of Cargo's files of settings, of which the nearest comes last and so wins.
-fn of_settings(preparation: &Preparation) -> Variables {
+/// The texts of Cargo's settings, each with the folder that its paths start from. A later one wins.
+fn settings(preparation: &Preparation, args: &[String]) -> Vec<(String, PathBuf)> {
     let home = preparation
         .variable("CARGO_HOME")
         .map(PathBuf::from)
         .or(std::env::home_dir().map(|home| home.join(".cargo")));
     let dir = preparation.dir.canonicalize().unwrap_or_default();
-    let folders: Vec<_> = dir.ancestors().map(|dir| dir.join(".cargo")).chain(home).collect();
+    let of_file = |file: PathBuf| Some((text::read(&file).ok()?, file.ancestors().nth(2)?.to_owned()));
+    let in_folder =
+        |folder: PathBuf| ["config", "config.toml"].iter().find_map(|name| of_file(folder.join(name)));
+    let mut all =
+        Vec::from_iter(dir.ancestors().map(|dir| dir.join(".cargo")).chain(home).filter_map(in_folder));
+    all.reverse();
+    for (place, arg) in args.iter().enumerate() {
+        let follows_the_flag = place > 0 && args[place - 1] == "--config";
+        let value = arg.strip_prefix("--config=").or(follows_the_flag.then_some(arg));
+        all.extend(value.map(|value| of_file(dir.join(value)).unwrap_or((value.into(), dir.clone()))));
+    }
+    all
+}
+
+/// The `[env]` of those.
+fn of_settings(preparation: &Preparation, args: &[String]) -> Variables {
     let mut variables = Vec::new();
-    for folder in folders.iter().rev() {
-        let written = ["config", "config.toml"].iter().find_map(|name| text::read(&folder.join(name)).ok());
-        for (name, setting) in toml::from_str::<Config>(&written.unwrap_or_default()).unwrap_or_default().env
-        {
+    for (written, top) in settings(preparation, args) {
+        for (name, setting) in toml::from_str::<Config>(&written).unwrap_or_default().env {
             let (value, is_forced) = match setting {
                 Setting::Full { value, force, relative: true } => {
-                    (folder.with_file_name(value).display().to_string(), force)
+                    (top.join(value).display().to_string(), force)
                 }
                 Setting::Full { value, force, .. } => (value, force),
                 Setting::Plain(value) => (value, false),

@@ -5,6 +5,8 @@ mod complaints;
 pub mod doctests;
 mod environment;
 
+use std::collections::HashMap;
+
 use kernbed_messages::{Error, Result};
 use serde::Deserialize;
 
@@ -57,7 +59,8 @@ fn take_words_for_binaries(args: &mut Vec<String>) -> Vec<String> {
     [filters, after].concat()
 }
 
-/// A suite for each binary of `build` that `accept` makes one of. Where there are several, each adds its target to the name.
+/// A suite for each binary of `build` that `accept` makes one of, in Cargo's order. Where there are several, each adds
+/// its target to the name.
 pub fn parts(
     preparation: &Preparation,
     build: &Build,
@@ -68,7 +71,7 @@ pub fn parts(
         accepted.extend(accept(binary)?.map(|suite| (binary, suite)));
     }
     let are_several = accepted.len() > 1;
-    let mut all: Vec<Suite> = Vec::new();
+    let (mut all, mut places) = (Vec::new(), HashMap::new());
     for (binary, mut suite) in accepted {
         if name.is_empty() {
             suite.name.clone_from(&binary.target.name);
@@ -84,7 +87,9 @@ pub fn parts(
         suite.env.extend(of_cargo.into_iter().map(|(name, value)| (name.into(), Some(value.into()))));
         build.programs.iter().for_each(|program| suite.programs.add(program));
         add_part(&mut all, suite);
+        places.extend(all.last().map(|part| (part.name.clone(), build.place_of(binary))));
     }
+    all.sort_by_key(|part| &places[&part.name]);
     Ok(all)
 }
 

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use self::output::GoOutput;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
-use crate::suite::{Adapter, Errand, Listing, Parser, Selected, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind = Kind::of::<GoKeys>("go", "give it `packages`, as in [\"./...\"]");
 
@@ -216,14 +216,14 @@ impl Adapter for GoTests {
         Ok(Work::Program(package.program().with_args(["-test.v"]).with_args(flags.words())))
     }
 
-    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Vec<Errand> {
+    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Together {
         let mut errands = Vec::new();
         for package in &self.packages {
             let own = tests.iter().filter(|(test, _)| package.has(test));
             let each: Vec<_> =
                 own.map(|(test, subtests)| selection::for_subtests(function_of(test), subtests)).collect();
             // A package with no tests still has its `init` and its `TestMain`.
-            if each.len() > 1 || package.functions.is_empty() {
+            if !each.is_empty() || package.functions.is_empty() {
                 errands.extend(selection::for_tests(&each).into_iter().map(|flags| Errand {
                     work: Work::Program(package.program().with_args(flags.words())),
                     culprit: |line| line.split_once("--- FAIL: ")?.1.split(' ').next(),
@@ -233,7 +233,7 @@ impl Adapter for GoTests {
                 }));
             }
         }
-        errands
+        Together::InErrands(errands)
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {

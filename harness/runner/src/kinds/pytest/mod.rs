@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind =
     Kind::of::<PytestKeys>("pytest", "it needs nothing; `command` can name another pytest, or add arguments");
@@ -85,8 +85,9 @@ impl Adapter for Pytest {
         Some(self.exit_after(&[], &[], has_run_all))
     }
 
-    fn together(&self, tests: &[Selected], failing: &[&str]) -> Vec<Errand> {
-        Vec::from_iter((tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true)))
+    fn together(&self, tests: &[Selected], failing: &[&str]) -> Together {
+        let errand = (tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true));
+        Together::InErrands(Vec::from_iter(errand))
     }
 
     fn warm_up(&self) -> Option<Work> {

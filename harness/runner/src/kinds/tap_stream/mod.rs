@@ -197,6 +197,11 @@ impl TapStream {
         Parsed::Nothing
     }
 
+    /// A program says that so many tests have passed. That meets its plan, if it has printed no result at all.
+    pub fn take_count_of_passes(&mut self, count: usize) {
+        self.levels[0].section.planned.take_if(|planned| *planned == count && self.results_seen == 0);
+    }
+
     /// Whether it is KTAP or a kselftest's, which alone put their remarks first.
     fn is_the_kernels(&self) -> bool {
         self.remarks.belong == Belong::ToTheNext
