@@ -244,7 +244,12 @@ impl Port {
                     counters::take(&files).iter().for_each(|answer| self.send(answer));
                 }
                 ToGuest::TakeChanges => {
-                    self.watcher.as_ref().map(Watcher::take_changes).iter().flatten().for_each(|answer| self.send(answer));
+                    self.watcher
+                        .as_ref()
+                        .map(Watcher::take_changes)
+                        .iter()
+                        .flatten()
+                        .for_each(|answer| self.send(answer));
                 }
                 ToGuest::FindKernelText => self.send(&watcher::kernel_text()),
                 ToGuest::ListProcesses => {

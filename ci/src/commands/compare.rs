@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use kernbed_messages::{Error, Result};
-use kernbed_results::gate::{compare, is_part_of, merge};
+use kernbed_results::gate::{compare, is_part_of, merge, note_suites_that_only_fail};
 use kernbed_results::{Reports, Run, Screen, Test, conclude};
 use kernbed_runner::kernel::NamedKernel;
 use kernbed_runner::settings::units::parse_percent;
@@ -79,7 +79,9 @@ impl Compare {
         if base.iter().any(|old| new.iter().any(|run| run.kernel.label() == old.kernel.label())) {
             base.iter_mut().for_each(|run| run.kernel.name = format!("{} (base)", run.kernel.label()));
         }
-        Ok([base, new].concat())
+        let mut runs = [base, new].concat();
+        note_suites_that_only_fail(&mut runs);
+        Ok(runs)
     }
 
     fn request(&self, invocation: &Invocation) -> Result<Request> {
@@ -118,6 +120,9 @@ fn stored(path: &Path, flags: &JudgingFlags) -> Result<Vec<Run>> {
     for run in &mut runs {
         run.unmatched = stale.iter().map(ToString::to_string).collect();
         run.tests.retain(|test| selection.includes(&test.name, None));
+        // What is selected whole now, and was left out then, is missing.
+        run.left_out
+            .retain(|test| selection.select(&test.name, test.number).is_none_or(|part| part.only.is_some()));
         run.tests.iter_mut().for_each(|test| {
             test.subtests.retain(|subtest| selection.includes(&test.name, Some(&subtest.name)))
         });

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use kernbed_fixtures::{Running, output, wait_until};
+use kernbed_fixtures::{Running, output, sh, wait_until};
 
 use crate::project::Project;
 use crate::run;
@@ -37,6 +37,9 @@ fn a_parameter_takes_effect_or_the_run_is_refused() {
     run(&["--module=dummy", "--kernel-arg=dummy.numdummys=2"], "true")
         .exits(125)
         .says("has no parameter numdummys");
+    run(&["--module=dummy numdummies=1", "--kernel-arg=dummy.numdummies=2"], "true")
+        .exits(125)
+        .says("give only one");
     run(&["--module=overlay metacopy=1"], "true").exits(125).says("--kernel-arg overlay.PARAMETER=VALUE");
     run(&["--module=printk time=0"], "true").exits(125).says("--kernel-arg printk.PARAMETER=VALUE");
     let count = "ls /sys/class/net | grep -c dummy";
@@ -181,6 +184,16 @@ fn a_kernel_argument_for_a_parameter_that_its_module_lacks_is_refused() {
         .run("run -k apt:6.12 --kernel-arg dummy.numdummys=2 -- modprobe dummy")
         .exits(125)
         .says("it has these: numdummies");
+    project
+        .run("run -k apt:6.12 --kernel-arg sysctl.net.ipv4.ip_forwrd=1 -- true")
+        .exits(125)
+        .says("ip_forwrd=1': parameter not found");
+}
+
+#[test]
+fn a_kernel_that_the_gate_has_twice_must_be_given_by_its_name() {
+    let kernels = r#"gate.kernels = [{ name = "a", kernel = "apt:6.12" }, { name = "b", kernel = "apt:6.12", cpus = 1 }]"#;
+    Project::new(kernels).run("gate -k apt:6.12 -- true").exits(2).says("name those that you want: a, b");
 }
 
 #[test]
@@ -191,4 +204,28 @@ fn the_kernel_of_the_settings_keeps_its_baseline_when_it_is_named() {
     project.run("gate --bless").exits(0);
     project.write("tap", "1..1\nok 1 a\n");
     project.run("gate -k apt:6.12").exits(1).says("1 vanished");
+}
+
+#[test]
+#[ignore = "full: arm64_refuses"]
+fn arm64_refuses_an_object_that_reads_the_registers_of_x86_64() {
+    let project = Project::without_settings();
+    project.write(
+        "probes.c",
+        "#include <linux/ptrace.h>\n#define PROBE __attribute__((section(\"kprobe/vfs_read\"), used))\n\
+         PROBE int reads(struct pt_regs *context) { return context->rdi; }\n\
+         PROBE int does_not(struct pt_regs *context) { return 0; }\n",
+    );
+    let clang = kernbed_build::internal::Clang::choose(None).unwrap().program;
+    sh(
+        project.path(),
+        r#""$1" -O2 -g -target bpf -I/usr/include/x86_64-linux-gnu -c probes.c -o probes.bpf.o"#,
+        &[&clang],
+    );
+    project.run("verify -k apt:6.12 probes.bpf.o").exits(0);
+    project
+        .run("verify -k apt:6.12 --arch arm64 probes.bpf.o --report-dir out")
+        .exits(1)
+        .says("compiled to read the registers of x86-64");
+    assert_eq!(project.statuses("out"), ["fail probes", "fail probes/reads", "pass probes/does_not"]);
 }

@@ -248,6 +248,7 @@ fn the_flags_for_tests_in_goflags_take_effect_or_are_refused() {
     project.write("m_test.go", "package m\nimport \"testing\"\nvar runs int\nfunc TestA(t *testing.T) { if runs++; runs > 1 { t.Fatal(\"again\") } }\n");
     let gate = |flags| output(project.command("gate -k apt:6.12 --retries 0").env("GOFLAGS", flags));
     gate("-count=2").exits(1).says("again");
+    gate("-exec=sudo").exits(2).says("GOFLAGS has -exec=sudo");
     gate("-run=B").exits(2).says("GOFLAGS has -run=B");
 }
 
@@ -269,9 +270,67 @@ fn neither_subtests_that_all_skip_nor_a_flaky_neighbour_nor_another_fatal_error_
     std::fs::remove_dir_all(project.path().join("expectations")).unwrap();
     project.write("expectations/all.expect", "flaky s *TestA # known\n");
     gate(
-        "func TestA(t *testing.T) { spoilt = true }\nfunc TestB(t *testing.T) { if spoilt { t.Fail() } }",
-        "",
+        "func TestA(t *testing.T) { spoilt = true }\nfunc TestB(t *testing.T) { if spoilt { t.Error(`why`) } }\n\
+         func TestC(t *testing.T) { if spoilt { log.Fatal() } }",
+        "--report-dir out",
     )
     .exits(1)
     .says("TestB fails among the others");
+    // So a known failure of TestB would excuse neither the end of the process, nor another message.
+    let failures = project.test("out", "(together)").failures;
+    assert_eq!([&failures[1].message, &failures[2].message], ["it exited with status 1", "m_test.go:5: why"]);
+}
+
+#[test]
+fn a_flaky_entry_excuses_no_other_test_and_no_result_that_is_gone() {
+    let project = Project::new("vm.rw = [\".\"]\n[suites.s]\nkind = \"go\"\n");
+    project.write("go.mod", "module m\ngo 1.18\n");
+    // Each `once` is true one time after its file has been written.
+    let source = r#"package m
+        import ("os"; "testing")
+        var hasRun bool
+        func once(name string) bool { return os.Remove(name) == nil }
+        func TestA(t *testing.T) {
+            if once("flakes") { t.FailNow() }
+            t.Run("stays", func(*testing.T) {}); t.Run("goes", func(*testing.T) {})
+            hasRun = true
+        }
+        func TestB(t *testing.T) { if hasRun && once("spoils") { t.Fail() } }"#;
+    project.write("m_test.go", source);
+    project.run("gate -k apt:6.12 --bless").exits(0);
+    project.write("expectations/all.expect", "flaky s TestA # at times\n");
+    project.write("m_test.go", &source.replace(r#"t.Run("goes", func(*testing.T) {})"#, ""));
+    ["flakes", "spoils"].iter().for_each(|name| project.write(name, ""));
+    project.run("gate -k apt:6.12 --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["new! (together)", "flaky TestA", "vanished! TestA/goes"]);
+}
+
+#[test]
+fn a_test_has_not_ended_while_a_process_of_its_holds_its_output() {
+    let project = Project::new("[suites.s]\nkind = \"go\"\ntimeout = 4\n");
+    project.write("go.mod", "module m\ngo 1.18\n");
+    project.write(
+        "m_test.go",
+        r#"package m
+        import ("os"; "os/exec"; "testing")
+        func TestHolds(*testing.T) { it := exec.Command("sleep", "1000"); it.Stdout = os.Stdout; it.Start() }
+        func TestLetsGo(*testing.T) { exec.Command("sleep", "1000").Start() }"#,
+    );
+    project.run("gate -k apt:6.12 --retries 0 --report-dir out").exits(1);
+    assert_eq!(project.statuses("out"), ["timeout TestHolds", "pass TestLetsGo"]);
+}
+
+#[test]
+#[ignore = "full: one_package"]
+fn what_one_package_leaves_in_the_kernel_for_the_next_is_seen() {
+    let project = with_go("var _ testing.T");
+    let with_test = |package: &str, body: &str| {
+        let source =
+            format!("package p\nimport (\"syscall\"; \"testing\")\nfunc Test(t *testing.T) {{ {body} }}\n");
+        project.write(&format!("{package}/a_test.go"), &source);
+    };
+    // By their names, the second package's test comes first.
+    with_test("a", r#"syscall.Mkdir("/dev/taken", 0)"#);
+    with_test("a-b", r#"if syscall.Access("/dev/taken", 0) == nil { t.Fail() }"#);
+    project.run("gate -j 1").exits(1).says("a-b.Test fails among the others");
 }

@@ -79,7 +79,7 @@ fn a_sessions_fixture_is_set_up_once_and_what_goes_wrong_at_the_end_fails_the_su
     project.write(
         "conftest.py",
         "import pytest\n@pytest.fixture(scope='session')\ndef shared():\n    with open('log', 'a') as log: log.write('set up\\n')\n    return []\n\
-         def pytest_sessionfinish(session): session.exitstatus = 1\n",
+         def pytest_runtest_teardown(item): item.session.shouldfail = item.name == 'test_a' and 'a leak'\n",
     );
     project.write("test_all.py", "def test_z(shared): shared.append(1)\ndef test_a(shared): assert shared\n");
     project.run("gate -j1 --report-dir out").exits(1);
@@ -95,17 +95,23 @@ fn a_sessions_fixture_is_set_up_once_and_what_goes_wrong_at_the_end_fails_the_su
 }
 
 #[test]
-fn a_known_failure_hides_no_error_in_the_teardown_of_its_fixture() {
+fn the_tests_of_a_file_build_on_each_other_and_a_known_failure_hides_nothing_of_the_session() {
     let project =
         with_toy("[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n");
     project.write(
         "test_all.py",
-        "import pytest\n@pytest.fixture(scope='module')\ndef spoilt(): yield; raise OSError\n\
-         def test_a(spoilt): assert False\ndef test_b(): pass\n",
+        "steps = []\ndef test_b(): steps.append(1); assert False\ndef test_a(): assert steps\ndef test_denied(): pass\n",
     );
-    project.write("expectations/k.expect", "fail s test_all::test_a # known\n");
-    project.run("gate -j1 --report-dir out").exits(1);
-    assert_eq!(project.findings("out"), ["new! (at exit)", "still failing test_all::test_a"]);
+    project.write("test_other.py", "def test_c(): pass\n");
+    // As pytest-cov does for too little coverage.
+    project.write(
+        "conftest.py",
+        "import pytest\n@pytest.hookimpl(hookwrapper=True)\ndef pytest_runtestloop(session): yield; session.testsfailed += 1\n",
+    );
+    project.write("expectations/k.expect", "fail s *test_b # known\ndeny s *denied # slow\n");
+    project.run("gate -j2 --shard 1/2 --report-dir out").exits(1);
+    assert_eq!(project.findings("out"), ["new! (together)", "still failing test_all::test_b"]);
+    assert_eq!(project.test("out", "(together)").reason.unwrap(), "it exited with status 1");
 }
 
 #[test]
@@ -119,4 +125,15 @@ fn a_known_failure_is_tied_to_the_tests_own_line_and_not_to_the_librarys() {
     };
     gate("True, False", "--bless").exits(0);
     gate("False, False", "").exits(1).says("assertTrue(first)` (the known failure is another");
+}
+
+#[test]
+#[ignore = "full: after_another_file"]
+fn a_flaky_test_that_always_fails_after_another_file_fails_the_gate() {
+    let project =
+        with_toy("[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n");
+    project.write("test_a.py", "import os\ndef test_a(): os.environ['SPOILT'] = '1'\n");
+    project.write("test_b.py", "import os\ndef test_b(): assert 'SPOILT' not in os.environ\n");
+    project.write("expectations/k.expect", "flaky s *test_b # at times\n");
+    project.run("gate -j1").exits(1).says("test_b::test_b fails among the others");
 }

@@ -76,7 +76,7 @@ fn command_of(program: &Program) -> Command {
     let mut command = Command::new(&program.path);
     command.args(&program.args).envs(program.env.iter().cloned());
     if let Some(dir) = &program.dir {
-        command.current_dir(dir);
+        command.current_dir(dir).env("PWD", dir);
     }
     command
 }

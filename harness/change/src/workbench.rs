@@ -8,8 +8,8 @@ use kernbed_build::internal::Clang;
 use kernbed_kernels::cache::Cache;
 use kernbed_kernels::fingerprint::{key, of_path};
 use kernbed_kernels::{Build, BuildError, Content, Recipe, Source, Start};
-use kernbed_messages::{Error, Result};
 use kernbed_messages::notice::say;
+use kernbed_messages::{Error, Result};
 use kernbed_results::{Recorded, Reports, Run, Screen, Sink};
 use kernbed_runner::injector::Injector;
 use kernbed_runner::kernel::{NamedKernel, ReadyKernel, leave};
@@ -65,6 +65,8 @@ pub struct Built {
     pub ready: ReadyKernel,
     /// Takes what its counters say, if it has any.
     pub tally: Option<Tally>,
+    /// The tests that fail on the kernel that it is held against.
+    pub failing_before: Vec<String>,
 }
 
 /// Whether a run that was kept may stand in for a new one.
@@ -84,7 +86,8 @@ impl<'a> Workbench<'a> {
         let request = invocation.request(&flags.judging)?;
         let (settings, vm) = (&request.settings, &request.settings.vm);
         if flags.judging.vm.keys.coverage.is_some() {
-            return Err(Error::usage("--coverage is for BPF programs and modules").help("leave it out; the lines of a change are counted anyway"));
+            return Err(Error::usage("--coverage is for BPF programs and modules")
+                .help("leave it out; the lines of a change are counted anyway"));
         }
         let configured = settings.name_tests().then(|| invocation.suites(settings)).transpose()?;
         let source = Source::open(&Cache::open(&vm.cache)?, &flags.tree, &vm.kernel)?.into();
@@ -275,7 +278,14 @@ impl Built {
 
     pub fn new(content: &Content, recipe: &Recipe, name: &str, build: Build) -> Self {
         let ready = ReadyKernel::built(build);
-        Self { name: name.into(), content: content.clone(), recipe: recipe.clone(), ready, tally: None }
+        Self {
+            name: name.into(),
+            content: content.clone(),
+            recipe: recipe.clone(),
+            ready,
+            tally: None,
+            failing_before: Vec::new(),
+        }
     }
 
     /// Has the build folder hold this kernel, even if that has come from the cache, and the copy hold `tests`.
@@ -289,6 +299,7 @@ impl Built {
     fn with_tests_of(&self, tests: &Content) -> ReadyKernel {
         let mut ready = self.ready.clone();
         (ready.tests_from, ready.may_lack_tests) = (Some(tests.clone()), true);
+        ready.failing_before.clone_from(&self.failing_before);
         ready
             .counter_files
             .extend(self.tally.iter().flat_map(|tally| tally.survey().counter_files()).cloned());

@@ -50,9 +50,10 @@ pub trait Adapter: Send + Sync {
     /// Its tests.
     fn list(&self, listing: &mut Listing) -> Result<TestList>;
 
-    /// Whether they are to start in the order of that list, and not in that of their names.
-    fn keeps_its_order(&self) -> bool {
-        false
+    /// Where tests may build on each other: the group that `test` is of, such as its file. A group stays in one guest
+    /// and one shard, and all start in the order of that list, and not in that of their names.
+    fn group_of<'a>(&self, _test: &'a TestInfo) -> Option<&'a str> {
+        None
     }
 
     /// What the agent is to do to run these subtests of `test`. An error fails that test alone.
@@ -66,14 +67,15 @@ pub trait Adapter: Send + Sync {
         None
     }
 
-    /// What each agent is to do after its last test, where one process has run them all.
-    fn wind_down(&self) -> Option<Errand> {
+    /// What each agent is to do after its last test, where one process has run them. It may have run all of the plan.
+    fn wind_down(&self, _has_run_all: bool) -> Option<Errand> {
         None
     }
 
-    /// What runs `tests` as the suite's own runner would, if that gives them one process. One may spoil it for another.
-    fn together(&self, _tests: &[Selected]) -> Vec<Errand> {
-        Vec::new()
+    /// How the suite's own runner would run `tests`. Where tests have groups, some may be `failing` ones, which run
+    /// only for the sake of the others.
+    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
+        Together::Never
     }
 
     /// Runs `test`, if it is one that no agent can, as the kernel runs it while it boots.
@@ -104,14 +106,28 @@ pub struct Listing<'a> {
 /// A test, and which of its subtests are to run.
 pub type Selected<'a> = (&'a TestInfo, &'a SubtestFilter);
 
+/// How a suite's own runner has its tests share a kernel.
+pub enum Together {
+    /// It has no other runner than kernbed, or runs whole anyway.
+    Never,
+    /// Each is a program of its own, and they run in the order of the list.
+    OneByOne,
+    /// They share processes too.
+    InErrands(Vec<Errand>),
+}
+
 /// Work that is no test, and that fails the suite unless it exits with 0.
 #[derive(Clone)]
 pub struct Errand {
     pub work: Work,
     /// Finds in a line of its output what has failed.
     pub culprit: fn(&str) -> Option<&str>,
-    /// What stands before that in the name of its test.
+    /// Finds in a line a message that tells one failure from another.
+    pub complaint: fn(&str) -> Option<&str>,
+    /// What stands before a culprit in the name of its test.
     pub prefix: String,
+    /// Whether a line says that it has come to the end of its tests.
+    pub is_the_end: fn(&str) -> bool,
 }
 
 /// Where tests run.
@@ -204,6 +220,18 @@ impl Suite {
             };
         }
         command.current_dir(&self.dir)
+    }
+
+    /// Gives a program the same, for an agent that may have been started for another part of the suite.
+    pub(crate) fn with_surroundings(&self, mut work: Work) -> Work {
+        if let Work::Program(program) = &mut work {
+            let as_text = |(name, value): &(OsString, Option<OsString>)| {
+                Some((name.to_str()?.to_owned(), value.as_ref()?.to_str()?.to_owned()))
+            };
+            program.dir.get_or_insert_with(|| self.dir.clone());
+            program.env.splice(..0, self.env.iter().filter_map(as_text));
+        }
+        work
     }
 
     /// Refuses a program that the guests of `vm` cannot run, as it is of another architecture.

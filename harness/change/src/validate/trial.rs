@@ -3,7 +3,7 @@
 use kernbed_kernels::{BuildError, Content, Recipe};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
-use kernbed_results::gate::{compare, judge_plainly};
+use kernbed_results::gate::{compare, has_a_pass, judge_plainly};
 use kernbed_results::validation::Change;
 use kernbed_results::{Abort, Recorded, Run};
 use kernbed_runner::RequestedSuite;
@@ -18,7 +18,7 @@ use super::rounds::Rounds;
 use super::rules::Rules;
 use super::sides::Sides;
 use super::verdicts::{
-    broken_boot, broken_build, error_run, has_a_pass, has_got_worse, has_stopped_lockdep, new_warning,
+    broken_boot, broken_build, error_run, has_got_worse, has_stopped_lockdep, new_warning,
 };
 use crate::coverage::{During, Reached, Survey, Tally, builds_any_of};
 use crate::diff::Diff;
@@ -55,6 +55,11 @@ fn run_all(bench: &mut Workbench, kernel: &mut Built, reuse: Reuse) -> Result<Ve
         runs.extend(bench.run(&suite, kernel, &tests, reuse)?);
     }
     Ok(runs)
+}
+
+fn failing_in(runs: &[Run]) -> Vec<String> {
+    let tests = runs.iter().flat_map(|run| &run.tests);
+    tests.filter(|test| test.status.is_failure()).map(|test| test.name.clone()).collect()
 }
 
 /// A change may mend the very code that an option was turned on for.
@@ -217,17 +222,19 @@ impl<'a, 'b> Trials<'a, 'b> {
         change.remarks.extend(self.rounds.remarks());
         self.runs.extend(judged.into_iter().chain(after.broken));
         self.changes.push(change);
-        after.built.tally = None;
+        (after.built.tally, after.built.failing_before) = Default::default();
         self.before = after.built;
         Ok(())
     }
 
     /// Runs the suites and the programs so far, and then further rounds for as long as they bring the change nearer.
     fn run_tests(&mut self, diff: &Diff, after: &mut After) -> Result<Option<Reached>, BuildError> {
+        after.built.failing_before = failing_in(&self.runs_before);
         let runs = run_all(self.bench, &mut after.built, Reuse::Never)?;
         after.add(runs, &self.runs_before);
         let (mut round, mut progress) = (self.rounds.chosen.clone(), Progress::default());
         loop {
+            after.built.failing_before = failing_in(&self.runs_before);
             let runs = programs::run(self.bench, &round, &mut after.built, Reuse::Never)?;
             after.add(runs, &self.runs_before);
             let reached = after.reached(diff)?;
@@ -331,7 +338,7 @@ impl<'a, 'b> Trials<'a, 'b> {
         if has_got_worse(judged) {
             return;
         }
-        if !has_a_pass(judged) {
+        if !has_a_pass(&*judged) {
             judged.push(error_run("validation", name, "no test passed, so it has shown nothing".into()));
         } else if judged.iter().flat_map(Run::unowned_faults).any(has_stopped_lockdep) {
             let why = "lockdep turns itself off before any test on both kernels, so it has checked none\n  help: mend what it reports, or give --no-checkers";

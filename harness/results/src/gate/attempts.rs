@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::kind_of_failure::are_alike;
 use super::{Item, Key, items_of};
 use crate::{Failure, Fault, MAX_FAILURES, Outcome, Reruns, Status, Test};
 
@@ -9,8 +10,9 @@ use crate::{Failure, Fault, MAX_FAILURES, Outcome, Reruns, Status, Test};
 /// once in 1,024 runs.
 pub const ATTEMPTS_AT_A_FLAKY_TEST: u32 = 10;
 
+#[derive(Clone)]
 pub struct Attempts {
-    /// The first, with each failure that has come only in a later one.
+    /// The first, with each failure and each result that has come only in a later one.
     outcome: Outcome,
     count: u32,
     passes: HashMap<Key, u32>,
@@ -48,9 +50,17 @@ impl Attempts {
         let mut new = Vec::new();
         for (key, test) in test_keys(&later.tests).into_iter().zip(later.tests) {
             match places.get(&key).map(|place: &usize| &mut self.outcome.tests[*place]) {
-                _ if !test.status.is_failure() => {}
-                Some(kept) if kept.status.is_failure() => add_failures(kept, test),
-                Some(kept) => *kept = test,
+                Some(kept) if kept.status.is_failure() => {
+                    add_unreached(kept, &test);
+                    if test.status.is_failure() {
+                        add_failures(kept, test);
+                    }
+                }
+                Some(_) if !test.status.is_failure() => {}
+                Some(kept) => {
+                    let earlier = std::mem::replace(kept, test);
+                    add_unreached(kept, &earlier);
+                }
                 None => new.push(test),
             }
         }
@@ -74,6 +84,12 @@ impl Attempts {
             .collect()
     }
 
+    /// The tests that have never passed, though each of their subtests has.
+    pub fn failing_by_turns(&self) -> Vec<String> {
+        let tests = self.clone().into_outcome(&[]).tests;
+        items_of(&tests).into_iter().filter(Item::fails_by_turns).map(|item| item.test.name.clone()).collect()
+    }
+
     /// Each failure with its counts. `fails_after` has the tests after which the failures have been seen to come.
     pub fn into_outcome(mut self, fails_after: &[String]) -> Outcome {
         let reruns_of = |item: Item| {
@@ -94,20 +110,40 @@ fn test_keys(tests: &[Test]) -> Vec<Key> {
     items_of(tests).into_iter().filter(|item| item.subtest.is_none()).map(|item| item.key).collect()
 }
 
+/// Gives `kept` the results that its failure has kept it from, and that `other` has come to without failing.
+fn add_unreached(kept: &mut Test, other: &Test) {
+    let mut unfailed: HashMap<_, _> =
+        other.subtests.iter().filter(|it| !it.status.is_failure()).map(|it| (&it.name, it)).collect();
+    for subtest in &mut kept.subtests {
+        if let Some(reached) = unfailed.remove(&subtest.name).filter(|_| subtest.status == Status::NotRun) {
+            subtest.clone_from(reached);
+        }
+    }
+    kept.subtests.extend(other.subtests.iter().filter(|it| unfailed.contains_key(&it.name)).cloned());
+}
+
 /// Gives `kept` what has gone wrong only in `later`.
 fn add_failures(kept: &mut Test, later: Test) {
     kept.attempts.push(later.as_attempt());
     // A known failure may have failed in another way this time.
+    let mut known = kept.failures.clone();
     for failure in &later.failures {
-        if kept.failures.len() < MAX_FAILURES && !kept.failures.contains(failure) {
-            kept.failures.push(failure.clone());
+        let is_like_it =
+            |it: &Failure| it.subtest == failure.subtest && are_alike(&it.message, &failure.message);
+        match known.iter().position(is_like_it) {
+            Some(place) => _ = known.remove(place),
+            None if kept.failures.len() < MAX_FAILURES => kept.failures.push(failure.clone()),
+            None => {}
         }
     }
     let is_new = |reason: &String| {
         !later.only_subtests_failed
             && !later.only_faults
-            && Some(reason) != kept.reason.as_ref()
-            && kept.failures.iter().all(|known| known.message != *reason)
+            && !kept
+                .reason
+                .iter()
+                .chain(kept.failures.iter().map(|it| &it.message))
+                .any(|known| are_alike(known, reason))
     };
     if let Some(message) = later.reason.clone().filter(is_new) {
         kept.failures.push(Failure { message, file: String::new(), line: 0, subtest: None });

@@ -179,6 +179,7 @@ impl Judge<'_> {
             Some(statuses) => statuses.get(&item.key).map_or(Before::Absent, |status| Before::Was(*status)),
         };
         let is_named = || self.entries(Kind::Fail, &item.key).iter().any(|entry| entry.is_exactly(&item.key));
+        let as_flaky = self.entry(Kind::Flaky, &item.key).is_some();
         Facts {
             now: item.status(),
             before,
@@ -195,11 +196,12 @@ impl Judge<'_> {
                 None if item.faults().is_empty() => Faults::None,
                 None => Faults::AllExcused,
             },
-            failure_is_not_its_own: item.failure_is_not_its_own(),
+            // A test that is listed as flaky as a whole must pass as a whole.
+            failure_is_not_its_own: item.failure_is_not_its_own() && !(as_flaky && item.fails_by_turns()),
             listed: Listed {
                 as_failing: !self.known_failures(item, before).is_empty(),
                 as_failing_by_name: item.status() == Status::Pass && is_named(),
-                as_flaky: self.entry(Kind::Flaky, &item.key).is_some(),
+                as_flaky,
                 as_skipping: self.entry(Kind::Skip, &item.key).is_some(),
             },
             against: match self.standard {
@@ -302,7 +304,10 @@ impl Judge<'_> {
         let growth = before.map(|before| (now as f64 - before as f64) * 100.0 / before.max(1) as f64);
         let (is_too_much, why) = match self.standard {
             Standard::Base { most_growth: Some(most), .. } => (growth > Some(most), None),
-            _ => (excess(before, now).is_some(), excess(before, now)),
+            _ => {
+                let why = excess(before, now);
+                (why.is_some(), why)
+            }
         };
         if !is_too_much && known.get(&item.key).is_none_or(|before| *before == now) {
             return None;
@@ -368,7 +373,9 @@ impl Judge<'_> {
             };
             // What stops a test also stops its subtests.
             let may_skip = test.status() == Status::Skip && self.entry(Kind::Skip, &whole).is_some();
-            let may_fail = test.status().is_failure() && self.entry(Kind::Flaky, &whole).is_some();
+            let may_fail = test.status().is_failure()
+                && !test.is_unsteady()
+                && self.entry(Kind::Flaky, &whole).is_some();
             blocking.contains(name) || may_skip || may_fail
         };
         let is_gone = |key: &Key| {

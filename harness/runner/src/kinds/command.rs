@@ -46,11 +46,15 @@ pub fn typed(words: &[String]) -> Result<Option<SuiteSettings>> {
 /// `words`, with a path to the program that holds anywhere.
 pub fn typed_in(here: &Path, words: &[String]) -> Vec<String> {
     let mut words = words.to_vec();
-    words.iter_mut().take(1).filter(|program| program.contains('/')).for_each(|program| *program = here.join(&program).display().to_string());
+    words
+        .iter_mut()
+        .take(1)
+        .filter(|program| program.contains('/'))
+        .for_each(|program| *program = here.join(&program).display().to_string());
     words
 }
 
-pub(super) struct PlainCommand(pub Program);
+struct PlainCommand(Program);
 
 impl Adapter for PlainCommand {
     fn list(&self, listing: &mut Listing) -> Result<TestList> {

@@ -79,6 +79,7 @@ fn results_directives_and_plans_are_read() {
         ("1..0 # SKIP no device\n1..1", 0, "fail"),
         ("1..3\nok 1 a", 4, "a:pass; fail"),
         ("1..3\nok 1 a\nok 2 # SKIP b", 4, "a:pass; b:skip; skip"),
+        ("1..3\nok 1 a\nnot ok 2 b # TODO", 4, "a:pass; b:skip; fail"),
         ("1..3", 4, "skip"),
         ("1..1\nBail out! no memory", 0, "fail"),
         ("Bail out! no memory\n1..0", 0, "fail"),
@@ -91,6 +92,9 @@ fn results_directives_and_plans_are_read() {
         ("1..99999999999999999999999\nok 1 a\n1..1", 0, "a:pass; fail"),
         ("1..1\nok 1 a\nbail out! x", 0, "a:pass; fail"),
         ("1..2\nnot ok 1 a # TIMEOUT 45 seconds\nok 2 b # ERROR", 0, "a:timeout; b:fail; pass"),
+        ("1..1\nnot ok 1 a #12 # TODO", 0, "a #12:fail; pass"),
+        ("pragma +strict\n1..1\n# remark\nok 1 a\nstray", 0, "a:pass; fail"),
+        ("pragma +strict\n1..1\n\nok 1 a\npragma -strict\nstray", 0, "a:pass; pass"),
         ("1..1\nnot ok 1 a", 139, "a:fail; fail"),
     ] {
         assert_eq!(read(text, code), expected, "{text:?}, then status {code}");

@@ -1,7 +1,7 @@
 //! Hands the plan's jobs to sessions, and turns what happens there into events.
 //!
 //! A verdict is final only once its session has ended without a late fault. So a session ends after a
-//! few seconds, which also keeps the suspects few when there is such a fault.
+//! few seconds, or at the end of a group of tests, which also keeps the suspects few when there is such a fault.
 
 mod blame;
 mod fresh_kernels;
@@ -10,6 +10,7 @@ mod long_tests;
 mod outcome;
 mod queue;
 mod reruns;
+pub mod together;
 mod unmatched;
 mod whole_suite;
 
@@ -25,7 +26,8 @@ use self::blame::Suspect;
 use self::fresh_kernels::{FreshKernels, Rerun};
 use self::locks::Locks;
 use self::long_tests::LongTests;
-use self::queue::Queue;
+use self::queue::{Queue, Share};
+use self::together::Remainder;
 use self::unmatched::SeenNames;
 use self::whole_suite::WholeSuite;
 use crate::causes::to_reported_fault;
@@ -34,22 +36,25 @@ use crate::plan::{Job, Plan};
 use crate::seats::Use;
 use crate::session::{AgentSession, Attempt, SessionEnd, Site};
 use crate::settings::Policy;
-use crate::suite::{Errand, Place};
+use crate::suite::Place;
 
 const SESSION_LIFE: Duration = Duration::from_secs(10);
 /// That of one which ends with a search for leaks, as that takes about ten seconds.
 const LIFE_WITH_KMEMLEAK: Duration = Duration::from_secs(60);
 /// A session that was slow to warm up lives longer, so that most of its time goes to tests.
 const LIFE_PER_WARM_UP: u32 = 5;
+/// Of the tests before a failure in its kernel, so many are named with it.
+const MOST_NEIGHBOURS: usize = 200;
 
 /// Takes a run's events. It returns whether anyone still listens, as nobody does after an interruption.
 pub type Emit<'a> = &'a (dyn Fn(Event) -> bool + Sync);
 
-/// Runs `plan` to its end.
-pub fn run(plan: &Plan, emit: Emit) -> Result<(), Abort> {
+/// Gives each test of `plan` its verdict.
+pub fn run(plan: &Plan, emit: Emit) -> Result<Remainder, Abort> {
     match plan.runnable().next() {
         Some(_) => Scheduler::new(plan, emit)?.run(),
-        None => Ok(()),
+        None if plan.elsewhere.is_empty() => Ok(Remainder::default()),
+        None => Ok(WholeSuite::default().into_remainder(plan)),
     }
 }
 
@@ -78,10 +83,10 @@ impl<'a> Scheduler<'a> {
         let seats = plan.seats(site.cores());
         let (mut queue, long_tests) = (Queue::new(plan), LongTests::recall(plan));
         let Policy { shuffle, shuffle_seed, repeat, .. } = plan.options.policy;
-        let has_its_order = shuffle || shuffle_seed.is_some() || repeat.is_some();
-        if !has_its_order && plan.suite.adapter.keeps_its_order() {
-            queue.put_as_listed();
-        } else if !has_its_order && seats > 1 {
+        let is_shuffled = shuffle || shuffle_seed.is_some();
+        if !is_shuffled && plan.runnable().any(|job| plan.suite.adapter.group_of(&job.test).is_some()) {
+            queue.put_in_groups(plan);
+        } else if !is_shuffled && repeat.is_none() && seats > 1 {
             // With one at a time the order makes no run shorter, and the user may count on it.
             queue.put_first(&long_tests);
         }
@@ -104,9 +109,9 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    fn run(&self) -> Result<(), Abort> {
+    fn run(&self) -> Result<Remainder, Abort> {
         self.site.own_kernel().into_iter().for_each(|kernel| self.emit(Event::InOwnKernel(kernel)));
-        let count = (self.seats + usize::from(self.may_have_a_spare)).min(self.plan.runnable().count());
+        let count = (self.seats + usize::from(self.may_have_a_spare)).min(self.queue.batches());
         let work = || self.work().inspect_err(|_| self.queue.close());
         thread::scope(|scope| {
             let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
@@ -115,18 +120,14 @@ impl<'a> Scheduler<'a> {
                 .try_for_each(|worker| worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
         })?;
         lock(&self.long_tests).remember();
-        if !self.queue.is_closed() {
-            let whole_suite = std::mem::take(&mut *lock(&self.whole_suite));
-            whole_suite
-                .failures(self.plan, self)?
-                .into_iter()
-                .for_each(|test| self.emit(Event::SuiteFailed(test.into())));
-        }
         let seen_names = std::mem::take(&mut *lock(&self.seen_names));
         for entry in seen_names.unmatched(self.plan)? {
             self.emit(Event::Unmatched(entry));
         }
-        Ok(())
+        if self.queue.is_closed() {
+            return Ok(Remainder::default());
+        }
+        Ok(std::mem::take(&mut *lock(&self.whole_suite)).into_remainder(self.plan))
     }
 
     fn emit(&self, event: Event) {
@@ -148,7 +149,7 @@ impl<'a> Scheduler<'a> {
             session.await_debugger()?;
         }
         self.booted.call_once(|| {
-            let side_by_side = self.seats.min(self.plan.runnable().count());
+            let side_by_side = self.seats.min(self.queue.batches());
             self.emit(Event::Booted(Boot { accelerator: self.site.accelerator(), side_by_side }));
         });
         for fault in &boot_faults {
@@ -161,26 +162,32 @@ impl<'a> Scheduler<'a> {
     /// One worker's share: session after session, until there is no job left.
     fn work(&self) -> Result<()> {
         let (seats, may_be_spare) = (&self.plan.options.seats, self.may_have_a_spare);
-        let has_work = || self.queue.has_more();
+        let mut share = self.queue.share();
         loop {
+            let has_work = || share.has_more();
             let Some(_guest) = seats.take(Use::Start { may_be_spare }, self.seats, has_work) else {
                 return Ok(());
             };
             let mut session = AgentSession::start(self.plan, &self.site)?;
             let at_work = seats.take(Use::Work, self.seats, has_work);
             self.open(&mut session)?;
-            let Some(first) = at_work.as_ref().and_then(|_| self.queue.take()) else {
+            let Some(first) = at_work.as_ref().and_then(|_| share.take_if(|_| true)) else {
                 return Ok(());
             };
-            self.fill_session(session, first)?;
-            if self.queue.has_more() {
+            self.fill_session(session, first, &mut share)?;
+            if share.has_more() {
                 seats.want_a_spare();
             }
         }
     }
 
     /// Runs `first`, and as many more jobs as `session` can take.
-    fn fill_session(&self, mut session: AgentSession, first: &'a Job) -> Result<()> {
+    fn fill_session(
+        &self,
+        mut session: AgentSession,
+        first: &'a Job,
+        share: &mut Share<'_, 'a>,
+    ) -> Result<()> {
         let (born, life) = (Instant::now(), self.session_life.max(session.warm_up_time() * LIFE_PER_WARM_UP));
         let (mut job, mut suspects) = (first, Vec::new());
         loop {
@@ -193,12 +200,15 @@ impl<'a> Scheduler<'a> {
             }
             let failed = self.report_end(job, &attempt);
             let needs_its_own = job.test.pristine || self.plan.options.injector.is_some();
-            let is_spoilt = failed || !attempt.test.leaks.is_empty() || needs_its_own;
+            // As under its own runner, a group goes on after a failed check.
+            let is_harmless = share.is_within_a_batch() && attempt.has_only_failed_checks();
+            let is_spoilt = failed && !is_harmless || !attempt.test.leaks.is_empty() || needs_its_own;
+            let is_too_old = born.elapsed() > life && !share.is_within_a_batch();
             suspects.push(Suspect { job, attempt, late_by: None });
-            if is_spoilt || !session.is_answering() || born.elapsed() > life {
+            if is_spoilt || !session.is_answering() || is_too_old {
                 break;
             }
-            match self.queue.take_if(|next| !next.test.pristine) {
+            match share.take_if(|next| !next.test.pristine) {
                 Some(next) => job = next,
                 None => break,
             }
@@ -278,12 +288,16 @@ impl<'a> Scheduler<'a> {
         let options = &self.plan.options;
         let mut outcome = outcome::of(self.plan, &attempt);
         let skipped = attempt.test.verdict().status == Status::Skip;
+        let has_only_failed_checks = attempt.has_only_failed_checks();
         lock(&self.seen_names).note(self.plan, job, attempt, &outcome);
         for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
-            test.ran_after = ran_before.iter().map(|job| job.test.name.clone()).collect();
+            test.ran_after = ran_before[ran_before.len().saturating_sub(MOST_NEIGHBOURS)..]
+                .iter()
+                .map(|job| job.test.name.clone())
+                .collect();
         }
         outcome = reruns::run_again(self.plan, self, job, outcome, ran_before)?;
-        lock(&self.whole_suite).note_outcome(self.plan, job, &outcome);
+        lock(&self.whole_suite).note_outcome(self.plan, job, &outcome, has_only_failed_checks);
         if options.policy.fail_fast && outcome.failed() {
             self.queue.close();
         }
@@ -347,24 +361,13 @@ impl FreshKernels for Scheduler<'_> {
             Event::Reported { .. } => {}
             event => self.emit(event),
         };
-        let attempt = self.attempt(&mut session, job, &emit);
+        let mut attempt = self.attempt(&mut session, job, &emit);
         session.looks_for_leaks &= why == Rerun::ForAVerdict;
-        with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &emit))
+        let end = session.end(self.plan.options.policy.settle(), &emit);
+        let later = end.faults.iter().filter(|fault| !fault.is_of_the_boot());
+        for fault in std::mem::take(&mut attempt.faults).iter().chain(later) {
+            attempt.blame_for(fault, false);
+        }
+        end.writes.map(|()| attempt)
     }
-
-    fn run_errand(&self, job: &Job, errand: Errand) -> Result<Attempt> {
-        let mut session = self.new_session()?;
-        let attempt = session.run_errand(job, errand);
-        with_all_faults(attempt, session.end(self.plan.options.policy.settle(), &|_| {}))
-    }
-}
-
-/// Blames the last that has run in a session for the faults during it, and for those at the `end`.
-fn with_all_faults(mut attempt: Attempt, end: SessionEnd) -> Result<Attempt> {
-    for fault in
-        std::mem::take(&mut attempt.faults).iter().chain(end.faults.iter().filter(|it| !it.is_of_the_boot()))
-    {
-        attempt.blame_for(fault, false);
-    }
-    end.writes.map(|()| attempt)
 }

@@ -22,11 +22,17 @@ pub fn run_again(
     first: Outcome,
     ran_before: &[&Job],
 ) -> Result<Outcome> {
-    let reruns = Rerunner { plan, kernels, job };
+    if !first.failed() {
+        return Ok(first);
+    }
+    let builds_on = ran_before.iter().copied().filter(|other| plan.are_of_one_group(other, job)).collect();
+    let reruns = Rerunner { plan, kernels, job, builds_on };
     match plan.options.policy.retries {
-        _ if !first.failed() => Ok(first),
         Some(0) => Ok(first),
         None if plan.options.purpose == Purpose::Show => Ok(first),
+        None if names_of_failures(&first).iter().all(|name| plan.options.failing_before.contains(name)) => {
+            Ok(first)
+        }
         Some(retries) => {
             Ok(reruns.tell_if_flaky(Attempts::new(reruns.retry(first, retries)?))?.into_outcome(&[]))
         }
@@ -38,6 +44,8 @@ struct Rerunner<'a> {
     plan: &'a Plan,
     kernels: &'a dyn FreshKernels,
     job: &'a Job,
+    /// They come before it in each run that can give it a pass.
+    builds_on: Vec<&'a Job>,
 }
 
 impl Rerunner<'_> {
@@ -77,10 +85,13 @@ impl Rerunner<'_> {
     fn tell_if_flaky(&self, mut attempts: Attempts) -> Result<Attempts> {
         let has_yet_to_pass =
             |failed: &Failed| failed.passes == 0 && self.is_listed(EntryKind::Flaky, failed);
+        let (expectations, suite) = (&self.plan.options.expected.expectations, &self.plan.suite.name);
+        let is_listed_whole = |test: &String| expectations.has(EntryKind::Flaky, suite, test, None);
         while attempts.count() < ATTEMPTS_AT_A_FLAKY_TEST
-            && self.in_doubt(&attempts).iter().any(has_yet_to_pass)
+            && (self.in_doubt(&attempts).iter().any(has_yet_to_pass)
+                || attempts.failing_by_turns().iter().any(is_listed_whole))
         {
-            attempts.add(self.run_after(&[])?);
+            attempts.add(self.run_after(&self.builds_on)?);
         }
         Ok(attempts)
     }
@@ -129,7 +140,7 @@ impl Rerunner<'_> {
             && !self.in_doubt(&Attempts::new(outcome.clone())).is_empty()
         {
             let failed_before = names_of_failures(&outcome);
-            outcome = after_retry(outcome, self.run_after(&[])?);
+            outcome = after_retry(outcome, self.run_after(&self.builds_on)?);
             rounds_left -= 1;
             // Among a command's tests, one may fail for the first time in a retry. It gets a retry too.
             if !has_been_extended && !names_of_failures(&outcome).is_subset(&failed_before) {

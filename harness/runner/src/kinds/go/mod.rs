@@ -19,13 +19,15 @@ use serde::Deserialize;
 use self::output::GoOutput;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
-use crate::suite::{Adapter, Errand, Listing, Parser, Selected, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind = Kind::of::<GoKeys>("go", "give it `packages`, as in [\"./...\"]");
 
 /// For `go list -test`: a line for each package that has tests, with the source that Go makes to run them.
 const WITH_TESTS: &str =
     "{{if and (eq .Name \"main\") .GoFiles}}{{.ImportPath}}\t{{.Dir}}\t{{index .GoFiles 0}}{{end}}";
+
+const WITHOUT_TESTS: &str = "{{if not (or .TestGoFiles .XTestGoFiles)}}{{.ImportPath}}{{end}}";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -40,11 +42,13 @@ impl Keys for GoKeys {
         let go = |args: &[&str]| go(preparation, compiler.as_ref(), args);
         let mut patterns: Vec<_> = self.packages.iter().map(String::as_str).collect();
         patterns.extend(self.packages.is_empty().then_some("./..."));
-        // That compiles them. `go test` fails for one that does not compile, even if it has no tests.
-        go(&[&["list", "-export", "--"], &patterns[..]].concat())?;
-        let listing = go(&[&["list", "-test", "-f", WITH_TESTS, "--"], &patterns[..]].concat())?;
-
         let flags = test_flags(&go(&["env", "GOFLAGS"])?)?;
+        // Go compiles and vets a package that has no tests too, and runs nothing of it.
+        let without_tests = go(&[&["list", "-f", WITHOUT_TESTS, "--"], &patterns[..]].concat())?;
+        if !without_tests.trim().is_empty() {
+            go(&Vec::from_iter(["test"].into_iter().chain(without_tests.split_whitespace())))?;
+        }
+        let listing = go(&[&["list", "-test", "-f", WITH_TESTS, "--"], &patterns[..]].concat())?;
 
         // Go links a binary again only if the one that is there is out of date.
         let purpose = ["go".to_owned(), format!("{dir:?} {name} {env:?} {arch}")];
@@ -82,7 +86,9 @@ impl Keys for GoKeys {
 /// Those of `GOFLAGS` that `go test` would hand to a test binary.
 fn test_flags(all: &str) -> Result<Vec<String>> {
     let mut flags = Vec::new();
-    for flag in all.split_whitespace().map(|word| word.trim_start_matches('-').trim_start_matches("test.")) {
+    // Go takes a word in quotes too.
+    let words = all.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+    for flag in words.map(|word| word.trim_start_matches('-').trim_start_matches("test.")) {
         match flag.split('=').next().unwrap_or(flag) {
             "count" | "cpu" | "failfast" | "fullpath" | "parallel" | "short" | "shuffle" | "timeout" => {
                 flags.push(format!("-test.{flag}"))
@@ -92,6 +98,12 @@ fn test_flags(all: &str) -> Result<Vec<String>> {
                     "GOFLAGS has -{flag}, and the gate chooses the tests itself"
                 ))
                 .help("take it out; -a and -d choose among them"));
+            }
+            "exec" | "n" => {
+                return Err(Error::usage(format_args!(
+                    "GOFLAGS has -{flag}, and the gate runs the tests itself"
+                ))
+                .help("take it out; they run as root in the guest"));
             }
             _ => {}
         }
@@ -155,8 +167,12 @@ struct Package {
 
 impl Package {
     fn program(&self) -> Program {
-        let program =
-            Program { dir: Some(self.dir.clone()), shows_stacks: true, ..Program::at(&self.binary) };
+        let program = Program {
+            dir: Some(self.dir.clone()),
+            shows_stacks: true,
+            lasts_as_its_output: true,
+            ..Program::at(&self.binary)
+        };
         program.with_args(["-test.paniconexit0"]).with_args(&self.flags)
     }
 
@@ -200,22 +216,24 @@ impl Adapter for GoTests {
         Ok(Work::Program(package.program().with_args(["-test.v"]).with_args(flags.words())))
     }
 
-    fn together(&self, tests: &[Selected]) -> Vec<Errand> {
+    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Together {
         let mut errands = Vec::new();
         for package in &self.packages {
             let own = tests.iter().filter(|(test, _)| package.has(test));
             let each: Vec<_> =
                 own.map(|(test, subtests)| selection::for_subtests(function_of(test), subtests)).collect();
             // A package with no tests still has its `init` and its `TestMain`.
-            if each.len() > 1 || package.functions.is_empty() {
+            if !each.is_empty() || package.functions.is_empty() {
                 errands.extend(selection::for_tests(&each).into_iter().map(|flags| Errand {
                     work: Work::Program(package.program().with_args(flags.words())),
                     culprit: |line| line.split_once("--- FAIL: ")?.1.split(' ').next(),
+                    complaint: output::complaint_in,
                     prefix: package.prefix.clone(),
+                    is_the_end: |line| line.ends_with("FAIL"),
                 }));
             }
         }
-        errands
+        Together::InErrands(errands)
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {

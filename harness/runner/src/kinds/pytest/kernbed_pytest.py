@@ -32,8 +32,8 @@ OUTPUT = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
 uncollected: dict[str, CollectReport] = {}
 # Those of the test that is running: its set-up, its call, any subtests and its teardown.
 reports: list[TestReport] = []
-# The items that this process has not run.
-left_out: set[pytest.Item] = set()
+# What the agent has asked for at the end.
+farewell: dict[str, Any] = {}
 # What has failed here, and is in no test's verdict.
 own_failures: list[str] = []
 
@@ -61,13 +61,15 @@ def own_place(description: object) -> tuple[str, int] | None:
 
 def why_failed(report: TestReport | CollectReport) -> list[str]:
     crash = getattr(report.longrepr, "reprcrash", None)
-    if crash is None:
-        return [report.longreprtext.strip().rpartition("\n")[2]]
+    # Those of pytest-check, which lets a test go on.
+    checks = [line for line in report.longreprtext.splitlines() if line.startswith("FAILURE: ")]
+    if checks or crash is None:
+        return checks or [report.longreprtext.strip().rpartition("\n")[2]]
     path, number = own_place(report.longrepr) or (str(crash.path), crash.lineno)
     message, *more = crash.message.splitlines() or [""]
     # `assert 1 == 2` does not tell one check from another, and its source does.
     source = linecache.getline(path, number)
-    reasons = [f"{os.path.relpath(path)}:{number}: {message}", f"in `{source.strip()}`", *more[:1]]
+    reasons = [f"{os.path.relpath(path)}:{number}: {message}", f"in `{source.strip()}`", *more[:3]]
     causes = [cause for _, cause, _ in getattr(report.longrepr, "chain", [])[:-1] if cause]
     reasons += [f"after {cause.message}" for cause in causes[:1]]
     if hasattr(report, "context"):
@@ -84,15 +86,18 @@ def why_skipped(report: TestReport | CollectReport) -> str:
 
 def give_verdict(all_reports: list[TestReport] | list[CollectReport]) -> None:
     failed = [report for report in all_reports if report.failed]
-    # A subtest that skips does not make its test skip.
     own = [report for report in all_reports if not hasattr(report, "context")]
     skipped = [report for report in own if report.skipped]
+    # Subtests make their test skip only if they all do.
+    subtests = [report for report in all_reports if hasattr(report, "context")]
+    if all(report.skipped for report in subtests):
+        skipped += subtests
     for report in failed:
         print(report.longreprtext, file=OUTPUT)
         for title, text in report.sections:
             print(f"---- {title} ----\n{text}", file=OUTPUT)
     if failed:
-        reasons = [" ".join(text.split())[:300] for report in failed[:4] for text in why_failed(report)]
+        reasons = [" ".join(text.split())[:300] for report in failed[:20] for text in why_failed(report)]
         say("failed: " + "\t".join(reasons))
     elif skipped:
         say("skipped: " + " ".join(why_skipped(skipped[0]).split())[:300])
@@ -112,7 +117,6 @@ class Server:
             self.items.setdefault(name_of(item.nodeid), []).append(item)
         # A test leaves those fixtures standing that the one after it shares.
         self.next_of: dict[pytest.Item, pytest.Item] = dict(zip(session.items, session.items[1:]))
-        left_out.update(session.items)
 
     def make_way_for(self, item: pytest.Item) -> None:
         """Tears down what was left for a test that another guest has taken."""
@@ -136,14 +140,14 @@ class Server:
         sys.stdout.flush()
         give_verdict(reports)
 
-    def serve(self, requests: str) -> list[str]:
-        """Gives the names of the tests that pytest is to run by itself before it exits."""
+    def serve(self, requests: str) -> dict[str, Any]:
+        """Gives the last request, which names the tests that pytest is to run by itself before it exits."""
         faulthandler.register(signal.SIGQUIT, file=OUTPUT, chain=True)
         server = os.getpid()
         with open(requests, encoding="utf-8") as lines, open(ANSWERS, "wb", buffering=0) as answers:
             for request in map(json.loads, lines):
                 if "last" in request:
-                    return list(request["last"])
+                    return dict(request)
                 if "test" in request:
                     # By this name kernbed knows whose process a kernel fault has struck.
                     Path("/proc/self/comm").write_text(request["process"], encoding="utf-8")
@@ -152,13 +156,15 @@ class Server:
                     # A child that the test forked has come back out of it.
                     os._exit(1)
                 answers.write(b".")
-        return []
+        return {"last": []}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     # The workers of xdist would take the tests away from us.
     config.option.dist = "no"
+    # Every test is to get its verdict.
+    config.option.maxfail = 0
 
 
 def pytest_collectreport(report: CollectReport) -> None:
@@ -186,26 +192,30 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
             say(f"test {name}")
         # What the session does at its end is judged where its tests have run.
         os._exit(0)
-    last = [item for name in server.serve(REQUESTS) for item in server.items.get(name, [])]
-    # Its exit status is to tell only of what has had no verdict yet.
-    session.testsfailed = len(own_failures)
+    farewell.update(server.serve(REQUESTS))
+    last = [item for name in farewell["last"] for item in server.items.get(name, [])]
+    failing = set(farewell.get("failing", []))
     session.testscollected = max(session.testscollected, 1)
     for item, next_item in itertools.zip_longest(last, last[1:]):
         reports.clear()
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
-        if any(report.failed for report in reports):
+        if any(report.failed for report in reports) and name_of(item.nodeid) not in failing:
             own_failures.append(name_of(item.nodeid))
             say(f"culprit {own_failures[-1]}")
+            reasons = [text for report in reports if report.failed for text in why_failed(report)]
+            print("FAIL", " ".join(" ".join(reasons).split()), file=OUTPUT, flush=True)
+    say("done")
+    # Its exit status is to tell only of what has had no verdict yet.
+    session.testsfailed = len(own_failures)
+    if session.shouldfail or session.shouldstop:
+        own_failures.append("a plug-in")
+        print("FAIL", session.shouldfail or session.shouldstop, file=OUTPUT, flush=True)
+        raise session.Failed
     return True
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_protocol(item: pytest.Item) -> None:
-    left_out.discard(item)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
     # A plug-in may count a failure for the whole, as for too little coverage. That does not hold for a part.
-    if left_out and not own_failures and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+    if not farewell.get("whole") and not own_failures and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
         session.exitstatus = pytest.ExitCode.OK

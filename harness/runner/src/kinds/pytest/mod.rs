@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList};
+use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind =
     Kind::of::<PytestKeys>("pytest", "it needs nothing; `command` can name another pytest, or add arguments");
@@ -57,13 +57,17 @@ struct Pytest {
 }
 
 impl Pytest {
-    /// Has it run `tests` in a row, and end its session.
-    fn exit_after(&self, tests: &[Selected]) -> Errand {
-        let request = serde_json::json!({ "last": Vec::from_iter(tests.iter().map(|(test, _)| &test.name)) });
+    /// Has it run `tests` in a row, and end its session, which may be the whole of what is selected.
+    fn exit_after(&self, tests: &[Selected], failing: &[&str], is_whole: bool) -> Errand {
+        let names = Vec::from_iter(tests.iter().map(|(test, _)| &test.name));
+        let request = serde_json::json!({ "last": names, "failing": failing, "whole": is_whole });
         Errand {
             work: Work::Farewell { program: self.pytest.clone(), request: request.to_string() },
             culprit: |line| line.split_once(MARK)?.1.strip_prefix("culprit "),
+            // pytest-cov's line starts like that too.
+            complaint: |line| line.strip_prefix("FAIL "),
             prefix: String::new(),
+            is_the_end: |line| line.split_once(MARK).is_some_and(|(_, said)| said == "done"),
         }
     }
 }
@@ -73,16 +77,17 @@ impl Adapter for Pytest {
         program::list(&self.pytest, listing, |line| line.strip_prefix(MARK)?.strip_prefix("test "))
     }
 
-    fn keeps_its_order(&self) -> bool {
-        true
+    fn group_of<'a>(&self, test: &'a TestInfo) -> Option<&'a str> {
+        test.name.split("::").next()
     }
 
-    fn wind_down(&self) -> Option<Errand> {
-        Some(self.exit_after(&[]))
+    fn wind_down(&self, has_run_all: bool) -> Option<Errand> {
+        Some(self.exit_after(&[], &[], has_run_all))
     }
 
-    fn together(&self, tests: &[Selected]) -> Vec<Errand> {
-        Vec::from_iter((!tests.is_empty()).then(|| self.exit_after(tests)))
+    fn together(&self, tests: &[Selected], failing: &[&str]) -> Together {
+        let errand = (tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true));
+        Together::InErrands(Vec::from_iter(errand))
     }
 
     fn warm_up(&self) -> Option<Work> {
