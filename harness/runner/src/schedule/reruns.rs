@@ -1,6 +1,7 @@
 //! Runs a test that has failed again. That explains its failure, and removes it only where the user has set `retries`.
 
 use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
 
 use kernbed_messages::Result;
 use kernbed_results::gate::{ATTEMPTS_AT_A_FLAKY_TEST, Attempts, EntryKind, Failed};
@@ -11,8 +12,9 @@ use super::outcome;
 use crate::options::Purpose;
 use crate::plan::{Job, Plan};
 
-/// So often is a test run in all, once it has both failed and passed.
+/// So often is a test run in all, once it has both failed and passed. None but the second begins after that time.
 const ATTEMPTS_TO_EXPLAIN: u32 = 5;
+const TIME_TO_EXPLAIN: Duration = Duration::from_secs(60);
 
 /// The final outcome of `job`, whose `first` came after `ran_before` in one kernel.
 pub fn run_again(
@@ -98,9 +100,11 @@ impl Rerunner<'_> {
 
     fn explain(&self, first: Outcome, ran_before: &[&Job]) -> Result<Outcome> {
         let mut attempts = self.tell_if_flaky(Attempts::new(first))?;
+        let start = Instant::now();
         loop {
             let passes = self.passes_of_surprises(&attempts);
-            let wanted = if passes.iter().any(|passes| *passes > 0) { ATTEMPTS_TO_EXPLAIN } else { 2 };
+            let is_worth_more = passes.iter().any(|passes| *passes > 0) && start.elapsed() < TIME_TO_EXPLAIN;
+            let wanted = if is_worth_more { ATTEMPTS_TO_EXPLAIN } else { 2 };
             if passes.is_empty() || attempts.count() >= wanted {
                 break;
             }
