@@ -1,32 +1,32 @@
 //! Starts QEMU and its file servers, and follows a guest until its init has the host's files.
 
-use std::{io};
-use std::borrow::{Cow};
-use std::fs::{File};
-use std::ops::{Range};
-use std::os::fd::{AsRawFd};
-use std::os::unix::net::{UnixListener};
+use std::borrow::Cow;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Once, OnceLock};
-use std::time::{Duration};
+use std::time::Duration;
 
-use kernbed_kernels::{Checks, Kernel, Line, ModuleLines, Share, Symbols, checkers, fingerprint};
 use kernbed_kernels::cache::{Cache, Staging};
-use kernbed_kernels::child::{memory_file};
+use kernbed_kernels::child::memory_file;
+use kernbed_kernels::{Checks, Kernel, Line, ModuleLines, Share, Symbols, checkers, fingerprint};
+use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Error, Result};
-use kernbed_messages::notice::{say};
 
+use crate::accel::{self, Accel};
+use crate::boot_failure::{self, BootFailure, Stage};
+use crate::coverage::{self, QTEST_ARGS};
+use crate::disk::Drive;
+use crate::guest::Guest;
+use crate::idle::Idle;
+use crate::qemu::{self, Invocation};
+use crate::qemu_program::{self, Qemu};
+use crate::setup::Plan;
+use crate::vm::Vm;
+use crate::wire::{self, FromGuest, ToGuest};
 use crate::{clock, init_program, initramfs, share};
-use crate::accel::{Accel, self};
-use crate::boot_failure::{BootFailure, Stage, self};
-use crate::coverage::{QTEST_ARGS, self};
-use crate::disk::{Drive};
-use crate::guest::{Guest};
-use crate::idle::{Idle};
-use crate::qemu::{Invocation, self};
-use crate::qemu_program::{Qemu, self};
-use crate::setup::{Plan};
-use crate::vm::{Vm};
-use crate::wire::{FromGuest, ToGuest, self};
 
 /// A kernel that has set its clock wrong is booted again, up to this often in all.
 const BOOTS_FOR_A_CLOCK: usize = 3;
@@ -89,7 +89,19 @@ impl Launcher {
         (symbols.own_modules, symbols.module_folders) = (plan.module_files(), plan.module_folders.clone());
         let init = init_program::get(&vm.kernel, &cache)?;
         let covered_modules = if vm.coverage { symbols.module_lines() } else { Vec::new() };
-        Ok(Self { covered_modules, kernel_text: OnceLock::new(), vm: vm.clone(), kernel, cache, qemu, plan, symbols: symbols.into(), init, share, line })
+        Ok(Self {
+            covered_modules,
+            kernel_text: OnceLock::new(),
+            vm: vm.clone(),
+            kernel,
+            cache,
+            qemu,
+            plan,
+            symbols: symbols.into(),
+            init,
+            share,
+            line,
+        })
     }
 
     /// How the guest sees the host's files.
@@ -204,7 +216,10 @@ impl Launcher {
 
     /// Has the guests that start from now on log their code. The first time, it takes a boot to learn which code is the kernel's own.
     pub fn prepare_coverage(&self, accel: Accel) -> Result<(), BootFailure> {
-        let note = format!("text-{}", fingerprint::key([self.kernel.boot_id()].into_iter().chain(self.shape(accel))));
+        let note = format!(
+            "text-{}",
+            fingerprint::key([self.kernel.boot_id()].into_iter().chain(self.shape(accel)))
+        );
         let known = || self.kernel_text.get().cloned().or_else(|| self.cache.recall(&note));
         let _only_us = known().is_none().then(|| self.cache.exclusive(&note));
         let text = known().map_or_else(|| self.find_kernel_text(accel), Ok)?;
@@ -218,7 +233,9 @@ impl Launcher {
         idle.guest.control.send(ToGuest::FindKernelText);
         match idle.await_answer(self.vm.boot_timeout) {
             Ok(FromGuest::KernelText { start: start @ 1.., end }) if start < end => Ok(start..end),
-            Ok(_) => Err(Error::infrastructure("the kernel does not say where its code is").help("--coverage needs CONFIG_KALLSYMS").into()),
+            Ok(_) => Err(Error::infrastructure("the kernel does not say where its code is")
+                .help("--coverage needs CONFIG_KALLSYMS")
+                .into()),
             Err(symptom) => Err(self.explain(&mut idle, accel, &symptom)),
         }
     }

@@ -1,21 +1,21 @@
 //! A machine that is ready to start guests, and the choice of accelerator for them.
 
-use std::sync::{Once};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration};
+use std::time::Duration;
 
-use kernbed_kernels::{Kernel};
-use kernbed_messages::{Result};
-use kernbed_messages::notice::{say};
+use kernbed_kernels::Kernel;
+use kernbed_messages::Result;
+use kernbed_messages::notice::say;
 
-use crate::accel::{Accel, self};
+use crate::accel::{self, Accel};
 use crate::boot_failure::{BootFailure, Stage};
-use crate::boot_watch::{WatchedBoot, self};
-use crate::idle::{Idle};
-use crate::launch::{Launcher};
-use crate::session::{Session};
-use crate::start::{Starter};
-use crate::vm::{Vm};
+use crate::boot_watch::{self, WatchedBoot};
+use crate::idle::Idle;
+use crate::launch::Launcher;
+use crate::session::Session;
+use crate::start::Starter;
+use crate::vm::Vm;
 use crate::wire::{Job, Setup};
 
 /// A [`Vm`] whose kernel is in the cache and whose settings have been checked.
@@ -80,8 +80,9 @@ impl Machine {
             }
             Err(failure) => return Err(failure.error),
         };
-        let covered_modules = self.launcher.covered_modules.iter().map(|module| module.name.clone()).collect();
-let setup = Setup { covered_modules, ..plan.setup(kernel, vm, &mut job)? };
+        let covered_modules =
+            self.launcher.covered_modules.iter().map(|module| module.name.clone()).collect();
+        let setup = Setup { covered_modules, ..plan.setup(kernel, vm, &mut job)? };
         Session::begin(idle, setup, job, &self.launcher)
     }
 

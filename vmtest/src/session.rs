@@ -411,7 +411,9 @@ impl Session {
             FromGuest::WritesLost { folder, reason } => {
                 self.lost_writes = Some(writes_lost(folder.display()).detail(reason));
             }
-            FromGuest::Changed { change } => self.coverage.iter_mut().zip([*change]).for_each(|(all, change)| all.add(change)),
+            FromGuest::Changed { change } => {
+                self.coverage.iter_mut().zip([*change]).for_each(|(all, change)| all.add(change))
+            }
             FromGuest::HostMounted | FromGuest::Clock { .. } | FromGuest::KernelText { .. } => {}
             FromGuest::Processes { listing } => self.processes = Some(listing),
             FromGuest::Started { overlay } => {

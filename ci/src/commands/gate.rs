@@ -55,7 +55,8 @@ pub struct Gate {
 impl Gate {
     pub fn run(mut self, invocation: &Invocation) -> Result<u8> {
         self.minimum.imply_coverage(&mut self.flags.vm);
-        let mut reports = Reports { min_coverage: self.minimum.min_coverage, ..self.flags.reports() }.begin()?;
+        let mut reports =
+            Reports { min_coverage: self.minimum.min_coverage, ..self.flags.reports() }.begin()?;
         let runs =
             self.judged_runs(invocation, &mut reports).inspect_err(|error| reports.record_failure(error))?;
         conclude(runs, &self.flags.selection()?, &reports)

@@ -8,8 +8,8 @@ use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
 use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Error, Result};
-use kernbed_results::text::one_line;
 use kernbed_results::Reports;
+use kernbed_results::text::one_line;
 use kernbed_runner::coverage::Covering;
 use kernbed_runner::flags::MinCoverage;
 use kernbed_runner::interrupts::is_ignored;
@@ -105,7 +105,8 @@ impl Shell {
             let shells = [own.as_os_str(), "/bin/bash".as_ref(), "/bin/sh".as_ref()];
             shells.into_iter().find(|shell| root.has(shell.as_ref())).map(OsStr::to_owned)
         });
-        let (mut command, covering) = (Command::new(of_root.unwrap_or(own)), Covering::begin(&vm, "shell", Reports::default())?);
+        let (mut command, covering) =
+            (Command::new(of_root.unwrap_or(own)), Covering::begin(&vm, "shell", Reports::default())?);
         command.current_dir(&folder).interactive(true).vm(vm);
         covering.end(&run_to_its_end(command, None)?)
     }
@@ -119,7 +120,8 @@ impl Run {
         }
         self.minimum.imply_coverage(&mut self.guest.vm);
         let mut vm = self.guest.into_vm(&folder)?;
-        let reports = Reports { dir: self.report_dir, min_coverage: self.minimum.min_coverage, ..Reports::default() };
+        let reports =
+            Reports { dir: self.report_dir, min_coverage: self.minimum.min_coverage, ..Reports::default() };
         let covering = Covering::begin(&vm, &self.command[0].to_string_lossy(), reports)?;
         vm.writable.extend(self.command.iter().filter_map(|word| folder_for_go_coverage(word)));
         let mut command = Command::new(&self.command[0]);

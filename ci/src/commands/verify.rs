@@ -123,7 +123,8 @@ impl Verify {
     /// This command again, with only the failed test's object, and the settings that are for that.
     fn rerun(&self, invocation: &Invocation, suite: Suite) -> Rerun {
         let (typed, files) = (invocation.typed.clone(), self.objects.clone());
-let command = if self.command.is_empty() { Vec::new() } else { [&["--".into()], &self.command[..]].concat() };
+        let command =
+            if self.command.is_empty() { Vec::new() } else { [&["--".into()], &self.command[..]].concat() };
         Arc::new(move |test| {
             let file_of = |name: &str| {
                 // An executable with several objects gives each a number.

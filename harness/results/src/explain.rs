@@ -70,7 +70,9 @@ pub fn remarks(run: &Run) -> Vec<String> {
         }
     }
     if let Some(coverage) = &run.coverage {
-        remarks.extend(covered::sentences(coverage).into_iter().chain([format!("coverage: {}", coverage.figure())]));
+        remarks.extend(
+            covered::sentences(coverage).into_iter().chain([format!("coverage: {}", coverage.figure())]),
+        );
     }
     remarks.iter().map(|remark| one_line(remark)).collect()
 }

@@ -146,16 +146,16 @@ pub fn write_all_reports(dir: &Path, overview: &Overview, results: OldResults) -
     let Some(validation) = overview.validation else { return Ok(()) };
     write_atomically(&dir.join("summary.txt"), &letter::render(overview, validation))?;
     // Each patch of a series numbers its lines in its own way, so this can hold only one.
-    write_atomically(
-        &dir.join(COVERAGE),
-        &validation.changes.last().map(lcov::of_change).unwrap_or_default(),
-    )
+    write_atomically(&dir.join(COVERAGE), &validation.changes.last().map(lcov::of_change).unwrap_or_default())
 }
 
 fn write_for_people(dir: &Path, overview: &Overview) -> io::Result<()> {
     write_atomically(&dir.join("summary.md"), &markdown::render(overview))?;
     write_atomically(&dir.join("report.html"), &html::render(overview))?;
-    overview.coverage.iter().try_for_each(|coverage| write_atomically(&dir.join(COVERAGE), &lcov::of_coverage(coverage)))
+    overview
+        .coverage
+        .iter()
+        .try_for_each(|coverage| write_atomically(&dir.join(COVERAGE), &lcov::of_coverage(coverage)))
 }
 
 /// Writes a `results.json`.

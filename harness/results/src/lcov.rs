@@ -9,7 +9,11 @@ use crate::text::one_line;
 
 /// The changed lines. The paths start at the top of the tree.
 pub fn of_change(change: &Change) -> String {
-    change.files.iter().map(|file| record(&file.path, file.lines().filter(|line| line.edit == Edit::Added))).collect()
+    change
+        .files
+        .iter()
+        .map(|file| record(&file.path, file.lines().filter(|line| line.edit == Edit::Added)))
+        .collect()
 }
 
 pub fn of_coverage(coverage: &Coverage) -> String {
@@ -18,8 +22,12 @@ pub fn of_coverage(coverage: &Coverage) -> String {
 
 /// Of those `lines` that are known to have run or not. One that has run, and has no count, has the number of its tests.
 fn record<'a>(path: &str, lines: impl Iterator<Item = &'a SourceLine>) -> String {
-    let is_known = |line: &&SourceLine| line.reach.is_some_and(|reach| ![Reach::NotCounted, Reach::NotCode].contains(&reach));
-    let count = |line: &SourceLine| line.count.unwrap_or(if line.is_reached() { line.tests.len().max(1) as u64 } else { 0 });
+    let is_known = |line: &&SourceLine| {
+        line.reach.is_some_and(|reach| ![Reach::NotCounted, Reach::NotCode].contains(&reach))
+    };
+    let count = |line: &SourceLine| {
+        line.count.unwrap_or(if line.is_reached() { line.tests.len().max(1) as u64 } else { 0 })
+    };
     let counts = Vec::from_iter(lines.filter(is_known).map(|line| (line.number, count(line))));
     if counts.is_empty() {
         return String::new();
@@ -28,6 +36,11 @@ fn record<'a>(path: &str, lines: impl Iterator<Item = &'a SourceLine>) -> String
     for (number, count) in &counts {
         let _ = writeln!(text, "DA:{number},{count}");
     }
-    let _ = writeln!(text, "LF:{}\nLH:{}\nend_of_record", counts.len(), counts.iter().filter(|(_, count)| *count > 0).count());
+    let _ = writeln!(
+        text,
+        "LF:{}\nLH:{}\nend_of_record",
+        counts.len(),
+        counts.iter().filter(|(_, count)| *count > 0).count()
+    );
     text
 }

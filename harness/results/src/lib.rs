@@ -40,8 +40,8 @@ pub use explain::{explain, remarks};
 pub use files::{Merge, read, write_results};
 pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};
 pub use model::{
-    AT_EXIT, Coverage, Figure, CodeLine, CostlyLine, EarlierAttempt, Effort, FORMAT, Failure, Fault, Finding, Judgement,
-    Kernel, Program, Reruns, Results, Run, Scope, Shard, Status, Subject, Subtest, TOGETHER, Test,
+    AT_EXIT, CodeLine, CostlyLine, Coverage, EarlierAttempt, Effort, FORMAT, Failure, Fault, Figure, Finding,
+    Judgement, Kernel, Program, Reruns, Results, Run, Scope, Shard, Status, Subject, Subtest, TOGETHER, Test,
     UNFINISHED, UnseenLine, lines, validation,
 };
 pub use pace::WritePace;

@@ -1,14 +1,14 @@
 //! Turns what a guest has been seen to run into the coverage that results have.
 
-use std::collections::{HashMap};
-use std::path::{Path};
+use std::collections::HashMap;
+use std::path::Path;
 
+use kernbed_messages::notice::say;
 use kernbed_messages::{Error, Result};
-use kernbed_messages::notice::{say};
-use kernbed_results::{Coverage, Kernel, Reports, Run, Status, Test, hold_to_minimum};
-use kernbed_results::gate::{judge_plainly};
+use kernbed_results::gate::judge_plainly;
 use kernbed_results::lines::{Reach, SourceLine};
-use kernbed_results::overview::{covered};
+use kernbed_results::overview::covered;
+use kernbed_results::{Coverage, Kernel, Reports, Run, Status, Test, hold_to_minimum};
 use kernbed_vm::{Outcome, Vm};
 
 use crate::kernel::without_login;
@@ -17,7 +17,10 @@ use kernbed_vm::internal::{Covered, CoveredLine, Fate};
 /// `covered` is of the time in which `test` ran, and is `None` if the guest has not lived to tell.
 pub fn during(test: &str, covered: Option<&Covered>) -> Coverage {
     let Some(Covered { lines, functions, gaps }) = covered else {
-        return Coverage { gaps: [format!("What ran during {test} was lost with its guest.")].into(), ..Coverage::default() };
+        return Coverage {
+            gaps: [format!("What ran during {test} was lost with its guest.")].into(),
+            ..Coverage::default()
+        };
     };
     let mut coverage = Coverage { functions: functions.clone(), gaps: gaps.clone(), ..Coverage::default() };
     // So the shards of one project agree, wherever each has checked it out.
@@ -31,9 +34,16 @@ pub fn during(test: &str, covered: Option<&Covered>) -> Coverage {
             Fate::Ran => Reach::Ran,
         };
         let tests = Vec::from_iter((reach == Reach::Ran).then(|| test.to_owned()));
-        let line = SourceLine { number: *number, text: text.clone(), reach: Some(reach), tests, ..SourceLine::default() };
+        let line = SourceLine {
+            number: *number,
+            text: text.clone(),
+            reach: Some(reach),
+            tests,
+            ..SourceLine::default()
+        };
         // One header may have been included by several ways.
-        let path = real_paths.entry(file).or_insert_with(|| Path::new(file).canonicalize().unwrap_or(file.into()));
+        let path =
+            real_paths.entry(file).or_insert_with(|| Path::new(file).canonicalize().unwrap_or(file.into()));
         coverage.add_line(&path.strip_prefix(&here).unwrap_or(path).display().to_string(), &line);
     }
     coverage
@@ -49,10 +59,13 @@ pub struct Covering {
 impl Covering {
     pub fn begin(vm: &Vm, command: &str, reports: Reports) -> Result<Self> {
         if !vm.coverage && reports.dir.is_some() {
-            return Err(Error::usage("one command has reports only of its coverage").help("add --coverage, or use `kernbed gate -- COMMAND`"));
+            return Err(Error::usage("one command has reports only of its coverage")
+                .help("add --coverage, or use `kernbed gate -- COMMAND`"));
         }
-        let spec = vm.kernel.name.as_ref().map_or("apt:".into(), |name| without_login(&name.to_string_lossy()));
-        let (kernel, test) = (Kernel { spec, ..Kernel::default() }, Test { name: command.into(), ..Test::default() });
+        let spec =
+            vm.kernel.name.as_ref().map_or("apt:".into(), |name| without_login(&name.to_string_lossy()));
+        let (kernel, test) =
+            (Kernel { spec, ..Kernel::default() }, Test { name: command.into(), ..Test::default() });
         let run = Run { suite: "command".into(), kernel, tests: vec![test], ..Run::default() };
         Ok(Self { run: vm.coverage.then_some(run), reports: reports.begin()? })
     }
@@ -63,7 +76,8 @@ impl Covering {
         let test = &mut run.tests[0];
         test.status = if outcome.success() { Status::Pass } else { Status::Fail };
         test.reason = (!outcome.success()).then(|| format!("it ended with status {}", outcome.code()));
-        let coverage = Coverage { minimum: self.reports.min_coverage, ..during(&test.name, outcome.covered()) };
+        let coverage =
+            Coverage { minimum: self.reports.min_coverage, ..during(&test.name, outcome.covered()) };
         covered::sentences(&coverage).iter().for_each(say);
         let shortfall = coverage.shortfall();
         say(shortfall.clone().unwrap_or(coverage.figure().to_string()));

@@ -115,9 +115,12 @@ impl Keys for VerifyKeys {
             }
             Cases::Tree(tree) => self.of_tree(&settings.place(tree), preparation),
             Cases::Command(_) if self.loading.is_given() => {
-                Err(Error::usage("a command loads its programs in its own way").help("leave out set, target, type, attach and --drop-cap"))
+                Err(Error::usage("a command loads its programs in its own way")
+                    .help("leave out set, target, type, attach and --drop-cap"))
             }
-            Cases::Command(words) => preparation.find(words).map(|program| preparation.suite_of(program, Tool)),
+            Cases::Command(words) => {
+                preparation.find(words).map(|program| preparation.suite_of(program, Tool))
+            }
             Cases::KernelsTree => {
                 let has_none = || Error::usage("this kernel is not built from a source tree");
                 self.of_tree(kernel.and_then(|it| it.tree.as_ref()).ok_or_else(has_none)?, preparation)

@@ -27,7 +27,8 @@ pub use cross_libraries::{CrossCompiler, CrossLibraries};
 pub use cross_rustc::CrossRustc;
 pub use kernel::{
     BUILD_LOG, Blob, Build, BuildError, Checks, CodeMap, Condition, Content, Files, Frame, Git, Headers,
-    Kernel, KernelConfig, KernelSettings, Line, Listed, OwnModules, Recipe, Share, Source, Start, Stretch,
-    ModuleLines, SectionLines, Symbols, checkers, content, is_dispensable, list, makefiles, outline, relative_to,
+    Kernel, KernelConfig, KernelSettings, Line, Listed, ModuleLines, OwnModules, Recipe, SectionLines, Share,
+    Source, Start, Stretch, Symbols, checkers, content, is_dispensable, list, makefiles, outline,
+    relative_to,
 };
 pub use root::Root;

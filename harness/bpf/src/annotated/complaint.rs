@@ -108,7 +108,10 @@ pub fn explain(load: &Load, errno: Errno, settings: &AnnotatedObject) -> Result<
     {
         summary += &format!(" (helper {number} is {helper})");
     }
-    Ok(Mismatch { summary, details: if settings.plans.is_empty() { details(load) } else { end_of(&load.log) } })
+    Ok(Mismatch {
+        summary,
+        details: if settings.plans.is_empty() { details(load) } else { end_of(&load.log) },
+    })
 }
 
 pub fn summary(errno: Errno, complaint: Option<&Complaint>) -> String {
@@ -118,7 +121,9 @@ pub fn summary(errno: Errno, complaint: Option<&Complaint>) -> String {
 
 /// What is shown of the log of a real program.
 pub fn end_of(log: &str) -> String {
-    let end = Vec::from_iter(before_the_report(log).lines().rev().take(LAST_LINES).map(|line| format!("  {line}\n")));
+    let end = Vec::from_iter(
+        before_the_report(log).lines().rev().take(LAST_LINES).map(|line| format!("  {line}\n")),
+    );
     end.into_iter().chain(["the end of the verifier's log:\n".into()]).rev().collect()
 }
 

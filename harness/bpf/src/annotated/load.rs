@@ -54,11 +54,11 @@ pub struct Effort {
     stack: Option<u32>,
 }
 
-    /// The rests of those lines of counts at the end of the log that have this `start`.
-    fn lines_of_counts<'a>(log: &'a str, start: &str) -> impl Iterator<Item = &'a str> {
-        // There may be one for each function, of which a program can have 256.
-        log.lines().rev().take(300).filter_map(move |line| line.strip_prefix(start))
-    }
+/// The rests of those lines of counts at the end of the log that have this `start`.
+fn lines_of_counts<'a>(log: &'a str, start: &str) -> impl Iterator<Item = &'a str> {
+    // There may be one for each function, of which a program can have 256.
+    log.lines().rev().take(300).filter_map(move |line| line.strip_prefix(start))
+}
 
 impl Effort {
     pub fn in_log(log: &str) -> Option<Self> {
@@ -67,8 +67,9 @@ impl Effort {
         // As in `8+24`. From Linux 7.3 on, each function has a line instead.
         let in_one_line = lines_of_counts(log, "stack depth ")
             .flat_map(|rest| rest.split(' ').next().unwrap_or_default().split('+'));
-        let in_their_own =
-            lines_of_counts(log, "subprog ").filter_map(|rest| rest.split_once(" stack ")).map(|(_, bytes)| bytes);
+        let in_their_own = lines_of_counts(log, "subprog ")
+            .filter_map(|rest| rest.split_once(" stack "))
+            .map(|(_, bytes)| bytes);
         let stack = in_one_line
             .chain(in_their_own)
             .filter_map(|bytes| bytes.parse().ok())

@@ -78,8 +78,15 @@ impl Coverage {
 
     /// What the figure leaves out.
     pub fn remarks(&self) -> Vec<String> {
-        let unloaded = Vec::from_iter(self.functions.iter().filter(|(_, was_loaded)| !**was_loaded).map(|(name, _)| &name[..]));
-        let unloaded = (!unloaded.is_empty()).then(|| format!("These functions were never loaded, so their lines are not counted: {}.", unloaded.join(", ")));
+        let unloaded = Vec::from_iter(
+            self.functions.iter().filter(|(_, was_loaded)| !**was_loaded).map(|(name, _)| &name[..]),
+        );
+        let unloaded = (!unloaded.is_empty()).then(|| {
+            format!(
+                "These functions were never loaded, so their lines are not counted: {}.",
+                unloaded.join(", ")
+            )
+        });
         unloaded.into_iter().chain(self.gaps.iter().cloned()).collect()
     }
 
@@ -105,7 +112,13 @@ impl fmt::Display for Figure {
             return out.write_str("no line of a BPF program or of a module was loaded");
         }
         // It is never rounded up to a figure that has not been reached.
-        write!(out, "{} of {} lines ran ({:.1}%)", self.ran, self.of, (1000 * self.ran / self.of) as f64 / 10.0)?;
+        write!(
+            out,
+            "{} of {} lines ran ({:.1}%)",
+            self.ran,
+            self.of,
+            (1000 * self.ran / self.of) as f64 / 10.0
+        )?;
         for (count, words) in [(self.never_verified, "never verified"), (self.unclear, "not counted")] {
             if count > 0 {
                 write!(out, ", {count} {words}")?;

@@ -417,7 +417,12 @@ impl Run {
 
     /// What stands in reports for too few lines that have run on `kernel`.
     pub fn of_too_little_coverage(kernel: &str, note: String) -> Self {
-        let test = Test { name: COVERAGE_TEST.into(), status: Status::Fail, reason: Some(note.clone()), ..Test::default() };
+        let test = Test {
+            name: COVERAGE_TEST.into(),
+            status: Status::Fail,
+            reason: Some(note.clone()),
+            ..Test::default()
+        };
         let finding = Finding {
             subject: Subject::Coverage,
             test: test.name.clone(),
@@ -429,7 +434,13 @@ impl Run {
             note,
         };
         let kernel = Kernel { name: kernel.into(), ..Kernel::default() };
-        Self { suite: "coverage".into(), kernel, tests: vec![test], findings: Some(vec![finding]), ..Self::default() }
+        Self {
+            suite: "coverage".into(),
+            kernel,
+            tests: vec![test],
+            findings: Some(vec![finding]),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn add_coverage(&mut self, more: Option<&Coverage>) {

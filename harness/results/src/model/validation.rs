@@ -114,7 +114,8 @@ impl Validation {
             let count = lines().filter(|line| line.edit == Edit::Added && line.reach == Some(reach)).count();
             (count > 0).then(|| format!("{count} {words}"))
         };
-        let (coverage, parts) = (ChangedLines::of(lines()), Vec::from_iter(kinds.into_iter().filter_map(part)));
+        let (coverage, parts) =
+            (ChangedLines::of(lines()), Vec::from_iter(kinds.into_iter().filter_map(part)));
         match parts.join(", ") {
             _ if self.changes.iter().all(|change| change.files.is_empty()) => None,
             parts if parts.is_empty() => Some(coverage.to_string()),

@@ -16,11 +16,15 @@ const WIDEST: usize = 240;
 pub fn sentences(coverage: &Coverage) -> Vec<String> {
     let sentence = |(path, lines): (&String, &Vec<SourceLine>)| {
         let list = |reach: Reach| {
-            let numbers = Vec::from_iter(lines.iter().filter(|line| line.reach == Some(reach)).map(|line| line.number));
+            let numbers =
+                Vec::from_iter(lines.iter().filter(|line| line.reach == Some(reach)).map(|line| line.number));
             (!numbers.is_empty()).then(|| format!("; {}: {}", reach.words(), ranges(&numbers)))
         };
-        let (Figure { ran, of, .. }, lists) = (Figure::of(lines.iter()), [Reach::NeverRan, Reach::NeverVerified, Reach::NotCounted].map(list));
-        (ran < of).then(|| format!("{path}: {ran} of {of} lines ran{}", lists.into_iter().flatten().collect::<String>()))
+        let (Figure { ran, of, .. }, lists) =
+            (Figure::of(lines.iter()), [Reach::NeverRan, Reach::NeverVerified, Reach::NotCounted].map(list));
+        (ran < of).then(|| {
+            format!("{path}: {ran} of {of} lines ran{}", lists.into_iter().flatten().collect::<String>())
+        })
     };
     let mut all = Vec::from_iter(coverage.files.iter().filter_map(sentence));
     if all.len() > MOST_FILES {
@@ -33,20 +37,28 @@ pub fn sentences(coverage: &Coverage) -> Vec<String> {
 
 /// Whole, where this machine has them.
 pub(super) fn files(coverage: &Coverage) -> Vec<SourceFile> {
-    let by_number = |lines: &[SourceLine]| BTreeMap::from_iter(lines.iter().map(|line| (line.number, line.clone())));
+    let by_number =
+        |lines: &[SourceLine]| BTreeMap::from_iter(lines.iter().map(|line| (line.number, line.clone())));
     coverage.files.iter().map(|(path, lines)| in_context(path, by_number(lines), u32::MAX)).collect()
 }
 
 impl Overview<'_> {
     /// That of each kernel alone, if there are several.
     pub(super) fn coverage_by_kernel(&self) -> Vec<(&str, Coverage)> {
-        let of = |kernel: &&'_ str| Coverage::sum(self.runs.iter().filter(|run| run.kernel.label() == *kernel).flat_map(|run| &run.coverage));
+        let of = |kernel: &&'_ str| {
+            Coverage::sum(
+                self.runs.iter().filter(|run| run.kernel.label() == *kernel).flat_map(|run| &run.coverage),
+            )
+        };
         let all = Vec::from_iter(self.kernels.iter().filter_map(|kernel| Some((*kernel, of(kernel)?))));
         if all.len() > 1 { all } else { Vec::new() }
     }
 
     pub(super) fn coverage_sentences(&self) -> Vec<String> {
-        let by_kernel = self.coverage_by_kernel().into_iter().map(|(kernel, it)| one_line(&format!("On {kernel}, {}.", it.figure())));
+        let by_kernel = self
+            .coverage_by_kernel()
+            .into_iter()
+            .map(|(kernel, it)| one_line(&format!("On {kernel}, {}.", it.figure())));
         self.coverage.iter().flat_map(sentences).chain(by_kernel).collect()
     }
 }

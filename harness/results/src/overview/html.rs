@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::{Serialize};
-use serde_json::{json};
+use serde::Serialize;
+use serde_json::json;
 
-use crate::{Coverage, Effort, Figure, Finding, Program, Status, Test, explain};
-use crate::gate::{Key, items};
-use crate::model::lines::{SourceFile};
-use crate::model::validation::{Change, ChangedLines};
-use crate::text::{printable};
+use super::programs::ProgramTable;
 use super::{Conclusion, Overview, change, covered, tally, unseen, words};
-use super::programs::{ProgramTable};
+use crate::gate::{Key, items};
+use crate::model::lines::SourceFile;
+use crate::model::validation::{Change, ChangedLines};
+use crate::text::printable;
+use crate::{Coverage, Effort, Figure, Finding, Program, Status, Test, explain};
 
 const PAGE: &str = include_str!("report.html");
 
@@ -107,7 +107,10 @@ fn covered_lines(overview: &Overview) -> Vec<serde_json::Value> {
         let files = Vec::from_iter(covered::files(coverage).into_iter().map(file));
         json!({ "title": format!("{place}, {}", coverage.figure()), "remarks": coverage.remarks(), "files": files })
     };
-    let by_kernel = overview.coverage_by_kernel().into_iter().map(|(kernel, coverage)| view(&format!("On {kernel} alone"), &coverage, true));
+    let by_kernel = overview
+        .coverage_by_kernel()
+        .into_iter()
+        .map(|(kernel, coverage)| view(&format!("On {kernel} alone"), &coverage, true));
     overview.coverage.iter().map(|coverage| view("In all", coverage, false)).chain(by_kernel).collect()
 }
 

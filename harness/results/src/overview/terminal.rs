@@ -25,7 +25,8 @@ pub fn render(overview: &Overview, colour: bool) -> String {
     }
     text.extend(overview.changes().iter().map(what_was_reached));
     text.extend(overview.checks().map(|sentence| format!("{}\n\n", one_line(&sentence))));
-    let remarks = [ProgramTable::of_verified(overview.runs).remarks(), overview.coverage_sentences()].concat();
+    let remarks =
+        [ProgramTable::of_verified(overview.runs).remarks(), overview.coverage_sentences()].concat();
     text.extend(remarks.iter().map(|remark| format!("{}\n", one_line(remark))));
     text.extend((!remarks.is_empty()).then_some("\n"));
     text += &matrix(overview);

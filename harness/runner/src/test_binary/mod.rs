@@ -119,11 +119,14 @@ impl<'a> TestBinary<'a> {
         let mut runs: Vec<_> = runs.into_iter().map(|recorder| recorder.run).collect();
         runs.iter().for_each(nextest::note_fault);
         let mut shortfall = None;
-        if let Some(minimum) = line.minimum.min_coverage.filter(|_| runs.iter().any(|run| !run.tests.is_empty())) {
+        if let Some(minimum) =
+            line.minimum.min_coverage.filter(|_| runs.iter().any(|run| !run.tests.is_empty()))
+        {
             let coverage = runs[0].coverage.get_or_insert_default();
             coverage.minimum = Some(minimum);
             // Each of nextest's processes has only one test, so there `kernbed report` judges.
-            shortfall = coverage.shortfall().filter(|_| nextest::run_id().is_none() && runs[0].shard.is_none());
+            shortfall =
+                coverage.shortfall().filter(|_| nextest::run_id().is_none() && runs[0].shard.is_none());
             runs[0].error = runs[0].error.take().or(shortfall.clone());
         }
         reports.write(&runs)?;

@@ -47,6 +47,7 @@ pub use self::config::KernelConfig;
 pub use self::headers::Headers;
 pub use self::inventory::{Listed, is_dispensable, list};
 pub use self::line::Line;
+pub use self::module_lines::{ModuleLines, SectionLines};
 pub use self::own_modules::OwnModules;
 pub use self::share::Share;
 pub use self::source::{
@@ -56,7 +57,6 @@ pub use self::source::{
 pub use self::source_lines::Frame;
 use self::spec::Spec;
 pub use self::spec::relative_to;
-pub use self::module_lines::{ModuleLines, SectionLines};
 pub use self::symbols::Symbols;
 use crate::arch::Arch;
 use crate::cache::Entry;

@@ -36,7 +36,14 @@ impl Symbols {
     /// Those of the user's own modules.
     pub fn module_lines(&self) -> Vec<ModuleLines> {
         let of = |file: &PathBuf| ModuleLines {
-            name: file.file_name().unwrap_or_default().to_string_lossy().split(".ko").next().unwrap_or_default().replace('-', "_"),
+            name: file
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .split(".ko")
+                .next()
+                .unwrap_or_default()
+                .replace('-', "_"),
             sections: self.sections_of(file).unwrap_or_default(),
         };
         self.own_modules.iter().map(of).collect()
@@ -49,13 +56,23 @@ impl Symbols {
         for section in elf.sections().filter(|section| section.kind() == SectionKind::Text) {
             let start = LineTables::start_of(section.index());
             let mut statements = Vec::new();
-            for (address, unit_file, line) in rows.iter().filter(|(address, ..)| (start..start + section.size()).contains(address)) {
-                let Some(file) = unit_file.path(&elf).and_then(|path| self.users_file(&path)) else { continue };
-                let is_it = |(path, number): &(&str, u32)| number == line && self.users_file(path.as_ref()).as_ref() == Some(&file);
+            for (address, unit_file, line) in
+                rows.iter().filter(|(address, ..)| (start..start + section.size()).contains(address))
+            {
+                let Some(file) = unit_file.path(&elf).and_then(|path| self.users_file(&path)) else {
+                    continue;
+                };
+                let is_it = |(path, number): &(&str, u32)| {
+                    number == line && self.users_file(path.as_ref()).as_ref() == Some(&file)
+                };
                 let has_code = tables.places_at(*address).iter().any(is_it);
                 statements.push(Statement { offset: address - start, file, line: *line, has_code });
             }
-            sections.push(SectionLines { name: section.name().ok()?.into(), bytes: section.size(), statements });
+            sections.push(SectionLines {
+                name: section.name().ok()?.into(),
+                bytes: section.size(),
+                statements,
+            });
         }
         Some(sections)
     }
@@ -83,10 +100,15 @@ enum Part {
 
 impl UnitFile {
     fn path(&self, elf: &object::File) -> Option<PathBuf> {
-        let texts = elf.section_by_name(".debug_line_str").and_then(|section| section.uncompressed_data().ok()).unwrap_or_default();
+        let texts = elf
+            .section_by_name(".debug_line_str")
+            .and_then(|section| section.uncompressed_data().ok())
+            .unwrap_or_default();
         let text = |part: &Part| match part {
             Part::Text(text) => Some(text.clone()),
-            Part::Elsewhere(offset) => Some(String::from_utf8_lossy(texts.get(*offset..)?.split(|byte| *byte == 0).next()?).into()),
+            Part::Elsewhere(offset) => {
+                Some(String::from_utf8_lossy(texts.get(*offset..)?.split(|byte| *byte == 0).next()?).into())
+            }
         };
         self.0.iter().map(text).collect()
     }
@@ -99,10 +121,14 @@ fn relocated_line_programs(elf: &object::File) -> Option<Vec<u8>> {
     for (offset, relocation) in section.relocations() {
         let RelocationTarget::Symbol(index) = relocation.target() else { continue };
         let symbol = elf.symbol_by_index(index).ok()?;
-        let value = (LineTables::start_of(symbol.section_index()?) + symbol.address()).wrapping_add_signed(relocation.addend());
+        let value = (LineTables::start_of(symbol.section_index()?) + symbol.address())
+            .wrapping_add_signed(relocation.addend());
         // An offset in another section has four bytes, and so loses that start.
         let bytes = usize::from(relocation.size() / 8);
-        content.get_mut(offset as usize..)?.get_mut(..bytes)?.copy_from_slice(value.to_le_bytes().get(..bytes)?);
+        content
+            .get_mut(offset as usize..)?
+            .get_mut(..bytes)?
+            .copy_from_slice(value.to_le_bytes().get(..bytes)?);
     }
     Some(content)
 }
@@ -111,12 +137,19 @@ fn relocated_line_programs(elf: &object::File) -> Option<Vec<u8>> {
 fn statement_starts(programs: &[u8]) -> gimli::Result<Vec<(u64, UnitFile, u32)>> {
     let (mut offset, mut starts) = (0, Vec::new());
     while offset < programs.len() {
-        let program = DebugLine::new(programs, LittleEndian).program(DebugLineOffset(offset), 8, None, None)?;
-        offset += usize::from(program.header().format().initial_length_size()) + program.header().unit_length();
+        let program =
+            DebugLine::new(programs, LittleEndian).program(DebugLineOffset(offset), 8, None, None)?;
+        offset +=
+            usize::from(program.header().format().initial_length_size()) + program.header().unit_length();
         let mut rows = program.rows();
         while let Some((header, row)) = rows.next_row()? {
-            let (Some(file), Some(line), true) = (row.file(header), row.line(), row.is_stmt() && !row.end_sequence()) else { continue };
-            let parts = [header.directory(0), file.directory(header), Some(file.path_name())].into_iter().flatten();
+            let (Some(file), Some(line), true) =
+                (row.file(header), row.line(), row.is_stmt() && !row.end_sequence())
+            else {
+                continue;
+            };
+            let parts =
+                [header.directory(0), file.directory(header), Some(file.path_name())].into_iter().flatten();
             let parts = parts.filter_map(|part| match part {
                 gimli::AttributeValue::String(text) => Some(Part::Text(text.to_string_lossy().into())),
                 gimli::AttributeValue::DebugLineStrRef(offset) => Some(Part::Elsewhere(offset.0)),

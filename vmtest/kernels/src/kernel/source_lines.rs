@@ -99,7 +99,9 @@ impl LineTables {
     }
 
     pub fn places_at(&self, address: u64) -> Vec<(&str, u32)> {
-        let (Ok(mut frames), mut places) = (self.lines.find_frames(address), Vec::new()) else { return Vec::new() };
+        let (Ok(mut frames), mut places) = (self.lines.find_frames(address), Vec::new()) else {
+            return Vec::new();
+        };
         while let Ok(Some(found)) = frames.next() {
             places.extend(found.location.and_then(|place| place.file.zip(place.line)));
         }

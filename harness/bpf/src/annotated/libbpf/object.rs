@@ -9,7 +9,9 @@ use std::path::Path;
 use std::ptr::{self, NonNull};
 
 use kernbed_agent::Result;
-use libbpf_rs::libbpf_sys::{bpf_insn, bpf_line_info, bpf_link, bpf_map, bpf_object, bpf_object_open_opts, bpf_program};
+use libbpf_rs::libbpf_sys::{
+    bpf_insn, bpf_line_info, bpf_link, bpf_map, bpf_object, bpf_object_open_opts, bpf_program,
+};
 use libbpf_rs::{MapType, OpenObject, ProgramType};
 use nix::errno::Errno;
 
@@ -181,7 +183,13 @@ pub struct SourceLine {
 impl SourceLine {
     pub fn of(record: &bpf_line_info, types: &Types) -> Self {
         let (file, text) = (types.text(record.file_name_off), types.text(record.line_off));
-        Self { instruction: record.insn_off, file, line: record.line_col >> 10, text, place: (record.file_name_off, record.line_col) }
+        Self {
+            instruction: record.insn_off,
+            file,
+            line: record.line_col >> 10,
+            text,
+            place: (record.file_name_off, record.line_col),
+        }
     }
 
     /// As a record has them.

@@ -73,7 +73,8 @@ fn completed(records: &[u8], code: &[u8]) -> Vec<u8> {
         ..bpf_insn::default()
     };
     let record = |bytes: &[u8]| {
-        let [insn_off, file_name_off, line_off, line_col] = [0, 4, 8, 12].map(|at| word(bytes, at).unwrap_or(0) as u32);
+        let [insn_off, file_name_off, line_off, line_col] =
+            [0, 4, 8, 12].map(|at| word(bytes, at).unwrap_or(0) as u32);
         bpf_line_info { insn_off, file_name_off, line_off, line_col }
     };
     let mut records = Vec::from_iter(records.chunks(RECORD_BYTES).map(record));
@@ -95,7 +96,11 @@ pub fn complete(records: &mut Vec<bpf_line_info>, code: &[bpf_insn], unit: u32) 
     let mut all = BTreeMap::from_iter(records.iter().map(|record| (record.insn_off, *record)));
     for insn_off in starts.range(..code.len()).map(|at| *at as u32 * unit) {
         if let Some((_, &bpf_line_info { file_name_off, .. })) = all.range(..insn_off).next_back() {
-            all.entry(insn_off).or_insert(bpf_line_info { insn_off, file_name_off, ..bpf_line_info::default() });
+            all.entry(insn_off).or_insert(bpf_line_info {
+                insn_off,
+                file_name_off,
+                ..bpf_line_info::default()
+            });
         }
     }
     *records = all.into_values().collect();

@@ -3,14 +3,14 @@
 //! The kernel removes the instructions that its verifier has not come to, and their records of lines with them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::os::fd::{BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use kernbed_agent::{During, Result, record};
-use libbpf_rs::libbpf_sys::{bpf_insn};
+use libbpf_rs::libbpf_sys::bpf_insn;
 
-use crate::{sys};
-use crate::annotated::libbpf::{SourceLine};
-use super::flow::{Flow};
+use super::flow::Flow;
+use crate::annotated::libbpf::SourceLine;
+use crate::sys;
 
 pub struct Lines {
     source: Vec<SourceLine>,
@@ -41,7 +41,11 @@ fn identity(line: &SourceLine) -> (u32, u32) {
 impl Lines {
     /// It has none if the kernel does not tell which it has `kept`.
     pub fn new(source: Vec<SourceLine>, code: Vec<bpf_insn>, kept: Vec<(u32, u32)>) -> Self {
-        Self { source: if kept.is_empty() { Vec::new() } else { source }, code, kept: kept.into_iter().collect() }
+        Self {
+            source: if kept.is_empty() { Vec::new() } else { source },
+            code,
+            kept: kept.into_iter().collect(),
+        }
     }
 
     /// Says that the subtest that is open is of a program with these lines.

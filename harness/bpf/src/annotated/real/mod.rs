@@ -9,21 +9,24 @@ pub mod lines;
 mod loader;
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path};
+use std::path::Path;
 
-use kernbed_agent::{AnnotatedObject, Assignment, Attaching, Error, GUEST_MARKER, ProgramPlan, Result, Setting, order, record, skip, subtest};
-use libbpf_rs::{ProgramType};
-use nix::errno::{Errno};
+use kernbed_agent::{
+    AnnotatedObject, Assignment, Attaching, Error, GUEST_MARKER, ProgramPlan, Result, Setting, order, record,
+    skip, subtest,
+};
+use libbpf_rs::ProgramType;
+use nix::errno::Errno;
 
-use self::lines::{Lines};
+use self::lines::Lines;
 use self::loader::{Lack, Loader, quoted};
-use super::{attach, registers, target};
-use super::chatter::{Chatter};
-use super::complaint::{Complaint, self};
-use super::libbpf::{Object};
+use super::chatter::Chatter;
+use super::complaint::{self, Complaint};
+use super::libbpf::Object;
 use super::load::{COUNTS, Effort, FULL_TRACE, Load, TRACE};
 use super::pattern::{Mismatch, excerpt};
-use super::subject::{Subject};
+use super::subject::Subject;
+use super::{attach, registers, target};
 
 /// A trace takes seconds, so without `-v` the lines that cost most are looked for only above so many instructions.
 const COSTLY: u64 = 100_000;
@@ -58,7 +61,10 @@ struct Told {
 
 impl Loaded {
     fn of(load: &Load) -> Result<Self> {
-        Ok(Self { effort: load.effort(), kept: load.fd().map(lines::kept_in).transpose()?.unwrap_or_default() })
+        Ok(Self {
+            effort: load.effort(),
+            kept: load.fd().map(lines::kept_in).transpose()?.unwrap_or_default(),
+        })
     }
 }
 

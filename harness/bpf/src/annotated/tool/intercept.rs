@@ -6,7 +6,10 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use libbpf_rs::libbpf_sys::BPF_PROG_LOAD;
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, seccomp_notif, seccomp_notif_resp, sock_filter};
+use libc::{
+    BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, seccomp_notif, seccomp_notif_resp,
+    sock_filter,
+};
 use nix::errno::Errno;
 
 use crate::sys;
@@ -28,7 +31,8 @@ pub struct HeldCall<'a> {
 pub fn spawn(mut command: Command) -> io::Result<(Child, Listener)> {
     // The filter is of one thread and its children, so the loads of this process pass by it.
     let in_a_thread = move || Ok((install_filter()?, command.spawn()?));
-    let spawned: io::Result<_> = std::thread::spawn(in_a_thread).join().map_err(|_| io::Error::other("it panicked"))?;
+    let spawned: io::Result<_> =
+        std::thread::spawn(in_a_thread).join().map_err(|_| io::Error::other("it panicked"))?;
     spawned.map(|(listener, child)| (child, listener))
 }
 
@@ -47,7 +51,9 @@ fn install_filter() -> nix::Result<Listener> {
     // SAFETY: the call reads the filter, and gives a new descriptor.
     let listener = unsafe {
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        sys::new_fd(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const filter) as i32)
+        sys::new_fd(
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const filter) as i32
+        )
     };
     listener.map(Listener)
 }
@@ -81,7 +87,12 @@ impl Listener {
 
 impl Drop for HeldCall<'_> {
     fn drop(&mut self) {
-        let mut answer = seccomp_notif_resp { id: self.id, val: 0, error: 0, flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
+        let mut answer = seccomp_notif_resp {
+            id: self.id,
+            val: 0,
+            error: 0,
+            flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+        };
         // SAFETY: the call reads the answer. It fails if a signal has interrupted the other, which then comes again.
         let _ = unsafe { send(self.listener.0.as_raw_fd(), &raw mut answer) };
     }

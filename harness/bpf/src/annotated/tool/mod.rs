@@ -45,7 +45,8 @@ struct Refusal {
 
 pub fn run(command: Command) -> Result<()> {
     let name = command.get_program().display().to_string();
-    let (mut child, listener) = intercept::spawn(command).during(format_args!("running {name} under seccomp"))?;
+    let (mut child, listener) =
+        intercept::spawn(command).during(format_args!("running {name} under seccomp"))?;
     let mut cases = Vec::new();
     let failure = follow(&mut child, &listener, &mut cases)?.filter(|status| !status.success());
     // A command that succeeds has done without those that were refused.
@@ -65,7 +66,9 @@ pub fn run(command: Command) -> Result<()> {
         });
     }
     match failure {
-        Some(status) if cases.iter().all(|case| case.outcome.is_ok()) => Err(Error::msg(format_args!("it has failed ({status})"))),
+        Some(status) if cases.iter().all(|case| case.outcome.is_ok()) => {
+            Err(Error::msg(format_args!("it has failed ({status})")))
+        }
         None if cases.is_empty() => Err(Error::msg("it has loaded no BPF program")),
         _ => Ok(()),
     }
@@ -88,7 +91,8 @@ fn follow(child: &mut Child, listener: &Listener, cases: &mut Vec<Case>) -> Resu
             }
         } else if last_look.0.elapsed() > IDLE {
             let (_, before) = std::mem::replace(&mut last_look, (Instant::now(), work_so_far()));
-            let has_settled = last_look.1.abs_diff(before) <= MOST_WORK_WHILE_IDLE || last_load.elapsed() > WITHOUT_A_LOAD;
+            let has_settled =
+                last_look.1.abs_diff(before) <= MOST_WORK_WHILE_IDLE || last_load.elapsed() > WITHOUT_A_LOAD;
             if has_settled && cases.iter().any(|case| case.outcome.is_ok()) {
                 println!("it has settled, and is stopped");
                 kill(Pid::from_raw(child.id() as i32), Signal::SIGINT)?;
@@ -106,7 +110,8 @@ fn work_so_far() -> u64 {
         // After its name: its state, its parent, its group, and further on the times of it and of its children.
         let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
         let is_of_the_command = *fields.get(2)? == own && !stat.starts_with(&format!("{own} "));
-        is_of_the_command.then(|| fields.iter().skip(11).take(4).flat_map(|field| field.parse::<u64>()).sum::<u64>())
+        is_of_the_command
+            .then(|| fields.iter().skip(11).take(4).flat_map(|field| field.parse::<u64>()).sum::<u64>())
     };
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(ticks).sum()
 }
@@ -127,7 +132,12 @@ fn try_out(replica: &Replica) -> Result<Option<Case>> {
             let complaint = Complaint::find(&log, &source);
             let place = complaint.as_ref().and_then(|it| it.source).or(source.first());
             let (file, line) = place.map(|it| (it.file.clone(), it.line)).unwrap_or_default();
-            Err(Refusal { summary: complaint::summary(errno, complaint.as_ref()), details: complaint::end_of(&log), file, line })
+            Err(Refusal {
+                summary: complaint::summary(errno, complaint.as_ref()),
+                details: complaint::end_of(&log),
+                file,
+                line,
+            })
         }
     };
     Ok(Some(Case { name: if name.is_empty() { "(no name)".into() } else { name }, effort, outcome }))

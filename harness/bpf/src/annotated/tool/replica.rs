@@ -8,8 +8,9 @@ use std::os::unix::fs::FileExt;
 
 use kernbed_agent::{Error, Result};
 use libbpf_rs::libbpf_sys::{
-    BPF_CALL, BPF_DW, BPF_JMP, BPF_LD, BPF_PROG_LOAD, BPF_PSEUDO_KFUNC_CALL, BPF_PSEUDO_BTF_ID, BPF_PSEUDO_MAP_FD, BPF_PSEUDO_MAP_IDX,
-    BPF_PSEUDO_MAP_IDX_VALUE, BPF_PSEUDO_MAP_VALUE, bpf_insn, bpf_line_info,
+    BPF_CALL, BPF_DW, BPF_JMP, BPF_LD, BPF_PROG_LOAD, BPF_PSEUDO_BTF_ID, BPF_PSEUDO_KFUNC_CALL,
+    BPF_PSEUDO_MAP_FD, BPF_PSEUDO_MAP_IDX, BPF_PSEUDO_MAP_IDX_VALUE, BPF_PSEUDO_MAP_VALUE, bpf_insn,
+    bpf_line_info,
 };
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -73,7 +74,10 @@ unsafe fn read_array<T: Clone + Default>(memory: &File, address: u64, count: usi
     let bytes = count.checked_mul(size_of::<T>()).filter(|bytes| *bytes <= MOST_BYTES);
     let (bytes, mut array) = (bytes.ok_or_else(|| Error::msg("it is too large"))?, vec![T::default(); count]);
     // SAFETY: the slice is the array's memory, and the caller has promised the rest.
-    memory.read_exact_at(unsafe { std::slice::from_raw_parts_mut(array.as_mut_ptr().cast(), bytes) }, address)?;
+    memory.read_exact_at(
+        unsafe { std::slice::from_raw_parts_mut(array.as_mut_ptr().cast(), bytes) },
+        address,
+    )?;
     Ok(array)
 }
 
@@ -87,14 +91,23 @@ impl Replica {
         let mut replica = unsafe {
             let it: Attributes = std::mem::transmute(given);
             let _ = memory.read_at(&mut licence[..128], it.licence);
-            let line_count = if it.line_bytes as usize == size_of::<bpf_line_info>() { it.line_count } else { 0 };
+            let line_count =
+                if it.line_bytes as usize == size_of::<bpf_line_info>() { it.line_count } else { 0 };
             Self {
                 attributes: it,
                 code: read_array(&memory, it.instructions, it.instruction_count as usize)?,
                 lines: read_array(&memory, it.lines, line_count as usize)?,
                 licence,
-                functions: read_array(&memory, it.functions, it.function_count as usize * it.function_bytes as usize)?,
-                relocations: read_array(&memory, it.relocations, it.relocation_count as usize * it.relocation_bytes as usize)?,
+                functions: read_array(
+                    &memory,
+                    it.functions,
+                    it.function_count as usize * it.function_bytes as usize,
+                )?,
+                relocations: read_array(
+                    &memory,
+                    it.relocations,
+                    it.relocation_count as usize * it.relocation_bytes as usize,
+                )?,
                 descriptors: Vec::new(),
                 held: HashMap::new(),
                 types: None,
@@ -102,7 +115,8 @@ impl Replica {
         };
         if replica.attributes.descriptors != 0 {
             // SAFETY: they are plain numbers.
-            replica.descriptors = unsafe { read_array(&memory, replica.attributes.descriptors, replica.descriptors_in_use()) }?;
+            replica.descriptors =
+                unsafe { read_array(&memory, replica.attributes.descriptors, replica.descriptors_in_use()) }?;
         }
         let btf = replica.attributes.btf as i32;
         replica.take_descriptors_of(thread)?;
@@ -114,7 +128,9 @@ impl Replica {
     /// How long the array of descriptors must be. Only newer loaders say that.
     fn descriptors_in_use(&self) -> usize {
         let index = |step: &bpf_insn| match (u32::from(step.code), u32::from(step.src_reg())) {
-            (code, BPF_PSEUDO_MAP_IDX | BPF_PSEUDO_MAP_IDX_VALUE) if code == BPF_LD | BPF_DW => Some(step.imm as usize + 1),
+            (code, BPF_PSEUDO_MAP_IDX | BPF_PSEUDO_MAP_IDX_VALUE) if code == BPF_LD | BPF_DW => {
+                Some(step.imm as usize + 1)
+            }
             (code, BPF_PSEUDO_KFUNC_CALL) if code == BPF_JMP | BPF_CALL => Some(step.off as usize + 1),
             _ => None,
         };
@@ -124,11 +140,15 @@ impl Replica {
     /// Puts ours in the place of each descriptor of the other process.
     fn take_descriptors_of(&mut self, thread: u32) -> Result<()> {
         let status = fs::read_to_string(format!("/proc/{thread}/status"))?;
-        let process = status.lines().find_map(|line| Pid::from_raw(line.strip_prefix("Tgid:")?.trim().parse().ok()?));
-        let process = pidfd_open(process.ok_or_else(|| Error::msg("it has no process"))?, PidfdFlags::empty())?;
+        let process =
+            status.lines().find_map(|line| Pid::from_raw(line.strip_prefix("Tgid:")?.trim().parse().ok()?));
+        let process =
+            pidfd_open(process.ok_or_else(|| Error::msg("it has no process"))?, PidfdFlags::empty())?;
         let mut ours = |theirs: i32| {
             if theirs > 0 && !self.held.contains_key(&theirs) {
-                self.held.extend(pidfd_getfd(&process, theirs, PidfdGetfdFlags::empty()).ok().map(|fd| (theirs, fd)));
+                self.held.extend(
+                    pidfd_getfd(&process, theirs, PidfdGetfdFlags::empty()).ok().map(|fd| (theirs, fd)),
+                );
             }
             // 0 stands for none.
             self.held.get(&theirs).map_or(if theirs == 0 { 0 } else { -1 }, AsRawFd::as_raw_fd)
@@ -151,18 +171,26 @@ impl Replica {
 
     /// That of its first function, which the kernel would cut.
     pub fn name(&self) -> String {
-        let function = || self.types.as_ref()?.get(u32::from_le_bytes(*self.functions.get(4..)?.first_chunk()?));
-        function().map_or_else(|| String::from_utf8_lossy(&self.attributes.name).trim_end_matches('\0').into(), |it| it.name)
+        let function =
+            || self.types.as_ref()?.get(u32::from_le_bytes(*self.functions.get(4..)?.first_chunk()?));
+        function().map_or_else(
+            || String::from_utf8_lossy(&self.attributes.name).trim_end_matches('\0').into(),
+            |it| it.name,
+        )
     }
 
     pub fn source(&self) -> Vec<SourceLine> {
-        self.types.iter().flat_map(|types| self.lines.iter().map(|record| SourceLine::of(record, types))).collect()
+        self.types
+            .iter()
+            .flat_map(|types| self.lines.iter().map(|record| SourceLine::of(record, types)))
+            .collect()
     }
 
     /// Gives the verifier's log too.
     pub fn load(&self, log_level: u32) -> (nix::Result<OwnedFd>, String) {
         let mut log = vec![0u8; LOG_BYTES];
-        let address = |start: *const u8, len: usize| if len == 0 { 0 } else { start.expose_provenance() as u64 };
+        let address =
+            |start: *const u8, len: usize| if len == 0 { 0 } else { start.expose_provenance() as u64 };
         let mut attributes = Attributes {
             instructions: address(self.code.as_ptr().cast(), self.code.len()),
             licence: address(self.licence.as_ptr(), 1),
@@ -177,7 +205,14 @@ impl Replica {
             ..self.attributes
         };
         // SAFETY: each pointer is to as much as its count says, and the descriptor is new.
-        let loaded = unsafe { sys::new_fd(libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, &raw mut attributes, size_of::<Attributes>()) as i32) };
+        let loaded = unsafe {
+            sys::new_fd(libc::syscall(
+                libc::SYS_bpf,
+                BPF_PROG_LOAD,
+                &raw mut attributes,
+                size_of::<Attributes>(),
+            ) as i32)
+        };
         (loaded, String::from_utf8_lossy(&log[..memchr::memchr(0, &log).unwrap_or(0)]).into())
     }
 }
