@@ -1,6 +1,7 @@
 //! Go's tests, as a suite and under `go test -exec`.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use kernbed_fixtures::{output, scrubbed, sh};
 
@@ -187,9 +188,8 @@ fn verdicts_of_go(events: &str) -> BTreeMap<String, String> {
     events.lines().filter_map(verdict).collect()
 }
 
-#[test]
-#[ignore = "full: cilium_ebpf"]
-fn cilium_ebpf_gets_the_verdicts_that_go_test_gives_on_two_kernels() {
+/// With Debian's copy of cilium/ebpf as the suite `s`. Also gives the `GOPATH`, and the suite's folder.
+pub fn with_cilium_ebpf() -> (Project, PathBuf, String) {
     let top = "debs/usr/share/gocode";
     let project = Project::new("");
     let unpack = "apt-get -qq download $(printf 'golang-%s-dev ' github-cilium-ebpf github-frankban-quicktest \
@@ -199,6 +199,13 @@ fn cilium_ebpf_gets_the_verdicts_that_go_test_gives_on_two_kernels() {
     let (path, dir) = (project.path().join(top), format!("{top}/src/github.com/cilium/ebpf"));
     let env = format!("env = {{ GO111MODULE = \"off\", GOPATH = {path:?}, CGO_ENABLED = 0 }}");
     project.write("kernbed.toml", &format!("[suites.s]\nkind = \"go\"\ndir = {dir:?}\n{env}\n"));
+    (project, path, dir)
+}
+
+#[test]
+#[ignore = "full: cilium_ebpf"]
+fn cilium_ebpf_gets_the_verdicts_that_go_test_gives_on_two_kernels() {
+    let (project, path, dir) = with_cilium_ebpf();
     for kernel in ["apt:6.1", "apt:6.12"] {
         let mut go = scrubbed("go");
         go.args(["test", "-json", "-vet=off", "-exec", &format!("{KERNBED} run -k {kernel} --"), "./..."]);

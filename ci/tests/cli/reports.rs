@@ -183,7 +183,7 @@ fn shards_merge_though_a_test_turned_out_to_have_nothing_selected() {
 }
 
 /// Opens `out/report.html` with the script `driver` added, which leaves what it has seen as the page's text.
-fn in_a_browser(project: &Project, driver: &str) -> Value {
+pub fn in_a_browser(project: &Project, driver: &str) -> Value {
     project.write("driven.html", &(project.read("out/report.html") + driver));
     let mut chromium = scrubbed("chromium");
     chromium.args([

@@ -1,5 +1,5 @@
 // Loads each program of some objects by itself, runs it, and unloads it. A program that is called p_0a0b_ff gets two
-// packets, which start with those bytes.
+// packets, which start with those bytes. One whose name starts with "beside" is loaded with each of the others.
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -32,6 +32,8 @@ static int load_and_run(const char *path, int number)
 	struct bpf_program *program, *chosen = NULL;
 
 	bpf_object__for_each_program(program, object) {
+		if (!strncmp(bpf_program__name(program), "beside", 6))
+			continue;
 		bpf_program__set_autoload(program, number == 0);
 		if (number-- == 0)
 			chosen = program;

@@ -1,15 +1,18 @@
 //! `--coverage`, under a loader that knows nothing of kernbed, and `kernbed verify` on such a loader.
 
 mod generated;
+mod projects;
 
 use kernbed_fixtures::sh;
 use kernbed_results::Coverage;
 use kernbed_results::lines::Reach;
+use serde_json::json;
 
 use self::generated::Source;
 use crate::own_modules::copy_toy;
 use crate::plain_objects::PRELUDE;
 use crate::project::Project;
+use crate::reports::in_a_browser;
 
 const FILTER: &str = r#"const volatile int is_strict;
 static __noinline int in_a_function(int byte)
@@ -62,7 +65,8 @@ fn fate(project: &Project, coverage: &Coverage, file: &str, part: &str) -> Strin
 }
 
 #[test]
-fn kernels_suites_and_shards_merge_and_each_line_names_its_tests() {
+#[ignore = "full: covered_shards"]
+fn covered_shards_kernels_and_suites_merge_and_each_line_names_its_tests() {
     let suite =
         |name: &str| format!("[suites.{name}]\nkind = \"command\"\ncommand = [\"./load\", \"{name}.o\"]\n");
     let project =
@@ -87,6 +91,17 @@ fn kernels_suites_and_shards_merge_and_each_line_names_its_tests() {
         sh(project.path(), "genhtml -o html out/coverage.info", &[])
             .contains(&format!("({} of {} lines)", figure.ran, figure.of))
     );
+
+    let driver = r##"<script>
+        const texts = (top, selector) => [...top.querySelectorAll(selector)].map(it => it.textContent.trim());
+        const whole = document.querySelector("#patch details"), rows = [...whole.querySelectorAll("tr")];
+        const of = part => texts(rows.find(row => row.textContent.includes(part)), ".reach, .by");
+        const titles = texts(document, "#patch h2").map(title => title.split(",")[0]);
+        document.body.textContent = JSON.stringify([titles, ...['"two"', '"nine"', '"strict"'].map(of)]);
+    </script>"##;
+    let titles = ["In all", "On apt-6.1 alone", "On apt-6.12 alone"];
+    let expected = json!([titles, ["ran", "two"], ["never ran", ""], ["never verified", ""]]);
+    assert_eq!(in_a_browser(&project, driver), expected);
 }
 
 #[test]
@@ -109,7 +124,8 @@ fn one_command_is_covered_and_what_cannot_be_is_named() {
 }
 
 #[test]
-fn a_module_is_covered_for_each_test_that_runs_it() {
+#[ignore = "full: covered_module"]
+fn covered_module_has_its_lines_put_down_to_each_test_that_runs_them() {
     let project =
         Project::new("vm.modules = [\"./toy\"]\n[suites.s]\nkind = \"kselftest\"\ndir = \"tests\"\n");
     copy_toy(&project.path().join("toy"));
@@ -122,6 +138,55 @@ fn a_module_is_covered_for_each_test_that_runs_it() {
     let fates = ["proc_create(", "copy_from_user(order", "*nowhere = 1"]
         .map(|part| fate(&project, &coverage, "toy/toy.c", part));
     assert_eq!(fates, ["ran (boot)", "ran s:a s:b", "never ran"]);
+}
+
+const CALLS: &str = r#"#include "inlined.h"
+int kept;
+SEC("xdp") int beside_called(struct xdp_md *ctx)
+{
+    return bpf_ktime_get_ns() & 1; // tail
+}
+SEC("xdp") int beside_spare(struct xdp_md *ctx)
+{
+    return bpf_ktime_get_ns() & 2; // spare
+}
+struct {
+    __uint(type, BPF_MAP_TYPE_PROG_ARRAY); __uint(max_entries, 2); __type(key, int); __array(values, int(void *));
+} jumps SEC(".maps") = { .values = { (void *)beside_called, (void *)beside_spare } };
+static int each(int round, void *nothing)
+{
+    bpf_printk("callback");
+    return 0;
+}
+SEC("xdp") int p_00(struct xdp_md *ctx)
+{
+    inlined(kept);
+    bpf_loop(2, each, 0, 0);
+    bpf_tail_call(ctx, &jumps, 0);
+    return bpf_get_prandom_u32() & 1; // after
+}
+"#;
+
+const HEADER: &str = r#"static __always_inline void inlined(int is_wanted)
+{
+    bpf_printk("header");
+    if (is_wanted)
+        bpf_printk("unwanted");
+}
+"#;
+
+#[test]
+fn headers_callbacks_and_tail_calls_count() {
+    let project = with_loader("");
+    project.write("calls.c", &format!("{PRELUDE}{CALLS}"));
+    project.write("inlined.h", HEADER);
+    compile(&project, "calls.c", "");
+    project.run("run -k apt:6.12 --coverage --report-dir out -- ./load calls.o").exits(0);
+    let coverage = coverage_in(&project, "out");
+    let of = |file: &str, part: &str| fate(&project, &coverage, file, part).replace(" ./load", "");
+    assert_eq!(["\"header", "\"unwanted"].map(|part| of("inlined.h", part)), ["ran", "never ran"]);
+    let fates = ["\"callback", "// tail", "// spare", "// after"].map(|part| of("calls.c", part));
+    assert_eq!(fates, ["ran", "ran", "never ran", "never ran"]);
 }
 
 /// Holds the coverage of so many generated files of ten programs against their own account.

@@ -1,0 +1,74 @@
+//! `--coverage` on real suites, which must come to the same verdicts with it.
+
+use std::time::Instant;
+
+use kernbed_results::Coverage;
+
+use super::coverage_in;
+use crate::arm64::cross;
+use crate::go::with_cilium_ebpf;
+use crate::project::{Project, own_suite};
+
+/// Runs the gate without and with `--coverage`. Each has made its snapshot before, with the test `first`.
+fn covered_with_the_same_verdicts(project: &Project, flags: &str, first: &str) -> Coverage {
+    let [(plain, before), (covered, after)] = ["", "--coverage"].map(|flag| {
+        let gate =
+            |more: &str| cross(&mut project.command(&format!("gate {flags} {flag} --retries 0 {more}")));
+        gate(&format!("-a {first}")).exits(0);
+        let start = Instant::now();
+        gate("--report-dir out");
+        (project.statuses("out"), start.elapsed())
+    });
+    let differing = Vec::from_iter(plain.iter().zip(&covered).filter(|(one, other)| one != other));
+    assert!(differing.is_empty() && plain.len() == covered.len(), "{differing:?}");
+    let coverage = coverage_in(project, "out");
+    let ratio = after.div_duration_f64(before);
+    println!("{} verdicts agree, in {ratio:.2} times {before:.0?}; {}", plain.len(), coverage.figure());
+    coverage.remarks().iter().for_each(|remark| println!("  {remark:.200}"));
+    coverage
+}
+
+fn has_run(coverage: &Coverage, file: &str, test: &str) -> bool {
+    let lines = coverage.files.iter().filter(|(path, _)| path.ends_with(file)).flat_map(|(_, lines)| lines);
+    lines.flat_map(|line| &line.tests).any(|name| name == test)
+}
+
+#[test]
+#[ignore = "full: covered_suite"]
+fn covered_suite_of_this_repository_has_the_same_verdicts() {
+    let coverage = covered_with_the_same_verdicts(&Project::new(&own_suite()), "-k apt:6.12", "perf_skip");
+    assert!(has_run(&coverage, "attach_probe.bpf.c", "attach_probe"));
+}
+
+#[test]
+#[ignore = "full: covered_arm64"]
+fn covered_arm64_has_the_lines_that_x86_64_has() {
+    let project = super::with_loader("");
+    project.write("filter.c", &format!("{}{}", crate::plain_objects::PRELUDE, super::FILTER));
+    super::compile(&project, "filter.c", "-DNAME=p_01");
+    project.write(
+        "kernbed.toml",
+        "[suites.s]\nkind = \"command\"\nbuild = [\"sh\", \"-c\", \"$CC load.c -o load -lbpf\"]\ncommand = [\"./load\", \"filter.o\"]\n",
+    );
+    cross(&mut project.command("gate -k apt:6.12 --arch arm64 --coverage"))
+        .exits(0)
+        .says("; never ran: 8, 19; never verified: 17");
+}
+
+#[test]
+#[ignore = "full: covered_go"]
+fn covered_go_tests_of_ciliums_library_have_the_same_verdicts() {
+    let coverage = covered_with_the_same_verdicts(&with_cilium_ebpf().0, "-k apt:6.1", "TestProgramRun");
+    assert!(has_run(&coverage, "loader.c", "TestLoadCollectionSpec"));
+}
+
+#[test]
+#[ignore = "full: covered_bpftrace"]
+fn covered_bpftrace_prints_what_it_would_and_its_programs_are_named() {
+    let script = r#"kprobe:do_sys_openat2 { printf("it was %s\n", "opened"); exit() }"#;
+    Project::new("")
+        .run(&format!("run -k apt:6.12 --coverage -- bpftrace -e '{script}' -c '/bin/cat /dev/null'"))
+        .exits(0)
+        .says("it was opened")
+        .says("The program do_sys_openat2 has no table of lines.");
+}
