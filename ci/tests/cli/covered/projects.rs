@@ -2,18 +2,28 @@
 
 use std::time::Instant;
 
+use kernbed_fixtures::sh;
 use kernbed_results::Coverage;
 
-use super::coverage_in;
+use super::{FILTER, compile, coverage_in};
 use crate::arm64::cross;
 use crate::go::with_cilium_ebpf;
+use crate::plain_objects::PRELUDE;
 use crate::project::{Project, own_suite};
+
+const LOADER_IN_GO: &str = r#"package main
+import "github.com/cilium/ebpf"
+func main() {
+    all, err := ebpf.LoadCollection("filter.o")
+    if err == nil { _, _, err = all.Programs["filter"].Test(make([]byte, 64)) }
+    if err != nil { panic(err) }
+}
+"#;
 
 /// Runs the gate without and with `--coverage`. Each has made its snapshot before, with the test `first`.
 fn covered_with_the_same_verdicts(project: &Project, flags: &str, first: &str) -> Coverage {
     let [(plain, before), (covered, after)] = ["", "--coverage"].map(|flag| {
-        let gate =
-            |more: &str| cross(&mut project.command(&format!("gate {flags} {flag} --retries 0 {more}")));
+        let gate = |more: &str| project.run(&format!("gate {flags} {flag} --retries 0 {more}"));
         gate(&format!("-a {first}")).exits(0);
         let start = Instant::now();
         gate("--report-dir out");
@@ -42,17 +52,19 @@ fn covered_suite_of_this_repository_has_the_same_verdicts() {
 
 #[test]
 #[ignore = "full: covered_arm64"]
-fn covered_arm64_has_the_lines_that_x86_64_has() {
-    let project = super::with_loader("");
-    project.write("filter.c", &format!("{}{}", crate::plain_objects::PRELUDE, super::FILTER));
-    super::compile(&project, "filter.c", "-DNAME=p_01");
-    project.write(
-        "kernbed.toml",
-        "[suites.s]\nkind = \"command\"\nbuild = [\"sh\", \"-c\", \"$CC load.c -o load -lbpf\"]\ncommand = [\"./load\", \"filter.o\"]\n",
-    );
-    cross(&mut project.command("gate -k apt:6.12 --arch arm64 --coverage"))
-        .exits(0)
-        .says("; never ran: 8, 19; never verified: 17");
+fn covered_arm64_has_the_lines_that_x86_64_has_under_a_loader_in_go() {
+    let (project, go_path, _) = with_cilium_ebpf();
+    project.write("filter.c", &format!("{PRELUDE}{FILTER}"));
+    compile(&project, "filter.c", "-DNAME=filter");
+    project.write("load.go", LOADER_IN_GO);
+    let build = r#"GO111MODULE=off GOPATH=$1 CGO_ENABLED=0 GOARCH=$2 go build -o load load.go"#;
+    // This version of the library has not frozen the constants when the verifier looks, so no line is removed.
+    for (arch, go_arch) in [("x86-64", "amd64"), ("arm64", "arm64")] {
+        sh(project.path(), build, &[&go_path, go_arch.as_ref()]);
+        cross(&mut project.command(&format!("run -k apt:6.12 --arch {arch} --coverage -- ./load")))
+            .exits(0)
+            .says("10 of 13 lines ran; never ran: 8, 17, 19");
+    }
 }
 
 #[test]
