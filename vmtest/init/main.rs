@@ -1,6 +1,6 @@
 //! The guest's init: prepares the kernel, waits for the host, then runs one command for it.
 //!
-//! Run with any other process id it is the guest's `modprobe`.
+//! Run with any other process id it serves a visit, or else is the guest's `modprobe`.
 //!
 //! It keeps to Rust 1.85, since Debian 13's compiler may have to build it for another architecture.
 
@@ -35,22 +35,28 @@ mod sequencer;
 mod shares;
 mod sys;
 mod timers;
+mod visits;
 mod watcher;
 #[allow(dead_code, reason = "the host uses the other half")]
 #[path = "../src/wire.rs"]
 mod wire;
 mod writes;
 
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use error::{Context, Result};
 use job::Spawned;
 use port::Port;
-use wire::{FromGuest, ToGuest};
+use refresh::Refresher;
+use wire::{FromGuest, Job, ToGuest};
+
+const SIGHUP: i32 = 1;
 
 fn main() -> ExitCode {
     let (result, prefix) = match std::process::id() {
         1 => (init(), wire::CONSOLE_PREFIX),
+        _ if std::env::args_os().next().is_some_and(|name| name == visits::NAME) => return serve_a_visit(),
         _ => (modprobe::main(), "modprobe: "),
     };
     match result {
@@ -95,7 +101,7 @@ fn serve(port: &mut Port) -> Result<()> {
     let cached_share = std::fs::File::open(shares::HOST).ok().filter(|_| shares.file_system == "9p");
     let overlay = root::enter(&setup)?;
     let layers = ["/", wire::HOST_FILES].into_iter().filter(|_| overlay).flat_map(std::fs::File::open);
-    let refresher = refresh::Refresher::new(layers.chain(cached_share).collect());
+    let refresher = Refresher::new(layers.chain(cached_share).collect());
     shares.mount_writable(&setup.writable)?;
     port.writes = writes::Writes::watch(&setup.writable)?;
     disks::mount(&setup.disks)?;
@@ -110,15 +116,39 @@ fn serve(port: &mut Port) -> Result<()> {
         port.send(&FromGuest::Sections { all: debugging::module_sections() });
         port.await_go()?;
     }
+    run(port, &job, overlay, setup.is_debugged, refresher)
+}
+
+fn run(port: &mut Port, job: &Job, overlay: bool, is_debugged: bool, refresher: Refresher) -> Result<()> {
     let children = sys::child_exits().cannot("watch for exits")?;
-    match job::spawn(&job)? {
+    match job::spawn(job)? {
         Spawned::Running(running) => {
             port.send_after_log(FromGuest::Started { overlay });
-            relay::run(port, running, children, &setup, &job, refresher)
+            let group = -running.pid;
+            // As when a terminal is closed.
+            relay::run(port, running, children, is_debugged, job, refresher)
+                .inspect_err(|_| drop(sys::kill(group, SIGHUP)))
         }
         Spawned::ExecFailed { errno } => {
             port.send_after_log(FromGuest::ExecFailed { errno });
             Ok(())
         }
     }
+}
+
+/// It ends when the visitor leaves.
+fn serve_a_visit() -> ExitCode {
+    let Ok(line) = std::io::stdin().as_fd().try_clone_to_owned() else { return ExitCode::FAILURE };
+    let mut port = Port::on(line.into());
+    while let Ok(message) = port.receive() {
+        let ToGuest::Join { job } = message else { continue };
+        let layers = ["/", wire::HOST_FILES]
+            .into_iter()
+            .filter(|_| job.follows_the_host)
+            .flat_map(std::fs::File::open);
+        if let Err(reason) = run(&mut port, &job, true, false, Refresher::new(layers.collect())) {
+            port.send(&FromGuest::Failed { reason });
+        }
+    }
+    ExitCode::SUCCESS
 }

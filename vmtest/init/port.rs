@@ -16,6 +16,7 @@ use crate::health::{self, Health};
 use crate::leaks::Kmemleak;
 use crate::pending_work::PendingWork;
 use crate::sys::{self, POLLHUP, POLLIN, POLLOUT, PollFd};
+use crate::visits::Visits;
 use crate::watcher::{self, Watcher};
 use crate::wire::{self, Bytes, FromGuest, ToGuest};
 use crate::writes::Writes;
@@ -26,10 +27,12 @@ const BACKLOG: usize = 4 << 20;
 
 pub struct Port {
     device: File,
-    log: File,
+    /// Only the init has these. The port of a visit leaves the kernel's health to that.
+    log: Option<File>,
+    pending_work: Option<Rc<PendingWork>>,
     health: Health,
     kmemleak: Option<Kmemleak>,
-    pending_work: Rc<PendingWork>,
+    visits: Visits,
     /// What the guest's writes must reach before it ends.
     pub writes: Writes,
     pub watcher: Option<Watcher>,
@@ -49,13 +52,25 @@ impl Port {
     pub fn open() -> Result<Self> {
         let log = File::options().read(true).custom_flags(sys::O_NONBLOCK).open("/dev/kmsg");
         Ok(Self {
-            device: device::open()?,
-            log: log.cannot("open /dev/kmsg")?,
-            health: Health::watch(),
+            log: Some(log.cannot("open /dev/kmsg")?),
             kmemleak: Kmemleak::prepare(),
-            pending_work: PendingWork::watch().into(),
-            writes: Writes::default(),
+            pending_work: Some(PendingWork::watch().into()),
             watcher: Watcher::start()?,
+            ..Self::on(device::open()?)
+        })
+    }
+
+    /// The port of a visit.
+    pub fn on(device: File) -> Self {
+        Self {
+            device,
+            log: None,
+            pending_work: None,
+            health: Health::watch(),
+            kmemleak: None,
+            visits: Visits::default(),
+            writes: Writes::default(),
+            watcher: None,
             opened: Instant::now(),
             inbox: Vec::new(),
             outbox: VecDeque::new(),
@@ -63,7 +78,7 @@ impl Port {
             scratch: vec![0; 64 << 10],
             newest_record: 0,
             held: None,
-        })
+        }
     }
 
     pub fn send(&mut self, message: &FromGuest) {
@@ -91,10 +106,12 @@ impl Port {
             self.flush();
             self.writes.finish().iter().for_each(|loss| self.send(loss));
         }
-        self.pending_work.clone().wait(|| {
-            self.send(&FromGuest::StillChecking);
-            self.flush();
-        });
+        if let Some(pending_work) = self.pending_work.clone() {
+            pending_work.wait(|| {
+                self.send(&FromGuest::StillChecking);
+                self.flush();
+            });
+        }
         let mut signs = Vec::new();
         if let Some(kmemleak) = self.kmemleak.take_if(|_| for_leaks) {
             self.send(&FromGuest::Log { record: Bytes(health::own_record(&kmemleak.end_of_boot)) });
@@ -131,7 +148,8 @@ impl Port {
     fn forward_log(&mut self, most_bytes: usize, last: u64) {
         let mut bytes = 0;
         while bytes < most_bytes && self.newest_record < last {
-            let record = match self.log.read(&mut self.scratch) {
+            let Some(log) = &mut self.log else { return };
+            let record = match log.read(&mut self.scratch) {
                 Ok(len) => self.scratch[..len].to_vec(),
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => health::own_record(wire::LOG_OVERRUN),
                 Err(_) => return,
@@ -200,16 +218,19 @@ impl Port {
         let watch = |file: &File, events| PollFd { fd: file.as_raw_fd(), events, revents: 0 };
         others.push(watch(&self.device, if self.outbox.is_empty() { POLLIN } else { POLLIN | POLLOUT }));
         if self.outbox.len() < BACKLOG {
-            others.push(watch(&self.log, POLLIN));
+            others.extend(self.log.iter().map(|log| watch(log, POLLIN)).chain(self.visits.awaited()));
         }
         sys::poll(others, limit.map_or(-1, |limit| limit.as_millis() as i32 + 1)).cannot("wait")?;
         let ready =
             |file: &File| others.iter().find(|fd| fd.fd == file.as_raw_fd()).map_or(0, |fd| fd.revents);
-        let (device, log) = (ready(&self.device), ready(&self.log));
+        let (device, log) = (ready(&self.device), self.log.as_ref().map_or(0, ready));
         if log != 0 {
             self.forward_log(BACKLOG.saturating_sub(self.outbox.len()), u64::MAX);
         }
-        if device & POLLIN != 0 {
+        self.visits.carry(&mut self.scratch).iter().for_each(|message| self.send(message));
+        if device & POLLHUP != 0 && self.log.is_none() {
+            return Err("the visitor has left".into());
+        } else if device & POLLIN != 0 {
             self.read_messages()?;
         } else if device & POLLHUP != 0 {
             // The host's end is not open yet, and a hang-up cannot be waited out with poll.
@@ -250,6 +271,9 @@ impl Port {
                         .iter()
                         .flatten()
                         .for_each(|answer| self.send(answer));
+                }
+                ToGuest::Visit { id, data } => {
+                    self.visits.take(id, &data.0).iter().for_each(|answer| self.send(answer))
                 }
                 ToGuest::FindKernelText => self.send(&watcher::kernel_text()),
                 ToGuest::ListProcesses => {

@@ -13,7 +13,7 @@ use crate::port::Port;
 use crate::refresh::Refresher;
 use crate::sequencer::{self, Part, Sequencer};
 use crate::sys::{self, POLLIN, POLLOUT, PollFd};
-use crate::wire::{self, Bytes, Channel, FromGuest, Job, Setup, Stream, ToGuest};
+use crate::wire::{self, Bytes, Channel, FromGuest, Job, Stream, ToGuest};
 
 struct Output {
     stream: Stream,
@@ -29,7 +29,7 @@ pub fn run(
     port: &mut Port,
     running: Running,
     mut exits: File,
-    setup: &Setup,
+    is_debugged: bool,
     job: &Job,
     mut refresher: Refresher,
 ) -> Result<()> {
@@ -82,7 +82,7 @@ pub fn run(
         port.wait(&mut fds, time_left)?;
         if job.follows_the_host && refresher.time_left().is_zero() {
             refresher.refresh();
-            if setup.is_debugged && sections != debugging::module_sections() {
+            if is_debugged && sections != debugging::module_sections() {
                 sections = debugging::module_sections();
                 port.send(&FromGuest::Sections { all: sections.clone() });
             }

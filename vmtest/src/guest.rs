@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::codec;
 use crate::console::Console;
+use crate::door::Visitors;
 use crate::qemu::Invocation;
 use crate::qmp::Qmp;
 use crate::stolen_time::StolenTime;
@@ -51,6 +52,17 @@ pub struct Control {
 }
 
 impl Control {
+    /// Speaks to whatever is at the other end of `port`. Also gives what arrives from there, but for the bytes of `visitors`.
+    pub(crate) fn over(port: UnixStream, visitors: Visitors) -> io::Result<(Self, Receiver<Arrival>)> {
+        // Bounded, so that a guest that floods us is slowed, and not buffered.
+        let (to_session, arrivals) = mpsc::sync_channel(1024);
+        let (to_guest, outgoing) = mpsc::channel();
+        let (reading, sender) = (port.try_clone()?, to_session.clone());
+        thread::spawn(move || read_port(reading, &sender, &visitors));
+        thread::spawn(move || write_port(port, &outgoing));
+        Ok((Self { to_guest, to_session }, arrivals))
+    }
+
     pub(crate) fn send(&self, message: ToGuest) {
         // The session finds out by itself that the guest has gone.
         let _ = self.to_guest.send(message);
@@ -78,6 +90,11 @@ impl Control {
         }
     }
 
+    /// Ends the wait for a command whose guest has died.
+    pub fn hang_up(&self) {
+        let _ = self.to_session.send(Arrival::Closed);
+    }
+
     /// Gives the guest's terminal the size of ours.
     pub fn resize(&self) {
         if let Some(size) = size(io::stdout()).or_else(|| size(io::stderr())).or_else(|| size(io::stdin())) {
@@ -94,6 +111,7 @@ pub struct Guest {
     pub qtest: UnixStream,
     pub console: Console,
     pub control: Control,
+    pub visitors: Visitors,
     pub stolen_time: StolenTime,
     arrivals: Receiver<Arrival>,
 }
@@ -117,22 +135,18 @@ impl Guest {
         qtest.set_read_timeout(Some(vm.boot_timeout))?;
         let qemu = invocation.spawn(vm)?;
 
-        // Bounded, so that a guest that floods us is slowed, and not buffered.
-        let (to_session, arrivals) = mpsc::sync_channel(1024);
-        let (to_guest, outgoing) = mpsc::channel();
-        let (reading, sender) = (port.try_clone()?, to_session.clone());
-        thread::spawn(move || read_port(reading, &sender));
-        thread::spawn(move || write_port(port, &outgoing));
-        let sender = to_guest.clone();
+        let visitors = Visitors::default();
+        let (control, arrivals) = Control::over(port, visitors.clone())?;
+        let sender = control.to_guest.clone();
         thread::spawn(move || {
             while matches!(crowded.read(&mut [0; 64]), Ok(1..)) && sender.send(ToGuest::ForgetFiles).is_ok() {
             }
         });
-        let sender = to_session.clone();
+        let sender = control.to_session.clone();
         // It waits for room. Nothing else tells of a panic that leaves the machine standing, as for a dump.
         let console =
             Console::new(console, arch, move |halted| drop(sender.send(Arrival::Alarm { halted })))?;
-        let sender = to_session.clone();
+        let sender = control.to_session.clone();
         let qmp =
             Qmp::new(qmp, vm.boot_timeout, move |event, data| match (event, data["status"].as_str()) {
                 ("STOP", _) => drop(sender.try_send(Arrival::Stopped)),
@@ -146,7 +160,8 @@ impl Guest {
             qmp,
             qtest,
             console,
-            control: Control { to_guest, to_session },
+            control,
+            visitors,
             arrivals,
         })
     }
@@ -214,18 +229,25 @@ pub enum Finish {
     },
 }
 
-fn read_port(mut port: UnixStream, arrivals: &SyncSender<Arrival>) {
+fn read_port(mut port: UnixStream, arrivals: &SyncSender<Arrival>, visitors: &Visitors) {
     let (mut chunk, mut inbox) = (vec![0; 256 << 10], Vec::new());
     'open: while let Ok(len @ 1..) = port.read(&mut chunk) {
         inbox.extend_from_slice(&chunk[..len]);
         let mut rest = &inbox[..];
         while let Some(frame) = codec::decode(&mut rest).transpose() {
-            if !frame.is_ok_and(|message| arrivals.send(Arrival::Message(message)).is_ok()) {
-                break 'open;
+            match frame {
+                Ok(FromGuest::Visit { id, data }) => visitors.deliver(id, data.0),
+                Ok(message) => {
+                    if arrivals.send(Arrival::Message(message)).is_err() {
+                        break 'open;
+                    }
+                }
+                Err(_) => break 'open,
             }
         }
         inbox.drain(..inbox.len() - rest.len());
     }
+    visitors.dismiss();
     let _ = arrivals.send(Arrival::Closed);
 }
 

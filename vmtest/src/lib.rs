@@ -29,6 +29,7 @@ mod counts;
 mod coverage;
 mod debugger;
 mod disk;
+mod door;
 mod dump;
 mod etc_files;
 mod excerpt;
@@ -60,6 +61,7 @@ mod supervisor;
 mod terminal;
 #[cfg(test)]
 mod testing;
+mod visit;
 mod vm;
 mod wire;
 mod wrong_arch;
@@ -89,6 +91,7 @@ pub mod internal {
     pub use crate::secrets::is_a_path;
     pub use crate::session::{Session, SessionEvent};
     pub use crate::setup::is_of_the_system;
+    pub use crate::visit::RunningGuest;
     pub use crate::vm::is_module_file;
     pub use crate::wire::{HOST_FILES, Stream};
     pub use crate::wrong_arch::check_program;

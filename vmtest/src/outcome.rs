@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use kernbed_messages::{Error, ErrorKind};
+
 use crate::coverage::Covered;
 use crate::fault::Fault;
 
@@ -85,4 +87,10 @@ pub struct Output {
     pub stdout: Vec<u8>,
     /// Its standard error.
     pub stderr: Vec<u8>,
+}
+
+/// The error for a command that the guest could not start.
+pub(crate) fn exec_failure(errno: i32) -> Error {
+    let kind = if errno == libc::ENOENT { ErrorKind::NotFound } else { ErrorKind::NotExecutable };
+    Error::new(kind, std::io::Error::from_raw_os_error(errno))
 }

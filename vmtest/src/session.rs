@@ -1,7 +1,6 @@
 //! One command in one guest, as a stream of events, with a watch kept on the kernel's health.
 
 use std::collections::VecDeque;
-use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -16,13 +15,15 @@ use serde_json::json;
 use crate::counts::{CounterFiles, Gathering};
 use crate::coverage::{Coverage, Covered, forget_translations};
 use crate::debugger;
+use crate::door::Door;
 use crate::dump::DumpFile;
 use crate::fault::{Fault, Findings, ReportId, Scanner, Severity};
 use crate::guest::{Arrival, Control, Finish, Guest, Note};
 use crate::idle::Idle;
 use crate::kmsg::Line;
 use crate::launch::Launcher;
-use crate::wire::{FromGuest, Job, Setup, Stream, ToGuest};
+use crate::outcome::exec_failure;
+use crate::wire::{FromGuest, Job, Setup, Stream, ToGuest, Welcome};
 
 /// How long an init that is alive may take to answer, on a busy host.
 const ANSWER: Duration = Duration::from_secs(5);
@@ -89,6 +90,8 @@ pub struct Session {
     /// Counts that have been asked for, and have not all come.
     gathering: Option<Gathering>,
     coverage: Option<Coverage>,
+    /// `None` until the command has started.
+    door: Option<Door>,
     has_disks: bool,
     lost_writes: Option<Error>,
 }
@@ -102,6 +105,8 @@ impl Session {
         // The runner has its own moment at which a test waits.
         let waits_for_gdb = vm.gdb_wait && job.follows_the_host;
         let (program, working_dir) = (job.argv[0].clone(), job.cwd.clone());
+        let activity = Vec::from_iter(job.argv.iter().map(|word| word.to_string_lossy())).join(" ");
+        let welcome = Welcome { release: kernel.release().into(), activity, job: job.clone() };
         idle.guest.control.send(ToGuest::Start { setup: Box::new(setup), job: Box::new(job) });
         let mut session = Self {
             guest: idle.guest,
@@ -122,12 +127,18 @@ impl Session {
             dump: launcher.plan.dump.clone(),
             gathering: None,
             coverage: idle.trace.map(|log| Coverage::new(log, launcher.covered_modules.clone())),
+            door: None,
             has_disks: !vm.disks.is_empty(),
             lost_writes: None,
         };
         let error = match session.await_start(vm.boot_timeout, waits_for_gdb) {
             // A kernel that dies of a module that it was asked to load has had a fault like any other.
-            Ok(started) if started || session.dead => return Ok(session),
+            Ok(started) if started || session.dead => {
+                let (control, visitors) = (session.control(), session.guest.visitors.clone());
+                // The command needs no visitors, so a sandbox that forbids the socket is no obstacle.
+                session.door = Door::open(welcome, visitors, move |message| control.send(message)).ok();
+                return Ok(session);
+            }
             Ok(_) => Error::infrastructure("the guest hung before it could start the command")
                 .detail(session.diagnose()),
             Err(error) if error.kind() == ErrorKind::Infrastructure => error,
@@ -173,6 +184,16 @@ impl Session {
             self.guest.control.send(ToGuest::Go);
         }
         self.wait_until(deadline, |session| session.started)
+    }
+
+    /// What `kernbed exec` calls this guest.
+    pub fn name(&self) -> Option<&str> {
+        self.door.as_ref().map(|door| &door.name[..])
+    }
+
+    /// Has it listed with these words, in the place of its command.
+    pub fn set_activity(&self, activity: &str) {
+        self.door.iter().for_each(|door| door.set_activity(activity));
     }
 
     /// A handle for other threads.
@@ -414,7 +435,10 @@ impl Session {
             FromGuest::Changed { change } => {
                 self.coverage.iter_mut().zip([*change]).for_each(|(all, change)| all.add(change))
             }
-            FromGuest::HostMounted | FromGuest::Clock { .. } | FromGuest::KernelText { .. } => {}
+            FromGuest::HostMounted
+            | FromGuest::Clock { .. }
+            | FromGuest::KernelText { .. }
+            | FromGuest::Visit { .. } => {}
             FromGuest::Processes { listing } => self.processes = Some(listing),
             FromGuest::Started { overlay } => {
                 static ONCE: std::sync::Once = std::sync::Once::new();
@@ -423,10 +447,7 @@ impl Session {
                 }
                 self.started = true;
             }
-            FromGuest::ExecFailed { errno } => {
-                let kind = if errno == libc::ENOENT { ErrorKind::NotFound } else { ErrorKind::NotExecutable };
-                return Err(Error::new(kind, io::Error::from_raw_os_error(errno)));
-            }
+            FromGuest::ExecFailed { errno } => return Err(exec_failure(errno)),
             FromGuest::Failed { reason } => {
                 return Err(Error::infrastructure("cannot set the guest up").detail(reason));
             }

@@ -232,6 +232,17 @@ choice! {
     }
 }
 
+record! {
+    /// What the process that has a guest tells each visitor first.
+    Welcome {
+        release: String,
+        /// The command or the test that is running.
+        activity: String,
+        /// That of the guest's own command.
+        job: Job,
+    }
+}
+
 choice! {
     /// From the host.
     ToGuest {
@@ -264,6 +275,10 @@ choice! {
         15 TakeChanges,
         /// Answered by `KernelText`.
         16 FindKernelText,
+        /// Bytes from a visitor. The first begin its visit, and an empty message ends it.
+        17 Visit { id: u32, data: Bytes },
+        /// The `Start` of a visit.
+        18 Join { job: Box<Job> },
     }
 }
 
@@ -304,5 +319,7 @@ choice! {
         18 Changed { change: Box<CodeChange> },
         /// Where the kernel's own code lies. Both are 0 if it does not tell.
         19 KernelText { start: u64, end: u64 },
+        /// Bytes for a visitor, of which there are none once its visit has ended.
+        20 Visit { id: u32, data: Bytes },
     }
 }

@@ -23,13 +23,20 @@ Examples:
 /// Find the commit that broke a test
 #[derive(clap::Args)]
 #[command(after_help = NOTES, args_override_self = true)]
-#[command(mut_arg("allow", |arg| arg.hide(true).conflicts_with("tree")), mut_arg("retries", |arg| arg.hide(true)))]
+#[command(mut_arg("allow", refused), mut_arg("retries", |arg| arg.hide(true)))]
+#[command(mut_arg("failed", refused), mut_arg("list", refused))]
+#[command(mut_arg("shell_on_failure", refused), mut_arg("pcap", refused))]
 #[command(mut_arg("tree", |arg| arg.help("The kernel's git checkout")))]
 pub struct Bisect {
     #[command(flatten)]
     bisection: Bisection,
     #[command(flatten)]
     flags: WorkbenchFlags,
+}
+
+/// For a flag of the other commands that has no meaning here.
+fn refused(flag: clap::Arg) -> clap::Arg {
+    flag.hide(true).conflicts_with("tree")
 }
 
 impl Bisect {

@@ -42,7 +42,10 @@ fn is_results(text: &OsStr) -> bool {
 }
 
 impl Compare {
-    pub fn run(self, invocation: &Invocation) -> Result<u8> {
+    pub fn run(mut self, invocation: &Invocation) -> Result<u8> {
+        if self.flags.investigation.list {
+            return self.list(invocation);
+        }
         let inputs = [&self.base, &self.new].map(Into::into);
         let mut reports = Reports::begin_beside(&inputs, self.flags.report_dir.clone())?;
         let runs = self
@@ -51,7 +54,19 @@ impl Compare {
         conclude(runs, &self.flags.selection()?, &reports)
     }
 
-    fn compared_runs(&self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {
+    fn list(&mut self, invocation: &Invocation) -> Result<u8> {
+        invocation.last_failures("compare", &mut self.flags)?;
+        let (mut request, mut reports) = (self.request(invocation)?, Reports::default());
+        for kernel in [&self.base, &self.new].into_iter().filter(|side| !is_results(side)) {
+            request.kernels.push(NamedKernel::typed(kernel, &request.settings)?);
+        }
+        let runs = request.run(&mut [&mut reports])?;
+        kernbed_results::list(&Vec::from_iter(runs.into_iter().flatten()), &reports)
+    }
+
+    fn compared_runs(&mut self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {
+        let runs_a_side = !is_results(&self.base) || !is_results(&self.new);
+        let last = runs_a_side.then(|| invocation.last_failures("compare", &mut self.flags)).transpose()?;
         let [base, new] = [&self.base, &self.new]
             .map(|text| is_results(text).then(|| stored(text.as_ref(), &self.flags)).transpose());
         let (base, new) = (base?, new?);
@@ -81,6 +96,7 @@ impl Compare {
         }
         let mut runs = [base, new].concat();
         note_suites_that_only_fail(&mut runs);
+        last.into_iter().for_each(|last| last.update(&runs, self.flags.are_for_everything(), |_| None));
         Ok(runs)
     }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::HumanBytes;
 use kernbed_build::internal::Clang;
 use kernbed_kernels::cache::Cache;
+use kernbed_kernels::search::find_program;
 use kernbed_kernels::{Kernel, cross};
 use kernbed_messages::notice::print;
 use kernbed_messages::{Context, Error, Result};
@@ -75,6 +76,18 @@ impl Doctor {
         if cache.is_ok_and(|cache| report.check("kernel", kernel(vm, &cache))) && has_qemu {
             report.check("guest", guest(vm));
         }
+        for suite in invocation.suites(&settings)? {
+            let what = format!("suite {}", suite.name);
+            if let Some((tool, args)) = suite.keys.tool().split_first() {
+                let help = format!("install what `{}` needs", suite.keys.tool().join(" "));
+                report.check(&what, first_line(tool, args).map_err(|error| error.help(help)));
+            }
+            for program in suite.named_programs(&settings) {
+                let found = find_program(&program).map(|path| path.display().to_string());
+                let error = Error::infrastructure(format_args!("there is no program {}", program.display()));
+                report.check(&what, found.ok_or(error.help("install or build it, or correct kernbed.toml")));
+            }
+        }
         // Whoever has taken a ready-made command needs no compiler, unless there is a crate to build.
         let has_a_crate = current_dir()?.ancestors().any(|dir| dir.join("Cargo.toml").exists());
         report.is_optional = PACKAGED.is_some() && !has_a_crate;
@@ -102,11 +115,8 @@ impl Doctor {
             );
         }
         for (purpose, programs) in OPTIONAL {
-            let lacking: Vec<_> = programs
-                .iter()
-                .copied()
-                .filter(|program| kernbed_kernels::search::find_program(program).is_none())
-                .collect();
+            let lacking: Vec<_> =
+                programs.iter().copied().filter(|program| find_program(program).is_none()).collect();
             match lacking.join(" ") {
                 packages if packages.is_empty() => {
                     print(format_args!("ok    {purpose}: {}", programs.join(", ")))

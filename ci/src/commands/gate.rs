@@ -20,7 +20,7 @@ const LIMIT_OF_A_COMMAND: Duration = Duration::from_secs(3600);
 
 const NOTES: &str = "\
 kernbed.toml names the kernels and the suites. For each kernel, the folder of expectations may have
-NAME.expect, which a person edits, NAME.baseline and NAME.costs. all.expect holds for every kernel.
+NAME.expect, which a person edits, NAME.baseline, NAME.costs and NAME.times. all.expect holds for every kernel.
 
 Exit status: 0 nothing got worse; 1 something did; 2 usage or configuration; 3 not everything could run.
 
@@ -29,6 +29,7 @@ Examples:
   kernbed gate -k apt:6.1 --suite prog_tests -a perf_skip
   kernbed gate -k apt:6.1 -k apt:6.12 -- ./test.sh
   kernbed gate --coverage --report-dir out     which lines of BPF the tests run
+  kernbed gate --failed --shell-on-failure     look around where a test has failed
   kernbed gate --bless                         accept what happens now
   kernbed gate --shard 2/3 --report-dir out/2  then `kernbed report out/*`";
 
@@ -41,10 +42,10 @@ pub struct Gate {
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     shard: Option<(u32, u32)>,
     /// Write each kernel's baseline and costs, and add its failures to its expectations
-    #[arg(long, conflicts_with = "shard")]
+    #[arg(long, conflicts_with_all = ["shard", "list"])]
     bless: bool,
     /// A command to run on each kernel in the place of the suites, which passes if it exits with 0
-    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["suite", "bless"])]
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["suite", "bless", "failed"])]
     command: Vec<String>,
     #[command(flatten)]
     minimum: MinCoverage,
@@ -54,6 +55,9 @@ pub struct Gate {
 
 impl Gate {
     pub fn run(mut self, invocation: &Invocation) -> Result<u8> {
+        if self.flags.investigation.list {
+            return self.list(invocation);
+        }
         self.minimum.imply_coverage(&mut self.flags.vm);
         let mut reports =
             Reports { min_coverage: self.minimum.min_coverage, ..self.flags.reports() }.begin()?;
@@ -62,7 +66,33 @@ impl Gate {
         conclude(runs, &self.flags.selection()?, &reports)
     }
 
-    fn judged_runs(&self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {
+    fn list(&mut self, invocation: &Invocation) -> Result<u8> {
+        let last = invocation.last_failures("gate", &mut self.flags)?;
+        self.flags.choose_runs_of(&last)?;
+        let mut reports = Reports::default();
+        let runs = self.request(invocation)?.0.run(&mut [&mut reports])?;
+        kernbed_results::list(&Vec::from_iter(runs.into_iter().flatten()), &reports)
+    }
+
+    fn judged_runs(&mut self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {
+        let last = invocation.last_failures("gate", &mut self.flags)?;
+        self.flags.choose_runs_of(&last)?;
+        let ((request, scope), mut judged) = (self.request(invocation)?, Vec::new());
+        for (kernel, runs) in
+            request.kernels.iter().zip(request.run(&mut [reports, &mut Screen::on_stdout()])?)
+        {
+            judged.extend(self.judge(&request, kernel, runs, &scope)?);
+        }
+        if self.command.is_empty() {
+            // The one that is called so is the gate's without any flag.
+let kernel = |name: &str| request.kernels.iter().find(|kernel| kernel.name == name && name != "default");
+            let is_whole = self.flags.are_for_everything() && self.shard.is_none();
+            last.update(&judged, is_whole, |name| kernel(name)?.word_for_rerun().map(Into::into));
+        }
+        Ok(judged)
+    }
+
+    fn request(&self, invocation: &Invocation) -> Result<(Request, Scope)> {
         let mut request = invocation.request(&self.flags)?;
         request.policy.shard = self.shard;
         request.kernels = self.kernels(&request.settings)?;
@@ -83,15 +113,7 @@ impl Gate {
             suites: suites.iter().map(|suite| suite.name.clone()).chain(left_out).collect(),
             narrowed: self.flags.narrow(),
         };
-        request.add_suites(suites)?;
-
-        let mut judged = Vec::new();
-        for (kernel, runs) in
-            request.kernels.iter().zip(request.run(&mut [reports, &mut Screen::on_stdout()])?)
-        {
-            judged.extend(self.judge(&request, kernel, runs, &scope)?);
-        }
-        Ok(judged)
+        request.add_suites(suites).map(|()| (request, scope))
     }
 
     /// Each with its expectations. All are read now, so that a mistake in one is named before any boot.
@@ -183,7 +205,8 @@ fn warn_of_unused_kernels(dir: &Path, run: &[NamedKernel], configured: &[NamedKe
     }
     for entry in dir.read_dir().into_iter().flatten().flatten() {
         let file = entry.file_name().display().to_string();
-        let name = [".expect", ".baseline", ".costs"].iter().find_map(|ending| file.strip_suffix(ending));
+        let name =
+            [".expect", ".baseline", ".costs", ".times"].iter().find_map(|ending| file.strip_suffix(ending));
         if name.is_some_and(|name| name != "all" && !is_among(run, name) && !is_among(configured, name)) {
             say(format_args!("warning: {} is for no kernel of this gate", entry.path().display()));
         }

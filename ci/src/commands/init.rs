@@ -12,7 +12,8 @@ use kernbed_scaffold::new_files;
 use kernbed_scaffold::workflow::{self, Repository};
 
 const NOTES: &str = "\
-It looks for BPF objects, Go tests, pytest's tests, Cargo's tests and kernel modules.
+It looks for BPF objects, Go tests, pytest's tests, Cargo's tests, kernel modules, test scripts,
+bats files, and the tests that CTest and Meson list.
 A file that exists is kept as it is.
 
 Examples:
@@ -41,7 +42,8 @@ impl Init {
         let settings_file = project.dir.join("kernbed.toml");
         if proposal.suites.is_empty() && !new_files::is_taken(&settings_file) {
             return Err(Error::usage(format_args!("there are no tests that kernbed knows in {}", project.dir.display()))
-                .detail("it looks for BPF objects, *.bpf.c, *_test.go, test_*.py, Cargo.toml, and obj-m in a Kbuild or Makefile")
+                .detail("it looks for BPF objects, *.bpf.c, *_test.go, test_*.py, Cargo.toml, test*.sh, *.bats, build folders of CMake and Meson, and obj-m in a Kbuild or Makefile")
+.details(proposal.notes.iter().map(|note| one_line(note)))
                 .help("`kernbed gate -- COMMAND` runs any other tests, and `kernbed new DIR` makes a crate for new ones"));
         }
         for suite in &proposal.suites {

@@ -3,6 +3,7 @@
 mod bisect;
 mod compare;
 mod doctor;
+mod exec;
 mod gate;
 mod init;
 mod kernel;
@@ -48,6 +49,7 @@ enum Command {
     New(new::New),
     Run(run::Run),
     Shell(run::Shell),
+    Exec(exec::Exec),
     Verify(Box<verify::Verify>),
     Gate(gate::Gate),
     Compare(compare::Compare),
@@ -74,8 +76,9 @@ pub fn run() -> ExitCode {
     if let Some(status) = kernbed_runner::run_if_handed_a_test_binary() {
         return status;
     }
-    // Every other status of these two may be the command's own.
-    let passes_status_on = std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "shell");
+    // Every other status of these may be the command's own.
+    let passes_status_on =
+        std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "shell" || word == "exec");
     let status = match parse() {
         Ok((command, invocation)) => command.run(&invocation).unwrap_or_else(|error| {
             let _ = writeln!(std::io::stderr(), "error: {error}");
@@ -112,6 +115,7 @@ impl Command {
             Self::ManualPages { dir } => manual::write_pages(&dir, Cli::command()),
             Self::Run(run) => run.run(invocation),
             Self::Shell(shell) => shell.run(),
+            Self::Exec(exec) => exec.run(),
             Self::Verify(verify) => verify.run(invocation),
             Self::Gate(gate) => gate.run(invocation),
             Self::Compare(compare) => compare.run(invocation),

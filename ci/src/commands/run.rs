@@ -7,18 +7,17 @@ use std::time::Duration;
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::cache::Cache;
 use kernbed_messages::notice::say;
-use kernbed_messages::{Context, Error, Result};
+use kernbed_messages::{Error, Result};
 use kernbed_results::Reports;
 use kernbed_results::text::one_line;
 use kernbed_runner::coverage::Covering;
 use kernbed_runner::flags::MinCoverage;
-use kernbed_runner::interrupts::is_ignored;
+use kernbed_runner::interrupts::forward_to_a_guest;
 use kernbed_runner::kinds::kunit;
 use kernbed_runner::settings::units::parse_seconds;
 use kernbed_runner::settings::{BuildKeys, Settings, VmFlags};
 use kernbed_runner::{AgentFile, Invocation, run_foreign_test_binary};
 use kernbed_vm::{Command, Outcome, Vm};
-use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 
 const RUN_NOTES: &str = "\
 The command runs as root, in this folder and with this environment, and sees the host's files.
@@ -152,17 +151,7 @@ fn run_to_its_end(mut command: Command, timeout: Option<Duration>) -> Result<Out
     }
     // Until the command runs, a signal simply ends us, and QEMU with us.
     let mut child = command.spawn()?;
-    let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH]
-        .into_iter()
-        .filter(|signal| !is_ignored(*signal));
-    let (mut signals, guest) =
-        (signal_hook::iterator::Signals::new(forwarded).cannot("catch signals")?, child.control());
-    std::thread::spawn(move || {
-        for signal in &mut signals {
-            if signal == SIGWINCH { guest.resize() } else { guest.signal(signal) }
-        }
-    });
-
+    forward_to_a_guest(child.control())?;
     let outcome = child.wait()?;
     if let Some((activity, limit)) = outcome.activity().zip(timeout) {
         let activity: String = activity.lines().map(|line| format!("\n  {line}")).collect();

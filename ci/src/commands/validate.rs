@@ -37,8 +37,8 @@ pub struct Validate {
 }
 
 impl Validate {
-    pub fn run(self, invocation: &Invocation) -> Result<u8> {
-        if self.change.plan {
+    pub fn run(mut self, invocation: &Invocation) -> Result<u8> {
+        if self.change.plan || self.flags.judging.investigation.list {
             let mut reports = Reports::default();
             let mut bench = Workbench::open(self.flags, invocation, Screen::on_stdout(), &mut reports)?;
             print(self.change.plan(&mut bench)?);
@@ -49,10 +49,12 @@ impl Validate {
         let mut validation = Validation { command, ..Validation::default() };
         let mut reports =
             Reports { validation: Some(validation.clone()), ..self.flags.judging.reports() }.begin()?;
-        let typed = self.flags.judging.selection()?;
+        let last = invocation.last_failures("validate", &mut self.flags.judging)?;
+        let (typed, is_whole) = (self.flags.judging.selection()?, self.flags.judging.are_for_everything());
         let mut bench = Workbench::open(self.flags, invocation, Screen::on_stdout(), &mut reports)?;
         let runs = self.change.validate(&mut bench, &mut validation)?;
         bench.close()?;
+        last.update(&runs, is_whole, |_| None);
         conclude(runs, &typed, &Reports { validation: Some(validation), ..reports })
     }
 }

@@ -98,7 +98,7 @@ fn a_module_is_built_and_loaded_and_its_scripts_get_a_verdict_each() {
     project.write("test_warning.sh", "echo warn > /proc/toy\n");
     let mut statuses = init_and_gate(&project, "found a module that must load: .");
     statuses.sort();
-    assert_eq!(statuses, ["fail script-test-warning", "pass loads", "pass script-present"]);
+    assert_eq!(statuses, ["fail test_warning.sh", "pass loads", "pass tests/present.sh"]);
 }
 
 #[test]
@@ -149,4 +149,67 @@ fn the_workflow_of_a_subfolder_lies_at_the_top_of_its_repository() {
     assert!(project.read("tools/one/kernbed.toml").contains("kind = \"pytest\""));
     assert!(project.read(WORKFLOW).contains("working-directory: \"tools/one\""));
     lint(&project);
+}
+
+#[test]
+fn scripts_get_patterns_and_their_runners_and_what_is_left_out_is_said() {
+    let project = Project::without_settings();
+    for file in ["a/tests/test-a.sh", "b/tests/test-b.sh", "lib/own/tests/test-c.sh"] {
+        project.write(file, "ALL_TESTS=one\n");
+    }
+    for file in [
+        "lib/testing/test_runner.sh",
+        "lib/own/tests/test_runner.sh",
+        "run_tests.sh",
+        "tests/x.sh",
+        "tests/setup.sh",
+    ] {
+        project.write(file, "#!/bin/sh\n");
+    }
+    for file in ["tests/y.bats", "c/tool.bpf.c", "rust/Cargo.toml", "rust/src/own.bpf.c"] {
+        project.write(file, "");
+    }
+    project.write("CMakeLists.txt", "add_test(NAME a COMMAND true)\n");
+    project
+        .run("init -k apt:6.12")
+        .exits(0)
+        .says("found 2 test scripts, which lib/testing/test_runner.sh runs")
+        .says("left out rust/src/own.bpf.c: a crate's build script")
+        .says("left out tests/setup.sh: by their names they serve the tests")
+        .says("left out run_tests.sh: by their names they run the other tests")
+        .says("left out CMakeLists.txt: there is no build folder");
+    let settings = project.read("kernbed.toml");
+    for part in [
+        "objects = [\"c/*.bpf.c\"]",
+        "programs = [\"tests/x.sh\"]\n\n",
+        "programs = [\"*/tests/*.sh\"]\ncommand = [\"./lib/testing/test_runner.sh\"]\n\n",
+        "command = [\"./lib/own/tests/test_runner.sh\"]\ndir = \"lib/own/tests\"\n",
+        "programs = [\"tests/*.bats\"]\ncommand = [\"bats\", \"--tap\"]\n",
+    ] {
+        assert!(settings.contains(part), "{part} in {settings}");
+    }
+}
+
+#[test]
+#[ignore = "full: build_folders"]
+fn build_folders_of_cmake_and_meson_get_the_verdicts_of_their_own_runners() {
+    let project = Project::without_settings();
+    project.write("ends", "#!/bin/sh\ntest -d /dev/.kernbed && exit $1\n");
+    project.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.16)\nproject(p NONE)\nenable_testing()\nset(ends ${CMAKE_SOURCE_DIR}/ends)
+        add_test(c+pass ${ends} 0)\nadd_test(c_fail ${ends} 1)\nadd_test(c_skip ${ends} 9)\nadd_test(c_must_fail ${ends} 0)
+        set_tests_properties(c_skip PROPERTIES SKIP_RETURN_CODE 9)\nset_tests_properties(c_must_fail PROPERTIES WILL_FAIL ON)\n",
+    );
+    project.write(
+        "meson.build",
+        "project('p')\nends = find_program('./ends')\ntest('m pass', ends, args: '0')\ntest('m_skip', ends, args: '77')
+        test('m_must_fail', ends, args: '0', should_fail: true)\n",
+    );
+    sh(project.path(), "cmake -B by-cmake; meson setup by-meson", &[]);
+    let statuses = init_and_gate(&project, "found the tests that meson lists in by-meson/").join(", ");
+    assert_eq!(
+        statuses,
+        "pass c+pass, fail c_fail, fail c_must_fail, skip c_skip, pass m pass, fail m_must_fail, skip m_skip"
+    );
 }

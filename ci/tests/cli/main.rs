@@ -2,6 +2,7 @@
 
 mod action;
 mod adoption;
+mod after_a_failure;
 mod agents;
 mod arm64;
 mod arm64_linux;
@@ -45,6 +46,7 @@ mod ordinary_programs;
 mod own_modules;
 mod plain_objects;
 mod planted;
+mod programs;
 mod progress;
 mod project;
 mod pytest;

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use kernbed_protocol::{AGENT_FLAG, Injection, Kind, Order, Program, Request, Work};
+use kernbed_protocol::{AGENT_FLAG, HEADER_LEN, Injection, Kind, MAX_RECORD, Order, Program, Request, Work};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, ForkResult, Pid};
 
@@ -47,6 +47,8 @@ struct Agent<'a> {
     injections: Injections,
     /// The process that waits for a resident program, while one runs.
     resident: Option<(Pid, Pipes)>,
+    /// Gives the packets since its last call, once an order has asked for any.
+    take_packets: Option<Box<dyn FnMut() -> Vec<u8>>>,
 }
 
 impl<'a> Agent<'a> {
@@ -62,6 +64,7 @@ impl<'a> Agent<'a> {
             registry: Registry::new(),
             injections: Injections::default(),
             resident: None,
+            take_packets: None,
         })
     }
 
@@ -88,6 +91,12 @@ impl<'a> Agent<'a> {
 
     fn run(&mut self, order: &Order) -> io::Result<()> {
         record::tally().reset();
+        if order.captures_packets && self.take_packets.is_none() {
+            let capture = self.toolkit.capture_packets();
+            self.take_packets = Some(capture.map_err(|error| io::Error::other(format!("--pcap: {error}")))?);
+        }
+        // Those that came between two tests are of neither.
+        self.take_packets.iter_mut().for_each(|take| drop(take()));
         if matches!(order.work, Work::Farewell { .. }) && self.resident.is_none() {
             send_end(order, Some(0), Duration::ZERO);
             return Ok(());
@@ -128,6 +137,7 @@ impl<'a> Agent<'a> {
             Record::new(Kind::Leak).field(leak).send();
         }
         snapshots::send_pending();
+        self.send_packets();
         send_end(order, status, duration);
         Ok(())
     }
@@ -163,8 +173,14 @@ impl<'a> Agent<'a> {
             }
             self.children.end_all();
         }
+        self.send_packets();
         send_end(order, status, duration);
         Ok(())
+    }
+
+    fn send_packets(&mut self) {
+        let file = self.take_packets.as_mut().map(|take| take()).unwrap_or_default();
+        file.chunks(MAX_RECORD - HEADER_LEN).for_each(|chunk| Record::new(Kind::Packets).raw(chunk).send());
     }
 
     /// The test's wait status, unless `also` becomes readable first, or the runner asks that the test be

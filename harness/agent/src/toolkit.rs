@@ -22,6 +22,9 @@ pub trait Toolkit {
     /// In a test's process, before the test.
     fn set_verbosity(&self, verbosity: u8);
 
+    /// Begins to capture every packet in the kernel. What it returns gives those since its last call, as a file.
+    fn capture_packets(&self) -> Result<Box<dyn FnMut() -> Vec<u8>>>;
+
     /// Takes stock of the kernel's objects. What it returns names those that have come since, and stayed.
     fn watch_for_leaks(&self) -> Box<dyn FnOnce() -> Vec<String>>;
 }

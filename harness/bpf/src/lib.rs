@@ -5,6 +5,7 @@
 
 mod annotated;
 mod arch;
+mod capture;
 mod guards;
 pub mod kallsyms;
 mod kprobe;

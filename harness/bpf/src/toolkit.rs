@@ -5,6 +5,7 @@ use std::process::Command;
 use kernbed_agent::{AnnotatedObject, Error, Result, Toolkit};
 
 use crate::annotated;
+use crate::capture::Capture;
 use crate::leaks::Inventory;
 
 pub struct BpfToolkit;
@@ -37,6 +38,11 @@ impl Toolkit for BpfToolkit {
         if verbosity >= 2 {
             libbpf_rs::set_print(Some((libbpf_rs::PrintLevel::Debug, |_, message| eprint!("{message}"))));
         }
+    }
+
+    fn capture_packets(&self) -> Result<Box<dyn FnMut() -> Vec<u8>>> {
+        let capture = Capture::begin()?;
+        Ok(Box::new(move || capture.take()))
     }
 
     fn watch_for_leaks(&self) -> Box<dyn FnOnce() -> Vec<String>> {

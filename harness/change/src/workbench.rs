@@ -115,7 +115,8 @@ impl<'a> Workbench<'a> {
     pub(crate) fn plan_builds(&mut self, before: &Content, after: &Content) -> Result<()> {
         self.recipe = self.flags.build.apply(self.request.recipe_between(before, after)?);
         self.other_needs.iter().try_for_each(|tests| tests.add_needs(before, after, &mut self.recipe))?;
-        if self.request.suites.iter().all(|suite| names_its_options(&suite.settings)) {
+        let needs_btf = self.request.policy.packets_dir.is_some();
+        if !needs_btf && self.request.suites.iter().all(|suite| names_its_options(&suite.settings)) {
             self.recipe.start = Start::Lean;
         }
         self.source.check_fragments(&after.id, &self.recipe)
@@ -166,6 +167,7 @@ impl<'a> Workbench<'a> {
         (request.kernels, request.purpose) = (vec![NamedKernel::built(&kernel.name, ready)], Purpose::Sample);
         request.selection = self.request.selection.narrowed_to(tests);
         (request.policy.retries, request.policy.repeat) = (Some(0), NonZeroU32::new(how.times));
+        (request.policy.shell_on_failure, request.policy.packets_dir) = (false, None);
         request.settings.vm_before_flags.looks_for_leaks = how.looks_for_leaks;
         let tally = kernel.tally.as_mut().filter(|_| how.injector.is_some());
         let mut sinks = Vec::from_iter(tally.map(|tally| tally as &mut dyn Sink));

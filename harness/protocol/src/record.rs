@@ -30,10 +30,11 @@ pub enum Kind {
     Program = 16,
     Unseen = 17,
     Costly = 18,
+    Packets = 19,
 }
 
 impl Kind {
-    const ALL: [Self; 19] = [
+    const ALL: [Self; 20] = [
         Self::Hello,
         Self::Failure,
         Self::SubtestStart,
@@ -53,6 +54,7 @@ impl Kind {
         Self::Program,
         Self::Unseen,
         Self::Costly,
+        Self::Packets,
     ];
 }
 
@@ -119,6 +121,8 @@ pub enum Record {
     },
     /// The next bytes of that file, which are not fields.
     SnapshotData(Vec<u8>),
+    /// The next bytes of the test's capture.
+    Packets(Vec<u8>),
     End(TestEnd),
     Settled,
     /// The kernel has failed the call that the order asked it to.
@@ -211,6 +215,7 @@ impl Record {
             Kind::Leak => Self::Leak { what: fields.next()? },
             Kind::Snapshot => Self::Snapshot { path: fields.next()? },
             Kind::SnapshotData => Self::SnapshotData(bytes.to_vec()),
+            Kind::Packets => Self::Packets(bytes.to_vec()),
             Kind::End => Self::End(TestEnd {
                 id: fields.next()?,
                 status: match fields.0.next()? {

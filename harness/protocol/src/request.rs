@@ -31,6 +31,9 @@ pub struct Order {
     /// Only where nothing else makes kernel objects meanwhile can a leak be told.
     pub check_leaks: bool,
     pub injection: Option<Injection>,
+    /// The agent sends `Packets` before the `End`, if there have been any.
+    #[serde(default)]
+    pub captures_packets: bool,
 }
 
 /// One call of the kernel that is to fail while a test runs. The agent sends `Injected` if one has.

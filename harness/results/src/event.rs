@@ -49,6 +49,11 @@ pub enum Event {
     FaultSeen(Fault),
     /// A kernel fault that no test was found to cause.
     UnownedFault(Fault),
+    /// An entry that matches no test of this suite may be a slip for this name.
+    NearMiss {
+        entry: String,
+        name: String,
+    },
     /// An entry of a list that matches nothing, which fails nothing.
     Unmatched(String),
     /// Sent only for a kernel whose lines are counted.
@@ -133,13 +138,18 @@ pub enum Abort {
     NothingSelected(Error),
     /// Its tests are in the kernel's source, and that is at fault.
     DoesNotBuild(Error),
+    /// Its tests were only to be listed.
+    OnlyListed(Error),
     /// Anything else, such as a wrong setting, a kernel that does not boot, or Ctrl-C.
     Other(Error),
 }
 
 impl Abort {
     pub fn error(&self) -> &Error {
-        let (Self::NothingSelected(error) | Self::DoesNotBuild(error) | Self::Other(error)) = self;
+        let (Self::NothingSelected(error)
+        | Self::DoesNotBuild(error)
+        | Self::OnlyListed(error)
+        | Self::Other(error)) = self;
         error
     }
 }

@@ -43,6 +43,7 @@ pub fn explain(test: &Test) -> String {
         let more = if older.is_empty() { String::new() } else { format!("{} others, then ", older.len()) };
         let _ = writeln!(text, "before it in its VM ran: {more}{}", latest.join(", "));
     }
+    text.extend(test.packets.iter().map(|file| format!("packets: {file}\n")));
     if let Some(rerun) = &test.rerun {
         let _ = writeln!(text, "rerun: {rerun}");
     }

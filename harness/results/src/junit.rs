@@ -43,6 +43,9 @@ fn suite(run: &Run) -> TestSuite {
         if !test.kernel_log.is_empty() {
             whole.set_system_err(printable(&test.kernel_log));
         }
+        if let Some(leak) = test.leak() {
+            whole.add_property(("leak", &one_line(&leak)[..]));
+        }
         suite.add_test_case(whole);
         for subtest in &test.subtests {
             let name = format!("{}/{}", test.name, subtest.name);

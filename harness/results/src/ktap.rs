@@ -49,7 +49,8 @@ pub fn render(runs: &[Run]) -> String {
                 _ if test.flaky => format!("{}flaky: passed only on a retry", test.kernel_log),
                 _ => format!("{}{reason}", test.kernel_log),
             };
-            result(&test.name, test.status, test.duration_ms, &notes);
+            let leak = test.leak().map(|leak| format!("it {leak}\n")).unwrap_or_default();
+            result(&test.name, test.status, test.duration_ms, &(leak + &notes));
         }
     }
     format!("KTAP version 1\n1..{count}\n{body}")

@@ -19,6 +19,7 @@ mod lcov;
 mod model;
 pub mod overview;
 mod pace;
+pub mod packets;
 mod recorder;
 mod reports;
 mod screen;
@@ -33,7 +34,7 @@ pub mod text;
 
 pub use atomic_write::write_atomically;
 pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
-pub use conclude::{conclude, hold_to_minimum};
+pub use conclude::{conclude, hold_to_minimum, list};
 pub use event::{Abort, Boot, CountedDuring, Counts, Event, Outcome, Planned, PlannedTest};
 pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS, is_a_detail};
 pub use explain::{explain, remarks};

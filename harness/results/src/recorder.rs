@@ -117,7 +117,11 @@ impl Recorder {
                 let entries = std::mem::take(&mut self.entries);
                 self.run = self.assemble(entries.into_iter().map(|entry| entry.outcome));
             }
-            Event::Started { .. } | Event::Output { .. } | Event::Slow { .. } | Event::Counted(_) => {}
+            Event::Started { .. }
+            | Event::Output { .. }
+            | Event::Slow { .. }
+            | Event::Counted(_)
+            | Event::NearMiss { .. } => {}
         }
     }
 

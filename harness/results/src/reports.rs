@@ -1,18 +1,20 @@
 //! The files that a command or a test binary leaves, which are kept up to date while its runs last.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use kernbed_messages::{Context, Error, Result};
 
 use crate::atomic_write::write_atomically;
+use crate::event::Event;
 use crate::files::{self, FOR_PEOPLE, FOR_PROGRAMS, Merge, OldResults, RESULTS};
 use crate::model::validation::Validation;
 use crate::model::{Run, UNFINISHED};
 use crate::overview::Overview;
 use crate::overview::programs::ProgramTable;
 use crate::recorder::Recorder;
-use crate::sink::{Recorders, Sink};
-use crate::test_progs;
+use crate::sink::{Recorders, RunId, Sink};
+use crate::{packets, test_progs};
 
 #[derive(Default)]
 pub struct Reports {
@@ -31,6 +33,8 @@ pub struct Reports {
     pub earlier: Vec<Run>,
     /// Until the command has come to its end.
     pub old_results: OldResults,
+    /// For entries of the selection, the names that they may be slips for.
+    pub near_misses: BTreeSet<(String, String)>,
 }
 
 /// How a test binary shares the folder with the others that one Cargo command runs.
@@ -55,6 +59,7 @@ impl Reports {
         let mut own =
             if self.sharing.is_some() { Vec::new() } else { [&FOR_PROGRAMS[..], &FOR_PEOPLE].concat() };
         own.retain(|name| *name != RESULTS || self.old_results == OldResults::Replace);
+        self.dir.iter().filter(|_| self.sharing.is_none()).for_each(|dir| packets::remove_all(dir));
         self.remove_files(&own);
         let written = self.write_files(&[unfinished], self.old_results, |file| !is_stream(file));
         if written.is_err() && self.sharing.is_some() {
@@ -121,6 +126,12 @@ impl Sharing {
 }
 
 impl Sink for Reports {
+    fn hear(&mut self, _id: RunId, _run: &Recorder, event: &Event) {
+        if let Event::NearMiss { entry, name } = event {
+            self.near_misses.insert((entry.clone(), name.clone()));
+        }
+    }
+
     /// Keeps the tests that have ended, in case the process is killed. If that fails, so will the reports at the end,
     /// which say why.
     fn catch_up(&mut self, runs: &Recorders) {

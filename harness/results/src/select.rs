@@ -198,6 +198,19 @@ impl Selection {
         denying.is_empty() && (!self.restricted || !allowing.is_empty() || is_allowed_in_part())
     }
 
+    /// Each entry that is allowed by a word and matches none of these `names`, with one that it may be a slip for.
+    pub fn near_misses<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Vec<(String, String)> {
+        let typed = Vec::from_iter(self.allowed_by_word());
+        let stale =
+            if typed.is_empty() { Vec::new() } else { self.stale(names.clone().map(|name| (name, 0, None))) };
+        let missed = typed.into_iter().filter(|entry| stale.contains(&&entry[..])).take(10);
+        let with_name = |entry: String| {
+            let name = text::nearest(entry.trim_matches('`'), names.clone())?;
+            Some((entry, name.into()))
+        };
+        missed.filter_map(with_name).collect()
+    }
+
     /// The entries that match none of `tests`: each a name, a number and, if they are known, the
     /// names and numbers of all its subtests.
     pub fn stale<'a>(

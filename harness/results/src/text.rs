@@ -79,3 +79,20 @@ impl UniqueNames {
         }
     }
 }
+
+/// The one among `names` that `typed` may be a slip for, or a part of.
+pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.replace('*', "").to_lowercase();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let is_a_part = typed.len() > 2 && name.contains(&typed);
+        strsim::normalized_damerau_levenshtein(&typed, &name) + if is_a_part { 0.7 } else { 0.0 }
+    };
+    let rated =
+        names.into_iter().map(|name| (likeness(name), name)).filter(|(likeness, _)| *likeness >= 0.65);
+    rated.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, name)| name)
+}
+
+pub fn did_you_mean(name: &str) -> String {
+    format!("did you mean {}?", one_line(name))
+}

@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
 use kernbed_messages::{Context, Error, Result};
+use kernbed_vm::internal::Control;
 use nix::sys::signal::Signal;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -39,6 +40,20 @@ impl Drop for Forwarding {
     }
 }
 
+/// From now on the signals that this process gets go to the command of `guest`.
+pub fn forward_to_a_guest(guest: Control) -> Result<()> {
+    use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+    let all = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];
+    let mut signals =
+        Signals::new(all.into_iter().filter(|signal| !is_ignored(*signal))).cannot("catch signals")?;
+    thread::spawn(move || {
+        for signal in &mut signals {
+            if signal == SIGWINCH { guest.resize() } else { guest.signal(signal) }
+        }
+    });
+    Ok(())
+}
+
 fn watch() -> Result<()> {
     let wanted =
         [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().filter(|signal| !is_ignored(*signal));
@@ -70,7 +85,7 @@ pub fn die_if_caught() {
 }
 
 /// Under `nohup`, or in a script's background job, a signal that is ignored must stay so.
-pub fn is_ignored(signal: i32) -> bool {
+fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only reads.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

@@ -1,5 +1,6 @@
 //! How the flags of the `kernbed` command become a request.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,9 +9,10 @@ use kernbed_messages::notice::say;
 use kernbed_messages::{Error, Result};
 use kernbed_results::{Reports, Selection, escape_entry};
 
-use crate::flags::{Lists, Typed};
+use crate::flags::{Investigation, Lists, Typed};
 use crate::kind::{Kind, SuiteSettings};
 use crate::kinds::selftests::SelftestKeys;
+use crate::last_failures::LastFailures;
 use crate::options::{Purpose, Rerun};
 use crate::request::{CommandAsAgent, Request};
 use crate::settings::units::parse_jobs;
@@ -47,6 +49,8 @@ pub struct JudgingFlags {
     pub report_dir: Option<PathBuf>,
     #[command(flatten)]
     pub vm: VmFlags,
+    #[command(flatten)]
+    pub investigation: Investigation,
 }
 
 impl JudgingFlags {
@@ -57,6 +61,24 @@ impl JudgingFlags {
     /// Whether they leave out some of the tests of a suite that is run.
     pub fn narrow(&self) -> bool {
         !self.allow.is_empty() || !self.deny.is_empty()
+    }
+
+    /// Whether they leave out no kernel, no suite and no test.
+    pub fn are_for_everything(&self) -> bool {
+        !self.narrow() && self.suite.is_empty() && self.vm.kernel.is_empty()
+    }
+
+    /// Under `--failed`, chooses the suites of the `last` failures, and their kernels unless others are named.
+    pub fn choose_runs_of(&mut self, last: &LastFailures) -> Result<()> {
+        if self.investigation.failed {
+            let failures = last.at_least_one()?;
+            self.suite = Vec::from_iter(BTreeSet::from_iter(failures.iter().map(|it| it.suite.clone())));
+            let kernels: Option<BTreeSet<_>> = failures.iter().map(|it| it.kernel_word.as_ref()).collect();
+            if self.vm.kernel.is_empty() {
+                self.vm.kernel.extend(kernels.into_iter().flatten().map(Into::into));
+            }
+        }
+        Ok(())
     }
 
     pub fn reports(&self) -> Reports {
@@ -79,6 +101,16 @@ impl Invocation {
         settings.suites.iter().map(|table| SuiteSettings::read(table, &self.kinds)).collect()
     }
 
+    /// What has failed when `command` last ran here. Under `--failed`, `flags` are narrowed to those tests.
+    pub fn last_failures(&self, command: &str, flags: &mut JudgingFlags) -> Result<LastFailures> {
+        let last = LastFailures::recall(&self.settings(&flags.vm)?, command)?;
+        if flags.investigation.failed {
+            let tests = last.at_least_one()?.iter().map(|failure| failure.test.as_deref().map(escape_entry));
+            flags.allow = Vec::from_iter(tests.collect::<Option<BTreeSet<_>>>().unwrap_or_default());
+        }
+        Ok(last)
+    }
+
     /// A request that has no kernel and no suite yet.
     pub fn request(&self, flags: &JudgingFlags) -> Result<Request> {
         if flags.vm.gdb {
@@ -91,16 +123,17 @@ impl Invocation {
                 "note: tests.allow-skips is for nextest alone; here, an entry `skip` of the expectations lets a test skip",
             );
         }
+        let policy = Policy { jobs: flags.jobs.map(Some), retries: flags.retries, ..Policy::default() };
         Ok(Request {
             suite_names: flags.suite.clone(),
             selection: flags.selection()?,
-            policy: Policy { jobs: flags.jobs.map(Some), retries: flags.retries, ..Policy::default() },
+            policy: flags.investigation.policy(flags.report_dir.as_deref())?.over(&policy),
             ..self.blank_request(settings, Purpose::Judge)
         })
     }
 
     pub fn blank_request(&self, settings: Settings, purpose: Purpose) -> Request {
-        let (kernels, suites, suite_names, selection, policy, last_build) = Default::default();
+        let (kernels, suites, suite_names, selection, policy, last_build, unprepared) = Default::default();
         let (command_as_agent, rerun) = (self.command_as_agent, self.rerun_by_gate(Vec::new()));
         Request {
             settings,
@@ -113,6 +146,7 @@ impl Invocation {
             command_as_agent,
             rerun,
             last_build,
+            unprepared,
         }
     }
 

@@ -24,6 +24,7 @@ pub struct Options {
     pub expected: Arc<ExpectationFiles>,
     /// It shares them with the other runs of its request.
     pub seats: Arc<Seats>,
+    pub kernel_name: String,
     /// What `-k` takes to get its kernel again.
     pub kernel: Option<String>,
     pub rerun: Rerun,

@@ -1,6 +1,7 @@
 //! What to run, and in which order.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,9 @@ use std::time::Duration;
 use kernbed_messages::{Error, Result};
 use kernbed_protocol::Injection;
 use kernbed_protocol::note::TestInfo;
-use kernbed_results::{Abort, Evidence, Planned, PlannedTest, Selection, SubtestFilter};
+use kernbed_results::gate::Times;
+use kernbed_results::text::did_you_mean;
+use kernbed_results::{Abort, Event, Evidence, Planned, PlannedTest, Selection, SubtestFilter};
 use kernbed_vm::Vm;
 
 use crate::agent_file::AgentFile;
@@ -83,8 +86,10 @@ pub fn select(all: &[Job], selection: &Selection, filters: &Filters) -> Result<V
     let mut jobs: Vec<_> = all.iter().filter_map(by_lists).collect();
     if jobs.is_empty() && selection.is_given() {
         let stale = selection.stale(all.iter().map(|job| (&job.test.name[..], job.number, None)));
+        let near = selection.near_misses(all.iter().map(|job| &job.test.name[..]));
         let error = Error::usage("the selection leaves no test to run")
             .details(stale.iter().take(10).map(|entry| format!("{entry} matches no test")))
+            .details(near.iter().map(|(_, name)| did_you_mean(name)))
             .help("-l lists the names; -t matches part of one, and -a the whole");
         return Err(Abort::NothingSelected(error));
     }
@@ -109,13 +114,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The plan, and what the sinks are told of it.
+    /// `emit` is told of it.
     pub fn new(
         suite: Suite,
         agent: Arc<AgentFile>,
         options: Options,
         vm: Vm,
-    ) -> Result<(Self, Planned), Abort> {
+        emit: &dyn Fn(Event) -> bool,
+    ) -> Result<Self, Abort> {
         let Options { filters, policy, .. } = &options;
         let mut listing = Listing { suite: &suite, vm: &vm, faults: Vec::new() };
         let all = number(suite.adapter.list(&mut listing)?)?;
@@ -126,6 +132,9 @@ impl Plan {
         // Which tests such a program has is known only once it has run, so the lists apply afterwards.
         let no_lists = Selection::default();
         let selection = if suite.adapter.reports_tests() { &no_lists } else { &options.selection };
+        for (entry, name) in selection.near_misses(all.iter().map(|job| &job.test.name[..])) {
+            emit(Event::NearMiss { entry, name });
+        }
         let mut selected = select(&all, selection, filters)?;
         // libtest lets its filters match nothing, which Cargo needs where there are several test binaries.
         let must_leave_a_test = match options.purpose {
@@ -142,7 +151,9 @@ impl Plan {
                 Error::usage("the selection leaves no test to run").help(help),
             ));
         }
-        let elsewhere = policy.shard.map(|(index, count)| take_shard(&mut selected, &suite, index, count));
+        let elsewhere = policy
+            .shard
+            .map(|(index, count)| take_shard(&mut selected, &suite, &options.expected.times, (index, count)));
         let elsewhere = elsewhere.unwrap_or_default();
 
         let rounds = policy.repeat.map_or(1, |rounds| rounds.get() as usize);
@@ -176,7 +187,8 @@ impl Plan {
             let error = Error::usage(format_args!("--gdb is for one test, and {count} are selected"));
             return Err(error.help("add `-a NAME`").into());
         }
-        Ok((plan, planned))
+        emit(Event::Planned(planned.into()));
+        Ok(plan)
     }
 
     pub fn runnable(&self) -> impl Iterator<Item = &Job> {
@@ -221,14 +233,29 @@ impl Plan {
     }
 }
 
-/// Keeps every `count`th job, or group of jobs, starting with the `index`th. Returns the others.
-fn take_shard(jobs: &mut Vec<Job>, suite: &Suite, index: u32, count: u32) -> Vec<Job> {
-    let (mut places, mut of_groups) = ((1..=count).cycle(), HashMap::new());
-    let is_elsewhere = |job: &mut Job| match suite.adapter.group_of(&job.test) {
-        Some(group) => *of_groups.entry(group.to_owned()).or_insert_with(|| places.next()) != Some(index),
-        None => places.next() != Some(index),
-    };
-    jobs.extract_if(.., is_elsewhere).collect()
+/// Keeps the jobs of the shard `index` of `count`, and returns the others. The longest job, or group of jobs, goes first,
+/// and each to the shard that has least so far.
+fn take_shard(jobs: &mut Vec<Job>, suite: &Suite, times: &Times, (index, count): (u32, u32)) -> Vec<Job> {
+    let first_of_group =
+        |firsts: &mut HashMap<String, u32>, job: &Job| match suite.adapter.group_of(&job.test) {
+            Some(group) => *firsts.entry(group.into()).or_insert(job.number),
+            None => job.number,
+        };
+    let (mut firsts, mut seconds) = (HashMap::new(), BTreeMap::<u32, u64>::new());
+    for job in jobs.iter() {
+        *seconds.entry(first_of_group(&mut firsts, job)).or_default() +=
+            times.seconds(&suite.name, &job.test.name);
+    }
+    let mut longest_first = Vec::from_iter(seconds);
+    longest_first.sort_by_key(|(_, seconds)| Reverse(*seconds));
+    let mut loads = BTreeSet::from_iter((1..=count).take(longest_first.len()).map(|shard| (0, shard)));
+    let mut own = HashSet::new();
+    for (first, seconds) in longest_first {
+        let (load, shard) = loads.pop_first().unwrap_or_default();
+        loads.insert((load + seconds, shard));
+        own.extend((shard == index).then_some(first));
+    }
+    jobs.extract_if(.., |job| !own.contains(&first_of_group(&mut firsts, job))).collect()
 }
 
 /// Fisher and Yates's shuffle over SplitMix64, our own so that a seed gives one order in every release.

@@ -1,9 +1,13 @@
 //! What is to be run: kernels, suites, a selection and a policy. Every command and every test binary makes one.
 
+use std::collections::BTreeMap;
+
 use kernbed_kernels::arch::Arch;
 use kernbed_kernels::{BuildError, Content, Recipe};
+use kernbed_messages::notice::say;
 use kernbed_messages::{Error, Result};
 use kernbed_results::gate::suite_of;
+use kernbed_results::text::{did_you_mean, nearest};
 use kernbed_results::{Kernel, Run, Selection, Shard};
 use kernbed_vm::Vm;
 
@@ -30,6 +34,8 @@ pub struct Request {
     pub command_as_agent: CommandAsAgent,
     pub rerun: Rerun,
     pub last_build: LastBuild,
+    /// Why each of these suites could not be prepared. That is an error of its runs, and the other suites run.
+    pub unprepared: BTreeMap<String, Error>,
 }
 
 /// Gives a build of the `kernbed` command that the guests of a machine can run.
@@ -56,6 +62,7 @@ impl Request {
         let names: Vec<_> = suites.iter().map(|suite| suite.name.clone()).collect();
         let unknown = |wanted: &str| {
             Error::usage(format_args!("there is no suite called {wanted}"))
+                .details(nearest(wanted, names.iter().map(String::as_str)).map(did_you_mean))
                 .help(format_args!("there are: {}", names.join(", ")))
         };
         if let Some(wanted) = self.suite_names.iter().find(|it| suite_of(it, &names).is_none()) {
@@ -69,9 +76,11 @@ impl Request {
         let of_kernels = self.kernels.iter().map(|kernel| kernel.in_machine(vm).kernel.arch());
         let arch = of_kernels.min_by_key(|arch| arch.is_foreign()).unwrap_or(vm.kernel.arch());
         for settings in suites {
-            let parts = (!settings.depends_on_the_kernel())
-                .then(|| self.prepare(&settings, arch, None))
-                .transpose()?;
+            let prepared = (!settings.depends_on_the_kernel()).then(|| self.prepare(&settings, arch, None));
+            let parts = prepared.transpose().unwrap_or_else(|error| {
+                self.unprepared.insert(settings.name.clone(), error.into());
+                None
+            });
             let is_no_part = |wanted: &&String| {
                 suite_of(wanted, &names) == Some(&settings.name)
                     && **wanted != settings.name
@@ -82,6 +91,12 @@ impl Request {
             }
             self.suites.push(RequestedSuite { settings, prepared: parts.map(|parts| (arch, parts)) });
         }
+        if self.unprepared.len() == self.suites.len() {
+            return self.unprepared.pop_first().map_or(Ok(()), |(_, error)| Err(error));
+        }
+        self.unprepared
+            .values()
+            .for_each(|error| say(format_args!("{error}\nthe other suites run without it")));
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kernbed_messages::{Error, Result};
-use kernbed_protocol::Work;
 use kernbed_protocol::note::TestInfo;
+use kernbed_protocol::{Program, Work};
 use kernbed_results::{Evidence, Selection, SubtestFilter};
 use kernbed_vm::internal::{CounterFiles, check_program, is_of_the_system};
 use kernbed_vm::{Command, Fault, Vm};
@@ -58,6 +58,20 @@ pub trait Adapter: Send + Sync {
 
     /// What the agent is to do to run these subtests of `test`. An error fails that test alone.
     fn command(&self, test: &TestInfo, subtests: &SubtestFilter) -> Result<Work>;
+
+    /// What a person would type in a guest to do the same.
+    fn command_by_hand(&self, test: &TestInfo, subtests: &SubtestFilter) -> Option<Program> {
+        match (self.command(test, subtests).ok()?, self.agent()) {
+            (Work::Program(program) | Work::Loader(program), _) => Some(program),
+            (Work::Linked, Agent::Own(agent)) => Some(Program::at(&agent.path).with_args([
+                "--exact",
+                "--nocapture",
+                "--include-ignored",
+                &test.name,
+            ])),
+            _ => None,
+        }
+    }
 
     /// What reads the results from the output of that command. `None` if they come as the agent's records.
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>>;

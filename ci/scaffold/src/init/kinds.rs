@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use kernbed_kernels::content::{folder_of, name_of};
+use kernbed_kernels::content::folder_of;
 use object::Endianness;
 use object::elf::{EM_BPF, FileHeader64};
 use object::read::elf::FileHeader;
@@ -14,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::project::{Project, join, lies_in};
 use super::proposal::Proposal;
+use super::scripts::{bats, build_folders, scripts};
 use crate::workflow::PACKAGES_FOR_SELFTESTS;
 
 const NOT_BUILT: &str = "there is no BPF object yet, so kernbed compiles *.bpf.c with its own flags; to test what your \
@@ -23,7 +23,7 @@ const PACKAGES_FOR_MAKE: [&str; 4] = ["clang", "libbpf-dev", "libelf-dev", "llvm
 pub fn propose(project: &Project) -> Proposal {
     let mut proposal = Proposal::default();
     proposal.workflow.dir = project.in_repository("");
-    for kind in [objects, go, pytest, cargo, modules] {
+    for kind in [objects, go, pytest, cargo, modules, scripts, bats, build_folders] {
         kind(project, &mut proposal);
     }
     proposal
@@ -43,9 +43,15 @@ fn objects(project: &Project, proposal: &mut Proposal) {
     // A build with bpftool leaves each object twice.
     let mut files = project.files(|name| name.ends_with(".o") && !name.contains(".tmp."));
     files.retain(|file| is_bpf_object(&project.dir.join(file)));
-    // A crate's build script compiles its own, with flags that only it knows.
-    if files.is_empty() && project.files(|name| name == "Cargo.toml").is_empty() {
+    if files.is_empty() {
         files = project.files(|name| name.ends_with(".bpf.c"));
+        let crates = Vec::from_iter(project.files(|name| name == "Cargo.toml").into_iter().map(folder_of));
+        let of_crates =
+            Vec::from_iter(files.extract_if(.., |file| crates.iter().any(|folder| lies_in(file, folder))));
+        proposal.leave_out(
+            &of_crates,
+            "a crate's build script compiles its BPF programs, with flags that only it knows",
+        );
         proposal.workflow.packages.extend(files.first().map(|_| "clang"));
         if !files.is_empty() && !project.files(|name| name == "Makefile").is_empty() {
             proposal.notes.push(NOT_BUILT.into());
@@ -210,33 +216,4 @@ fn modules(project: &Project, proposal: &mut Proposal) {
     // The flag O marks a module from outside the kernel's tree.
     let keys = vec![("kind", json!("command")), ("command", json!(["grep", "(.*O.*)", "/proc/modules"]))];
     proposal.add_suite(&["loads"], format!("a module that must load: {}", proposal.modules.join(", ")), keys);
-    for script in project.files(|name| name.ends_with(".sh")) {
-        test_script(project, proposal, script);
-    }
-}
-
-/// Adds a suite for `script`, if that is a test of a module.
-fn test_script(project: &Project, proposal: &mut Proposal, script: &str) {
-    let is_executable =
-        project.dir.join(script).metadata().is_ok_and(|meta| meta.permissions().mode() & 0o100 != 0);
-    let stem = name_of(script).trim_end_matches(".sh");
-    let is_named_so = stem.starts_with("test") || stem.ends_with("test");
-    // What lies among the tests and cannot be run is a library of theirs.
-    let is_among_tests = is_executable && ["test", "tests"].contains(&name_of(folder_of(script)));
-    if !is_named_so && !is_among_tests {
-        return;
-    }
-    let (text, path) = (project.read(script), join(".", script));
-    let kind = if text.contains("TAP version") { "tap" } else { "command" };
-    let command = if is_executable { json!([path]) } else { json!(["bash", path]) };
-    if text.contains("insmod") {
-        proposal
-            .notes
-            .push(format!("{script} calls insmod, and kernbed has loaded the module before it starts"));
-    }
-    proposal.add_suite(
-        &["script", stem],
-        format!("the script {script}"),
-        vec![("kind", json!(kind)), ("command", command)],
-    );
 }

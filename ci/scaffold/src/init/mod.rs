@@ -3,6 +3,7 @@
 mod kinds;
 mod project;
 mod proposal;
+mod scripts;
 
 pub use self::kinds::propose;
 pub use self::project::Project;

@@ -1,5 +1,7 @@
 //! The files of the project that `kernbed init` looks at.
 
+use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -56,6 +58,25 @@ impl Project {
     /// The text of a file, or none if it cannot be read as text.
     pub fn read(&self, file: &str) -> String {
         kernbed_results::text::read(&self.dir.join(file)).unwrap_or_default()
+    }
+
+    pub fn is_executable(&self, file: &str) -> bool {
+        self.dir.join(file).metadata().is_ok_and(|meta| meta.permissions().mode() & 0o100 != 0)
+    }
+
+    /// The top, or else the folders in it, that have `file`. Those that are not searched count too.
+    pub fn top_folders_with(&self, file: &str) -> Vec<String> {
+        if self.has(file) {
+            return vec![String::new()];
+        }
+        let names = self
+            .dir
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .flat_map(|entry| entry.file_name().into_string());
+        Vec::from_iter(BTreeSet::from_iter(names.filter(|folder| self.has(&join(folder, file)))))
     }
 
     pub fn has(&self, file: &str) -> bool {

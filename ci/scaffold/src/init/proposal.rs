@@ -40,6 +40,14 @@ impl Proposal {
         self.suites.push(Suite { name, what, keys });
     }
 
+    /// Says that these `files` get no suite.
+    pub fn leave_out(&mut self, files: &[&str], why: &str) {
+        let (named, others) = files.split_at(files.len().min(3));
+        let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        self.notes
+            .extend((!files.is_empty()).then(|| format!("left out {}{others}: {why}", named.join(", "))));
+    }
+
     pub fn build_key(&self) -> Option<(&'static str, Value)> {
         self.build.clone().map(|command| ("build", command))
     }

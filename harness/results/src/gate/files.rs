@@ -1,4 +1,4 @@
-//! The expectations, the baseline and the costs of one kernel: reading them, judging by them, and blessing.
+//! The expectations, the baseline, the costs and the times of one kernel: reading them, judging by them, and blessing.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use super::bless::Blessing;
 use super::costs::Costs;
 use super::expectations::{Expectations, read_or_empty};
 use super::judge::{Standard, judge};
+use super::times::Times;
 use crate::atomic_write::{Draft, take_turn_in};
 use crate::text::{self, MAX_BLESSED_MIB, one_line};
 use crate::{Finding, Recorded, Run, Selection};
@@ -25,6 +26,7 @@ pub struct ExpectationFiles {
     pub expectations: Expectations,
     pub baseline: Option<Baseline>,
     pub costs: Option<Costs>,
+    pub times: Times,
 }
 
 impl ExpectationFiles {
@@ -35,6 +37,7 @@ impl ExpectationFiles {
         files.expectations.add_file(&dir.join("all.expect"))?;
         files.baseline = Baseline::read(&files.file("baseline"))?;
         files.costs = Costs::read(&files.file("costs"))?;
+        files.times = Times::read(&files.file("times"))?;
         Ok(files)
     }
 
@@ -92,13 +95,14 @@ impl ExpectationFiles {
     }
 
     fn accept(&self, runs: &[Recorded]) -> Result<()> {
-        let [expect_file, baseline_file, costs_file] =
-            ["expect", "baseline", "costs"].map(|ending| self.file(ending));
+        let [expect_file, baseline_file, costs_file, times_file] =
+            ["expect", "baseline", "costs", "times"].map(|ending| self.file(ending));
         let mut baseline = self.baseline.clone().unwrap_or_default();
-        let mut costs = self.costs.clone().unwrap_or_default();
+        let (mut costs, mut times) = (self.costs.clone().unwrap_or_default(), self.times.clone());
         for Recorded { run, selection, .. } in runs {
             let unreached = baseline.update(run, selection);
             costs.update(run, &baseline);
+            times.update(run, &baseline);
             if unreached > 0 {
                 let (suite, kernel) = (&run.suite, &run.kernel.name);
                 say(format_args!(
@@ -113,7 +117,13 @@ impl ExpectationFiles {
                 |finding: &&Finding| finding.blocks && (finding.now.is_some() || !is_kept(finding));
             for finding in run.findings.iter().flatten().filter(is_accepted) {
                 let (judgement, name) = (finding.judgement.words(), one_line(&finding.name()));
-                say(format_args!("blessing {name} ({} on {}, {judgement})", run.suite, run.kernel.name));
+                let why = finding
+                    .note
+                    .lines()
+                    .next()
+                    .map(|note| format!(": {:.300}", one_line(note)))
+                    .unwrap_or_default();
+                say(format_args!("blessing {name} ({} on {}, {judgement}){why}", run.suite, run.kernel.name));
             }
         }
         let blessing = Blessing::new(&self.expectations, self.baseline.as_ref(), &expect_file, &judged);
@@ -130,6 +140,7 @@ impl ExpectationFiles {
         if !costs.is_empty() || self.costs.is_some() {
             files.push((&costs_file, costs.render()));
         }
+        files.extend((times != self.times).then(|| (&times_file, times.render())));
         files.extend(blessing.apply_to(&self.own_text).map(|text| (&expect_file, text)));
         // Each line may get a carriage return.
         let is_too_large = |text: &str| (text.len() + text.lines().count()) as u64 > MAX_BLESSED_MIB << 20;

@@ -14,6 +14,7 @@ mod rules;
 mod scope;
 #[cfg(test)]
 mod tests;
+mod times;
 mod unselected;
 pub(crate) mod untested;
 
@@ -25,6 +26,7 @@ pub use files::ExpectationFiles;
 pub use judge::judge_plainly;
 pub use merge::merge;
 pub use scope::{absent, is_part_of, suite_of};
+pub use times::Times;
 pub use unselected::drop_runs_meant_for_others;
 pub use untested::{has_a_pass, note_suites_that_only_fail};
 

@@ -299,6 +299,9 @@ pub struct Test {
     /// For a failure, the command that runs it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<String>,
+    /// For a failure under `--pcap`, the file with its packets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packets: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -365,6 +368,11 @@ impl Fault {
 }
 
 impl Test {
+    /// What it has left in the kernel, as the rest of a sentence.
+    pub fn leak(&self) -> Option<String> {
+        (!self.leaks.is_empty()).then(|| format!("has leaked {}", self.leaks.join(", ")))
+    }
+
     /// Takes the place of `earlier`, a failed attempt at the same test.
     pub fn supersede(&mut self, earlier: Self) {
         self.flaky = self.status == Status::Pass;

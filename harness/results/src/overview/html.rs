@@ -194,7 +194,7 @@ pub fn render(overview: &Overview) -> String {
     let data = json!({
         "headline": overview.headline(),
         "good": overview.conclusion() == Conclusion::Good,
-        "remarks": errors.chain(overview.unmatched()).collect::<Vec<_>>(),
+        "remarks": errors.chain(overview.warnings()).collect::<Vec<_>>(),
         "kernels": overview.kernels.iter().zip(overview.headings()).map(column).collect::<Vec<_>>(),
         "rows": rows,
         "logs": logs,

@@ -114,7 +114,7 @@ pub fn render(overview: &Overview) -> String {
         format!("error in {places}: {}", error.split_whitespace().collect::<Vec<_>>().join(" "))
     });
     for remark in
-        errors.chain(overview.unmatched().map(|warning| format!("warning: {warning}"))).take(MOST_ROWS)
+        errors.chain(overview.warnings().map(|warning| format!("warning: {warning}"))).take(MOST_ROWS)
     {
         let _ = writeln!(text, "\n{}", plain(&remark));
     }

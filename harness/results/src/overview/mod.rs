@@ -164,11 +164,12 @@ impl<'a> Overview<'a> {
         errors
     }
 
-    fn unmatched(&self) -> impl Iterator<Item = String> {
+    /// What fails nothing, and should be mended all the same.
+    fn warnings(&self) -> impl Iterator<Item = String> {
         self.runs.iter().flat_map(|run| {
-            run.unmatched
-                .iter()
-                .map(move |entry| one_line(&format!("{entry} matches nothing in {}", place(run))))
+            let unmatched = run.unmatched.iter().map(|entry| format!("{entry} matches nothing"));
+            let leaks = run.tests.iter().filter_map(|test| Some(format!("{} {}", test.name, test.leak()?)));
+            unmatched.chain(leaks).map(move |warning| one_line(&format!("{warning} in {}", place(run))))
         })
     }
 }

@@ -63,7 +63,7 @@ pub fn render(overview: &Overview, colour: bool) -> String {
     for test in overview.changes().iter().flat_map(|change| &change.own_tests).take(MOST_BLOCKING) {
         let _ = writeln!(text, "{} comes with the change: {}", one_line(&test.name), test.outcome());
     }
-    overview.unmatched().for_each(|warning| text += &format!("warning: {warning}\n"));
+    overview.warnings().for_each(|warning| text += &format!("warning: {warning}\n"));
     let code = if overview.conclusion() == Conclusion::Good { 32 } else { 31 };
     text.trim_end().to_owned() + &format!("\n\n{}", paint(code, &overview.headline()))
 }

@@ -1,5 +1,6 @@
 //! The runner's flags, which a test binary, `kernbed verify` and a suite's `flags` share.
 
+mod investigation;
 mod min_coverage;
 mod of_suite;
 mod selection;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use kernbed_messages::{Error, Result};
 
+pub use self::investigation::Investigation;
 pub use self::min_coverage::MinCoverage;
 pub use self::of_suite::SuiteFlags;
 pub use self::selection::{FILTERS_ITSELF, Filters, Lists};

@@ -67,6 +67,11 @@ pub trait Keys: Send + Sync {
         &[]
     }
 
+    /// A command that succeeds if this machine has the tool that such a suite needs, whatever its keys are.
+    fn tool(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Whether its tests can be marked as ignored.
     fn has_ignored_tests(&self) -> bool {
         false

@@ -1,6 +1,7 @@
 //! A suite as the settings or a command describe it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use super::placeholders::{fill_in, is_for_one_kernel, names_the_tree};
 use super::{Keys, Kind, Preparation, UNSUITED};
 use crate::flags::SuiteFlags;
 use crate::kernel::ReadyKernel;
-use crate::settings::{Settings, SuiteTable};
+use crate::settings::{Settings, SuiteTable, units};
 use crate::suite::Suite;
 use crate::tree::InTree;
 
@@ -100,6 +101,19 @@ impl SuiteSettings {
         self.keys.in_tree() == Some(InTree::BpfCases)
             || self.has_a_text(names_the_tree)
             || self.lists.iter().any(|(_, file)| names_the_tree(file))
+    }
+
+    /// The programs that its `build` and its `command` start with, as far as they must be there before it runs.
+    pub fn named_programs(&self, settings: &Settings) -> Vec<PathBuf> {
+        let Some((table, _)) = &self.written else { return Vec::new() };
+        let command = table.own.get("command").and_then(|value| units::words(value.clone()).ok());
+        let is_the_hosts = |name: &String| match name.contains('/') {
+            true => self.build.is_empty(),
+            false => !settings.names_a_root(),
+        };
+        let command = command.and_then(|words| words.into_iter().next()).filter(is_the_hosts);
+        let names = self.build.first().cloned().into_iter().chain(command).filter(|name| !name.contains('{'));
+        names.map(|name| if name.contains('/') { settings.place(&name) } else { name.into() }).collect()
     }
 
     /// What it runs to write into the project, if anything. Another such build may write over its files.

@@ -5,17 +5,16 @@ use std::process::ExitStatus;
 
 use kernbed_kernels::BuildError;
 use kernbed_messages::Result;
-use kernbed_protocol::note::TestInfo;
-use kernbed_protocol::{Program, Work};
-use kernbed_results::{Evidence, SubtestFilter};
+use kernbed_results::Evidence;
 use serde::Deserialize;
 
 use super::program;
+use super::programs::{EachProgram, ProgramTest};
 use crate::causes::end_causes;
 use crate::kind::{Keys, Kind, Preparation, SuiteSettings};
 use crate::settings::current_dir;
 use crate::settings::units::words;
-use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
+use crate::suite::{Parsed, Parser, Suite};
 
 pub const KIND: Kind = Kind::of::<CommandKeys>("command", "give it `command`");
 
@@ -28,7 +27,11 @@ pub struct CommandKeys {
 
 impl Keys for CommandKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
-        Ok(vec![preparation.suite_of(preparation.find(&self.command)?, PlainCommand)])
+        let adapter = |program| {
+            let test = ProgramTest { name: preparation.name.into(), program: Ok(program), seconds: None };
+            EachProgram::new(vec![test], ByStatus::default)
+        };
+        Ok(vec![preparation.suite_of(preparation.find(&self.command)?, adapter)])
     }
 }
 
@@ -52,22 +55,6 @@ pub fn typed_in(here: &Path, words: &[String]) -> Vec<String> {
         .filter(|program| program.contains('/'))
         .for_each(|program| *program = here.join(&program).display().to_string());
     words
-}
-
-struct PlainCommand(Program);
-
-impl Adapter for PlainCommand {
-    fn list(&self, listing: &mut Listing) -> Result<TestList> {
-        Ok(vec![TestInfo::named(&listing.suite.name).into()])
-    }
-
-    fn command(&self, _test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
-        Ok(Work::Program(self.0.clone()))
-    }
-
-    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
-        Some(Box::<ByStatus>::default())
-    }
 }
 
 #[derive(Default)]

@@ -58,7 +58,8 @@ impl FailureLines {
         let mut words = line.split(|letter: char| !letter.is_alphanumeric());
         let is_a_message = std::mem::replace(&mut self.has_panicked, tells_of_a_panic(line));
         if self.lines.len() < MAX_FAILURES
-            && (is_a_message || words.any(|word| ["FAIL", "FAILED", "TFAIL"].contains(&word)))
+            && (is_a_message
+                || words.any(|word| ["FAIL", "FAILED", "TFAIL", "TBROK", "TWARN"].contains(&word)))
         {
             self.lines.push(Cause::ReportedFailure(format!("{:.300}", line.trim())));
         }
@@ -67,7 +68,10 @@ impl FailureLines {
     /// Adds them to the causes of the program's `end`, if that is a failure.
     pub fn after(self, mut end: Vec<Cause>) -> Vec<Cause> {
         if matches!(end[..], [Cause::ReportedFailure(_), ..]) {
-            end.extend(self.lines);
+            // A test of LTP says in its line all that its status does, and more.
+            let is_of_ltp = |line: &Cause| matches!(line, Cause::ReportedFailure(text) if ["TFAIL: ", "TBROK: "].iter().any(|it| text.contains(it)));
+            let (first, last): (Vec<_>, Vec<_>) = self.lines.into_iter().partition(is_of_ltp);
+            end = [first, end, last].concat();
         }
         end
     }

@@ -56,7 +56,9 @@ pub fn run(mut request: Request, send: Post) -> Result<()> {
 fn can_share_the_host(request: &Request, kernel: &NamedKernel) -> bool {
     let (Some(Ok(ready)), Ok(usual)) = (&kernel.ready, request.machine(kernel, None)) else { return false };
     request.suites.iter().all(|suite| {
-        let Some((arch, parts)) = &suite.prepared else { return false };
+        let Some((arch, parts)) = &suite.prepared else {
+            return request.unprepared.contains_key(&suite.settings.name);
+        };
         let is_built = *arch == ready.kernel.arch() && !suite.settings.keys.are_built_late();
         // A suite that sets its own share of the host counts on having no other beside it.
         let leaves_room = |part| {

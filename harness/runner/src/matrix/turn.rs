@@ -85,6 +85,9 @@ impl Turn<'_> {
     /// The settings and the parts of `suite` for this kernel.
     fn prepare(&self, suite: &RequestedSuite) -> Result<(SuiteSettings, Vec<Suite>), BuildError> {
         let RequestedSuite { settings, prepared } = suite;
+        if let Some(error) = self.request.unprepared.get(&settings.name) {
+            return Err(error.clone().into());
+        }
         let suits = |arch: &Arch| self.kernel_if_ready().is_none_or(|ready| ready.kernel.arch() == arch);
         if let Some((arch, parts)) = prepared.as_ref().filter(|(arch, _)| suits(arch)) {
             return Ok((settings.clone(), self.request.take_up(settings, arch, parts)?));
@@ -162,10 +165,18 @@ impl Turn<'_> {
             Agent::Own(agent) => agent,
             Agent::Command(linking) => (self.request.command_as_agent)(&vm, linking)?.into(),
         };
-        let (plan, planned) = Plan::new(Suite { adapter, ..part.clone() }, agent, options, vm)?;
         let emit = move |event| (self.send)(Message::Event(id, event));
-        emit(Event::Planned(planned.into()));
-        ready?;
+        let plan = Plan::new(Suite { adapter, ..part.clone() }, agent, options, vm, &emit)?;
+        let ready = ready?;
+        if plan.options.policy.only_lists {
+            return Err(Abort::OnlyListed(Error::usage("--list runs no test")));
+        }
+        let lacks_btf = || ready.and_then(|it| Some(it.kernel.config()?.get("DEBUG_INFO_BTF").is_none()));
+        if plan.options.policy.packets_dir.is_some() && lacks_btf() == Some(true) {
+            return Err(Error::usage("--pcap needs a kernel with CONFIG_DEBUG_INFO_BTF")
+                .help("leave it out, or name another")
+                .into());
+        }
         let remainder = schedule::run(&plan, &emit)?;
         Ok(Part { plan, remainder, emit: Box::new(emit) })
     }
@@ -210,6 +221,7 @@ impl Turn<'_> {
             place,
             expected: self.kernel.expected.clone(),
             seats: self.seats.clone(),
+            kernel_name: self.kernel.name.clone(),
             kernel: self.kernel.word_for_rerun().map(Into::into),
             rerun: request.rerun.clone(),
             injector: self.kernel_if_ready().and_then(|ready| ready.injector.clone()),

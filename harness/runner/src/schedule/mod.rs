@@ -18,8 +18,9 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use kernbed_messages::{Error, Result};
-use kernbed_results::{Abort, Boot, Cause, CountedDuring, Event, Status};
+use kernbed_messages::{Context, Error, Result};
+use kernbed_results::gate::EntryKind;
+use kernbed_results::{Abort, Boot, Cause, CountedDuring, Event, Status, Test, packets};
 use kernbed_vm::Fault;
 
 use self::blame::Suspect;
@@ -30,7 +31,7 @@ use self::queue::{Queue, Share};
 use self::together::Remainder;
 use self::unmatched::SeenNames;
 use self::whole_suite::WholeSuite;
-use crate::causes::to_reported_fault;
+use crate::causes::{caused, to_reported_fault};
 use crate::options::FailedTest;
 use crate::plan::{Job, Plan};
 use crate::seats::Use;
@@ -263,11 +264,22 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Ends the session, and makes the verdicts of all that ran in it final.
-    fn conclude(&self, session: AgentSession, mut suspects: Vec<Suspect<'a>>) -> Result<()> {
+    fn conclude(&self, mut session: AgentSession, mut suspects: Vec<Suspect<'a>>) -> Result<()> {
         // A session ends with the first test during which a fault surfaces.
         let during = suspects.last().map(|last| last.attempt.faults.clone()).unwrap_or_default();
         let SessionEnd { faults: after, exit, writes } =
             session.end(self.plan.options.policy.settle(), &|event| self.emit(event));
+        if let Some((job, failure)) = self
+            .plan
+            .options
+            .policy
+            .shell_on_failure
+            .then(|| self.last_surprise(&suspects, [&during, &after]))
+            .flatten()
+        {
+            session.open_shell(job, &failure);
+        }
+        drop(session);
         lock(&self.whole_suite).note_exit(exit);
         for fault in during.iter().chain(&after) {
             self.emit(Event::FaultSeen(to_reported_fault(fault)));
@@ -284,11 +296,36 @@ impl<'a> Scheduler<'a> {
         writes
     }
 
-    fn decide(&self, Suspect { job, attempt, late_by }: Suspect<'a>, ran_before: &[&Job]) -> Result<()> {
+    /// The last failure of a session that no expectation foresees. The last test stands for any of these `faults`.
+    fn last_surprise(&self, suspects: &[Suspect<'a>], faults: [&[Fault]; 2]) -> Option<(&'a Job, Test)> {
+        let (expectations, suite) = (&self.plan.options.expected.expectations, &self.plan.suite.name);
+        if let Some((last, fault)) = suspects.last().zip(faults.into_iter().flatten().next()) {
+            let mut evidence = last.attempt.test.clone();
+            evidence.causes.push(caused(fault, false));
+            return Some((last.job, evidence.to_test()));
+        }
+        let is_news = |test: &Test| {
+            test.status.is_failure() && !expectations.has(EntryKind::Fail, suite, &test.name, None)
+        };
+        let of = |it: &Suspect<'a>| {
+            Some((it.job, outcome::of(self.plan, &it.attempt).tests.into_iter().find(is_news)?))
+        };
+        suspects.iter().rev().find_map(of)
+    }
+
+    fn decide(&self, Suspect { job, mut attempt, late_by }: Suspect<'a>, ran_before: &[&Job]) -> Result<()> {
         let options = &self.plan.options;
         let mut outcome = outcome::of(self.plan, &attempt);
         let skipped = attempt.test.verdict().status == Status::Skip;
         let has_only_failed_checks = attempt.has_only_failed_checks();
+        let packets = match &options.policy.packets_dir {
+            Some(dir) if outcome.failed() && !attempt.packets.is_empty() => {
+                let words = [&options.kernel_name[..], &self.plan.suite.name, &job.test.name];
+                let kept = packets::keep(dir, words, &std::mem::take(&mut attempt.packets));
+                Some(kept.cannot_write(format_args!("packets to {}", dir.display()))?.display().to_string())
+            }
+            _ => None,
+        };
         lock(&self.seen_names).note(self.plan, job, attempt, &outcome);
         for test in outcome.tests.iter_mut().filter(|test| test.status.is_failure()) {
             test.ran_after = ran_before[ran_before.len().saturating_sub(MOST_NEIGHBOURS)..]
@@ -311,6 +348,7 @@ impl<'a> Scheduler<'a> {
                 skipped,
                 late_by,
             });
+            test.packets.clone_from(&packets);
             test.rerun = shlex::Quoter::new().allow_nul(true).join(words.iter().map(String::as_str)).ok();
         }
         self.emit(Event::Decided { index: job.index, outcome: outcome.into() });

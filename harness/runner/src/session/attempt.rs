@@ -26,6 +26,8 @@ pub struct Attempt {
     pub has_injected: bool,
     /// A process of its could not be killed after that.
     pub is_stuck: bool,
+    /// A file in the format pcapng, if its packets were captured.
+    pub packets: Vec<u8>,
     pub ended: Instant,
 }
 
@@ -46,6 +48,7 @@ impl Attempt {
             has_ended_well: false,
             has_injected: false,
             is_stuck: false,
+            packets: Vec::new(),
             ended: Instant::now(),
         }
     }

@@ -45,6 +45,12 @@ pub trait Link {
     fn stolen_time(&mut self, _start: Instant) -> Option<Duration> {
         None
     }
+    /// What `kernbed exec` calls its guest.
+    fn name(&self) -> Option<&str> {
+        None
+    }
+    /// Has that list it with these words.
+    fn set_activity(&self, _activity: &str) {}
     /// What a guest that does not answer is doing.
     fn diagnose(&mut self) -> String {
         String::new()
@@ -101,6 +107,14 @@ impl Link for Session {
 
     fn stolen_time(&mut self, start: Instant) -> Option<Duration> {
         Session::stolen_time(self, start)
+    }
+
+    fn name(&self) -> Option<&str> {
+        Session::name(self)
+    }
+
+    fn set_activity(&self, activity: &str) {
+        Session::set_activity(self, activity);
     }
 
     fn diagnose(&mut self) -> String {

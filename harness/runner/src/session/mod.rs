@@ -8,6 +8,7 @@ mod link;
 mod local;
 mod other_root;
 mod printed;
+mod shell;
 mod site;
 mod snapshots;
 mod subtests;
@@ -121,6 +122,7 @@ impl<'a> AgentSession<'a> {
             ))
             .help("build it with one version of kernbed and kernbed-build"));
         }
+        session.link.set_activity(&format!("waiting for a test of {}", plan.suite.name));
         if let Some(work) = plan.suite.adapter.warm_up() {
             session.warm_up(work)?;
         }
@@ -137,6 +139,7 @@ impl<'a> AgentSession<'a> {
             verbosity: 0,
             check_leaks: false,
             injection: None,
+            captures_packets: false,
         };
         self.request(&Request::Run(order.into())).cannot("start the suite")?;
         let mut said = Excerpt::new(4096);
@@ -304,6 +307,7 @@ impl<'a> AgentSession<'a> {
     ) -> Attempt {
         let plan = self.plan;
         self.orders_sent += 1;
+        self.link.set_activity(&format!("{} of {}", job.test.name, plan.suite.name));
         let order = Order {
             id: self.orders_sent,
             test: job.test.name.clone(),
@@ -312,6 +316,7 @@ impl<'a> AgentSession<'a> {
             verbosity: plan.options.policy.verbose,
             check_leaks: plan.in_vm() || job.test.serial,
             injection: job.injection.clone(),
+            captures_packets: plan.options.policy.packets_dir.is_some() && plan.in_vm(),
         };
         if let Err(cause) = self.request(&Request::Run(order.into())) {
             return Attempt::cannot_run(
@@ -389,7 +394,7 @@ impl<'a> AgentSession<'a> {
     }
 
     /// Lets the suite's program exit, and gives what the tests have set going in the kernel `linger` more to go wrong.
-    pub fn end(mut self, linger: Duration, emit: &dyn Fn(Event)) -> SessionEnd {
+    pub fn end(&mut self, linger: Duration, emit: &dyn Fn(Event)) -> SessionEnd {
         let has_run_all =
             self.plan.elsewhere.is_empty() && self.orders_sent as usize == self.plan.runnable().count();
         let errand = self.plan.suite.adapter.wind_down(has_run_all).filter(|_| self.is_answering);

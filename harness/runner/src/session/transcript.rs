@@ -24,6 +24,8 @@ const MAX_OUTPUT_BYTES: usize = 256 << 10;
 /// Once the tests that one program reports have printed this much, little is kept of each further one.
 const ROOM_FOR_REPORTED_OUTPUT: usize = 24 << 20;
 const MAX_LATE_OUTPUT_BYTES: usize = 1 << 10;
+/// An honest agent sends less.
+const MAX_PACKET_BYTES: usize = 64 << 20;
 /// Of the leaks and the stray processes of a test, each.
 const MAX_LISTED: usize = 100;
 
@@ -47,6 +49,7 @@ pub struct Transcript<'a> {
     skip: Option<String>,
     strays: Vec<String>,
     snapshot: Option<PendingSnapshot>,
+    packets: Vec<u8>,
     has_injected: bool,
     is_stuck: bool,
     end: Option<TestEnd>,
@@ -78,6 +81,7 @@ impl<'a> Transcript<'a> {
             skip: None,
             strays: Vec::new(),
             snapshot: None,
+            packets: Vec::new(),
             has_injected: false,
             is_stuck: false,
             end: None,
@@ -236,13 +240,18 @@ impl<'a> Transcript<'a> {
                     snapshot.push(&bytes);
                 }
             }
+            Record::Packets(bytes) if self.packets.len() < MAX_PACKET_BYTES => self.packets.extend(bytes),
             Record::End(end) if end.id != self.order_id => {
                 self.cannot_record("its agent sent the end of another test")
             }
             Record::End(end) => self.end = Some(end),
             Record::Injected => self.has_injected = true,
             Record::Stuck => self.is_stuck = true,
-            Record::Stray { .. } | Record::Leak { .. } | Record::Hello { .. } | Record::Settled => {}
+            Record::Packets(_)
+            | Record::Stray { .. }
+            | Record::Leak { .. }
+            | Record::Hello { .. }
+            | Record::Settled => {}
         }
     }
 
@@ -313,6 +322,7 @@ impl<'a> Transcript<'a> {
             has_ended_well: self.end.and_then(|end| end.status).is_some_and(|status| status.success()),
             has_injected: self.has_injected,
             is_stuck: self.is_stuck,
+            packets: self.packets,
             ..Attempt::new(self.test)
         }
     }

@@ -2,6 +2,7 @@
 //! keys of `[tests]` too.
 
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgAction;
@@ -73,6 +74,19 @@ pub struct Policy {
     #[arg(long, help_heading = "Output")]
     #[serde(skip)]
     pub show_output: bool,
+
+    /// Tests are planned, and not run.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub only_lists: bool,
+    /// A guest in which a test has failed is handed to the user before it ends.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub shell_on_failure: bool,
+    /// The folder of the reports, if the packets of failed tests are to be kept there.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub packets_dir: Option<PathBuf>,
 }
 
 impl Policy {
@@ -94,6 +108,9 @@ impl Policy {
             no_capture: self.no_capture || weaker.no_capture,
             verbose: self.verbose.max(weaker.verbose),
             show_output: self.show_output || weaker.show_output,
+            only_lists: self.only_lists || weaker.only_lists,
+            shell_on_failure: self.shell_on_failure || weaker.shell_on_failure,
+            packets_dir: self.packets_dir.clone().or(weaker.packets_dir.clone()),
         }
     }
 

@@ -154,6 +154,7 @@ impl<'a> TestBinary<'a> {
             selection: line.flags.lists.read(Path::new(""))?,
             policy,
             purpose: Purpose::Show,
+            unprepared: Default::default(),
             last_build: Default::default(),
             command_as_agent: |_, _| Err(Error::infrastructure("a test binary is its own agent")),
             rerun: rerun::of(&self.agent, self.runner.map(|(_, typed)| typed), line.typed.clone()),

@@ -81,6 +81,10 @@ impl Keys for GoKeys {
         let inputs = packages.iter().map(|package| package.binary.clone()).collect();
         Ok(vec![Suite { inputs, ..preparation.suite(GoTests { packages, _binaries: own }) }])
     }
+
+    fn tool(&self) -> &'static [&'static str] {
+        &["go", "version"]
+    }
 }
 
 /// Those of `GOFLAGS` that `go test` would hand to a test binary.

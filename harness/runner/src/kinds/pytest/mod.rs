@@ -40,18 +40,24 @@ impl Keys for PytestKeys {
         }
 
         let (given, usual) = (&self.command, ["python3", "-m", "pytest"].map(String::from));
-        let pytest = preparation.find(if given.is_empty() { &usual } else { given })?;
+        let plain = preparation.find(if given.is_empty() { &usual } else { given })?;
         // What pytest has captured would be lost with a test that hangs or kills the kernel.
-        let mut pytest = pytest.with_args(["-p", "kernbed_pytest", "--capture=no", "--verbosity=-1"]);
+        let mut pytest = plain.with_args(["-p", "kernbed_pytest", "--capture=no", "--verbosity=-1"]);
         let mut search_path = workshop.path().display().to_string();
         search_path.extend(preparation.variable("PYTHONPATH").map(|others| format!(":{others}")));
         pytest.env = vec![("PYTHONPATH".into(), search_path), ("PYTHONUNBUFFERED".into(), "1".into())];
         pytest.shows_stacks = true;
-        Ok(vec![preparation.suite(Pytest { pytest, _plug_in: workshop.leave()? })])
+        Ok(vec![preparation.suite(Pytest { plain, pytest, _plug_in: workshop.leave()? })])
+    }
+
+    fn tool(&self) -> &'static [&'static str] {
+        if self.command.is_empty() { &["python3", "-m", "pytest", "--version"] } else { &[] }
     }
 }
 
 struct Pytest {
+    /// Without the plug-in.
+    plain: Program,
     pytest: Program,
     _plug_in: Entry,
 }
@@ -97,6 +103,11 @@ impl Adapter for Pytest {
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
         let request = serde_json::json!({ "test": test.name, "process": TestInfo::process_name(&test.name) });
         Ok(Work::Resident { program: self.pytest.clone(), request: request.to_string() })
+    }
+
+    fn command_by_hand(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Option<Program> {
+        let function = test.name.split('[').next()?.rsplit(['.', ':']).next()?;
+        Some(self.plain.with_args(["-k", function]))
     }
 
     fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {

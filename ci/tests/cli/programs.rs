@@ -1,0 +1,77 @@
+//! Suites in which each file of a pattern, or each line of a list, is a test.
+
+use crate::project::{Project, with_toy};
+
+#[test]
+fn each_file_gets_its_own_verdict_and_a_suite_that_does_not_build_stops_no_other() {
+    let project = with_toy(
+        "tests.retries = 0\n[suites.broken]\nkind = \"command\"\nbuild = [\"false\"]\ncommand = [\"true\"]\n\
+         [suites.s]\nkind = \"programs\"\nprograms = [\"*/tests/*.sh\"]\ncommand = [\"sh\", \"-e\"]\n",
+    );
+    for (name, script) in [
+        ("a/tests/panics", "echo panic > /proc/toy"),
+        ("a/tests/skips", "exit 77"),
+        ("b/tests/in its folder", "test -d tests"),
+        ("b/tests/prints", "echo 1..2; echo ok 1 x; echo not ok 2 y"),
+        ("b/tests/wrapped", "false; true"),
+    ] {
+        project.write(&format!("{name}.sh"), script);
+    }
+    project
+        .run("gate --report-dir out")
+        .exits(1)
+        .says("error in broken on k")
+        .says("its build command failed");
+    assert_eq!(
+        project.statuses("out").join(", ").replace("/tests/", ":"),
+        "crash a:panics.sh, skip a:skips.sh, pass b:in its folder.sh, fail b:prints.sh, pass b:prints.sh/x, \
+         fail b:prints.sh/y, fail b:wrapped.sh"
+    );
+    project.run("gate -a '*folder*'").exits(3);
+    project.run("gate --suite s -a b/tests/wraped.sh").exits(2).says("did you mean b/tests/wrapped.sh?");
+    project.run("gate --suite brokn").exits(2).says("did you mean broken?");
+}
+
+#[test]
+fn a_list_of_ltps_runs_as_it_is() {
+    let project =
+        Project::new("tests.retries = 0\n[suites.s]\nkind = \"programs\"\nlist = \"ltp/runtest/some\"\n");
+    project.write("ltp/testcases/bin/ends", "#!/bin/sh\necho \"ends.c:7: $1: why $2\"; exit $2\n");
+    project.write(
+        "ltp/runtest/some",
+        "\u{feff}#DESCRIPTION:some\r\n\r\nbroken ends TBROK 2\r\nfound\ttest -x ends && test -d $LTPROOT/runtest\r\n\
+         unsuited ends TCONF 32\r\nwarns ends TWARN 4\r\n",
+    );
+    project
+        .run("gate -k apt:6.12 --bless --report-dir out")
+        .exits(0)
+        .says("blessing broken (s on apt-6.12, new): ends.c:7: TBROK: why 2");
+    assert_eq!(project.statuses("out"), ["fail broken", "pass found", "skip unsuited", "fail warns"]);
+    assert_eq!(project.test("out", "unsuited").reason.unwrap(), "why 32");
+}
+
+#[test]
+fn shards_are_balanced_by_the_blessed_times_and_a_list_runs_nothing() {
+    let project = Project::new("[suites.s]\nkind = \"programs\"\nlist = \"list\"\n");
+    project.write("list", "a false\nb false\nc false\nd false\n");
+    let shards = || {
+        [1, 2].map(|shard| {
+            let listed = project.run(&format!("gate -k apt:6.12 --list --shard {shard}/2"));
+            listed.exits(0).stdout.replace("apt-6.12  s  ", "").replace('\n', "")
+        })
+    };
+    assert_eq!(shards(), ["ac", "bd"]);
+    project.write("expectations/apt-6.12.times", "# seconds\r\n 30  s  b\r\n20 s d\r\n");
+    assert_eq!(shards(), ["b", "acd"]);
+}
+
+#[test]
+fn what_is_missing_is_named_before_any_boot() {
+    let project = Project::new("[suites.s]\nkind = \"programs\"\nprograms = [\"tests/*.sh\"]\n");
+    project.run("gate").exits(2).says("no file matches tests/*.sh");
+    project.write(
+        "kernbed.toml",
+        "[suites.s]\nkind = \"programs\"\nlist = \"list\"\ncommand = [\"no-such-runner\"]\n",
+    );
+    project.run("doctor -k apt:6.12").exits(3).says("FAIL  suite s: there is no program no-such-runner");
+}

@@ -1,0 +1,109 @@
+//! Judges a program by its exit status, and makes subtests of any TAP that it prints.
+
+use std::process::ExitStatus;
+
+use kernbed_results::{Cause, Evidence};
+
+use crate::causes::end_causes;
+use crate::kinds::program::FailureLines;
+use crate::kinds::tap_stream::{Belong, Expect, TapStream, rest_of};
+use crate::suite::{Parsed, Parser};
+
+/// What `timeout` exits with.
+const TIMED_OUT: i32 = 124;
+
+pub struct Output {
+    stream: TapStream,
+    skips: Vec<i32>,
+    has_failure: bool,
+    failure_lines: FailureLines,
+    /// The last line in which a test of LTP has said that it does not suit this system.
+    unsuited: Option<String>,
+}
+
+impl Output {
+    /// `skips` are the statuses that are neither a pass nor a failure.
+    pub fn new(skips: Vec<i32>, remarks: Belong) -> Self {
+        Self {
+            stream: TapStream::new(remarks),
+            skips,
+            has_failure: false,
+            failure_lines: FailureLines::default(),
+            unsuited: None,
+        }
+    }
+}
+
+impl Parser for Output {
+    fn line(&mut self, line: &str) -> Parsed {
+        self.failure_lines.take(line);
+        if let Some((_, why)) = line.split_once("TCONF: ") {
+            self.unsuited = Some(format!("{why:.300}"));
+        }
+        // Some programs, such as `kcmp_test`, only count their results.
+        let totals = line.strip_prefix("# Totals: pass:").and_then(|rest| rest.split_once(" fail:0 "));
+        if let Some(count) = totals.and_then(|(passes, _)| passes.parse().ok()) {
+            self.stream.take_count_of_passes(count);
+        }
+        let parsed = self.stream.line(line);
+        self.has_failure |= matches!(&parsed, Parsed::Result(result) if result.verdict().status.is_failure());
+        parsed
+    }
+
+    fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
+        let code = status.and_then(|status| status.code());
+        let skip = code.filter(|code| self.skips.contains(code));
+        let has_skipped = skip.is_some();
+        // Many of the programs print no TAP at all.
+        let whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::PlanIfAny });
+        let mut causes: Vec<_> =
+            whole.causes.iter().filter(|cause| matches!(cause, Cause::Skip(_))).cloned().collect();
+        let unsuited = self.unsuited;
+        causes.extend(
+            skip.map(|code| Cause::Skip(unsuited.unwrap_or(format!("it exited with status {code}")))),
+        );
+        causes.extend(
+            (code == Some(TIMED_OUT))
+                .then(|| Cause::ReportedTimeout(format!("it exited with status {TIMED_OUT}"))),
+        );
+        causes.extend(whole.causes.iter().filter(|cause| matches!(cause, Cause::PastLimit(_))).cloned());
+        let subtests = rest_of(whole);
+        let has_failure =
+            self.has_failure || subtests.iter().any(|result| result.verdict().status.is_failure());
+        causes.extend(self.failure_lines.after(end_causes(status, has_skipped || has_failure)));
+        Evidence { causes, subtests, ..Evidence::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::tests::read_with;
+
+    #[test]
+    fn the_programs_own_tap_counts_whatever_its_status() {
+        for (printed, code, expected) in [
+            ("no TAP at all", 0, "pass"),
+            ("1..2\nok 1 a\n# ok 9 a remark\nok 2 b", 0, "a:pass; b:pass; pass"),
+            ("1..10\nok 1 a", 0, "a:pass; fail[(the rest):fail]"),
+            ("1..2\nok 1 a\nnot ok 2 b", 0, "a:pass; b:fail; pass"),
+            ("Bail out! no memory", 0, "fail[(the rest):fail]"),
+            ("Bail out! no memory\n1..0", 4, "fail[(the rest):fail]"),
+            ("1..5\nok 1 # SKIP needs root", 4, "needs root:skip; skip"),
+            ("1..0 # SKIP needs root", 0, "skip"),
+            ("1..2\n# Totals: pass:2 fail:0 xfail:0", 0, "pass"),
+            ("1..3\n# Totals: pass:2 fail:0 xfail:0", 0, "fail[(the rest):fail]"),
+            ("1..2\nok 1 a\n# Totals: pass:2 fail:0 xfail:0", 0, "a:pass; fail[(the rest):fail]"),
+            ("", 1, "fail"),
+            ("", 2, "fail"),
+            ("testing b... not ok 2 b", 0, "fail[(the rest):fail]"),
+            ("", 124, "timeout"),
+        ] {
+            assert_eq!(
+                read_with(Box::new(Output::new(vec![4], Belong::ToTheNext)), printed, code),
+                expected,
+                "{printed:?}, then {code}"
+            );
+        }
+    }
+}
