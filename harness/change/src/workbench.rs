@@ -12,7 +12,7 @@ use kernbed_messages::Result;
 use kernbed_messages::notice::say;
 use kernbed_results::{Recorded, Reports, Run, Screen, Sink};
 use kernbed_runner::injector::Injector;
-use kernbed_runner::kernel::{NamedKernel, ReadyKernel, leave};
+use kernbed_runner::kernel::{Foreseen, NamedKernel, ReadyKernel, leave};
 use kernbed_runner::kind::SuiteSettings;
 use kernbed_runner::settings::BuildKeys;
 use kernbed_runner::suite::{Agent, Suite};
@@ -65,8 +65,7 @@ pub struct Built {
     pub ready: ReadyKernel,
     /// Takes what its counters say, if it has any.
     pub tally: Option<Tally>,
-    /// The tests that fail on the kernel that it is held against.
-    pub failing_before: Vec<String>,
+    pub foreseen: Foreseen,
 }
 
 /// Whether a run that was kept may stand in for a new one.
@@ -280,7 +279,7 @@ impl Built {
             recipe: recipe.clone(),
             ready,
             tally: None,
-            failing_before: Vec::new(),
+            foreseen: Foreseen::default(),
         }
     }
 
@@ -295,7 +294,7 @@ impl Built {
     fn with_tests_of(&self, tests: &Content) -> ReadyKernel {
         let mut ready = self.ready.clone();
         (ready.tests_from, ready.may_lack_tests) = (Some(tests.clone()), true);
-        ready.failing_before.clone_from(&self.failing_before);
+        ready.foreseen = self.foreseen.clone();
         ready
             .counter_files
             .extend(self.tally.iter().flat_map(|tally| tally.survey().counter_files()).cloned());

@@ -8,6 +8,7 @@ use kernbed_results::{Selection, SubtestFilter};
 
 use crate::flags::Filters;
 use crate::injector::Injector;
+use crate::kernel::Foreseen;
 use crate::nextest;
 use crate::seats::Seats;
 use crate::settings::Policy;
@@ -28,8 +29,7 @@ pub struct Options {
     pub kernel: Option<String>,
     pub rerun: Rerun,
     pub injector: Option<Arc<dyn Injector>>,
-    /// A failure of one of these tests is no surprise, and so is not explained by a rerun.
-    pub failing_before: Vec<String>,
+    pub foreseen: Foreseen,
 }
 
 /// What the results of a request are for.

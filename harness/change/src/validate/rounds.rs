@@ -228,9 +228,16 @@ impl Rounds {
         let targets = BTreeSet::from_iter(
             left.filter(|(_, standing)| *standing == Standing::Named).map(|(target, _)| &target[..]),
         );
-        if self.spent > BUDGET && !targets.is_empty() {
+        if !targets.is_empty() {
             let targets = Vec::from_iter(targets).join(", ");
-            remarks.push(format!("There was no time for the rest of these kselftests: {targets}. --kselftest runs a whole target."));
+            let why = if self.spent > BUDGET {
+                "There was no time for"
+            } else {
+                "A failure has ended the search before"
+            };
+            remarks.push(format!(
+                "{why} the rest of these kselftests: {targets}. --kselftest runs a whole target."
+            ));
         }
         remarks
     }

@@ -62,6 +62,11 @@ fn failing_in(runs: &[Run]) -> Vec<String> {
     tests.filter(|test| test.status.is_failure()).map(|test| test.name.clone()).collect()
 }
 
+fn has_a_new_fault(after: &[Run], before: &[Run]) -> bool {
+    let is_known = |title: &str| before.iter().flat_map(|run| &run.faults).any(|old| old.title == title);
+    after.iter().flat_map(|run| &run.faults).any(|fault| !is_known(&fault.title))
+}
+
 /// A change may mend the very code that an option was turned on for.
 fn build_base(bench: &Workbench, base: &Content) -> Result<Built, BuildError> {
     match bench.build(base, "base") {
@@ -142,6 +147,7 @@ impl<'a, 'b> Trials<'a, 'b> {
                 return Ok(round);
             }
             round.iter().filter_map(Program::as_pick).for_each(|pick| say(pick.sentence()));
+            self.before.foreseen.timeouts = true;
             let runs = programs::run(self.bench, &round, &mut self.before, Reuse::Allowed)?;
             let mut runs = Vec::from_iter(runs.into_iter().map(|it| it.run));
             self.rounds.judge_pace(&mut round, &mut runs);
@@ -222,19 +228,19 @@ impl<'a, 'b> Trials<'a, 'b> {
         change.remarks.extend(self.rounds.remarks());
         self.runs.extend(judged.into_iter().chain(after.broken));
         self.changes.push(change);
-        (after.built.tally, after.built.failing_before) = Default::default();
+        (after.built.tally, after.built.foreseen) = Default::default();
         self.before = after.built;
         Ok(())
     }
 
     /// Runs the suites and the programs so far, and then further rounds for as long as they bring the change nearer.
     fn run_tests(&mut self, diff: &Diff, after: &mut After) -> Result<Option<Reached>, BuildError> {
-        after.built.failing_before = failing_in(&self.runs_before);
+        after.built.foreseen.tests = failing_in(&self.runs_before);
         let runs = run_all(self.bench, &mut after.built, Reuse::Never)?;
         after.add(runs, &self.runs_before);
         let (mut round, mut progress) = (self.rounds.chosen.clone(), Progress::default());
         loop {
-            after.built.failing_before = failing_in(&self.runs_before);
+            after.built.foreseen.tests = failing_in(&self.runs_before);
             let runs = programs::run(self.bench, &round, &mut after.built, Reuse::Never)?;
             after.add(runs, &self.runs_before);
             let reached = after.reached(diff)?;
@@ -242,9 +248,14 @@ impl<'a, 'b> Trials<'a, 'b> {
             if !after.has_ended_well() {
                 return Ok(reached);
             }
-            let wants_guesses = reached.as_ref().is_some_and(|it| progress.is_worth_more(it))
-                && !has_got_worse(&self.compared(&after.runs)?);
-            round = self.begin_round(if wants_guesses { Standing::Guessed } else { Standing::Named })?;
+            let (compared, is_worth_more) =
+                (self.compared(&after.runs)?, reached.as_ref().is_some_and(|it| progress.is_worth_more(it)));
+            round = self.begin_round(match has_got_worse(&compared) {
+                // One report is proof of a bug, and tests may take long on a kernel that has it.
+                true if has_a_new_fault(&after.runs, &self.runs_before) => Standing::Required,
+                false if is_worth_more => Standing::Guessed,
+                _ => Standing::Named,
+            })?;
             if round.is_empty() {
                 return Ok(reached);
             }

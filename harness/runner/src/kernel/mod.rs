@@ -4,4 +4,4 @@ mod named;
 mod ready;
 
 pub use self::named::{NamedKernel, without_login};
-pub use self::ready::{ReadyKernel, leave, snapshot_of};
+pub use self::ready::{Foreseen, ReadyKernel, leave, snapshot_of};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kernbed_kernels::cache::{Cache, Entry};
 use kernbed_kernels::{Build, Content, Kernel, Source};
 use kernbed_messages::Result;
+use kernbed_results::{Status, Test};
 use kernbed_vm::Vm;
 
 use crate::injector::Injector;
@@ -24,10 +25,24 @@ pub struct ReadyKernel {
     pub counter_files: Vec<PathBuf>,
     /// Makes its calls fail.
     pub injector: Option<Arc<dyn Injector>>,
-    /// The tests that fail on the kernel that it is held against.
-    pub failing_before: Vec<String>,
+    pub foreseen: Foreseen,
     /// Keeps the build folder in the cache.
     pub(crate) _build_entry: Option<Arc<Entry>>,
+}
+
+/// The failures on a kernel that are no surprise, and so are not explained by a rerun.
+#[derive(Clone, Default)]
+pub struct Foreseen {
+    /// They fail on the kernel that it is held against.
+    pub tests: Vec<String>,
+    /// Its limits are there to find the tests that are too slow.
+    pub timeouts: bool,
+}
+
+impl Foreseen {
+    pub fn has(&self, test: &Test) -> bool {
+        self.tests.contains(&test.name) || self.timeouts && test.status == Status::Timeout
+    }
 }
 
 impl ReadyKernel {
@@ -40,7 +55,7 @@ impl ReadyKernel {
             may_lack_tests: false,
             counter_files: Vec::new(),
             injector: None,
-            failing_before: Vec::new(),
+            foreseen: Foreseen::default(),
             _build_entry: None,
         }
     }

@@ -213,7 +213,7 @@ impl Turn<'_> {
             kernel: self.kernel.word_for_rerun().map(Into::into),
             rerun: request.rerun.clone(),
             injector: self.kernel_if_ready().and_then(|ready| ready.injector.clone()),
-            failing_before: self.kernel_if_ready().map_or(Vec::new(), |ready| ready.failing_before.clone()),
+            foreseen: self.kernel_if_ready().map(|ready| ready.foreseen.clone()).unwrap_or_default(),
         })
     }
 }

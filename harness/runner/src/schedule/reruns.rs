@@ -29,12 +29,12 @@ pub fn run_again(
     }
     let builds_on = ran_before.iter().copied().filter(|other| plan.are_of_one_group(other, job)).collect();
     let reruns = Rerunner { plan, kernels, job, builds_on };
+    let is_foreseen =
+        first.tests.iter().all(|test| !test.status.is_failure() || plan.options.foreseen.has(test));
     match plan.options.policy.retries {
         Some(0) => Ok(first),
         None if plan.options.purpose == Purpose::Show => Ok(first),
-        None if names_of_failures(&first).iter().all(|name| plan.options.failing_before.contains(name)) => {
-            Ok(first)
-        }
+        None if is_foreseen => Ok(first),
         Some(retries) => {
             Ok(reruns.tell_if_flaky(Attempts::new(reruns.retry(first, retries)?))?.into_outcome(&[]))
         }
