@@ -85,7 +85,7 @@ impl Sequencer {
             let (sequencer, ready) = (sequencer.clone(), ready.clone());
             thread::Builder::new().stack_size(64 << 10).spawn(move || {
                 // Without either, the order is only less exact.
-                let _ = sys::pin_to_cpu(cpu).and_then(|()| sys::run_before_others());
+                let _ = sys::pin_to_cpu(cpu).and_then(|()| sys::run_before_others(1));
                 drop(ready);
                 sequencer.pass_on(log)
             })?;

@@ -400,9 +400,9 @@ pub fn visit_each_cpu() -> io::Result<()> {
     check(unsafe { c::sched_setaffinity(0, size_of::<CpuSet>(), &allowed) }).map(drop)
 }
 
-/// Gives the calling thread the lowest real-time priority.
-pub fn run_before_others() -> io::Result<()> {
+/// Gives the calling thread a real-time `priority`, from 1 to 99.
+pub fn run_before_others(priority: c_int) -> io::Result<()> {
     const SCHED_FIFO: c_int = 1;
     // SAFETY: the call reads a `sched_param`, which is one number.
-    check(unsafe { c::sched_setscheduler(0, SCHED_FIFO, &1) }).map(drop)
+    check(unsafe { c::sched_setscheduler(0, SCHED_FIFO, &priority) }).map(drop)
 }

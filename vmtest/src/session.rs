@@ -433,7 +433,9 @@ impl Session {
                 self.lost_writes = Some(writes_lost(folder.display()).detail(reason));
             }
             FromGuest::Changed { change } => {
-                self.coverage.iter_mut().zip([*change]).for_each(|(all, change)| all.add(change))
+                if let Some(coverage) = &mut self.coverage {
+                    coverage.add(*change);
+                }
             }
             FromGuest::HostMounted
             | FromGuest::Clock { .. }

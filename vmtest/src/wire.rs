@@ -225,7 +225,7 @@ choice! {
         4 Missed { name: String },
         /// Those of the covered modules that are in use now.
         5 Modules { sections: Vec<Section> },
-        /// The kernel has had no room to tell of some changes.
+        /// Some changes have been missed, and no more will be told.
         6 Overrun,
         /// The host has asked for the changes, and this is the last.
         7 UpToDate,

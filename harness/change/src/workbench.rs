@@ -82,7 +82,9 @@ impl<'a> Workbench<'a> {
         screen: Screen,
         reports: &'a mut Reports,
     ) -> Result<Self> {
-        let request = invocation.request(&flags.judging)?;
+        let mut request = invocation.request(&flags.judging)?;
+        // The key is for the gate.
+        (request.settings.vm.coverage, request.settings.vm_before_flags.coverage) = (false, false);
         let (settings, vm) = (&request.settings, &request.settings.vm);
         if flags.judging.vm.keys.coverage.is_some() {
             return Err(Error::usage("--coverage is for BPF programs and modules")

@@ -20,7 +20,8 @@ pub fn hold_to_minimum(runs: &mut Vec<Run>, minimum: Option<f64>) {
     if let Some(first) = runs.first_mut().filter(|_| minimum.is_some()) {
         first.coverage.get_or_insert_default().minimum = minimum;
     }
-    let Some(sum) = Coverage::sum(runs.iter().flat_map(|run| &run.coverage)) else { return };
+    let sum = Coverage::sum(runs.iter().flat_map(|run| &run.coverage));
+    let Some(sum) = sum.filter(|sum| sum.minimum.is_some()) else { return };
     // One from stored results was of those alone.
     runs.retain(|run| run.findings.iter().flatten().all(|finding| finding.subject != Subject::Coverage));
     let is_whole = runs.iter().all(|run| run.shard.is_none());

@@ -26,27 +26,27 @@ pub fn during(test: &str, covered: Option<&Covered>) -> Coverage {
     // So the shards of one project agree, wherever each has checked it out.
     let here = std::env::current_dir().unwrap_or_default();
     let mut real_paths = HashMap::new();
-    for CoveredLine { file, number, text, fate } in lines {
-        let reach = match fate {
-            Fate::NeverVerified => Reach::NeverVerified,
-            Fate::NeverRan => Reach::NeverRan,
-            Fate::Unclear => Reach::NotCounted,
-            Fate::Ran => Reach::Ran,
-        };
-        let tests = Vec::from_iter((reach == Reach::Ran).then(|| test.to_owned()));
-        let line = SourceLine {
-            number: *number,
-            text: text.clone(),
-            reach: Some(reach),
-            tests,
-            ..SourceLine::default()
-        };
+    // The lines of one program's file come in order.
+    for of_file in lines.chunk_by(|one, next| one.file == next.file && one.number < next.number) {
+        let file = &of_file[0].file;
         // One header may have been included by several ways.
         let path =
             real_paths.entry(file).or_insert_with(|| Path::new(file).canonicalize().unwrap_or(file.into()));
-        coverage.add_line(&path.strip_prefix(&here).unwrap_or(path).display().to_string(), &line);
+        let lines = Vec::from_iter(of_file.iter().map(|line| as_in_results(line, test)));
+        coverage.add_file(&path.strip_prefix(&here).unwrap_or(path).display().to_string(), &lines);
     }
     coverage
+}
+
+fn as_in_results(CoveredLine { number, text, fate, .. }: &CoveredLine, test: &str) -> SourceLine {
+    let reach = match fate {
+        Fate::NeverVerified => Reach::NeverVerified,
+        Fate::NeverRan => Reach::NeverRan,
+        Fate::Unclear => Reach::NotCounted,
+        Fate::Ran => Reach::Ran,
+    };
+    let tests = Vec::from_iter((reach == Reach::Ran).then(|| test.to_owned()));
+    SourceLine { number: *number, text: text.clone(), reach: Some(reach), tests, ..SourceLine::default() }
 }
 
 /// The reports of one command, which stands in them as a test.

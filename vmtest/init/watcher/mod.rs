@@ -22,6 +22,8 @@ use crate::{debugging, sys};
 
 /// The thread that reads may itself be waiting for a task that needs another's CPU.
 const LONGEST_SPIN: Duration = Duration::from_secs(1);
+/// What the watcher holds for the host is taken from the tests' memory.
+const MOST_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub struct Watcher(Arc<Mutex<State>>);
@@ -35,6 +37,11 @@ struct State {
     submitted: HashMap<u32, Submitted>,
     sent_btf: HashSet<u32>,
     last_symbol: String,
+    /// About how much `changes` take.
+    held_bytes: usize,
+    has_given_up: bool,
+    /// That of each covered module when it was first seen. A test may load another of its name.
+    build_ids: HashMap<String, Vec<u8>>,
 }
 
 impl Watcher {
@@ -51,6 +58,9 @@ impl Watcher {
             submitted: HashMap::new(),
             sent_btf: HashSet::new(),
             last_symbol: String::new(),
+            held_bytes: 0,
+            has_given_up: false,
+            build_ids: HashMap::new(),
         })));
         watcher
             .spawn_threads()
@@ -59,11 +69,15 @@ impl Watcher {
     }
 
     fn spawn_threads(&self) -> std::io::Result<()> {
-        let cpus = 0..std::thread::available_parallelism()?.into();
+        // Those that the scheduler leaves alone count too.
+        let statistics = fs::read_to_string("/proc/stat")?;
+        let cpus = statistics
+            .lines()
+            .filter_map(|line| line.split(' ').next()?.strip_prefix("cpu")?.parse::<usize>().ok());
         let rings: Vec<_> = cpus.clone().map(Ring::open).collect::<std::io::Result<_>>()?;
         let descriptors = Vec::from_iter(rings.iter().map(Ring::descriptor));
         let rings = Arc::new(Mutex::new(rings));
-        for (cpu, own) in descriptors.into_iter().enumerate() {
+        for (cpu, own) in cpus.clone().zip(descriptors) {
             let bells = cpus
                 .clone()
                 .filter(|other| *other != cpu)
@@ -87,13 +101,14 @@ impl Watcher {
     pub fn take_changes(&self) -> Vec<FromGuest> {
         let mut state = self.state();
         state.add(CodeChange::UpToDate);
+        state.held_bytes = 0;
         state.changes.drain(..).map(|change| FromGuest::Changed { change: Box::new(change) }).collect()
     }
 
     fn follow(&self, cpu: usize, own_ring: RawFd, bells: &[File], rings: &Mutex<Vec<Ring>>) {
         // The main thread reads the exits of children from a descriptor, and would miss one that this had taken.
         calls::block_signals();
-        let _ = sys::pin_to_cpu(cpu).and_then(|()| sys::run_before_others());
+        let _ = sys::pin_to_cpu(cpu).and_then(|()| sys::run_before_others(99));
         let all = bells.iter().map(File::as_raw_fd).chain([own_ring]);
         let mut watched = Vec::from_iter(all.map(|fd| sys::PollFd { fd, events: sys::POLLIN, revents: 0 }));
         while sys::poll(&mut watched, -1).is_ok() {
@@ -116,7 +131,8 @@ fn spin_for<T>(lock: &Mutex<T>) -> MutexGuard<'_, T> {
 impl State {
     fn take_in(&mut self, event: Event) {
         match event {
-            _ if self.covered_modules.is_none() => {}
+            _ if self.covered_modules.is_none() || self.has_given_up => {}
+            _ if self.held_bytes > MOST_BYTES => self.give_up(),
             Event::Submitting { thread, attributes, bytes } => {
                 self.submitted.remove(&thread);
                 self.submitted
@@ -128,7 +144,7 @@ impl State {
             }
             Event::Loaded { id, thread } => self.read_program(id, thread),
             Event::Module => self.read_modules(),
-            Event::Overrun => self.add(CodeChange::Overrun),
+            Event::Overrun => self.give_up(),
         }
     }
 
@@ -151,7 +167,18 @@ impl State {
         self.add(CodeChange::Program { program });
     }
 
+    fn give_up(&mut self) {
+        self.add(CodeChange::Overrun);
+        self.has_given_up = true;
+    }
+
     fn add(&mut self, change: CodeChange) {
+        self.held_bytes += size_of::<CodeChange>()
+            + match &change {
+                CodeChange::Btf { data, .. } => data.0.len(),
+                CodeChange::Program { program } => 2 * (program.instructions.0.len() + program.lines.0.len()),
+                _ => 0,
+            };
         self.marks.run_the_next();
         self.changes.push(change);
     }
@@ -165,6 +192,10 @@ impl State {
         let mut sections = Vec::new();
         for module in modules {
             let state = fs::read_to_string(format!("/sys/module/{module}/initstate")).unwrap_or_default();
+            let build_id = fs::read(format!("/sys/module/{module}/notes/.note.gnu.build-id"));
+            if build_id.is_ok_and(|id| *self.build_ids.entry(module.clone()).or_insert(id.clone()) != id) {
+                continue;
+            }
             let is_in_use =
                 |name: &str| state.trim() == "coming" || state.trim() == "live" && !name.starts_with(".init");
             sections.extend(

@@ -27,6 +27,7 @@ const MONOTONIC: u64 = 1 << 32;
 const SOFTWARE: u64 = 1;
 const DUMMY: u64 = 9;
 const AT_RETURN: u64 = 1;
+const WITH_ADDRESS: u64 = 1;
 const WITH_THREAD_AND_TIME: u64 = 0b110;
 const WITH_USER_REGISTERS: u64 = 1 << 12;
 const WAKES_BY_WATERMARK: u64 = 1 << 14;
@@ -60,6 +61,7 @@ pub enum Event {
     },
     /// A module is about to start, has started, or is about to be freed.
     Module,
+    /// A ring has been full, or its CPU is going offline, which ends it for good.
     Overrun,
 }
 
@@ -110,14 +112,21 @@ impl Ring {
         let kind = fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
         common[TYPE] = kind.trim().parse().map_err(io::Error::other)?;
         let mut probes = Vec::new();
-        let places: [(&CStr, u64); 4] =
-            [(c"bpf_check", 0), (c"do_init_module", 0), (c"do_init_module", AT_RETURN), (c"free_module", 0)];
+        let places: [(&CStr, u64); 5] = [
+            (c"bpf_check", 0),
+            (c"do_init_module", 0),
+            (c"do_init_module", AT_RETURN),
+            (c"free_module", 0),
+            (c"perf_event_exit_cpu", 0),
+        ];
         for (function, config) in places {
             let mut probe = common;
             (probe[FUNCTION], probe[CONFIG]) = (function.as_ptr() as u64, config);
             if function == c"bpf_check" {
                 (probe[SAMPLE_TYPE], probe[USER_REGISTERS]) =
                     (WITH_THREAD_AND_TIME | WITH_USER_REGISTERS, ARGUMENTS.0);
+            } else if function == c"perf_event_exit_cpu" {
+                probe[SAMPLE_TYPE] |= WITH_ADDRESS;
             }
             match calls::open_event(probe, cpu) {
                 // The kernel has no BPF, or no modules.
@@ -173,6 +182,7 @@ fn decode(kind: u32, words: &[u64]) -> Option<(u64, Event)> {
     let upper = |word: &u64| (word >> 32) as u32;
     match (kind, words) {
         (LOST, [_, _, _, time, ..]) => Some((*time, Event::Overrun)),
+        (SAMPLE, [_, _, time]) => Some((*time, Event::Overrun)),
         (SAMPLE, [_, time]) => Some((*time, Event::Module)),
         (SAMPLE, [ids, time, _, registers @ ..]) if registers.len() == 3 => {
             let [command, attributes, bytes] = ARGUMENTS.1.map(|place| registers[place]);

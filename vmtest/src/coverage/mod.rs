@@ -42,11 +42,19 @@ pub struct Covered {
 struct Owner {
     ranges: Vec<Range<u64>>,
     map: CodeMap,
-    is_a_module: bool,
+    kind: Kind,
     /// Its lines have been told once.
     is_known: bool,
     /// The blocks of it that have run since then.
     blocks: Vec<Range<u64>>,
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Program,
+    /// A program of this name that may be a probe, and so is named only if it runs.
+    WithoutLines(String),
+    Module,
 }
 
 pub struct Coverage {
@@ -59,6 +67,8 @@ pub struct Coverage {
     types: HashMap<u32, Btf>,
     submitted: Option<Submitted>,
     news: Covered,
+    /// How many programs of each name have gone before they could be read.
+    missed: BTreeMap<String, usize>,
     /// Addresses can no longer be trusted.
     is_overrun: bool,
     /// A module may then have stopped in the middle of a block.
@@ -80,6 +90,7 @@ impl Coverage {
             types: HashMap::new(),
             submitted: None,
             news,
+            missed: BTreeMap::new(),
             is_overrun: false,
             has_oopsed: false,
         }
@@ -104,6 +115,13 @@ impl Coverage {
             }
             self.apply(change);
         }
+        for (name, count) in std::mem::take(&mut self.missed) {
+            let (name, times) =
+                (or_nameless(&name), if count == 1 { "once".into() } else { format!("{count} times") });
+            self.news
+                .gaps
+                .insert(format!("The program {name} came and went before it could be read, {times}."));
+        }
         let still_there = self.owners.iter().flat_map(|owner| owner.blocks.clone()).collect();
         self.owners.iter_mut().for_each(|owner| owner.report(&mut self.news));
         (std::mem::take(&mut self.news), still_there)
@@ -112,7 +130,7 @@ impl Coverage {
     fn attribute(&mut self, block: Range<u64>) {
         let has_it = |owner: &&mut Owner| owner.ranges.iter().any(|range| range.contains(&block.start));
         match self.owners.iter_mut().find(has_it) {
-            Some(owner) if owner.is_a_module && self.has_oopsed => {
+            Some(owner) if owner.kind == Kind::Module && self.has_oopsed => {
                 self.news.gaps.insert("What a module ran around an oops is not counted.".into());
             }
             Some(owner) if !self.is_overrun => owner.blocks.push(block),
@@ -131,14 +149,11 @@ impl Coverage {
             CodeChange::Submitted { program } => self.submitted = Some(program),
             CodeChange::Btf { id, data } => drop(self.types.insert(id, Btf::new(data.0))),
             CodeChange::Program { program } => self.add_program(&program),
-            CodeChange::Missed { name } => {
-                self.news.gaps.insert(format!(
-                    "The program {} came and went before it could be read.",
-                    or_nameless(&name)
-                ));
-            }
+            CodeChange::Missed { name } => *self.missed.entry(name).or_default() += 1,
             CodeChange::Modules { sections } => self.place_modules(&sections),
-            CodeChange::Overrun => self.give_up("Programs came and went too fast to be followed"),
+            CodeChange::Overrun => {
+                self.give_up("Too many programs came and went to be followed, or a CPU went offline")
+            }
             CodeChange::UpToDate => {}
         }
     }
@@ -160,27 +175,21 @@ impl Coverage {
         let ranges =
             Vec::from_iter(extents.map(|(start, bytes)| *start..start.saturating_add((*bytes).into())));
         let is_compiled = ranges.first().is_some_and(|range| range.start > 0 && !range.is_empty());
-        let name = or_nameless(&program.name);
+        let (name, bytes) =
+            (or_nameless(&program.name), ranges.iter().map(|it| it.end - it.start).sum::<u64>());
         let gap = match (self.submitted.take(), self.types.get(&program.btf_id)) {
-            _ if program.lines.0.is_empty()
-                && ranges.iter().map(|it| it.end - it.start).sum::<u64>() <= LONGEST_PROBE =>
-            {
-                return;
+            _ if program.lines.0.is_empty() && is_compiled && bytes <= LONGEST_PROBE => {
+                let owner = Owner::new(ranges, CodeMap::default(), Kind::WithoutLines(name.into()));
+                return self.owners.push(owner);
             }
-            _ if program.lines.0.is_empty() => format!("The program {name} has no table of lines."),
+            _ if program.lines.0.is_empty() => has_no_lines(name),
             _ if !is_compiled => {
                 format!("The program {name} is interpreted, or the kernel hides its address.")
             }
             (Some(submitted), Some(btf)) => {
                 programs::list_functions(&submitted, btf, &mut self.news.functions);
                 let map = programs::map(&submitted, program, btf);
-                return self.owners.push(Owner {
-                    ranges,
-                    map,
-                    is_a_module: false,
-                    is_known: false,
-                    blocks: Vec::new(),
-                });
+                return self.owners.push(Owner::new(ranges, map, Kind::Program));
             }
             _ => format!("The program {name} could not be read from its loader."),
         };
@@ -188,30 +197,35 @@ impl Coverage {
     }
 
     fn place_modules(&mut self, sections: &[Section]) {
-        self.remove(|owner| owner.is_a_module);
+        self.remove(|owner| owner.kind == Kind::Module);
         for (range, map) in
             Vec::from_iter(sections.iter().filter_map(|section| modules::map(&self.modules, section)))
         {
             self.vacate(range.clone());
-            self.owners.push(Owner {
-                ranges: vec![range],
-                map,
-                is_a_module: true,
-                is_known: true,
-                blocks: Vec::new(),
-            });
+            self.owners.push(Owner::new(vec![range], map, Kind::Module));
         }
     }
 }
 
 impl Owner {
+    fn new(ranges: Vec<Range<u64>>, map: CodeMap, kind: Kind) -> Self {
+        Self { ranges, map, is_known: kind == Kind::Module, kind, blocks: Vec::new() }
+    }
+
     fn report(&mut self, news: &mut Covered) {
+        if let Kind::WithoutLines(name) = &self.kind {
+            news.gaps.extend(self.blocks.first().map(|_| has_no_lines(name)));
+        }
         let is_news = |line: &CoveredLine| !self.is_known || line.fate > Fate::NeverRan;
         if !self.is_known || !self.blocks.is_empty() {
             news.lines.extend(self.map.lines_under(&self.blocks).into_iter().filter(is_news));
         }
         (self.is_known, self.blocks) = (true, Vec::new());
     }
+}
+
+fn has_no_lines(name: &str) -> String {
+    format!("The program {name} has no table of lines.")
 }
 
 fn or_nameless(name: &str) -> &str {

@@ -10,6 +10,7 @@ use crate::wire::Section;
 
 fn map_at(section: &SectionLines, start: u64) -> CodeMap {
     let mut map = CodeMap::default();
+    map.may_fault.extend(section.may_fault.iter().map(|offset| start.saturating_add(*offset)));
     for statement in &section.statements {
         let address = start.saturating_add(statement.offset);
         let witness = if statement.has_code { Witness::Sure(address) } else { Witness::OnTheWay(address) };

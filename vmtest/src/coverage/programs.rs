@@ -177,6 +177,12 @@ pub fn map(submitted: &Submitted, loaded: &LoadedProgram, btf: &Btf) -> CodeMap 
             None if original.instructions_of(index).all(|at| original.code[at].is_a_jump()) => continue,
             None => Witness::Removed,
         };
+        let witness = match (witness, loaded.function_lengths.first()) {
+            (Witness::Sure(start), Some(bytes)) if record.instruction == 0 => {
+                Witness::Entry(start, start.saturating_add((*bytes).into()))
+            }
+            _ => witness,
+        };
         if let (file, line @ 1..) = record.file_and_line() {
             map.add(&btf.text(file), line, &btf.text(record.place[1]), witness);
         }

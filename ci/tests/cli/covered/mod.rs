@@ -144,7 +144,7 @@ const CALLS: &str = r#"#include "inlined.h"
 int kept;
 SEC("xdp") int beside_called(struct xdp_md *ctx)
 {
-    return bpf_ktime_get_ns() & 1; // tail
+    return XDP_DROP; // tail
 }
 SEC("xdp") int beside_spare(struct xdp_md *ctx)
 {
@@ -187,6 +187,29 @@ fn headers_callbacks_and_tail_calls_count() {
     assert_eq!(["\"header", "\"unwanted"].map(|part| of("inlined.h", part)), ["ran", "never ran"]);
     let fates = ["\"callback", "// tail", "// spare", "// after"].map(|part| of("calls.c", part));
     assert_eq!(fates, ["ran", "ran", "never ran", "never ran"]);
+}
+
+#[test]
+#[ignore = "full: covered_doubts"]
+fn covered_doubts_are_two_files_of_one_name_and_a_cpu_that_goes_offline() {
+    let project = with_loader("");
+    for (folder, name) in [("a", "runs_01"), ("b", "stays")] {
+        project.write(&format!("{folder}/same.c"), &format!("{PRELUDE}{}", FILTER.replace("NAME", name)));
+        compile(
+            &project,
+            "same.c",
+            &format!("-working-directory={folder} -fdebug-compilation-dir=. -o same.o"),
+        );
+    }
+    project
+        .run("run -k apt:6.12 --coverage -- ./load a/same.o b/same.o")
+        .exits(0)
+        .says("same.c (2): 0 of 13 lines ran");
+    let offline = "echo 0 > /sys/devices/system/cpu/cpu1/online; ./load a/same.o";
+    project
+        .run(&format!("run -k apt:6.12 --coverage -- sh -c '{offline}'"))
+        .exits(0)
+        .says("or a CPU went offline");
 }
 
 /// Holds the coverage of so many generated files of ten programs against their own account.
@@ -295,6 +318,10 @@ fn a_real_loaders_programs_get_the_usual_table_and_its_probes_stay_out() {
         .run("verify -k apt:6.12 -- sh -c './load bad.o; ./load filter.o'")
         .exits(0)
         .omits("a_name_that_is_long  ");
+    project
+        .run("verify -k apt:6.12 -d 'load/a_name*' -- ./load filter.o bad.o")
+        .exits(1)
+        .says("it has failed");
     project.run("verify -k apt:6.12 -- true").exits(1).says("it has loaded no BPF program");
     project.run("gate -k apt:6.12 --bless").exits(0);
     assert!(project.read("expectations/apt-6.12.costs").ends_with("  s  sh/p_01\n"));

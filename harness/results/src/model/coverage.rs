@@ -36,7 +36,22 @@ pub struct Figure {
 }
 
 impl Coverage {
-    pub fn add_line(&mut self, path: &str, line: &SourceLine) {
+    /// Two files may have been compiled under one relative path. One whose text differs gets a number.
+    pub fn add_file(&mut self, path: &str, lines: &[SourceLine]) {
+        let differs = |known: &[SourceLine], line: &SourceLine| {
+            known
+                .binary_search_by_key(&line.number, |it| it.number)
+                .is_ok_and(|place| known[place].text != line.text)
+        };
+        let is_it = |name: &String| {
+            self.files.get(name).is_none_or(|known| !lines.iter().any(|line| differs(known, line)))
+        };
+        let mut names = [path.to_owned()].into_iter().chain((2..).map(|number| format!("{path} ({number})")));
+        let name = names.find(is_it).unwrap_or_default();
+        lines.iter().for_each(|line| self.add_line(&name, line));
+    }
+
+    fn add_line(&mut self, path: &str, line: &SourceLine) {
         let lines = self.files.entry(path.into()).or_default();
         let known = match lines.binary_search_by_key(&line.number, |known| known.number) {
             Ok(place) => &mut lines[place],
@@ -55,7 +70,7 @@ impl Coverage {
 
     pub fn add(&mut self, other: &Self) {
         for (path, lines) in &other.files {
-            lines.iter().for_each(|line| self.add_line(path, line));
+            self.add_file(path, lines);
         }
         for (name, was_loaded) in &other.functions {
             *self.functions.entry(name.clone()).or_default() |= was_loaded;

@@ -109,6 +109,10 @@ impl<'a> TestBinary<'a> {
             return console::list(&self.suite, flags, filters).map(|()| true);
         }
         let reports = reports::of(flags)?;
+        if line.minimum.min_coverage.is_some() && nextest::run_id().is_some() && reports.dir.is_none() {
+            return Err(Error::usage("under nextest, --min-coverage has no effect without reports")
+                .help("add --report-dir DIR, and run `kernbed report DIR` afterwards"));
+        }
         let blank =
             Run { suite: self.suite.name.clone(), package: self.suite.package.clone(), ..Run::default() };
         let (request, unfinished) = self.request(&line, &blank).inspect_err(|error| {

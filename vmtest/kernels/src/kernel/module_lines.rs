@@ -21,6 +21,8 @@ pub struct SectionLines {
     pub name: String,
     pub bytes: u64,
     pub statements: Vec<Statement>,
+    /// The offsets of the instructions after whose fault the kernel goes on elsewhere, as in `unsafe_put_user`.
+    pub may_fault: Vec<u64>,
 }
 
 #[derive(Clone)]
@@ -72,6 +74,7 @@ impl Symbols {
                 name: section.name().ok()?.into(),
                 bytes: section.size(),
                 statements,
+                may_fault: may_fault_in(&elf, section.index()),
             });
         }
         Some(sections)
@@ -87,6 +90,24 @@ impl Symbols {
         let own = self.module_folders.chunks(2).find_map(in_a_copy).or(is_source.then(|| path.into()))?;
         Some(own.components().collect::<PathBuf>().display().to_string())
     }
+}
+
+fn may_fault_in(elf: &object::File, section: object::SectionIndex) -> Vec<u64> {
+    let Some(table) = elf.section_by_name("__ex_table") else { return Vec::new() };
+    // An entry starts with the instruction's place. Before Linux 5.16, those of arm64 were shorter.
+    let entry_bytes = if table.relocations().any(|(offset, _)| offset == 8)
+        && elf.architecture() == object::Architecture::Aarch64
+    {
+        8
+    } else {
+        12
+    };
+    let place = |(_, relocation): (u64, object::Relocation)| {
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        let symbol = elf.symbol_by_index(index).ok().filter(|it| it.section_index() == Some(section))?;
+        Some(symbol.address().wrapping_add_signed(relocation.addend()))
+    };
+    table.relocations().filter(|(offset, _)| offset % entry_bytes == 0).filter_map(place).collect()
 }
 
 /// A file as a table of lines names it.

@@ -4,6 +4,7 @@ mod intercept;
 mod replica;
 
 use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use self::replica::Replica;
 use super::complaint::{self, Complaint};
 use super::load::{COUNTS, Effort, TRACE};
 use super::real::lines::{self, Lines};
+use crate::guards::DroppedCapabilities;
 
 /// A command has settled once it has loaded a program, and has then been nearly idle for so long, or has loaded no
 /// other for that long.
@@ -66,25 +68,32 @@ pub fn run(command: Command) -> Result<()> {
         });
     }
     match failure {
-        Some(status) if cases.iter().all(|case| case.outcome.is_ok()) => {
-            Err(Error::msg(format_args!("it has failed ({status})")))
-        }
+        Some(status) => Err(Error::msg(format_args!("it has failed ({status})"))),
         None if cases.is_empty() => Err(Error::msg("it has loaded no BPF program")),
         _ => Ok(()),
     }
 }
 
-/// Gives the command's status, unless it had to be stopped.
+/// Gives the command's status, unless that only says that it was stopped.
 fn follow(child: &mut Child, listener: &Listener, cases: &mut Vec<Case>) -> Result<Option<ExitStatus>> {
     let (mut last_load, mut last_look, mut stopped) = (Instant::now(), (Instant::now(), 0), None);
+    let mut before_the_stop = 0;
     loop {
         if let Some(call) = listener.next(BETWEEN_LOOKS)? {
             let new = Replica::of(call.thread, call.attributes).during("reading a program from its loader");
-            let new = new.and_then(|replica| try_out(&replica))?;
+            let new = new.and_then(|replica| try_out(&replica, call.thread))?;
             cases.extend(new.filter(|new| !cases.iter().any(|case| case.is_like(new))));
             (last_load, last_look) = (Instant::now(), (Instant::now(), work_so_far()));
         } else if let Some(status) = child.try_wait()? {
-            return Ok(stopped.is_none().then_some(status));
+            // Tools exit with all kinds of codes after Ctrl-C.
+            let is_of_the_stop = match status.signal() {
+                Some(signal) => [libc::SIGINT, libc::SIGKILL].contains(&signal),
+                None => {
+                    status.code() == Some(128 + libc::SIGINT)
+                        || cases[before_the_stop..].iter().all(|it| it.outcome.is_ok())
+                }
+            };
+            return Ok((stopped.is_none() || !is_of_the_stop).then_some(status));
         } else if let Some(since) = stopped {
             if Instant::now() > since + TO_STOP {
                 child.kill()?;
@@ -96,7 +105,7 @@ fn follow(child: &mut Child, listener: &Listener, cases: &mut Vec<Case>) -> Resu
             if has_settled && cases.iter().any(|case| case.outcome.is_ok()) {
                 println!("it has settled, and is stopped");
                 kill(Pid::from_raw(child.id() as i32), Signal::SIGINT)?;
-                stopped = Some(Instant::now());
+                (stopped, before_the_stop) = (Some(Instant::now()), cases.len());
             }
         }
     }
@@ -116,18 +125,32 @@ fn work_so_far() -> u64 {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(ticks).sum()
 }
 
-/// `None` for a probe.
-fn try_out(replica: &Replica) -> Result<Option<Case>> {
+/// The capabilities that `thread` lacks. The verifier allows less without them.
+fn lacked_by(thread: u32) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{thread}/status"))?;
+    let held = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or_default();
+    Ok(!u64::from_str_radix(held.trim(), 16)?)
+}
+
+/// Loads it as `thread` would. `None` for a probe.
+fn try_out(replica: &Replica, thread: u32) -> Result<Option<Case>> {
     let (source, name) = (replica.source(), replica.name());
+    if name.starts_with("__loader") {
+        return Err(Error::msg(
+            "it has a light skeleton, whose programs the kernel loads unseen; verify its objects",
+        ));
+    }
     if source.is_empty() && replica.code.len() <= LONGEST_PROBE {
         return Ok(None);
     }
-    let (loaded, mut log) = replica.load(COUNTS);
+    let lacked = lacked_by(thread)?;
+    let load = |level| DroppedCapabilities::of_mask(lacked).map(|_dropped| replica.load(level));
+    let (loaded, mut log) = load(COUNTS)?;
     let effort = Effort::in_log(&log);
     let outcome = match loaded {
         Ok(fd) => Ok(Lines::new(source, replica.code.clone(), lines::kept_in(fd.as_fd())?)),
         Err(errno) => {
-            let traced = (errno != Errno::E2BIG).then(|| replica.load(TRACE).1);
+            let traced = (errno != Errno::E2BIG).then(|| load(TRACE)).transpose()?.map(|(_, log)| log);
             log = traced.filter(|traced| Effort::in_log(traced).is_some()).unwrap_or(log);
             let complaint = Complaint::find(&log, &source);
             let place = complaint.as_ref().and_then(|it| it.source).or(source.first());
