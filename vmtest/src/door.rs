@@ -30,6 +30,7 @@ pub struct Visitors(Arc<Mutex<State>>);
 struct State {
     queues: HashMap<u32, SyncSender<Vec<u8>>>,
     newest: u32,
+    has_gone: bool,
 }
 
 /// Dropping it turns visitors away.
@@ -62,7 +63,7 @@ impl Visitors {
 
     /// The guest has gone.
     pub fn dismiss(&self) {
-        lock(&self.0).queues.clear();
+        *lock(&self.0) = State { has_gone: true, ..State::default() };
     }
 
     fn serve(&self, mut line: UnixStream, welcome: &[u8], send: impl Fn(ToGuest)) -> io::Result<()> {
@@ -77,6 +78,9 @@ impl Visitors {
         });
         // The init counts on visits beginning in the order of their numbers.
         let mut state = lock(&self.0);
+        if state.has_gone {
+            return Ok(());
+        }
         state.newest += 1;
         let id = state.newest;
         state.queues.insert(id, queue);

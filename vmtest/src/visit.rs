@@ -6,15 +6,15 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use kernbed_messages::{Context, Error, Result};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
 use crate::codec;
 use crate::door::{Visitors, is_of_this_user, prefix};
@@ -53,9 +53,12 @@ impl RunningGuest {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        let address = SocketAddr::from_abstract_name(prefix() + name).ok()?;
-        let mut line = UnixStream::connect_addr(&address).ok().filter(is_of_this_user)?;
-        line.set_read_timeout(Some(ANSWER)).ok()?;
+        let address = SocketAddrUnix::new_abstract_name((prefix() + name).as_bytes()).ok()?;
+        // It may be another user's, which never takes the call.
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let line = UnixStream::from(socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?);
+        let mut line = connect(&line, &address).ok().map(|()| line).filter(is_of_this_user)?;
+        line.set_nonblocking(false).and_then(|()| line.set_read_timeout(Some(ANSWER))).ok()?;
         let (mut buffer, mut bytes) = (vec![0; 64 << 10], Vec::new());
         loop {
             let len @ 1.. = line.read(&mut buffer).ok()? else { return None };
@@ -126,15 +129,21 @@ impl Visit {
         let sinks = Vec::from_iter(
             outputs.filter_map(|(stream, fd)| Some(Sink::start(fd?, stream, control.clone()))),
         );
-        let (mut stdin, mut source, mut _raw_mode) = (ends.stdin, None, None);
+        let (mut stdin, mut source, mut _raw_mode, mut signalled) = (ends.stdin, None, None, None);
         let (status, stdin_read) = loop {
-            let message = match arrivals.recv() {
-                Ok(Arrival::Message(message)) => message,
-                // It is for one who waits for a guest that is stuck.
-                Ok(Arrival::Note(Note::Signalled(signal))) if !is_raw && source.is_none() => {
+            let patience = if signalled.is_some() { ANSWER } else { Duration::MAX };
+            let message = match (arrivals.recv_timeout(patience), signalled.take()) {
+                (Ok(Arrival::Message(message)), _) => message,
+                (Ok(Arrival::Note(Note::Signalled(signal))), _) => {
+                    control.send(ToGuest::Ping);
+                    signalled = Some(signal);
+                    continue;
+                }
+                (Ok(Arrival::Note(_)), _) => continue,
+                // The guest is too stuck to take it.
+                (Err(RecvTimeoutError::Timeout), Some(signal)) => {
                     break (Ok(ExitStatus::from_raw(signal)), None);
                 }
-                Ok(Arrival::Note(_)) => continue,
                 _ => break (Err(Error::infrastructure("the guest has ended")), None),
             };
             match message {

@@ -102,7 +102,7 @@ impl Compare {
 
     fn request(&self, invocation: &Invocation) -> Result<Request> {
         let mut request = invocation.request(&self.flags)?;
-        request.add_suites(invocation.suites(&request.settings)?).map(|()| request)
+        request.add_suites_that_build(invocation.suites(&request.settings)?).map(|()| request)
     }
 }
 

@@ -1,5 +1,6 @@
 //! `kernbed gate`: the suites on each kernel, judged against its expectations and its baseline.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use kernbed_results::{Recorded, Reports, Run, Scope, Screen, conclude};
 use kernbed_runner::flags::MinCoverage;
 use kernbed_runner::kernel::NamedKernel;
 use kernbed_runner::kinds::command;
+use kernbed_runner::last_failures::{Failure, LastFailures};
 use kernbed_runner::settings::Settings;
 use kernbed_runner::settings::units::parse_shard;
 use kernbed_runner::{Invocation, JudgingFlags, Request};
@@ -68,34 +70,33 @@ impl Gate {
 
     fn list(&mut self, invocation: &Invocation) -> Result<u8> {
         let last = invocation.last_failures("gate", &mut self.flags)?;
-        self.flags.choose_runs_of(&last)?;
         let mut reports = Reports::default();
-        let runs = self.request(invocation)?.0.run(&mut [&mut reports])?;
+        let runs = self.request(invocation, &last)?.0.run(&mut [&mut reports])?;
         kernbed_results::list(&Vec::from_iter(runs.into_iter().flatten()), &reports)
     }
 
     fn judged_runs(&mut self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {
         let last = invocation.last_failures("gate", &mut self.flags)?;
-        self.flags.choose_runs_of(&last)?;
-        let ((request, scope), mut judged) = (self.request(invocation)?, Vec::new());
+        let ((request, scope), mut judged) = (self.request(invocation, &last)?, Vec::new());
         for (kernel, runs) in
             request.kernels.iter().zip(request.run(&mut [reports, &mut Screen::on_stdout()])?)
         {
             judged.extend(self.judge(&request, kernel, runs, &scope)?);
         }
         if self.command.is_empty() {
-            // The one that is called so is the gate's without any flag.
-let kernel = |name: &str| request.kernels.iter().find(|kernel| kernel.name == name && name != "default");
+            let kernel = |name: &str| request.kernels.iter().find(|kernel| kernel.name == name);
             let is_whole = self.flags.are_for_everything() && self.shard.is_none();
             last.update(&judged, is_whole, |name| kernel(name)?.word_for_rerun().map(Into::into));
         }
         Ok(judged)
     }
 
-    fn request(&self, invocation: &Invocation) -> Result<(Request, Scope)> {
+    fn request(&self, invocation: &Invocation, last: &LastFailures) -> Result<(Request, Scope)> {
         let mut request = invocation.request(&self.flags)?;
         request.policy.shard = self.shard;
-        request.kernels = self.kernels(&request.settings)?;
+        let failures = self.flags.investigation.failed.then(|| last.at_least_one()).transpose()?;
+        request.suite_names.extend(failures.into_iter().flatten().map(|failure| failure.suite.clone()));
+        request.kernels = self.kernels(&request.settings, failures)?;
         let mut suites = invocation.suites(&request.settings)?;
         let mut left_out = Vec::new();
         if let Some(mut suite) = command::typed(&self.command)? {
@@ -113,12 +114,20 @@ let kernel = |name: &str| request.kernels.iter().find(|kernel| kernel.name == na
             suites: suites.iter().map(|suite| suite.name.clone()).chain(left_out).collect(),
             narrowed: self.flags.narrow(),
         };
-        request.add_suites(suites).map(|()| (request, scope))
+        request.add_suites_that_build(suites).map(|()| (request, scope))
     }
 
     /// Each with its expectations. All are read now, so that a mistake in one is named before any boot.
-    fn kernels(&self, settings: &Settings) -> Result<Vec<NamedKernel>> {
+    fn kernels(&self, settings: &Settings, failures: Option<&BTreeSet<Failure>>) -> Result<Vec<NamedKernel>> {
         let mut kernels = NamedKernel::all(settings)?;
+        if let Some(failures) = failures.filter(|_| self.flags.vm.kernel.is_empty()) {
+            kernels.retain(|kernel| failures.iter().any(|failure| failure.kernel == kernel.name));
+            for Failure { kernel: name, kernel_word, .. } in failures {
+                let is_missing = kernels.iter().all(|kernel| kernel.name != *name);
+                let word = kernel_word.as_ref().unwrap_or(name);
+                kernels.extend(is_missing.then(|| NamedKernel::typed(word.as_ref(), settings)).transpose()?);
+            }
+        }
         let dir = settings.place(settings.gate.expectations.as_deref().unwrap_or("expectations"));
         // A folder that is misspelt would let every test vanish unseen.
         if settings.gate.expectations.is_some() && !dir.is_dir() && !self.bless {
@@ -135,7 +144,7 @@ let kernel = |name: &str| request.kernels.iter().find(|kernel| kernel.name == na
                 kernel.expected.refuse_empty_baseline()?;
             }
         }
-        if self.flags.vm.kernel.is_empty() && self.flags.vm.keys.arch.is_none() {
+        if self.flags.vm.kernel.is_empty() && self.flags.vm.keys.arch.is_none() && failures.is_none() {
             warn_of_unused_kernels(&dir, &kernels, &NamedKernel::configured(settings));
         }
         Ok(kernels)

@@ -39,6 +39,7 @@ pub struct Validate {
 impl Validate {
     pub fn run(mut self, invocation: &Invocation) -> Result<u8> {
         if self.change.plan || self.flags.judging.investigation.list {
+            invocation.last_failures("validate", &mut self.flags.judging)?;
             let mut reports = Reports::default();
             let mut bench = Workbench::open(self.flags, invocation, Screen::on_stdout(), &mut reports)?;
             print(self.change.plan(&mut bench)?);

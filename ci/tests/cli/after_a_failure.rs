@@ -25,6 +25,8 @@ fn only_what_has_failed_runs_again_until_it_passes() {
     project.run("gate --failed -v --report-dir out").exits(1).says("  | said by a\n");
     assert_eq!(project.statuses("out"), ["fail a", "pass b"]);
     project.run("gate --failed --list").exits(0).prints("default  s  a\n");
+    project.run("gate -k apt:6.1 -a c").exits(1);
+    project.run("gate --failed --list").exits(0).says("default  s  a\n").says("apt-6.1  s  c\n");
 }
 
 #[test]
@@ -94,4 +96,15 @@ fn the_packets_of_a_failed_test_are_kept_from_its_own_namespace_too() {
     assert!(!read.contains("passing") && !read.contains("s-a.pcapng"), "{read}");
     project.run("gate -a a --report-dir out").exits(0);
     assert_eq!(sh(project.path(), "ls out/packets", &[]), "");
+}
+
+#[test]
+fn a_test_that_ctrl_c_has_ended_is_interrupted_and_has_not_failed() {
+    let project = with_list("a echo up; sleep 1000\n");
+    let mut terminal = Terminal::start(project.command("gate -v --report-dir out"));
+    terminal.expect("| up");
+    let screen = terminal.send("\x03").expect("interrupted a (s on default)");
+    terminal.finish();
+    assert!(!screen.contains("fail"), "{screen}");
+    assert_eq!(project.statuses("out"), ["not_run a"]);
 }

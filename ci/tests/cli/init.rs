@@ -95,10 +95,10 @@ fn a_module_is_built_and_loaded_and_its_scripts_get_a_verdict_each() {
     project.write("Kbuild", "obj-m := toy.o\n");
     project.write("tests/present.sh", "#!/bin/sh\ntest -e /proc/toy\n");
     project.write("tests/library.sh", "exit 1\n");
-    project.write("test_warning.sh", "echo warn > /proc/toy\n");
+    project.write("test_warning.sh", "#!/bin/sh\necho warn > /proc/toy\n");
     let mut statuses = init_and_gate(&project, "found a module that must load: .");
     statuses.sort();
-    assert_eq!(statuses, ["fail test_warning.sh", "pass loads", "pass tests/present.sh"]);
+    assert_eq!(statuses, ["fail test_warning.sh", "pass loads", "pass tests.present.sh"]);
 }
 
 #[test]

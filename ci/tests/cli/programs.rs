@@ -23,12 +23,12 @@ fn each_file_gets_its_own_verdict_and_a_suite_that_does_not_build_stops_no_other
         .says("error in broken on k")
         .says("its build command failed");
     assert_eq!(
-        project.statuses("out").join(", ").replace("/tests/", ":"),
+        project.statuses("out").join(", ").replace(".tests.", ":"),
         "crash a:panics.sh, skip a:skips.sh, pass b:in its folder.sh, fail b:prints.sh, pass b:prints.sh/x, \
          fail b:prints.sh/y, fail b:wrapped.sh"
     );
     project.run("gate -a '*folder*'").exits(3);
-    project.run("gate --suite s -a b/tests/wraped.sh").exits(2).says("did you mean b/tests/wrapped.sh?");
+    project.run("gate --suite s -a b/tests/wrapped.sh").exits(2).says("did you mean b.tests.wrapped.sh?");
     project.run("gate --suite brokn").exits(2).says("did you mean broken?");
 }
 

@@ -59,7 +59,8 @@ impl Reports {
         let mut own =
             if self.sharing.is_some() { Vec::new() } else { [&FOR_PROGRAMS[..], &FOR_PEOPLE].concat() };
         own.retain(|name| *name != RESULTS || self.old_results == OldResults::Replace);
-        self.dir.iter().filter(|_| self.sharing.is_none()).for_each(|dir| packets::remove_all(dir));
+        let replaces_all = self.sharing.is_none() && self.old_results == OldResults::Replace;
+        self.dir.iter().filter(|_| replaces_all).for_each(|dir| packets::remove_all(dir));
         self.remove_files(&own);
         let written = self.write_files(&[unfinished], self.old_results, |file| !is_stream(file));
         if written.is_err() && self.sharing.is_some() {

@@ -1,6 +1,6 @@
 //! Gives each test a line as it ends.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::time::Instant;
@@ -31,6 +31,8 @@ struct Shown {
     verdicts: HashMap<(usize, String), Vec<Said>>,
     /// The line that each test has begun, where output is shown as it comes.
     open_lines: HashMap<usize, Vec<u8>>,
+    /// The places in the plan of the tests that have started, and have not ended.
+    running: BTreeSet<usize>,
     /// The lists leave nothing of it, so there is nothing to sum up.
     is_unselected: bool,
 }
@@ -70,12 +72,14 @@ impl Screen {
 
 impl Sink for Screen {
     fn hear(&mut self, id: RunId, run: &Recorder, event: &Event) {
-        let (verdicts, open_lines) = Default::default();
-        let new = Shown { since: Instant::now(), verdicts, open_lines, is_unselected: false };
+        let (verdicts, open_lines, running) = Default::default();
+        let new = Shown { since: Instant::now(), verdicts, open_lines, running, is_unselected: false };
         let (shown, lines) = (self.runs.entry(id).or_insert(new), &mut self.pending);
         match event {
+            Event::Started { index } => _ = shown.running.insert(*index),
             Event::Reported { index, test } | Event::Ended { index, test } => {
                 if matches!(event, Event::Ended { .. }) {
+                    shown.running.remove(index);
                     add_output(
                         lines,
                         &String::from_utf8_lossy(&shown.open_lines.remove(index).unwrap_or_default()),
@@ -92,6 +96,7 @@ impl Sink for Screen {
                         add_verdict(lines, test, run);
                     }
                 }
+                shown.running.remove(index);
                 shown.verdicts.retain(|(other, _), _| other != index);
             }
             Event::SuiteFailed(test) => add_verdict(lines, test, run),
@@ -110,7 +115,13 @@ impl Sink for Screen {
                     after.as_secs()
                 ));
             }
-            Event::Finished(ending) => shown.is_unselected = matches!(ending, Err(Abort::NothingSelected(_))),
+            Event::Finished(ending) => {
+                shown.is_unselected = matches!(ending, Err(Abort::NothingSelected(_)));
+                for index in std::mem::take(&mut shown.running).into_iter().filter(|_| ending.is_err()) {
+                    let _ =
+                        writeln!(lines, "interrupted {} ({})", one_line(run.name(index)), place(&run.run));
+                }
+            }
             _ => {}
         }
     }

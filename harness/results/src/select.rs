@@ -206,7 +206,7 @@ impl Selection {
         let missed = typed.into_iter().filter(|entry| stale.contains(&&entry[..])).take(10);
         let with_name = |entry: String| {
             let name = text::nearest(entry.trim_matches('`'), names.clone())?;
-            Some((entry, name.into()))
+            Some((entry, kernbed_pattern::escape_entry(name)))
         };
         missed.filter_map(with_name).collect()
     }

@@ -65,20 +65,7 @@ impl JudgingFlags {
 
     /// Whether they leave out no kernel, no suite and no test.
     pub fn are_for_everything(&self) -> bool {
-        !self.narrow() && self.suite.is_empty() && self.vm.kernel.is_empty()
-    }
-
-    /// Under `--failed`, chooses the suites of the `last` failures, and their kernels unless others are named.
-    pub fn choose_runs_of(&mut self, last: &LastFailures) -> Result<()> {
-        if self.investigation.failed {
-            let failures = last.at_least_one()?;
-            self.suite = Vec::from_iter(BTreeSet::from_iter(failures.iter().map(|it| it.suite.clone())));
-            let kernels: Option<BTreeSet<_>> = failures.iter().map(|it| it.kernel_word.as_ref()).collect();
-            if self.vm.kernel.is_empty() {
-                self.vm.kernel.extend(kernels.into_iter().flatten().map(Into::into));
-            }
-        }
-        Ok(())
+        !self.narrow() && self.suite.is_empty() && self.vm.kernel.is_empty() && !self.investigation.failed
     }
 
     pub fn reports(&self) -> Reports {

@@ -8,12 +8,13 @@ use kernbed_messages::{Error, Result};
 use kernbed_results::{AT_EXIT, Finding, Run, Subject, TOGETHER};
 use serde::{Deserialize, Serialize};
 
+use crate::interrupts;
 use crate::settings::Settings;
 
 #[derive(Clone, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Failure {
     /// The name of its kernel, and what `-k` takes to get that again.
-    kernel: String,
+    pub kernel: String,
     pub kernel_word: Option<String>,
     pub suite: String,
     /// `None` if only the whole suite can show it again.
@@ -43,7 +44,11 @@ impl LastFailures {
     }
 
     /// Takes in judged `runs`. What they have not run stays as it was, unless they are of all that there is.
+    /// Runs that were interrupted change nothing.
     pub fn update(mut self, runs: &[Run], is_whole: bool, word_for: impl Fn(&str) -> Option<String>) {
+        if interrupts::caught().is_some() {
+            return;
+        }
         let before = self.all.clone();
         self.all.retain(|_| !is_whole);
         for run in runs.iter().filter(|run| !run.whole_command) {

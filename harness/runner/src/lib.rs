@@ -20,7 +20,7 @@ mod invocation;
 pub mod kernel;
 pub mod kind;
 pub mod kinds;
-mod last_failures;
+pub mod last_failures;
 mod matrix;
 mod nextest;
 mod options;

@@ -58,7 +58,20 @@ impl RequestedSuite {
 impl Request {
     /// Adds those of `suites` that are wanted, and builds the ones that need no kernel for that. They are built for
     /// this machine's architecture if any of the kernels may need that.
-    pub fn add_suites(&mut self, mut suites: Vec<SuiteSettings>) -> Result<()> {
+    pub fn add_suites(&mut self, suites: Vec<SuiteSettings>) -> Result<()> {
+        self.add(suites)?;
+        self.unprepared.pop_first().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// The same, where a suite that cannot be prepared is an error only if no other can.
+    pub fn add_suites_that_build(&mut self, suites: Vec<SuiteSettings>) -> Result<()> {
+        self.add(suites)?;
+        let last = (self.unprepared.len() == self.suites.len()).then(|| self.unprepared.pop_last()).flatten();
+        self.unprepared.values().for_each(|error| say(format_args!("error: {error}")));
+        last.map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    fn add(&mut self, mut suites: Vec<SuiteSettings>) -> Result<()> {
         let names: Vec<_> = suites.iter().map(|suite| suite.name.clone()).collect();
         let unknown = |wanted: &str| {
             Error::usage(format_args!("there is no suite called {wanted}"))
@@ -91,12 +104,6 @@ impl Request {
             }
             self.suites.push(RequestedSuite { settings, prepared: parts.map(|parts| (arch, parts)) });
         }
-        if self.unprepared.len() == self.suites.len() {
-            return self.unprepared.pop_first().map_or(Ok(()), |(_, error)| Err(error));
-        }
-        self.unprepared
-            .values()
-            .for_each(|error| say(format_args!("{error}\nthe other suites run without it")));
         Ok(())
     }
 

@@ -50,37 +50,39 @@ pub fn scripts(project: &Project, proposal: &mut Proposal) {
     if tests.is_empty() {
         tests = std::mem::take(&mut drivers);
     }
-    let runners =
-        helpers.iter().copied().filter(|it| words_in(it).contains(&"runner") && project.is_executable(it));
-    let runners = Vec::from_iter(runners);
-    let mut by_runner = BTreeMap::<_, Vec<_>>::new();
+    let mut runners = project.files(|name| name.ends_with(".sh") && words_in(name).contains(&"runner"));
+    runners.retain(|runner| project.is_executable(runner));
+    let (mut by_runner, mut without_a_runner) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for script in tests {
         let text = project.read(script);
-        let beside = runners.iter().find(|runner| folder_of(runner) == folder_of(script));
-        let shared = runners.iter().min_by_key(|runner| Path::new(runner).iter().count());
-        // One that cannot start by itself only defines tests, or else is for any shell.
-        let can_start = text.starts_with("#!") || project.is_executable(script);
-        let runner = (!can_start).then(|| beside.or(shared).copied().unwrap_or("bash"));
-        by_runner.entry(runner).or_default().push(script);
         if text.contains("insmod") && !proposal.modules.is_empty() {
             proposal
                 .notes
                 .push(format!("{script} calls insmod, and kernbed has loaded the module before it starts"));
         }
+        let beside = runners.iter().find(|runner| folder_of(runner) == folder_of(script));
+        // One that cannot start by itself may only define tests, and any shell would pass it.
+        match beside.or(runners.iter().min_by_key(|runner| Path::new(runner).iter().count())) {
+            _ if text.starts_with("#!") || project.is_executable(script) => {
+                by_runner.entry(None).or_default().push(script)
+            }
+            Some(runner) => by_runner.entry(Some(*runner)).or_default().push(script),
+            None => without_a_runner.push(script),
+        }
     }
+    proposal.leave_out(
+        &without_a_runner,
+        "they cannot start by themselves; give a suite of `programs` their runner as its `command`",
+    );
     let unused = Vec::from_iter(helpers.iter().copied().filter(|it| !by_runner.contains_key(&Some(it))));
     proposal.leave_out(&unused, "by their names they serve the tests, and are none");
     proposal.leave_out(&drivers, "by their names they run the other tests");
     for (runner, scripts) in by_runner {
         let mut keys =
             vec![("kind", json!("programs")), ("programs", json!(patterns_for(project, &scripts)))];
-        let own_runner = runner.filter(|runner| project.has(runner));
-        keys.extend(runner.map(|runner| {
-            ("command", json!([if own_runner.is_some() { join(".", runner) } else { runner.into() }]))
-        }));
+        keys.extend(runner.map(|runner| ("command", json!([join(".", runner)]))));
         // A runner that lies with its scripts is started there.
-        let folder =
-            own_runner.map(folder_of).filter(|folder| scripts.iter().all(|it| folder_of(it) == *folder));
+        let folder = runner.map(folder_of).filter(|folder| scripts.iter().all(|it| folder_of(it) == *folder));
         keys.extend(folder.filter(|folder| !folder.is_empty()).map(|folder| ("dir", json!(folder))));
         keys.extend(proposal.build_key());
         let how = runner.map(|runner| format!(", which {runner} runs")).unwrap_or_default();

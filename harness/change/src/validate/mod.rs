@@ -174,12 +174,14 @@ impl ChangeFlags {
 
 /// Has each failure among `runs` run again by this `command`.
 fn rerun_through<'a>(command: &[String], runs: impl Iterator<Item = &'a mut Run>) {
-    // It is not to write over the reports of the whole.
-    let is_of_reports = |place: usize| {
-        command[place].starts_with("--report-dir") || place > 0 && command[place - 1] == "--report-dir"
+    // It is not to write over the reports of the whole, and names its test itself.
+    let is_left_out = |place: usize| {
+        ["--pcap", "--failed"].contains(&&command[place][..])
+            || command[place].starts_with("--report-dir")
+            || place > 0 && command[place - 1] == "--report-dir"
     };
     let words: Vec<_> =
-        (0..command.len()).filter(|place| !is_of_reports(*place)).map(|place| &command[place][..]).collect();
+        (0..command.len()).filter(|place| !is_left_out(*place)).map(|place| &command[place][..]).collect();
     for test in runs.flat_map(|run| &mut run.tests).filter(|test| test.rerun.is_some()) {
         let entry = escape_entry(&test.name);
         test.rerun = shlex::try_join(words.iter().copied().chain(["-a", &entry])).ok();

@@ -13,10 +13,12 @@ use serde::Deserialize;
 
 use super::program::{self, FailureLines};
 use crate::kind::{Keys, Kind, Preparation};
-use crate::settings::SuiteTable;
+use crate::settings::{Policy, SuiteTable};
 use crate::suite::{Adapter, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 const HELP: &str = "give it `dir`, the build folder";
+/// What either runner may take under emulation, before its test starts.
+const SECONDS_TO_START: u64 = 60;
 pub const CTEST: Kind = Kind::of::<CtestKeys>("ctest", HELP);
 pub const MESON: Kind = Kind::of::<MesonKeys>("meson", HELP);
 
@@ -60,19 +62,43 @@ impl Keys for MesonKeys {
 
 impl Runner {
     fn prepare(self, name: &str, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
+        let has_a_limit =
+            preparation.flags.run.policy.timeout.or(preparation.settings.tests.timeout).is_some();
         let program = preparation.find(&[name.into()])?;
-        Ok(vec![preparation.suite_of(program, |program| BuildFolder { runner: self, program })])
+        Ok(vec![preparation.suite_of(program, |program| BuildFolder { runner: self, program, has_a_limit })])
     }
 }
 
 struct BuildFolder {
     runner: Runner,
     program: Program,
+    /// The settings give one for its tests.
+    has_a_limit: bool,
 }
 
 #[derive(Deserialize)]
 struct Listed {
     name: String,
+    /// Meson's limit, in seconds. CTest has its own among the `properties`.
+    timeout: Option<f64>,
+    #[serde(default)]
+    properties: Vec<Property>,
+}
+
+#[derive(Deserialize)]
+struct Property {
+    name: String,
+    value: serde_json::Value,
+}
+
+impl Listed {
+    /// Long enough for its own limit to come first. `None` if the usual one is.
+    fn seconds(&self) -> Option<u64> {
+        let of_ctest =
+            self.properties.iter().find(|it| it.name == "TIMEOUT").and_then(|it| it.value.as_f64());
+        let needed = (self.timeout.or(of_ctest)? as u64).saturating_add(SECONDS_TO_START);
+        (needed > Policy::default().timeout().as_secs()).then_some(needed)
+    }
 }
 
 #[derive(Deserialize)]
@@ -97,7 +123,13 @@ impl Adapter for BuildFolder {
         Ok(listed
             .iter()
             .filter(|test| seen.insert(&test.name))
-            .map(|it| TestInfo::named(&it.name).into())
+            .map(|it| {
+                TestInfo {
+                    timeout_secs: it.seconds().filter(|_| !self.has_a_limit),
+                    ..TestInfo::named(&it.name)
+                }
+                .into()
+            })
             .collect())
     }
 
@@ -110,9 +142,12 @@ impl Adapter for BuildFolder {
                 let pattern = format!("^{}$", String::from_iter(test.name.chars().map(escaped)));
                 self.program.with_args(["--output-on-failure", "-R", &pattern])
             }
-            Runner::Meson => {
-                self.program.with_args(["test", "--no-rebuild", "--print-errorlogs", "--", &test.name])
-            }
+            Runner::Meson => self.program.with_args([
+                "test",
+                "--no-rebuild",
+                "--print-errorlogs",
+                &format!(":{}", test.name),
+            ]),
         }))
     }
 

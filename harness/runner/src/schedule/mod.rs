@@ -299,13 +299,19 @@ impl<'a> Scheduler<'a> {
     /// The last failure of a session that no expectation foresees. The last test stands for any of these `faults`.
     fn last_surprise(&self, suspects: &[Suspect<'a>], faults: [&[Fault]; 2]) -> Option<(&'a Job, Test)> {
         let (expectations, suite) = (&self.plan.options.expected.expectations, &self.plan.suite.name);
-        if let Some((last, fault)) = suspects.last().zip(faults.into_iter().flatten().next()) {
+        let is_new = |fault: &&Fault| !expectations.has(EntryKind::Fault, suite, fault.title(), None);
+        if let Some((last, fault)) = suspects.last().zip(faults.into_iter().flatten().find(is_new)) {
             let mut evidence = last.attempt.test.clone();
             evidence.causes.push(caused(fault, false));
             return Some((last.job, evidence.to_test()));
         }
+        let is_listed = |test: &Test| {
+            [EntryKind::Fail, EntryKind::Flaky]
+                .iter()
+                .any(|kind| expectations.has_within(*kind, suite, &test.name))
+        };
         let is_news = |test: &Test| {
-            test.status.is_failure() && !expectations.has(EntryKind::Fail, suite, &test.name, None)
+            test.status.is_failure() && !is_listed(test) && !self.plan.options.foreseen.has(test)
         };
         let of = |it: &Suspect<'a>| {
             Some((it.job, outcome::of(self.plan, &it.attempt).tests.into_iter().find(is_news)?))

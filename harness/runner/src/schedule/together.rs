@@ -54,12 +54,20 @@ pub fn run(parts: &mut [Part]) -> Result<()> {
     let steps = parts.iter().filter(|_| is_wanted);
     let steps =
         Vec::from_iter(steps.flat_map(|part| part.remainder.steps.iter().map(move |step| (part, step))));
-    let (results, attempts) = if steps.is_empty() { (Vec::new(), 0) } else { take_with_retries(&steps)? };
+    let ([first, last], attempts) =
+        if steps.is_empty() { Default::default() } else { take_with_retries(&steps)? };
 
-    let mut results = results.into_iter();
-    for Part { remainder: Remainder { steps, at_exit, .. }, emit, .. } in &*parts {
+    let (mut first, mut last) = (first.into_iter(), last.into_iter());
+    for Part { plan, remainder: Remainder { steps, at_exit, .. }, emit } in &*parts {
         let reruns = (attempts > 1).then(|| Reruns { attempts, passes: 0, fails_after: Vec::new() });
-        let together = one_for_all(results.by_ref().take(steps.len())).map(|test| Test { reruns, ..test });
+        let [first, last] = [&mut first, &mut last].map(|results| one_for_all(results.take(steps.len())));
+        // Without `retries`, only what the expectations list has had another attempt.
+        let flaky = first.filter(|_| plan.options.policy.retries.is_some()).map(|failure| {
+            let mut passed = Evidence::finished(TOGETHER, []).to_test();
+            passed.supersede(failure);
+            passed
+        });
+        let together = last.map(|test| Test { reruns, ..test }).or(flaky);
         let is_news = |test: &Test| at_exit.as_ref().is_none_or(|exit| exit.reason != test.reason);
         for test in together.filter(is_news).into_iter().chain(at_exit.clone()) {
             emit(Event::SuiteFailed(test.into()));
@@ -68,16 +76,17 @@ pub fn run(parts: &mut [Part]) -> Result<()> {
     Ok(())
 }
 
-/// The evidence of each of `steps`, and the number of attempts. One that may have failed by chance has to pass once.
-fn take_with_retries(steps: &[(&Part, &Step)]) -> Result<(Vec<Evidence>, u32)> {
+/// The first and the last evidence of each of `steps`, and the number of attempts. One that may have failed by chance has to pass once.
+fn take_with_retries(steps: &[(&Part, &Step)]) -> Result<([Vec<Evidence>; 2], u32)> {
     let host = steps[0].0;
     let kernel = OneKernel { plan: &host.plan, site: Site::prepare(&host.plan)?, emit: &*host.emit };
-    let (mut results, mut attempts) = (kernel.take(steps)?, 1);
+    let first = kernel.take(steps)?;
+    let (mut results, mut attempts) = (first.clone(), 1);
     loop {
         let gets_more =
             |place: usize, evidence: &_| attempts < attempts_after(&steps[place].0.plan, evidence);
         let Some(last) = (0..steps.len()).rfind(|place| gets_more(*place, &results[*place])) else {
-            return Ok((results, attempts));
+            return Ok(([first, results], attempts));
         };
         for (place, again) in kernel.take(&steps[..=last])?.into_iter().enumerate() {
             let is_new = !has_failed(&results[place]) && !gets_more(place, &again);
@@ -168,13 +177,13 @@ fn attempts_after(plan: &Plan, evidence: &Evidence) -> u32 {
         _ => None,
     }));
     let is_excused = |name: &&str| {
-        let (test, subtest) =
-            name.split_once('/').map_or((*name, None), |(test, subtest)| (test, Some(subtest)));
         let is_only_around = culprits.iter().any(|other| other.starts_with(&format!("{name}/")));
         let is_listed = |test, subtest| {
             plan.options.expected.expectations.has(EntryKind::Flaky, &plan.suite.name, test, subtest)
         };
-        is_only_around || is_listed(name, None) || is_listed(test, subtest)
+        is_only_around
+            || is_listed(name, None)
+            || name.match_indices('/').any(|(at, _)| is_listed(&name[..at], Some(&name[at + 1..])))
     };
     let may_be_chance =
         is_flaky_within(plan, TOGETHER) || !culprits.is_empty() && culprits.iter().all(is_excused);

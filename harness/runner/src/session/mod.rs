@@ -356,6 +356,11 @@ impl<'a> AgentSession<'a> {
             let deadline = [timers.slow, timers.stop, timers.give_up].into_iter().flatten().min();
             let event = match self.next(deadline) {
                 Ok(Incoming::Piece(piece)) => {
+                    // The test has ended, and its capture may take long to come.
+                    if matches!(piece, Piece::Record(Record::Packets(_))) && transcript.has_room_for_packets()
+                    {
+                        timers.give_up = timers.give_up.map(|time| time.max(Instant::now() + AGENT_GRACE));
+                    }
                     transcript.take(piece);
                     continue;
                 }

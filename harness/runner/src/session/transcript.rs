@@ -92,6 +92,10 @@ impl<'a> Transcript<'a> {
         self.end.is_some()
     }
 
+    pub fn has_room_for_packets(&self) -> bool {
+        self.packets.len() < MAX_PACKET_BYTES
+    }
+
     pub fn kernel_report(&mut self, report: ReportId) {
         if let Some(printed) = &mut self.printed {
             printed.kernel_report(report);
@@ -240,7 +244,7 @@ impl<'a> Transcript<'a> {
                     snapshot.push(&bytes);
                 }
             }
-            Record::Packets(bytes) if self.packets.len() < MAX_PACKET_BYTES => self.packets.extend(bytes),
+            Record::Packets(bytes) if self.has_room_for_packets() => self.packets.extend(bytes),
             Record::End(end) if end.id != self.order_id => {
                 self.cannot_record("its agent sent the end of another test")
             }

@@ -73,7 +73,13 @@ impl Keys for ProgramKeys {
             let interpreter = if wrapper.is_some() { Ok(Vec::new()) } else { interpreter_of(&file) };
             let words = interpreter.map(|words| [words, vec![file.display().to_string()]].concat());
             let name = file.strip_prefix(&top).unwrap_or(&file);
-            add(name.display().to_string(), words, owner_of(name).map(|owner| top.join(owner)), Vec::new());
+            // A slash would part a test from a subtest.
+            add(
+                name.to_string_lossy().trim_start_matches(['.', '/']).replace('/', "."),
+                words,
+                owner_of(name).map(|owner| top.join(owner)),
+                Vec::new(),
+            );
             inputs.push(file);
         }
         let named =

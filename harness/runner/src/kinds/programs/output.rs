@@ -63,14 +63,15 @@ impl Parser for Output {
             skip.map(|code| Cause::Skip(unsuited.unwrap_or(format!("it exited with status {code}")))),
         );
         causes.extend(
-            (code == Some(TIMED_OUT))
+            (code == Some(TIMED_OUT) && !has_skipped)
                 .then(|| Cause::ReportedTimeout(format!("it exited with status {TIMED_OUT}"))),
         );
         causes.extend(whole.causes.iter().filter(|cause| matches!(cause, Cause::PastLimit(_))).cloned());
         let subtests = rest_of(whole);
         let has_failure =
             self.has_failure || subtests.iter().any(|result| result.verdict().status.is_failure());
-        causes.extend(self.failure_lines.after(end_causes(status, has_skipped || has_failure)));
+        let end = if has_skipped { vec![Cause::Finished] } else { end_causes(status, has_failure) };
+        causes.extend(self.failure_lines.after(end));
         Evidence { causes, subtests, ..Evidence::default() }
     }
 }
