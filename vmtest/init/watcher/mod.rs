@@ -9,13 +9,13 @@ mod perf;
 mod programs;
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use self::marks::Marks;
-use self::perf::{Event, Ring};
+use self::perf::{Bell, Event, Ring};
 use crate::error::{Context, Result};
 use crate::wire::{self, CodeChange, FromGuest, Submitted};
 use crate::{debugging, sys};
@@ -81,7 +81,7 @@ impl Watcher {
             let bells = cpus
                 .clone()
                 .filter(|other| *other != cpu)
-                .map(perf::open_bell)
+                .map(Bell::open)
                 .collect::<std::io::Result<Vec<_>>>()?;
             let (watcher, rings) = (self.clone(), rings.clone());
             std::thread::spawn(move || watcher.follow(cpu, own, &bells, &rings));
@@ -105,11 +105,11 @@ impl Watcher {
         state.changes.drain(..).map(|change| FromGuest::Changed { change: Box::new(change) }).collect()
     }
 
-    fn follow(&self, cpu: usize, own_ring: RawFd, bells: &[File], rings: &Mutex<Vec<Ring>>) {
+    fn follow(&self, cpu: usize, own_ring: RawFd, bells: &[Bell], rings: &Mutex<Vec<Ring>>) {
         // The main thread reads the exits of children from a descriptor, and would miss one that this had taken.
         calls::block_signals();
         let _ = sys::pin_to_cpu(cpu).and_then(|()| sys::run_before_others(99));
-        let all = bells.iter().map(File::as_raw_fd).chain([own_ring]);
+        let all = bells.iter().map(|bell| bell.event.as_raw_fd()).chain([own_ring]);
         let mut watched = Vec::from_iter(all.map(|fd| sys::PollFd { fd, events: sys::POLLIN, revents: 0 }));
         while sys::poll(&mut watched, -1).is_ok() {
             let mut turn = spin_for(rings);

@@ -85,12 +85,53 @@ fn open_for_programs(cpu: usize) -> io::Result<File> {
     calls::open_event(own, cpu)
 }
 
-/// It is ready whenever a program has come or gone on `cpu`. Each thread needs its own, as a poll takes that away.
-pub fn open_bell(cpu: usize) -> io::Result<File> {
-    let bell = open_for_programs(cpu)?;
-    // A ring that cannot be written to is never full.
-    calls::map_ring(&bell, 2 * calls::getpagesize() as usize, calls::READ)?;
-    Ok(bell)
+/// The kernel's functions whose calls tell of a change, and whether it is their return that does.
+const PLACES: [(&CStr, u64); 5] = [
+    (c"do_init_module", 0),
+    (c"do_init_module", AT_RETURN),
+    (c"free_module", 0),
+    (c"bpf_check", 0),
+    (c"perf_event_exit_cpu", 0),
+];
+
+/// Has the calls at these `places` on `cpu` written to the ring of `event`.
+fn open_probes(places: &[(&CStr, u64)], cpu: usize, event: &File) -> io::Result<Vec<File>> {
+    let kind = fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
+    let mut probes = Vec::new();
+    for &(function, config) in places {
+        let mut probe = common_attributes();
+        probe[TYPE] = kind.trim().parse().map_err(io::Error::other)?;
+        (probe[FUNCTION], probe[CONFIG]) = (function.as_ptr() as u64, config);
+        // The length of a sample tells whose it is.
+        if function == c"bpf_check" {
+            (probe[SAMPLE_TYPE], probe[USER_REGISTERS]) =
+                (WITH_THREAD_AND_TIME | WITH_USER_REGISTERS, ARGUMENTS.0);
+        } else if function == c"perf_event_exit_cpu" {
+            probe[SAMPLE_TYPE] |= WITH_ADDRESS;
+        }
+        match calls::open_event(probe, cpu) {
+            // The kernel has no BPF, or no modules.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            opened => probes.push(opened?),
+        }
+    }
+    probes.iter().try_for_each(|probe| calls::share_ring(probe, event)).map(|()| probes)
+}
+
+/// It is ready whenever a program has come or gone on its CPU, or a module is about to start. Each thread needs its own,
+/// as a poll takes that away.
+pub struct Bell {
+    pub event: File,
+    _probes: Vec<File>,
+}
+
+impl Bell {
+    pub fn open(cpu: usize) -> io::Result<Self> {
+        let event = open_for_programs(cpu)?;
+        // A ring that cannot be written to is never full.
+        calls::map_ring(&event, 2 * calls::getpagesize() as usize, calls::READ)?;
+        Ok(Self { _probes: open_probes(&PLACES[..1], cpu, &event)?, event })
+    }
 }
 
 /// What has happened on any of the `rings` since the last call, in order.
@@ -105,37 +146,10 @@ pub fn news(rings: &mut [Ring]) -> Vec<Event> {
 
 impl Ring {
     pub fn open(cpu: usize) -> io::Result<Self> {
-        let (event, mut common) = (open_for_programs(cpu)?, common_attributes());
+        let event = open_for_programs(cpu)?;
         let first_page =
             calls::map_ring(&event, calls::getpagesize() as usize + RING_BYTES, calls::READ_WRITE)? as usize;
-
-        let kind = fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
-        common[TYPE] = kind.trim().parse().map_err(io::Error::other)?;
-        let mut probes = Vec::new();
-        let places: [(&CStr, u64); 5] = [
-            (c"bpf_check", 0),
-            (c"do_init_module", 0),
-            (c"do_init_module", AT_RETURN),
-            (c"free_module", 0),
-            (c"perf_event_exit_cpu", 0),
-        ];
-        for (function, config) in places {
-            let mut probe = common;
-            (probe[FUNCTION], probe[CONFIG]) = (function.as_ptr() as u64, config);
-            if function == c"bpf_check" {
-                (probe[SAMPLE_TYPE], probe[USER_REGISTERS]) =
-                    (WITH_THREAD_AND_TIME | WITH_USER_REGISTERS, ARGUMENTS.0);
-            } else if function == c"perf_event_exit_cpu" {
-                probe[SAMPLE_TYPE] |= WITH_ADDRESS;
-            }
-            match calls::open_event(probe, cpu) {
-                // The kernel has no BPF, or no modules.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                opened => probes.push(opened?),
-            }
-        }
-        probes.iter().try_for_each(|probe| calls::share_ring(probe, &event))?;
-        Ok(Self { event, _probes: probes, first_page })
+        Ok(Self { _probes: open_probes(&PLACES, cpu, &event)?, event, first_page })
     }
 
     fn counter(&self, place: usize) -> &AtomicU64 {

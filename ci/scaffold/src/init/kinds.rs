@@ -85,7 +85,8 @@ fn build_of(object: &str, project: &Project, proposal: &mut Proposal) -> Option<
             "for make, the workflow installs {packages}; add what else the Makefile needs to its `packages`"
         ));
         proposal.workflow.packages.extend(PACKAGES_FOR_MAKE);
-        proposal.build = Some(build.clone());
+        // The other tests may need more of the project than these objects.
+        proposal.build = Some(if project.has("Makefile") { json!(["make"]) } else { build.clone() });
     }
     Some(build)
 }

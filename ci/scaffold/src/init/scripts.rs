@@ -46,6 +46,10 @@ pub fn scripts(project: &Project, proposal: &mut Proposal) {
     tests.retain(|script| may_be_a_test(project, script));
     let helpers =
         Vec::from_iter(tests.extract_if(.., |it| words_in(it).iter().any(|word| OF_HELPERS.contains(word))));
+    let of_ci = Vec::from_iter(
+        tests.extract_if(.., |it| !is_among_tests(it) && Path::new(it).iter().any(|folder| folder == "ci")),
+    );
+    proposal.leave_out(&of_ci, "by their folder they are steps of CI");
     let mut drivers = Vec::from_iter(tests.extract_if(.., |script| words_in(script)[0] == "run"));
     if tests.is_empty() {
         tests = std::mem::take(&mut drivers);

@@ -193,19 +193,15 @@ fn headers_callbacks_and_tail_calls_count() {
 #[ignore = "full: covered_doubts"]
 fn covered_doubts_are_two_files_of_one_name_and_a_cpu_that_goes_offline() {
     let project = with_loader("");
-    for (folder, name) in [("a", "runs_01"), ("b", "stays")] {
-        project.write(&format!("{folder}/same.c"), &format!("{PRELUDE}{}", FILTER.replace("NAME", name)));
-        compile(
-            &project,
-            "same.c",
-            &format!("-working-directory={folder} -fdebug-compilation-dir=. -o same.o"),
-        );
+    for (word, name) in [("a", "runs_01"), ("b", "stays")] {
+        project.write("same.c", &format!("{PRELUDE}{}", FILTER.replace("NAME", name).replace("nine", word)));
+        compile(&project, "same.c", &format!("-o {word}.o"));
     }
     project
-        .run("run -k apt:6.12 --coverage -- ./load a/same.o b/same.o")
+        .run("run -k apt:6.12 --coverage -- ./load a.o b.o")
         .exits(0)
         .says("same.c (2): 0 of 13 lines ran");
-    let offline = "echo 0 > /sys/devices/system/cpu/cpu1/online; ./load a/same.o";
+    let offline = "echo 0 > /sys/devices/system/cpu/cpu1/online; ./load a.o";
     project
         .run(&format!("run -k apt:6.12 --coverage -- sh -c '{offline}'"))
         .exits(0)

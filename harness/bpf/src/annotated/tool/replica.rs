@@ -74,10 +74,8 @@ unsafe fn read_array<T: Clone + Default>(memory: &File, address: u64, count: usi
     let bytes = count.checked_mul(size_of::<T>()).filter(|bytes| *bytes <= MOST_BYTES);
     let (bytes, mut array) = (bytes.ok_or_else(|| Error::msg("it is too large"))?, vec![T::default(); count]);
     // SAFETY: the slice is the array's memory, and the caller has promised the rest.
-    memory.read_exact_at(
-        unsafe { std::slice::from_raw_parts_mut(array.as_mut_ptr().cast(), bytes) },
-        address,
-    )?;
+    let room = unsafe { std::slice::from_raw_parts_mut(array.as_mut_ptr().cast(), bytes) };
+    memory.read_exact_at(room, address)?;
     Ok(array)
 }
 
