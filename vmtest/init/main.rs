@@ -127,7 +127,7 @@ fn run(port: &mut Port, job: &Job, overlay: bool, is_debugged: bool, refresher: 
             let group = -running.pid;
             // As when a terminal is closed.
             relay::run(port, running, children, is_debugged, job, refresher)
-                .inspect_err(|_| drop(sys::kill(group, SIGHUP)))
+                .inspect_err(|_| _ = sys::kill(group, SIGHUP))
         }
         Spawned::ExecFailed { errno } => {
             port.send_after_log(FromGuest::ExecFailed { errno });

@@ -23,9 +23,7 @@ Examples:
 /// Find the commit that broke a test
 #[derive(clap::Args)]
 #[command(after_help = NOTES, args_override_self = true)]
-#[command(mut_arg("allow", refused), mut_arg("retries", |arg| arg.hide(true)))]
-#[command(mut_arg("failed", refused), mut_arg("list", refused))]
-#[command(mut_arg("shell_on_failure", refused), mut_arg("pcap", refused))]
+#[command(mut_args = refuse_if_of_no_use, mut_arg("retries", |arg| arg.hide(true)))]
 #[command(mut_arg("tree", |arg| arg.help("The kernel's git checkout")))]
 pub struct Bisect {
     #[command(flatten)]
@@ -34,9 +32,11 @@ pub struct Bisect {
     flags: WorkbenchFlags,
 }
 
-/// For a flag of the other commands that has no meaning here.
-fn refused(flag: clap::Arg) -> clap::Arg {
-    flag.hide(true).conflicts_with("tree")
+/// Some flags of the other commands have no meaning here.
+fn refuse_if_of_no_use(flag: clap::Arg) -> clap::Arg {
+    let is_of_no_use =
+        ["allow", "failed", "list", "shell_on_failure", "pcap"].contains(&flag.get_id().as_str());
+    if is_of_no_use { flag.hide(true).conflicts_with("tree") } else { flag }
 }
 
 impl Bisect {
