@@ -53,8 +53,8 @@ fn exec_reaches_a_running_guest_of_its_own_user() {
     output(&mut exec(&["sh", "-c", "echo $COLOUR; cat /tmp/trace; exit 9"])).exits(9).prints("red\nmine\n");
     output(&mut exec(&["no-such-program"])).exits(127).says("cannot run no-such-program");
     let copied = sh(
-        "/",
-        r#"head -c 3000000 /dev/zero | "$1" exec -g "$2" cat | wc -c"#,
+        Project::without_settings().path(),
+        r#"head -c 3000000 /dev/zero > zeros; "$1" exec -g "$2" cat < zeros | wc -c"#,
         &[crate::KERNBED.as_ref(), name.as_ref()],
     );
     assert_eq!(copied.trim(), "3000000");

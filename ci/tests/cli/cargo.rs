@@ -75,7 +75,7 @@ fn a_harness_of_its_own_and_a_procedural_macro_get_verdicts_and_a_deleted_binary
     project.write("m/Cargo.toml", &package("m", 2021, "[lib]\nproc-macro = true"));
     project.write("m/src/lib.rs", "#[test] fn starts() {}");
     project.run("gate --bless --report-dir out").exits(1).says("WARNING in toy_warn");
-    assert_eq!(project.statuses("out"), ["pass here", "pass starts", "fail r.own"]);
+    assert_eq!(project.statuses("out"), ["pass starts", "pass here", "fail r.own"]);
 
     project.write("tests/own.rs", "fn main() {}");
     std::fs::remove_file(project.path().join("tests/gone.rs")).unwrap();

@@ -21,6 +21,7 @@ pub mod overview;
 mod pace;
 pub mod packets;
 mod recorder;
+mod remarks;
 mod reports;
 mod screen;
 mod select;
@@ -37,7 +38,7 @@ pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
 pub use conclude::{conclude, hold_to_minimum, list};
 pub use event::{Abort, Boot, CountedDuring, Counts, Event, Outcome, Planned, PlannedTest};
 pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS, is_a_detail};
-pub use explain::{explain, remarks};
+pub use explain::explain;
 pub use files::{Merge, read, write_results};
 pub use kernbed_pattern::{Mode, Pattern, SubtestFilter, escape_entry};
 pub use model::{
@@ -47,6 +48,7 @@ pub use model::{
 };
 pub use pace::WritePace;
 pub use recorder::{Recorded, Recorder};
+pub use remarks::remarks;
 pub use reports::{Reports, Sharing};
 pub use screen::Screen;
 pub use select::{List, Selection};
