@@ -87,10 +87,10 @@ fn open_for_programs(cpu: usize) -> io::Result<File> {
 
 /// The kernel's functions whose calls tell of a change, and whether it is their return that does.
 const PLACES: [(&CStr, u64); 5] = [
+    (c"bpf_check", 0),
     (c"do_init_module", 0),
     (c"do_init_module", AT_RETURN),
     (c"free_module", 0),
-    (c"bpf_check", 0),
     (c"perf_event_exit_cpu", 0),
 ];
 
@@ -118,7 +118,7 @@ fn open_probes(places: &[(&CStr, u64)], cpu: usize, event: &File) -> io::Result<
     probes.iter().try_for_each(|probe| calls::share_ring(probe, event)).map(|()| probes)
 }
 
-/// It is ready whenever a program has come or gone on its CPU, or a module is about to start. Each thread needs its own,
+/// It is ready whenever a program comes or goes on its CPU, or a module is about to start. Each thread needs its own,
 /// as a poll takes that away.
 pub struct Bell {
     pub event: File,
@@ -130,7 +130,7 @@ impl Bell {
         let event = open_for_programs(cpu)?;
         // A ring that cannot be written to is never full.
         calls::map_ring(&event, 2 * calls::getpagesize() as usize, calls::READ)?;
-        Ok(Self { _probes: open_probes(&PLACES[..1], cpu, &event)?, event })
+        Ok(Self { _probes: open_probes(&PLACES[..2], cpu, &event)?, event })
     }
 }
 
