@@ -3,9 +3,11 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 
 static int status;
 
@@ -25,6 +27,23 @@ static void run(const struct bpf_program *program)
 	}
 }
 
+static void wake_up(int signal)
+{
+}
+
+// The verifier takes minutes over a few of the generated loops, and gives up at a signal.
+static int load_in_time(struct bpf_object *object)
+{
+	struct itimerval soon = { .it_value.tv_sec = 10, .it_interval.tv_usec = 10000 }, never = {};
+	int result;
+
+	signal(SIGALRM, wake_up);
+	setitimer(ITIMER_REAL, &soon, NULL);
+	result = bpf_object__load(object);
+	setitimer(ITIMER_REAL, &never, NULL);
+	return result;
+}
+
 // Returns 0 if the object has no program of that number.
 static int load_and_run(const char *path, int number)
 {
@@ -38,7 +57,7 @@ static int load_and_run(const char *path, int number)
 		if (number-- == 0)
 			chosen = program;
 	}
-	if (chosen && bpf_object__load(object))
+	if (chosen && load_in_time(object))
 		status = 1;
 	else if (chosen)
 		run(chosen);
