@@ -181,7 +181,7 @@ fn scripts_get_patterns_and_their_runners_and_what_is_left_out_is_said() {
     let settings = project.read("kernbed.toml");
     for part in [
         "objects = [\"c/*.bpf.c\"]",
-        "programs = [\"tests/x.sh\"]\n\n",
+        "programs = [\"!tests/setup.sh\", \"tests/*.sh\"]\n\n",
         "programs = [\"*/tests/*.sh\"]\ncommand = [\"./lib/testing/test_runner.sh\"]\n\n",
         "command = [\"./lib/own/tests/test_runner.sh\"]\ndir = \"lib/own/tests\"\n",
         "programs = [\"tests/*.bats\"]\ncommand = [\"bats\", \"--tap\"]\n",

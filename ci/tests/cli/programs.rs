@@ -6,12 +6,13 @@ use crate::project::{Project, with_toy};
 fn each_file_gets_its_own_verdict_and_a_suite_that_does_not_build_stops_no_other() {
     let project = with_toy(
         "tests.retries = 0\n[suites.broken]\nkind = \"command\"\nbuild = [\"false\"]\ncommand = [\"true\"]\n\
-         [suites.s]\nkind = \"programs\"\nprograms = [\"*/tests/*.sh\"]\ncommand = [\"sh\", \"-e\"]\n",
+         [suites.s]\nkind = \"programs\"\nprograms = [\"*/tests/*.sh\", \"!*/*/lib*\"]\ncommand = [\"sh\", \"-e\"]\n",
     );
     for (name, script) in [
         ("a/tests/panics", "echo panic > /proc/toy"),
         ("a/tests/skips", "exit 77"),
         ("b/tests/in its folder", "test -d tests"),
+        ("b/tests/library", "false"),
         ("b/tests/prints", "echo 1..2; echo ok 1 x; echo not ok 2 y"),
         ("b/tests/wrapped", "false; true"),
     ] {

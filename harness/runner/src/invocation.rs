@@ -114,7 +114,7 @@ impl Invocation {
         Ok(Request {
             suite_names: flags.suite.clone(),
             selection: flags.selection()?,
-            policy: flags.investigation.policy(flags.report_dir.as_deref())?.over(&policy),
+            policy: flags.investigation.policy(flags.report_dir.as_deref(), flags.jobs)?.over(&policy),
             ..self.blank_request(settings, Purpose::Judge)
         })
     }

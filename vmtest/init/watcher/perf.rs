@@ -91,7 +91,7 @@ const PLACES: [(&CStr, u64); 5] = [
     (c"do_init_module", 0),
     (c"do_init_module", AT_RETURN),
     (c"free_module", 0),
-    (c"perf_event_exit_cpu", 0),
+    (c"sched_cpu_deactivate", 0),
 ];
 
 /// Has the calls at these `places` on `cpu` written to the ring of `event`.
@@ -106,7 +106,7 @@ fn open_probes(places: &[(&CStr, u64)], cpu: usize, event: &File) -> io::Result<
         if function == c"bpf_check" {
             (probe[SAMPLE_TYPE], probe[USER_REGISTERS]) =
                 (WITH_THREAD_AND_TIME | WITH_USER_REGISTERS, ARGUMENTS.0);
-        } else if function == c"perf_event_exit_cpu" {
+        } else if function == c"sched_cpu_deactivate" {
             probe[SAMPLE_TYPE] |= WITH_ADDRESS;
         }
         match calls::open_event(probe, cpu) {

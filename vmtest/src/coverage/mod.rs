@@ -178,6 +178,7 @@ impl Coverage {
         let (name, bytes) =
             (or_nameless(&program.name), ranges.iter().map(|it| it.end - it.start).sum::<u64>());
         let gap = match (self.submitted.take(), self.types.get(&program.btf_id)) {
+            _ if name == "kernbed_pcap" => return,
             _ if program.lines.0.is_empty() && is_compiled && bytes <= LONGEST_PROBE => {
                 let owner = Owner::new(ranges, CodeMap::default(), Kind::WithoutLines(name.into()));
                 return self.owners.push(owner);

@@ -172,7 +172,18 @@ fn patterns_for(project: &Project, files: &[&str]) -> BTreeSet<String> {
         let best = counted.max_by_key(|(count, pattern)| {
             (*count, !pattern.starts_with("*/"), pattern.matches("/*.").count())
         });
-        patterns.insert(best.map_or_else(|| glob::Pattern::escape(file), |(_, pattern)| pattern));
+        match best {
+            Some((_, pattern)) => _ = patterns.insert(pattern),
+            None if is_among_tests(file) => {
+                let is_beside = |other: &&&str| {
+                    folder_of(other) == folder_of(file) && other.ends_with(&format!(".{ending}"))
+                };
+                let others = all.iter().filter(is_beside).filter(|other| !files.contains(other));
+                patterns.extend(others.map(|other| format!("!{}", glob::Pattern::escape(other))));
+                patterns.insert(join(&folder, &names[0]));
+            }
+            None => _ = patterns.insert(glob::Pattern::escape(file)),
+        }
     }
     patterns
 }

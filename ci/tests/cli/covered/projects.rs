@@ -1,5 +1,6 @@
 //! `--coverage` on real suites, which must come to the same verdicts with it.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use kernbed_fixtures::sh;
@@ -27,10 +28,11 @@ fn covered_with_the_same_verdicts(project: &Project, flags: &str, first: &str) -
         gate(&format!("-a {first}")).exits(0);
         let start = Instant::now();
         gate("--report-dir out");
-        (project.statuses("out"), start.elapsed())
+        // Go takes some subtests in a random order.
+        (BTreeSet::from_iter(project.statuses("out")), start.elapsed())
     });
-    let differing = Vec::from_iter(plain.iter().zip(&covered).filter(|(one, other)| one != other));
-    assert!(differing.is_empty() && plain.len() == covered.len(), "{differing:?}");
+    let differing = Vec::from_iter(plain.symmetric_difference(&covered));
+    assert!(differing.is_empty(), "{differing:?}");
     let coverage = coverage_in(project, "out");
     let ratio = after.div_duration_f64(before);
     println!("{} verdicts agree, in {ratio:.2} times {before:.0?}; {}", plain.len(), coverage.figure());

@@ -22,7 +22,7 @@ pub struct Investigation {
     #[arg(short, long, action = ArgAction::Count)]
     verbose: u8,
     /// Open a shell in the guest in which a test has failed
-    #[arg(long, conflicts_with = "jobs")]
+    #[arg(long)]
     shell_on_failure: bool,
     /// Keep the packets of each failed test beside the reports
     #[arg(long, requires = "report_dir")]
@@ -30,8 +30,11 @@ pub struct Investigation {
 }
 
 impl Investigation {
-    /// The policy that they come to, for a command that writes its reports to `report_dir`.
-    pub fn policy(&self, report_dir: Option<&Path>) -> Result<Policy> {
+    /// The policy that they come to, beside these two flags.
+    pub fn policy(&self, report_dir: Option<&Path>, jobs: Option<NonZeroUsize>) -> Result<Policy> {
+        if self.shell_on_failure && jobs > Some(NonZeroUsize::MIN) {
+            return Err(Error::usage("--shell-on-failure runs one guest at a time").help("leave out -j"));
+        }
         if self.shell_on_failure && !(std::io::stdin().is_terminal() && std::io::stdout().is_terminal()) {
             return Err(
                 Error::usage("--shell-on-failure needs a terminal").help("leave it out in scripts and in CI")

@@ -95,11 +95,14 @@ impl Keys for ProgramKeys {
 }
 
 impl ProgramKeys {
-    /// In the order of their patterns, and then of their names.
+    /// In the order of their patterns, and then of their names. A pattern that starts with `!` takes files out.
     fn files(&self, top: &Path) -> Result<Vec<PathBuf>> {
         let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        for pattern in &self.programs {
+        let (unwanted, wanted): (Vec<_>, Vec<_>) = self.programs.iter().partition(|it| it.starts_with('!'));
+        for pattern in unwanted.into_iter().chain(wanted) {
+            let (is_wanted, pattern) =
+                pattern.strip_prefix('!').map_or((true, &pattern[..]), |rest| (false, rest));
             let whole = Path::new(&glob::Pattern::escape(&top.to_string_lossy())).join(pattern);
             let wrong = |cause: &dyn std::fmt::Display| {
                 Error::usage(format_args!("cannot look for {pattern}")).detail(cause)
@@ -108,11 +111,11 @@ impl ProgramKeys {
                 glob::glob_with(&whole.to_string_lossy(), options).map_err(|cause| wrong(&cause.msg))?;
             let mut found = paths.collect::<Result<Vec<_>, _>>().map_err(|cause| wrong(&cause))?;
             found.retain(|path| !path.is_dir());
-            if found.is_empty() {
+            if found.is_empty() && is_wanted {
                 return Err(Error::usage(format_args!("no file matches {pattern}"))
                     .help("a pattern starts at kernbed.toml; `*` stands for a part of a name, and `**` for any folders"));
             }
-            files.extend(found.into_iter().filter(|file| seen.insert(file.clone())));
+            files.extend(found.into_iter().filter(|file| seen.insert(file.clone()) && is_wanted));
         }
         Ok(files)
     }
