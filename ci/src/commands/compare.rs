@@ -56,12 +56,11 @@ impl Compare {
 
     fn list(&mut self, invocation: &Invocation) -> Result<u8> {
         invocation.last_failures("compare", &mut self.flags)?;
-        let (mut request, mut reports) = (self.request(invocation)?, Reports::default());
+        let mut request = self.request(invocation)?;
         for kernel in [&self.base, &self.new].into_iter().filter(|side| !is_results(side)) {
             request.kernels.push(NamedKernel::typed(kernel, &request.settings)?);
         }
-        let runs = request.run(&mut [&mut reports])?;
-        kernbed_results::list(&Vec::from_iter(runs.into_iter().flatten()), &reports)
+        request.list()
     }
 
     fn compared_runs(&mut self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {

@@ -70,9 +70,8 @@ impl Gate {
 
     fn list(&mut self, invocation: &Invocation) -> Result<u8> {
         let last = invocation.last_failures("gate", &mut self.flags)?;
-        let mut reports = Reports::default();
-        let runs = self.request(invocation, &last)?.0.run(&mut [&mut reports])?;
-        kernbed_results::list(&Vec::from_iter(runs.into_iter().flatten()), &reports)
+        let (request, _) = self.request(invocation, &last)?;
+        request.list()
     }
 
     fn judged_runs(&mut self, invocation: &Invocation, reports: &mut Reports) -> Result<Vec<Run>> {

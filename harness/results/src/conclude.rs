@@ -35,6 +35,10 @@ fn with_near_misses(error: Error, reports: &Reports, is_mistyped: impl Fn(&Strin
         .help("-a takes whole names, with * for any part")
 }
 
+fn nothing_selected(reports: &Reports) -> Error {
+    with_near_misses(Error::usage("the selection leaves no test to run"), reports, |_| true)
+}
+
 /// Shows the tests of `runs` that have only been planned, and gives the exit status.
 pub fn list(runs: &[Recorded], reports: &Reports) -> Result<u8> {
     let mut count = 0;
@@ -48,7 +52,7 @@ pub fn list(runs: &[Recorded], reports: &Reports) -> Result<u8> {
         }
     }
     if count == 0 && runs.iter().all(|it| it.run.shard.is_none()) {
-        return Err(with_near_misses(Error::usage("the selection leaves no test to run"), reports, |_| true));
+        return Err(nothing_selected(reports));
     }
     Ok(0)
 }
@@ -62,7 +66,7 @@ pub fn conclude(mut runs: Vec<Run>, typed: &Selection, reports: &Reports) -> Res
             && run.shard.iter().all(|shard| shard.elsewhere.is_empty())
     };
     if runs.iter().all(is_void) {
-        return Err(with_near_misses(Error::usage("the selection leaves no test to run"), reports, |_| true));
+        return Err(nothing_selected(reports));
     }
     let mistyped = mistyped(typed, &runs);
     if !mistyped.is_empty() {

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use kernbed_messages::{Error, Result};
 use kernbed_results::gate::drop_runs_meant_for_others;
-use kernbed_results::{Abort, Event, Recorded, Recorder, Recorders, Run, RunId, Selection, Sink, WritePace};
+use kernbed_results::{
+    Abort, Event, Recorded, Recorder, Recorders, Reports, Run, RunId, Selection, Sink, WritePace,
+};
 
 use crate::interrupts::{self, Forwarding};
 use crate::matrix::{self, Message};
@@ -49,6 +51,13 @@ impl Request {
             drop_runs_meant_for_others(runs, &self.selection, kernel.expected.baseline.as_ref());
         }
         Ok(by_kernel)
+    }
+
+    /// Shows the tests of one that only lists them, and gives the exit status.
+    pub fn list(&self) -> Result<u8> {
+        let mut reports = Reports::default();
+        let runs = self.run(&mut [&mut reports])?;
+        kernbed_results::list(&Vec::from_iter(runs.into_iter().flatten()), &reports)
     }
 
     /// Begins to carry it out.

@@ -269,13 +269,8 @@ impl<'a> Scheduler<'a> {
         let during = suspects.last().map(|last| last.attempt.faults.clone()).unwrap_or_default();
         let SessionEnd { faults: after, exit, writes } =
             session.end(self.plan.options.policy.settle(), &|event| self.emit(event));
-        if let Some((job, failure)) = self
-            .plan
-            .options
-            .policy
-            .shell_on_failure
-            .then(|| self.last_surprise(&suspects, [&during, &after]))
-            .flatten()
+        if self.plan.options.policy.shell_on_failure
+            && let Some((job, failure)) = self.last_surprise(&suspects, [&during, &after])
         {
             session.open_shell(job, &failure);
         }
