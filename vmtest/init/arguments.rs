@@ -1,6 +1,6 @@
 //! Finds the arguments of the kernel that have not taken effect, of which it only logs a line.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 
@@ -22,11 +22,15 @@ pub fn messages(log: &mut File) -> Vec<String> {
     messages
 }
 
-pub fn check_sysctls() -> Result<()> {
-    if !fs::read_to_string("/proc/cmdline").unwrap_or_default().contains("sysctl.") {
-        return Ok(());
-    }
-    match messages(&mut open_log()?).iter().find(|text| text.contains("to set sysctl parameter")) {
+/// The kernel goes on after it has rejected one.
+pub fn check() -> Result<()> {
+    let complaints = [
+        "to set sysctl parameter",
+        "Malformed early option",
+        "' invalid for parameter `",
+        "' too large for parameter `",
+    ];
+    match messages(&mut open_log()?).iter().find(|text| complaints.iter().any(|it| text.contains(it))) {
         Some(text) => Err(format!("the kernel says: {text}\ncorrect that argument, or take it out")),
         None => Ok(()),
     }

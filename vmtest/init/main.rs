@@ -75,8 +75,10 @@ fn init() -> Result<()> {
     root::prepare()?;
     lock_ups::let_the_host_interrupt();
     let mut port = Port::open()?;
+    // Before the snapshot, which then spares each start the reading of the log.
+    let arguments = arguments::check();
     port.send_after_log(FromGuest::Ready { release, file_systems: shares::file_systems() });
-    if let Err(reason) = serve(&mut port) {
+    if let Err(reason) = serve(&mut port, arguments) {
         port.send_after_log(FromGuest::Failed { reason });
     }
     // The host ends the VM. Until then it may still ask for the kernel's last words.
@@ -85,7 +87,7 @@ fn init() -> Result<()> {
     }
 }
 
-fn serve(port: &mut Port) -> Result<()> {
+fn serve(port: &mut Port, arguments: Result<()>) -> Result<()> {
     let ToGuest::MountHost { file_system, scan_bus } = port.receive()? else {
         return Err("the host's first message is not to mount its files".into());
     };
@@ -95,6 +97,7 @@ fn serve(port: &mut Port) -> Result<()> {
     let ToGuest::Start { setup, job } = port.receive()? else {
         return Err("the host's second message is not a command".into());
     };
+    arguments?;
     sys::set_clock(setup.unix_nanos).cannot("set the clock")?;
     sys::reseed(&setup.entropy.0).cannot("reseed the random number generator")?;
     // With its cache, 9p never asks the host again by itself.
@@ -109,7 +112,6 @@ fn serve(port: &mut Port) -> Result<()> {
     if setup.network {
         network::connect()?;
     }
-    arguments::check_sysctls()?;
     port.watcher.iter().for_each(|watcher| watcher.cover(&setup.covered_modules));
     named_modules::load(&setup.modules)?;
     if setup.is_debugged {

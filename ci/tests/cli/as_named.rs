@@ -188,6 +188,10 @@ fn a_kernel_argument_for_a_parameter_that_its_module_lacks_is_refused() {
         .run("run -k apt:6.12 --kernel-arg sysctl.net.ipv4.ip_forwrd=1 -- true")
         .exits(125)
         .says("ip_forwrd=1': parameter not found");
+    project
+        .run("run -k apt:6.12 --kernel-arg printk.time=often -- true")
+        .exits(125)
+        .says("`often' invalid for");
 }
 
 #[test]

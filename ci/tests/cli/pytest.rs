@@ -137,3 +137,18 @@ fn a_flaky_test_that_always_fails_after_another_file_fails_the_gate() {
     project.write("expectations/k.expect", "flaky s *test_b # at times\n");
     project.run("gate -j1").exits(1).says("test_b::test_b fails among the others");
 }
+
+#[test]
+#[ignore = "full: pytests_options"]
+fn pytests_options_for_input_hold_and_its_workers_are_refused() {
+    let gate = |options: &str| {
+        let project =
+            with_toy("[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n");
+        project.write("test_all.py", "import sys\ndef test_a(): sys.stdin.read()\n");
+        project.write("pytest.ini", &format!("[pytest]\naddopts = {options}\n"));
+        project.run("gate --retries 0")
+    };
+    gate("").exits(1).says("reading from stdin while output is captured");
+    gate("-s -n0").exits(0);
+    gate("-s -n2").exits(3).says("add -n0");
+}

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
+from _pytest.capture import DontReadFromInput
 
 if TYPE_CHECKING:
     from collections.abc import Generator
@@ -159,10 +160,21 @@ class Server:
         return {"last": []}
 
 
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, None]:
+    """What pytest has captured would be lost with a test that hangs or kills the kernel."""
+    if early_config.known_args_namespace.capture in ("fd", "sys"):
+        # As when it captures, a test that reads its input fails.
+        sys.stdin = DontReadFromInput()
+    early_config.known_args_namespace.capture = "no"
+    yield
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    # The workers of xdist would take the tests away from us.
-    config.option.dist = "no"
+    if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
+        raise pytest.UsageError("the workers of xdist cannot run under kernbed; add -n0 to the suite's command")
+    config.option.capture = "no"
     # Every test is to get its verdict.
     config.option.maxfail = 0
 

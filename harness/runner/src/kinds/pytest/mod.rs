@@ -41,8 +41,7 @@ impl Keys for PytestKeys {
 
         let (given, usual) = (&self.command, ["python3", "-m", "pytest"].map(String::from));
         let plain = preparation.find(if given.is_empty() { &usual } else { given })?;
-        // What pytest has captured would be lost with a test that hangs or kills the kernel.
-        let mut pytest = plain.with_args(["-p", "kernbed_pytest", "--capture=no", "--verbosity=-1"]);
+        let mut pytest = plain.with_args(["-p", "kernbed_pytest", "--verbosity=-1"]);
         let mut search_path = workshop.path().display().to_string();
         search_path.extend(preparation.variable("PYTHONPATH").map(|others| format!(":{others}")));
         pytest.env = vec![("PYTHONPATH".into(), search_path), ("PYTHONUNBUFFERED".into(), "1".into())];
