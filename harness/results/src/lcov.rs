@@ -19,7 +19,9 @@ pub fn of_coverage(coverage: &Coverage) -> String {
 
 /// Of those `lines` that are code. One that has run, and has no count, has the number of its tests.
 fn record<'a>(path: &str, lines: impl Iterator<Item = &'a SourceLine>) -> String {
-    let is_code = |line: &&SourceLine| line.reach.is_some_and(|reach| reach != Reach::NotCode);
+    let is_code = |line: &&SourceLine| {
+        line.reach.is_some_and(|reach| ![Reach::NotCode, Reach::Merged].contains(&reach))
+    };
     let count = |line: &SourceLine| {
         line.count.unwrap_or(if line.is_reached() { line.tests.len().max(1) as u64 } else { 0 })
     };

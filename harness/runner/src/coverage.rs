@@ -1,18 +1,19 @@
 //! Turns what a guest has been seen to run into the coverage that results have.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use kernbed_kernels::outline::{Outline, Role};
 use kernbed_messages::notice::say;
 use kernbed_messages::{Error, Result};
 use kernbed_results::gate::judge_plainly;
 use kernbed_results::lines::{Reach, SourceLine};
-use kernbed_results::overview::covered;
+use kernbed_results::overview::{covered, source};
 use kernbed_results::{Coverage, Kernel, Reports, Run, Status, Test, hold_to_minimum};
+use kernbed_vm::internal::{Covered, CoveredLine, Fate};
 use kernbed_vm::{Outcome, Vm};
 
 use crate::kernel::without_login;
-use kernbed_vm::internal::{Covered, CoveredLine, Fate};
 
 /// `covered` is of the time in which `test` ran, and is `None` if the guest has not lived to tell.
 pub fn during(test: &str, covered: Option<&Covered>) -> Coverage {
@@ -32,10 +33,36 @@ pub fn during(test: &str, covered: Option<&Covered>) -> Coverage {
         // One header may have been included by several ways.
         let path =
             real_paths.entry(file).or_insert_with(|| Path::new(file).canonicalize().unwrap_or(file.into()));
-        let lines = Vec::from_iter(of_file.iter().map(|line| as_in_results(line, test)));
+        let mut lines = Vec::from_iter(of_file.iter().map(|line| as_in_results(line, test)));
+        let text = source::text_of(file, &lines).filter(|_| !file.ends_with(".rs")).unwrap_or_default();
+        let numbers = BTreeSet::from_iter(of_file.iter().map(|line| line.number));
+        let merged = |number| SourceLine { number, reach: Some(Reach::Merged), ..SourceLine::default() };
+        lines.extend(merged_away(&Outline::of(&text, true), &numbers).into_iter().map(merged));
         coverage.add_file(&path.strip_prefix(&here).unwrap_or(path).display().to_string(), &lines);
     }
     coverage
+}
+
+/// The statements behind a branch that have no code, and that run at other times than any with code.
+fn merged_away(outline: &Outline, with_code: &BTreeSet<u32>) -> Vec<u32> {
+    let has_code = |number: &u32| with_code.range(outline.statement(*number)).next().is_some();
+    let told = BTreeSet::from_iter(with_code.iter().flat_map(|number| outline.straight_run(*number)));
+    let is_told = |number: &u32| {
+        has_code(number) || told.contains(number) || outline.straight_run(*number).iter().any(has_code)
+    };
+    let compiled = BTreeSet::from_iter(with_code.iter().map(|number| outline.line(*number).region));
+    let is_a_statement = |number: &u32| {
+        let line = outline.line(*number);
+        line.role == Role::Statement && line.statement == *number && compiled.contains(&line.region)
+    };
+    let is_a_branch = |number: &u32| {
+        ["if", "for", "switch", "while"]
+            .contains(&outline.line(*number).code.split([' ', '(']).next().unwrap_or_default())
+    };
+    let loaded = outline.functions.iter().filter(|it| with_code.range(it.lines.clone()).next().is_some());
+    let statements = loaded
+        .flat_map(|it| it.lines.clone().filter(is_a_statement).skip_while(|it| !is_a_branch(it)).skip(1));
+    statements.filter(|number| !is_told(number)).collect()
 }
 
 fn as_in_results(CoveredLine { number, text, fate, .. }: &CoveredLine, test: &str) -> SourceLine {

@@ -10,7 +10,8 @@ use super::lines::{Reach, SourceLine};
 /// So many tests are named for one line.
 const MOST_TESTS: usize = 100;
 /// Of two that are known of one line, the later holds.
-const RANKS: [Reach; 4] = [Reach::NeverVerified, Reach::NeverRan, Reach::NotCounted, Reach::Ran];
+const RANKS: [Reach; 5] =
+    [Reach::Merged, Reach::NeverVerified, Reach::NeverRan, Reach::NotCounted, Reach::Ran];
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
@@ -33,15 +34,18 @@ pub struct Figure {
     pub of: usize,
     never_verified: usize,
     unclear: usize,
+    /// These are beside the others, as they have no code.
+    pub merged: usize,
 }
 
 impl Coverage {
     /// Two files may have been compiled under one relative path. One whose text differs gets a number.
     pub fn add_file(&mut self, path: &str, lines: &[SourceLine]) {
+        let is_merged = |line: &SourceLine| line.reach == Some(Reach::Merged);
         let differs = |known: &[SourceLine], line: &SourceLine| {
-            known
-                .binary_search_by_key(&line.number, |it| it.number)
-                .is_ok_and(|place| known[place].text != line.text)
+            known.binary_search_by_key(&line.number, |it| it.number).is_ok_and(|place| {
+                known[place].text != line.text && ![&known[place], line].into_iter().any(is_merged)
+            })
         };
         let is_it = |name: &String| {
             self.files.get(name).is_none_or(|known| !lines.iter().any(|line| differs(known, line)))
@@ -59,7 +63,7 @@ impl Coverage {
         };
         let rank = |reach| RANKS.iter().position(|ranked| Some(*ranked) == reach);
         if rank(line.reach) > rank(known.reach) {
-            known.reach = line.reach;
+            (known.reach, known.text) = (line.reach, line.text.clone());
         }
         for test in &line.tests {
             if known.tests.len() < MOST_TESTS && !known.tests.contains(test) {
@@ -116,8 +120,8 @@ impl Coverage {
 impl Figure {
     pub fn of<'a>(lines: impl Iterator<Item = &'a SourceLine> + Clone) -> Self {
         let count = |reach| lines.clone().filter(|line| line.reach == Some(reach)).count();
-        let [never_verified, never_ran, unclear, ran] = RANKS.map(count);
-        Self { ran, of: never_verified + never_ran + unclear + ran, never_verified, unclear }
+        let [merged, never_verified, never_ran, unclear, ran] = RANKS.map(count);
+        Self { ran, of: never_verified + never_ran + unclear + ran, never_verified, unclear, merged }
     }
 }
 
@@ -134,7 +138,11 @@ impl fmt::Display for Figure {
             self.of,
             (1000 * self.ran / self.of) as f64 / 10.0
         )?;
-        for (count, words) in [(self.never_verified, "never verified"), (self.unclear, "not counted")] {
+        for (count, words) in [
+            (self.never_verified, "never verified"),
+            (self.unclear, "not counted"),
+            (self.merged, "more merged away"),
+        ] {
             if count > 0 {
                 write!(out, ", {count} {words}")?;
             }

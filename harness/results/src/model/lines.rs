@@ -59,6 +59,8 @@ pub enum Reach {
     NeverVerified,
     /// It was built, and nothing tells whether it ran.
     NotCounted,
+    /// It is in a branch that the compiler has merged with another, or dropped.
+    Merged,
     NotCode,
 }
 
@@ -82,6 +84,7 @@ impl Reach {
             Self::LeftOut => "left out",
             Self::NeverVerified => "never verified",
             Self::NotCounted => "not counted",
+            Self::Merged => "merged away",
             Self::NotCode => "not code",
         }
     }

@@ -20,9 +20,11 @@ pub fn sentences(coverage: &Coverage) -> Vec<String> {
                 Vec::from_iter(lines.iter().filter(|line| line.reach == Some(reach)).map(|line| line.number));
             (!numbers.is_empty()).then(|| format!("; {}: {}", reach.words(), ranges(&numbers)))
         };
-        let (Figure { ran, of, .. }, lists) =
-            (Figure::of(lines.iter()), [Reach::NeverRan, Reach::NeverVerified, Reach::NotCounted].map(list));
-        (ran < of).then(|| {
+        let (Figure { ran, of, merged, .. }, lists) = (
+            Figure::of(lines.iter()),
+            [Reach::NeverRan, Reach::NeverVerified, Reach::NotCounted, Reach::Merged].map(list),
+        );
+        (ran < of || merged > 0).then(|| {
             format!("{path}: {ran} of {of} lines ran{}", lists.into_iter().flatten().collect::<String>())
         })
     };

@@ -7,7 +7,7 @@ pub mod letter;
 pub mod markdown;
 mod program_row;
 pub mod programs;
-mod source;
+pub mod source;
 pub mod terminal;
 mod unreached;
 mod unseen;
