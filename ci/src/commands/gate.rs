@@ -1,6 +1,7 @@
 //! `kernbed gate`: the suites on each kernel, judged against its expectations and its baseline.
 
 use std::collections::BTreeSet;
+use std::io::{IsTerminal, stderr};
 use std::path::Path;
 use std::time::Duration;
 
@@ -65,7 +66,17 @@ impl Gate {
             Reports { min_coverage: self.minimum.min_coverage, ..self.flags.reports() }.begin()?;
         let runs =
             self.judged_runs(invocation, &mut reports).inspect_err(|error| reports.record_failure(error))?;
-        conclude(runs, &self.flags.selection()?, &reports)
+        let status = conclude(runs, &self.flags.selection()?, &reports)?;
+        if status == 1
+            && self.command.is_empty()
+            && !self.flags.investigation.failed
+            && stderr().is_terminal()
+        {
+            say(
+                "`kernbed gate --failed` runs the failures again, with -v, --shell-on-failure or --pcap if you like",
+            );
+        }
+        Ok(status)
     }
 
     fn list(&mut self, invocation: &Invocation) -> Result<u8> {

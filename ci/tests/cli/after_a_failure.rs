@@ -39,6 +39,7 @@ fn a_shell_opens_where_the_test_has_failed_and_has_its_command() {
     terminal.send("\x1b[A\n").expect("ran 42");
     terminal.send("echo $COLOUR $(ls) $(cat /tmp/trace)\n").expect("red here left");
     terminal.send("exit\n").expect("FAILED");
+    terminal.expect("`kernbed gate --failed` runs the failures again");
     assert_eq!(terminal.finish(), Some(1));
 }
 

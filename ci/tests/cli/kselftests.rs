@@ -91,8 +91,8 @@ fn what_one_program_leaves_in_the_kernel_for_the_next_of_the_list_is_seen() {
         &project,
         [("c_sets", &format!("echo 1 > {knob}")[..]), ("b_fails", &fails), ("a_warns", &warns)],
     );
-    project.run("gate -j 1 --report-dir out").exits(1).says("toy_warn");
+    project.run("gate --report-dir out").exits(1).says("toy_warn").says("fails after `ours:c_sets`");
     let statuses = project.statuses("out").join(", ").replace("ours:", "");
-    assert_eq!(statuses, "pass a_warns, pass b_fails, pass b_fails/x, pass c_sets, fail (together)");
+    assert_eq!(statuses, "fail a_warns, fail b_fails, fail b_fails/x, pass c_sets");
     project.run("gate -d '*warns' --shard 1/3").exits(1).says("ours:b_fails fails among the others");
 }

@@ -63,7 +63,26 @@ fn shards_are_balanced_by_the_blessed_times_and_a_list_runs_nothing() {
     };
     assert_eq!(shards(), ["ac", "bd"]);
     project.write("expectations/apt-6.12.times", "# seconds\r\n 30  s  b\r\n20 s d\r\n");
+    // The first shard has to run all together as well.
+    assert_eq!(shards(), ["a", "bcd"]);
+    project.write("expectations/all.expect", "deny s (together) # slow\n");
     assert_eq!(shards(), ["b", "acd"]);
+}
+
+#[test]
+fn each_program_runs_once_in_its_order_and_its_time_and_its_leaks_are_kept() {
+    let project = Project::new("vm.rw = [\".\"]\n[suites.s]\nkind = \"programs\"\nlist = \"list\"\n");
+    let leaks = "echo p:left do_exit > /sys/kernel/tracing/kprobe_events; ln -s tc /sys/fs/bpf/ip";
+    project.write(
+        "list",
+        &format!("z echo z >> log; {leaks}\nslow echo slow >> log; sleep 10\na echo a >> log\n"),
+    );
+    project.run("gate -k apt:6.12 --bless --report-dir out").exits(0).says("kprobes/left").omits("bpf/ip");
+    assert_eq!(project.read("log"), "z\nslow\na\n");
+    assert!(project.read("expectations/apt-6.12.times").ends_with("  s  slow\n"));
+    for report in ["junit.xml", "report.html", "results.json", "results.ktap", "summary.md"] {
+        assert!(project.read(&format!("out/{report}")).contains("do_exit"), "{report}");
+    }
 }
 
 #[test]

@@ -87,9 +87,11 @@ fn named() -> Vec<String> {
 
 fn pins(dir: &Path, names: &mut Vec<String>) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-        match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            true => pins(&entry.path(), names),
-            false => names.push(format!("pin {}", entry.path().display())),
+        match entry.file_type() {
+            Ok(kind) if kind.is_dir() => pins(&entry.path(), names),
+            // iproute2 makes some, and they hold nothing.
+            Ok(kind) if kind.is_symlink() => {}
+            _ => names.push(format!("pin {}", entry.path().display())),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kernbed_kernels::content::{is_kernel_code, stem_of};
+use kernbed_kernels::content::{is_in_the_kernel, is_kernel_code, stem_of};
 use kernbed_kernels::makefiles::condition_of_file;
 use kernbed_kernels::outline::{Function, Outline};
 use kernbed_kernels::{Condition, Content, KernelConfig};
@@ -123,6 +123,15 @@ impl Diff {
 
     pub fn has_kernel_code(&self) -> bool {
         self.paths.iter().any(|path| is_kernel_code(path))
+    }
+
+    /// Whether it does more than edit comments, documents and tools.
+    pub fn changes_the_kernel(&self) -> bool {
+        let is_a_rule =
+            |path: &str| ["Makefile", "Kbuild", "Kconfig"].contains(&stem_of(path)) && is_in_the_kernel(path);
+        let is_unread = |path: &str| self.code().all(|(read, _)| read != path);
+        self.code().any(|(_, code)| code.places().next().is_some())
+            || self.paths.iter().any(|path| is_a_rule(path) || is_kernel_code(path) && is_unread(path))
     }
 
     /// What `config` lacks to build the changed code, each with a file that needs it.

@@ -9,9 +9,9 @@ use std::time::Duration;
 use kernbed_messages::{Error, Result};
 use kernbed_protocol::Injection;
 use kernbed_protocol::note::TestInfo;
-use kernbed_results::gate::Times;
+use kernbed_results::gate::EntryKind;
 use kernbed_results::text::did_you_mean;
-use kernbed_results::{Abort, Event, Evidence, Planned, PlannedTest, Selection, SubtestFilter};
+use kernbed_results::{Abort, Event, Evidence, Planned, PlannedTest, Selection, SubtestFilter, TOGETHER};
 use kernbed_vm::Vm;
 
 use crate::agent_file::AgentFile;
@@ -19,7 +19,8 @@ use crate::causes::to_reported_fault;
 use crate::flags::Filters;
 use crate::options::{Options, Purpose};
 use crate::seats::guests_that_fit_in_memory;
-use crate::suite::{Listing, Place, Suite, TestList};
+use crate::settings::Policy;
+use crate::suite::{Listing, Place, Suite, TestList, Together};
 
 const MAX_RUNS: usize = 1_000_000;
 
@@ -151,9 +152,7 @@ impl Plan {
                 Error::usage("the selection leaves no test to run").help(help),
             ));
         }
-        let elsewhere = policy
-            .shard
-            .map(|(index, count)| take_shard(&mut selected, &suite, &options.expected.times, (index, count)));
+        let elsewhere = policy.shard.map(|shard| take_shard(&mut selected, &suite, &options, shard));
         let elsewhere = elsewhere.unwrap_or_default();
 
         let rounds = policy.repeat.map_or(1, |rounds| rounds.get() as usize);
@@ -201,6 +200,33 @@ impl Plan {
         one.is_some() && one == other
     }
 
+    pub fn must_run_together(&self) -> bool {
+        !matches!(way_together(&self.suite, &self.options), Together::Never)
+    }
+
+    /// Whether the tests are best run as their own runner runs them, in one kernel and in its order. They have to run so
+    /// anyway, and any run beside that could only add to the time.
+    pub fn is_one_run(&self) -> bool {
+        let Policy { repeat, shard, jobs, shell_on_failure, .. } = self.options.policy;
+        let is_as_its_runner = match way_together(&self.suite, &self.options) {
+            Together::Never => false,
+            Together::OneByOne => true,
+            Together::InErrands(_) => self.suite.adapter.wind_down(true).is_some(),
+        };
+        let is_reordered = self.options.policy.shuffles() || repeat.is_some();
+        let is_spread = shard.is_some() || jobs.is_some_and(|jobs| jobs.is_none_or(|count| count.get() > 1));
+        is_as_its_runner && !is_reordered && !is_spread && !shell_on_failure
+    }
+
+    /// Whether any part of `job` is.
+    pub fn is_known_to_fail(&self, job: &Job) -> bool {
+        self.options.expected.expectations.has_within(EntryKind::Fail, &self.suite.name, &job.test.name)
+    }
+
+    pub fn is_in_a_group(&self, job: &Job) -> bool {
+        self.suite.adapter.group_of(&job.test).is_some()
+    }
+
     pub fn in_vm(&self) -> bool {
         self.options.place != Place::ThisKernel
     }
@@ -233,9 +259,15 @@ impl Plan {
     }
 }
 
+/// How the tests of `suite` have to have shared a kernel before it can pass.
+fn way_together(suite: &Suite, options: &Options) -> Together {
+    let is_wanted = options.purpose == Purpose::Judge && !options.selection.denies(TOGETHER);
+    if is_wanted { suite.adapter.together(&[], &[]) } else { Together::Never }
+}
+
 /// Keeps the jobs of the shard `index` of `count`, and returns the others. The longest job, or group of jobs, goes first,
 /// and each to the shard that has least so far.
-fn take_shard(jobs: &mut Vec<Job>, suite: &Suite, times: &Times, (index, count): (u32, u32)) -> Vec<Job> {
+fn take_shard(jobs: &mut Vec<Job>, suite: &Suite, options: &Options, (index, count): (u32, u32)) -> Vec<Job> {
     let first_of_group =
         |firsts: &mut HashMap<String, u32>, job: &Job| match suite.adapter.group_of(&job.test) {
             Some(group) => *firsts.entry(group.into()).or_insert(job.number),
@@ -244,11 +276,17 @@ fn take_shard(jobs: &mut Vec<Job>, suite: &Suite, times: &Times, (index, count):
     let (mut firsts, mut seconds) = (HashMap::new(), BTreeMap::<u32, u64>::new());
     for job in jobs.iter() {
         *seconds.entry(first_of_group(&mut firsts, job)).or_default() +=
-            times.seconds(&suite.name, &job.test.name);
+            options.expected.times.seconds(&suite.name, &job.test.name);
     }
     let mut longest_first = Vec::from_iter(seconds);
     longest_first.sort_by_key(|(_, seconds)| Reverse(*seconds));
-    let mut loads = BTreeSet::from_iter((1..=count).take(longest_first.len()).map(|shard| (0, shard)));
+    // The first shard runs the slow tests of all once more, together.
+    let is_run_again =
+        |seconds: &u64| *seconds > 1 && !matches!(way_together(suite, options), Together::Never);
+    let of_all = jobs.iter().map(|job| options.expected.times.seconds(&suite.name, &job.test.name));
+    let together: u64 = of_all.filter(is_run_again).sum();
+    let at_first = |shard| (if shard == 1 { together } else { 0 }, shard);
+    let mut loads = BTreeSet::from_iter((1..=count).take(longest_first.len() + 1).map(at_first));
     let mut own = HashSet::new();
     for (first, seconds) in longest_first {
         let (load, shard) = loads.pop_first().unwrap_or_default();

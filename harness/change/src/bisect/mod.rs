@@ -63,7 +63,8 @@ impl Bisection {
         let kept = fs::read(&file).ok().filter(|_| !self.restart);
         let known = kept.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
 
-        let runs = Runs { bench, bad_end, known, file: file.clone(), last_failure };
+        let runs =
+            Runs { bench, bad_end, known, file: file.clone(), spent: Default::default(), last_failure };
         let result = Search { runs, least_passes: self.repeat.unwrap_or(1) }.run(&good, &bad);
         if interrupts::caught().is_some() {
             say("the same command will go on from here");
@@ -79,7 +80,7 @@ impl Bisection {
             return Err(Error::usage("a search retries nothing, as one failure makes a commit bad")
                 .help("leave it out; a flaky test is repeated as often as it needs"));
         }
-        request.policy.retries = Some(0);
+        (request.policy.retries, request.policy.repeats_in_fresh_kernels) = (Some(0), true);
         if let Some(test) = &self.test {
             request.selection.add(List::Allow, Mode::Glob, test, "".as_ref())?;
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use kernbed_kernels::{BuildError, Content};
 use kernbed_messages::notice::say;
@@ -23,6 +24,8 @@ pub struct Runs<'a, 'b> {
     /// By commit. It is kept in `file` until the search has ended.
     pub known: BTreeMap<String, Vec<CommitResult>>,
     pub file: PathBuf,
+    /// How long the runs at each commit have taken, without its build.
+    pub spent: BTreeMap<String, Duration>,
     /// Of the commit that last failed, for the reports.
     pub last_failure: &'a mut Vec<Run>,
 }
@@ -52,14 +55,16 @@ impl Runs<'_, '_> {
         self.known.get(commit).map_or(&[], Vec::as_slice)
     }
 
-    fn try_out(&mut self, content: &Content, name: &str) -> Result<Vec<Run>, BuildError> {
+    fn try_out(&mut self, commit: &str, content: &Content, name: &str) -> Result<Vec<Run>, BuildError> {
         let (mut built, mut runs) = (self.bench.build(content, name)?, Vec::new());
+        let start = Instant::now();
         for suite in self.bench.request.suites.clone() {
             let are_kselftests = matches!(suite.settings.keys.in_tree(), Some(InTree::Kselftests(_)));
             let tests = if are_kselftests { &self.bad_end } else { content };
             let new = self.bench.run(&suite, &mut built, tests, Reuse::Never)?;
             runs.extend(new.into_iter().map(|it| it.run));
         }
+        *self.spent.entry(commit.into()).or_default() += start.elapsed();
         Ok(runs)
     }
 
@@ -67,7 +72,7 @@ impl Runs<'_, '_> {
     pub fn add(&mut self, commit: &str, times: u32, purpose: Purpose) -> Result<()> {
         (self.bench.request.purpose, self.bench.request.policy.repeat) = (purpose, NonZeroU32::new(times));
         let (title, content) = (self.title(commit)?, content_of(self.bench, commit)?);
-        let results = match self.try_out(&content, title.split(' ').next().unwrap_or_default()) {
+        let results = match self.try_out(commit, &content, title.split(' ').next().unwrap_or_default()) {
             Err(BuildError::Other(error)) => return Err(error),
             _ if interrupts::caught().is_some() => return Err(Error::infrastructure("interrupted")),
             Err(BuildError::DoesNotBuild(error)) => {

@@ -3,7 +3,7 @@
 //! One failure makes a commit bad, so the only mistake can be to take a bad commit for good. If the parents of the
 //! commit that is found are truly good, no such mistake has mattered.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kernbed_messages::notice::say;
 use kernbed_messages::{Context, Error, Result};
@@ -77,13 +77,15 @@ impl Search<'_, '_> {
             };
             let mut parents = Vec::new();
             for parent in self.git(&["rev-parse", &format!("{commit}^@")])?.lines() {
-                // What lies before the good end is taken on the user's word.
-                let is_earlier = self.git(&["merge-base", "--is-ancestor", parent, good]).is_ok();
-                let parent = if is_earlier { good } else { parent };
                 parents.push((parent.to_owned(), self.verdict(&symptom, parent, RISK_AT_A_PARENT)?));
             }
             match parents.iter().find(|(_, verdict)| *verdict == Verdict::Bad) {
-                Some((parent, _)) if parent == good => return Err(wrong_end("good", self.runs.at(good))),
+                Some((parent, _)) if self.git(&["merge-base", "--is-ancestor", parent, good]).is_ok() => {
+                    let title = self.runs.title(parent)?;
+                    return Err(
+                        wrong_end("good", self.runs.at(parent)).detail(format_args!("that is at {title}"))
+                    );
+                }
                 Some((parent, _)) => {
                     say(
                         "the parent of that commit fails too, so the search goes on, with more runs at each step",
@@ -128,15 +130,15 @@ impl Search<'_, '_> {
 
     /// Runs the test at one of the ends, more often each time, until that `is_enough` or a limit is reached.
     fn run_until(&mut self, commit: &str, is_enough: impl Fn(&Runs) -> bool) -> Result<()> {
-        let start = Instant::now();
         while !is_enough(&self.runs) && self.runs.at(commit).iter().all(CommitResult::has_run) {
             let done = self.runs.at(commit).len() as u32;
-            let has_time = start.elapsed() < TO_MEASURE && done < MOST_RUNS_TO_MEASURE;
+            let spent = self.runs.spent.get(commit).copied().unwrap_or_default();
+            let has_time = spent < TO_MEASURE && done < MOST_RUNS_TO_MEASURE;
             if !has_time && done >= self.least_passes {
                 break;
             }
             // After the first run or two, the pace is known to be bearable.
-            let is_slow = done == 0 || start.elapsed() > TO_MEASURE / FAILURES_WANTED;
+            let is_slow = spent.is_zero() || spent > TO_MEASURE / FAILURES_WANTED;
             self.runs.add(
                 commit,
                 if is_slow { 1 } else { done.max(FAILURES_WANTED - 1) },
@@ -162,7 +164,9 @@ impl Search<'_, '_> {
             let verdict = match rate {
                 Rate { failures: 1.., .. } => Verdict::Bad,
                 Rate { runs: 0, .. } if !results.is_empty() => Verdict::Skip,
-                _ if results.len() as u32 >= wanted => Verdict::Good,
+                _ if rate.runs >= wanted => Verdict::Good,
+                // Most of its runs go wrong in another way.
+                _ if results.len() as u32 >= 2 * wanted => Verdict::Skip,
                 _ => {
                     // A fault that is always there would end a search each time.
                     let purpose = if results.iter().any(CommitResult::is_bad) {
@@ -170,7 +174,7 @@ impl Search<'_, '_> {
                     } else {
                         Purpose::Search
                     };
-                    self.runs.add(commit, wanted - results.len() as u32, purpose)?;
+                    self.runs.add(commit, wanted - rate.runs, purpose)?;
                     is_new = true;
                     continue;
                 }

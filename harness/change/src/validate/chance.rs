@@ -24,6 +24,8 @@ const MOST_RUNS: u32 = 40;
 const TO_DECIDE: Duration = Duration::from_secs(300);
 /// A difference that chance gives more often than this is not significant.
 const SIGNIFICANT: f64 = 0.01;
+/// One that it gives no more often than this leaves the validation incomplete, if there was no time for all the runs.
+const SUSPICIOUS: f64 = 0.15;
 /// What a run costs beyond the test's own time, where it leaves its guest as it was and where it does not.
 const TO_START: Duration = Duration::from_millis(100);
 const TO_START_A_GUEST: Duration = Duration::from_secs(2);
@@ -33,6 +35,10 @@ const TO_START_A_GUEST: Duration = Duration::from_secs(2);
 pub struct Chance {
     before: Samples,
     after: Samples,
+    /// On telling the kernels apart.
+    spent: Duration,
+    /// The tests in which they may differ, each with its counts.
+    undecided: Vec<String>,
 }
 
 /// A finding that chance may have brought about.
@@ -50,6 +56,11 @@ struct Doubt {
 fn cost_of(test: &Test) -> Duration {
     Duration::from_millis(test.duration_ms)
         + if test.status.is_failure() { TO_START_A_GUEST } else { TO_START }
+}
+
+/// Whether it, or a subtest, has passed in a rerun.
+pub fn is_unsteady(test: &Test) -> bool {
+    test.reruns.iter().chain(test.subtests.iter().flat_map(|it| &it.reruns)).any(|it| it.passes > 0)
 }
 
 fn with_unowned(mut run: Run, samples: &Samples) -> Run {
@@ -82,13 +93,24 @@ impl Doubt {
         !self.rates[0].is_above(self.rates[1])
     }
 
+    /// How many runs each side can use. A fault is looked for on the base at least once more.
+    fn most_runs(&self) -> u32 {
+        if self.new_faults.is_empty() {
+            return MOST_RUNS;
+        }
+        1 + (TO_REPEAT.div_duration_f64(self.cost) as u32).clamp(1, FIRST_RUNS - 1)
+    }
+
     fn is_open(&self) -> bool {
         let has_few_runs = self.rates[1].runs < FIRST_RUNS;
-        if self.new_faults.is_empty() {
-            !self.is_significant() && (!self.is_gone() || has_few_runs)
-        } else {
-            has_few_runs
-        }
+        let is_unclear = !self.is_significant() && (!self.is_gone() || has_few_runs);
+        self.rates[1].runs < self.most_runs() && (is_unclear || !self.new_faults.is_empty())
+    }
+
+    /// Whether it would be excused only for want of time.
+    fn is_suspicious(&self) -> bool {
+        let [worse, better] = self.rates;
+        self.worse == Side::After && better.failures > 0 && worse.chance_of_lead_over(better) <= SUSPICIOUS
     }
 
     /// Gives `finding` its counts, and what follows from them. Only a base that fails too excuses a failure.
@@ -164,6 +186,13 @@ impl Chance {
             .then(|| format!("After the change, these ran more than once: {}.", counts.join(", ")))
     }
 
+    /// Why nothing can be said of some tests.
+    pub fn undecided(&self) -> Option<String> {
+        let help = "help: validate again with -a for that test alone, or with -d to leave it out";
+        let first = self.undecided.first()?;
+        Some(format!("{first}, and there was no time to tell whether that is chance\n  {help}"))
+    }
+
     /// Judges `after` against `before`. Where they seem to differ, it runs both again until that is significant or gone.
     pub fn judge(
         &mut self,
@@ -172,7 +201,7 @@ impl Chance {
         after: &[Run],
         most_growth: Option<f64>,
     ) -> Result<Vec<Run>, BuildError> {
-        let (start, mut wanted) = (Instant::now(), FIRST_RUNS);
+        let mut wanted = FIRST_RUNS;
         loop {
             let mut judged = Vec::from_iter(after.iter().map(|run| self.with_later_failures(run)));
             compare(
@@ -200,9 +229,16 @@ impl Chance {
             doubts.sort_by_key(|doubt| doubt.cost);
             // Of the tests that bring the same faults, one is enough to tell whether the base has those.
             doubts.retain(|doubt| doubt.new_faults.is_empty() || told.insert(doubt.new_faults.clone()));
-            if wanted > MOST_RUNS
-                || !self.sample_more(sides, &doubts, wanted, TO_DECIDE.saturating_sub(start.elapsed()))?
-            {
+            if wanted > MOST_RUNS || !self.sample_more(sides, &doubts, wanted)? {
+                let counts = |it: &Doubt| {
+                    format!(
+                        "{} failed {} after the change and {} before",
+                        one_line(&it.id.1),
+                        it.rates[0],
+                        it.rates[1]
+                    )
+                };
+                self.undecided = doubts.iter().filter(|it| it.is_suspicious()).map(counts).collect();
                 return Ok(judged);
             }
             wanted *= 2;
@@ -228,11 +264,7 @@ impl Chance {
     fn doubt(&self, finding: &Finding, suite: &str, now: &Test, firsts: [&[Run]; 2]) -> Option<Doubt> {
         let id = (suite.to_owned(), now.name.clone());
         let (first_before, first_after) = (find(firsts[0], &id)?, find(firsts[1], &id)?);
-        let base_is_unsteady = first_before
-            .reruns
-            .iter()
-            .chain(first_before.subtests.iter().flat_map(|it| &it.reruns))
-            .any(|it| it.passes > 0);
+        let base_is_unsteady = is_unsteady(first_before);
         let worse = match finding.judgement {
             // Run by itself, it would pass.
             _ if first_after.reruns.as_ref().is_some_and(|reruns| !reruns.fails_after.is_empty()) => {
@@ -270,42 +302,39 @@ impl Chance {
         Some(Doubt { cost, id, worse, rates, new_faults })
     }
 
-    /// Brings as many of `doubts` as there is `time` for to so many `runs` on each side. Returns whether there are any.
-    fn sample_more(
-        &mut self,
-        sides: &mut Sides,
-        doubts: &[Doubt],
-        runs: u32,
-        mut time: Duration,
-    ) -> Result<bool, BuildError> {
-        let mut wanted = Vec::new();
+    /// Brings as many of `doubts` as there is time for to so many `runs` on each side. Returns whether there are any.
+    fn sample_more(&mut self, sides: &mut Sides, doubts: &[Doubt], runs: u32) -> Result<bool, BuildError> {
+        let (start, mut time, mut wanted) =
+            (Instant::now(), TO_DECIDE.saturating_sub(self.spent), BTreeMap::new());
         for doubt in doubts {
+            let runs = runs.min(doubt.most_runs());
             let cost = doubt.cost * runs.saturating_sub(doubt.rates[1].runs);
-            if !wanted.contains(&doubt.id) && cost <= time {
+            if !wanted.contains_key(&doubt.id) && cost <= time {
                 time -= cost;
-                wanted.push(doubt.id.clone());
+                wanted.insert(doubt.id.clone(), runs);
             }
         }
         let looks_for_leaks =
             doubts.iter().flat_map(|doubt| &doubt.new_faults).any(|title| title.starts_with("kmemleak"));
-        if !wanted.is_empty() {
-            say(format_args!("the kernels seem to differ in {}, so that gets {runs} runs", names(&wanted)));
-        }
         for (side, samples) in [(Side::Before, &mut self.before), (Side::After, &mut self.after)] {
             let mut by_need = BTreeMap::<_, Vec<_>>::new();
-            let is_of_use = |id: &&TestId| {
-                side == Side::Before || doubts.iter().any(|it| it.id == **id && it.new_faults.is_empty())
+            let is_of_use = |id: &TestId| {
+                side == Side::Before || doubts.iter().any(|it| it.id == *id && it.new_faults.is_empty())
             };
-            for id in wanted.iter().filter(is_of_use) {
-                by_need
-                    .entry((runs - 1).saturating_sub(samples.tests.get(id).map_or(0, Vec::len) as u32))
-                    .or_default()
-                    .push(id.clone());
+            for (id, runs) in wanted.iter().filter(|(id, _)| is_of_use(id)) {
+                let done = 1 + samples.tests.get(id).map_or(0, Vec::len) as u32;
+                by_need.entry(runs.saturating_sub(done)).or_default().push(id.clone());
             }
             for (times, ids) in by_need.into_iter().filter(|(times, _)| *times > 0) {
+                let kernel = &sides.kernel(side).name;
+                say(format_args!(
+                    "the kernels seem to differ in {}, so {kernel} gets {times} more runs",
+                    names(&ids)
+                ));
                 sides.sample(side, &ids, &Sampling { times, looks_for_leaks, injector: None }, samples)?;
             }
         }
+        self.spent += start.elapsed();
         Ok(!wanted.is_empty())
     }
 }

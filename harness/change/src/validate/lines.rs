@@ -43,7 +43,7 @@ pub fn judge_lines(
     change: &mut Change,
 ) -> Option<Run> {
     let has_only_booted = !rules.has_own_suites && runs.iter().all(|run| run.suite == BOOT_SUITE);
-    let mut is_untested = has_only_booted && diff.code().any(|(_, code)| code.places().next().is_some());
+    let mut is_untested = has_only_booted && diff.changes_the_kernel();
     let verdict = |is_untested: bool, kernel: &str| {
         (is_untested && rules.min_coverage != Some(0.0))
             .then(|| error_run("coverage", kernel, UNREACHED.into()))

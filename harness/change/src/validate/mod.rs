@@ -127,6 +127,7 @@ impl ChangeFlags {
         let Self { repeat, min_coverage, max_growth, .. } = *self;
         let rules = Rules {
             has_own_suites: !are_the_trees_own,
+            are_picked: picks.is_some() && !bench.request.selection.is_restricted(),
             counts_lines,
             injects: !self.no_inject,
             repeat,

@@ -20,7 +20,7 @@ use crate::tree_suites::suite_of_target;
 /// No round begins once it has taken this long to build the programs, and to run them on the kernel before the change.
 const BUDGET: Duration = Duration::from_secs(300);
 /// A program that takes longer there is given up. The likeliest few get more time.
-const SECONDS: u64 = 30;
+pub const SECONDS: u64 = 30;
 const SECONDS_OF_THE_BEST: u64 = 150;
 const BEST: usize = 2;
 /// After the change it gets so many times what it has taken before, since counters make it slower.
@@ -28,6 +28,8 @@ const SLACK: u64 = 3;
 const PROGRAMS_IN_A_ROUND: usize = 6;
 /// Each has to be built.
 const GUESSED_TARGETS_IN_A_ROUND: usize = 3;
+/// A guess waits for a later round if it is less likely than this part of the round's likeliest.
+const LEAST_SHARE: f64 = 0.5;
 
 #[derive(Default)]
 pub struct Rounds {
@@ -62,6 +64,7 @@ impl Rounds {
     ) -> Result<Vec<Program>> {
         let (mut round, mut guessed_targets) = (Vec::<Program>::new(), BTreeSet::new());
         let standing = if self.spent > BUDGET { Standing::Required } else { standing };
+        let mut best_score = None;
         loop {
             let is_full =
                 round.iter().filter(|it| it.standing < Standing::Required).count() >= PROGRAMS_IN_A_ROUND;
@@ -71,9 +74,12 @@ impl Rounds {
                 continue;
             }
             let has_room = |it: &Candidate| {
+                let is_likely = best_score.is_none_or(|best| it.score >= LEAST_SHARE * best);
+                let can_be_built = guessed_targets.len() < GUESSED_TARGETS_IN_A_ROUND;
                 it.standing > Standing::Guessed
-                    || guessed_targets.len() < GUESSED_TARGETS_IN_A_ROUND
                     || guessed_targets.contains(&it.target)
+                    || round.is_empty()
+                    || is_likely && can_be_built
             };
             let place = self.candidates.iter().position(|it| it.standing >= least && has_room(it));
             let Some(candidate) = place.and_then(|place| self.candidates.remove(place)) else {
@@ -81,6 +87,7 @@ impl Rounds {
             };
             guessed_targets
                 .extend((candidate.standing == Standing::Guessed).then(|| candidate.target.clone()));
+            best_score = best_score.filter(|_| !round.is_empty()).or(Some(candidate.score));
             self.look_at(&candidate, ends, selection)?;
         }
     }

@@ -3,6 +3,8 @@
 pub struct Rules {
     /// The suites are those of the user's settings.
     pub has_own_suites: bool,
+    /// Nobody has asked for these very tests.
+    pub are_picked: bool,
     pub counts_lines: bool,
     pub injects: bool,
     /// How often the tests run that reach the change, if the user has said.

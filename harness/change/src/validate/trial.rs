@@ -1,20 +1,23 @@
 //! Builds and tests one change, and holds it against the kernel before it.
 
+use std::time::Duration;
+
 use kernbed_kernels::{BuildError, Content, Recipe};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
 use kernbed_results::gate::{compare, has_a_pass, judge_plainly};
 use kernbed_results::validation::Change;
-use kernbed_results::{Abort, Recorded, Run};
+use kernbed_results::{Abort, Recorded, Run, Test};
 use kernbed_runner::RequestedSuite;
+use kernbed_runner::kernel::Foreseen;
 
-use super::chance::{Chance, ids_of};
+use super::chance::{Chance, ids_of, is_unsteady};
 use super::compiles::{Complaint, first_complaint};
 use super::error_paths;
 use super::lines::{Progress, judge_lines, nothing_built, place_faults};
 use super::own_tests::run_without_the_fix;
 use super::programs::{self, Program, add_run};
-use super::rounds::Rounds;
+use super::rounds::{self, Rounds};
 use super::rules::Rules;
 use super::sides::Sides;
 use super::verdicts::{
@@ -47,6 +50,7 @@ struct After {
     runs: Vec<Run>,
     /// For the first compilation or boot that has gone wrong, where that worked before.
     broken: Option<Run>,
+    chance: Chance,
 }
 
 fn run_all(bench: &mut Workbench, kernel: &mut Built, reuse: Reuse) -> Result<Vec<Recorded>, BuildError> {
@@ -55,11 +59,6 @@ fn run_all(bench: &mut Workbench, kernel: &mut Built, reuse: Reuse) -> Result<Ve
         runs.extend(bench.run(&suite, kernel, &tests, reuse)?);
     }
     Ok(runs)
-}
-
-fn failing_in(runs: &[Run]) -> Vec<String> {
-    let tests = runs.iter().flat_map(|run| &run.tests);
-    tests.filter(|test| test.status.is_failure()).map(|test| test.name.clone()).collect()
 }
 
 fn has_a_new_fault(after: &[Run], before: &[Run]) -> bool {
@@ -147,7 +146,7 @@ impl<'a, 'b> Trials<'a, 'b> {
                 return Ok(round);
             }
             round.iter().filter_map(Program::as_pick).for_each(|pick| say(pick.sentence()));
-            self.before.foreseen.timeouts = true;
+            self.before.foreseen.after = Some(Duration::from_secs(rounds::SECONDS - 1));
             let runs = programs::run(self.bench, &round, &mut self.before, Reuse::Allowed)?;
             let mut runs = Vec::from_iter(runs.into_iter().map(|it| it.run));
             self.rounds.judge_pace(&mut round, &mut runs);
@@ -174,7 +173,12 @@ impl<'a, 'b> Trials<'a, 'b> {
 
     fn judge(&mut self, diff: &Diff, name: &str) -> Result<(), BuildError> {
         let unfixed = run_without_the_fix(self.bench, &self.rounds.chosen, &mut self.before, diff)?;
-        let mut after = After { built: self.build(diff, name)?, runs: Vec::new(), broken: None };
+        let mut after = After {
+            built: self.build(diff, name)?,
+            runs: Vec::new(),
+            broken: None,
+            chance: Chance::default(),
+        };
         if let Some(tally) = &mut after.built.tally {
             let is_the_boot = |suite: &RequestedSuite| suite.settings.name == BOOT_SUITE;
             if !self.rules.has_own_suites && self.bench.request.suites.iter().any(is_the_boot) {
@@ -186,7 +190,7 @@ impl<'a, 'b> Trials<'a, 'b> {
                 },
             );
         }
-        let mut reached = self.run_tests(diff, &mut after)?;
+        let mut reached = self.run_tests(diff, &mut after, self.rules.are_picked)?;
         let booted = self.boot_if_nothing_has_run(diff, &mut after)?;
         if !booted.is_empty() {
             reached = after.reached(diff)?;
@@ -234,31 +238,53 @@ impl<'a, 'b> Trials<'a, 'b> {
     }
 
     /// Runs the suites and the programs so far, and then further rounds for as long as they bring the change nearer.
-    fn run_tests(&mut self, diff: &Diff, after: &mut After) -> Result<Option<Reached>, BuildError> {
-        after.built.foreseen.tests = failing_in(&self.runs_before);
+    /// It `may_end_early`, as one report is proof of a bug, and tests may take long on a kernel that has it.
+    fn run_tests(
+        &mut self,
+        diff: &Diff,
+        after: &mut After,
+        may_end_early: bool,
+    ) -> Result<Option<Reached>, BuildError> {
+        after.built.foreseen = self.foreseen(may_end_early);
         let runs = run_all(self.bench, &mut after.built, Reuse::Never)?;
         after.add(runs, &self.runs_before);
         let (mut round, mut progress) = (self.rounds.chosen.clone(), Progress::default());
         loop {
-            after.built.foreseen.tests = failing_in(&self.runs_before);
+            after.built.foreseen = self.foreseen(may_end_early);
             let runs = programs::run(self.bench, &round, &mut after.built, Reuse::Never)?;
             after.add(runs, &self.runs_before);
+            let has_new_fault = has_a_new_fault(&after.runs, &self.runs_before);
+            let has_ended_early = std::mem::take(&mut after.built.foreseen.ends_at_a_fault) && has_new_fault;
             let reached = after.reached(diff)?;
             reached.iter().for_each(|reached| self.rounds.remember(reached));
             if !after.has_ended_well() {
                 return Ok(reached);
             }
-            let (compared, is_worth_more) =
-                (self.compared(&after.runs)?, reached.as_ref().is_some_and(|it| progress.is_worth_more(it)));
-            round = self.begin_round(match has_got_worse(&compared) {
-                // One report is proof of a bug, and tests may take long on a kernel that has it.
-                true if has_a_new_fault(&after.runs, &self.runs_before) => Standing::Required,
-                false if is_worth_more => Standing::Guessed,
-                _ => Standing::Named,
-            })?;
+            round = match has_got_worse(&self.judged(after)?) {
+                // The base has turned out to have that fault too.
+                false if has_ended_early => {
+                    after.runs.clear();
+                    return self.run_tests(diff, after, false);
+                }
+                true if has_new_fault => self.begin_round(Standing::Required)?,
+                false if reached.as_ref().is_some_and(|it| progress.is_worth_more(it)) => {
+                    self.begin_round(Standing::Guessed)?
+                }
+                _ => self.begin_round(Standing::Named)?,
+            };
             if round.is_empty() {
                 return Ok(reached);
             }
+        }
+    }
+
+    fn foreseen(&self, may_end_early: bool) -> Foreseen {
+        let always_fails = |test: &&Test| test.status.is_failure() && !is_unsteady(test);
+        let failed = self.runs_before.iter().flat_map(|run| &run.tests).filter(always_fails);
+        Foreseen {
+            tests: failed.map(|test| test.name.clone()).collect(),
+            after: None,
+            ends_at_a_fault: may_end_early && self.runs_before.iter().all(|run| run.faults.is_empty()),
         }
     }
 
@@ -273,9 +299,29 @@ impl<'a, 'b> Trials<'a, 'b> {
         Ok(booted.into_iter().map(|it| judge_plainly(it.run)).collect())
     }
 
-    fn compared(&self, runs: &[Run]) -> Result<Vec<Run>> {
-        let mut judged = runs.to_vec();
-        compare(&mut self.runs_before.clone(), &mut judged, self.rules.max_growth).map(|()| judged)
+    /// With retries, the user has said that one pass is enough.
+    fn repeats(&self) -> bool {
+        let request = &self.bench.request;
+        let policies = request.suites.iter().map(|suite| request.policy_for(&suite.settings));
+        let has_retries =
+            policies.chain([request.policy.over(&request.settings.tests)]).any(|it| it.retries > Some(0));
+        self.rules.repeat.map_or(!has_retries, |runs| runs > 1)
+    }
+
+    fn can_run_again(&self, after: &After) -> bool {
+        after.has_ended_well() && self.runs_before.iter().all(|run| run.error.is_none())
+    }
+
+    /// The runs after the change against those before it. What may be chance is first run again.
+    fn judged(&mut self, after: &mut After) -> Result<Vec<Run>, BuildError> {
+        if self.repeats() && self.can_run_again(after) {
+            let (programs, before) = (&self.rounds.chosen, &mut self.before);
+            let mut sides = Sides { bench: self.bench, programs, before, after: &mut after.built };
+            return after.chance.judge(&mut sides, &self.runs_before, &after.runs, self.rules.max_growth);
+        }
+        let mut judged = after.runs.clone();
+        compare(&mut self.runs_before.clone(), &mut judged, self.rules.max_growth)?;
+        Ok(judged)
     }
 
     /// Looks for what one run of each test may not show, and gives the judged runs.
@@ -285,8 +331,8 @@ impl<'a, 'b> Trials<'a, 'b> {
         reached: Option<&Reached>,
         change: &mut Change,
     ) -> Result<Vec<Run>, BuildError> {
-        let mut judged = self.compared(&after.runs)?;
-        if !after.has_ended_well() || self.runs_before.iter().any(|run| run.error.is_some()) {
+        let mut judged = self.judged(after)?;
+        if !self.can_run_again(after) {
             return Ok(judged);
         }
         let all = Vec::from_iter(after.runs.iter().flat_map(|run| &run.tests).map(|test| &test.name[..]));
@@ -299,28 +345,18 @@ impl<'a, 'b> Trials<'a, 'b> {
         }
         names.sort_by_key(|name| self.rounds.chosen.iter().position(|program| program.name == *name));
         let reaching = ids_of(&after.runs, &names);
-        let mut sides = Sides {
-            bench: self.bench,
-            programs: &self.rounds.chosen,
-            before: &mut self.before,
-            after: &mut after.built,
-        };
-        // With retries, the user has said that one pass is enough.
-        let request = &self.bench.request;
-        let policies = request.suites.iter().map(|suite| request.policy_for(&suite.settings));
-        let has_retries =
-            policies.chain([request.policy.over(&request.settings.tests)]).any(|it| it.retries > Some(0));
-        if self.rules.repeat.map_or(!has_retries, |runs| runs > 1) {
-            let mut chance = Chance::default();
-            if after.broken.is_none() && !has_got_worse(&judged) {
-                chance.repeat(&mut sides, &after.runs, &reaching, self.rules.repeat)?;
-            }
-            judged = chance.judge(&mut sides, &self.runs_before, &after.runs, self.rules.max_growth)?;
-            change.remarks.extend(chance.remark());
+        let seems_sound = |after: &After, judged: &[Run]| after.broken.is_none() && !has_got_worse(judged);
+        if self.repeats() && seems_sound(after, &judged) {
+            let (programs, before) = (&self.rounds.chosen, &mut self.before);
+            let mut sides = Sides { bench: self.bench, programs, before, after: &mut after.built };
+            after.chance.repeat(&mut sides, &after.runs, &reaching, self.rules.repeat)?;
+            judged = self.judged(after)?;
         }
-        if let Some(reached) =
-            reached.filter(|_| self.rules.injects && after.broken.is_none() && !has_got_worse(&judged))
-        {
+        change.remarks.extend(after.chance.remark());
+        judged.extend(after.chance.undecided().map(|why| error_run("chance", &after.built.name, why)));
+        if let Some(reached) = reached.filter(|_| self.rules.injects && seems_sound(after, &judged)) {
+            let (programs, before) = (&self.rounds.chosen, &mut self.before);
+            let mut sides = Sides { bench: self.bench, programs, before, after: &mut after.built };
             let found = error_paths::try_out(
                 &mut sides,
                 [&self.runs_before, &after.runs],

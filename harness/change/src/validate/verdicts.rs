@@ -24,10 +24,10 @@ pub fn broken_boot(kernel: &str, error: &Error) -> Run {
 }
 
 fn broken(step: &str, reason: &str, kernel: &str, error: &Error) -> Run {
-    let test =
-        Test { name: step.into(), reason: Some(reason.into()), output: error.to_string(), ..Test::default() };
+    let (reason, output) = (Some(reason.into()), error.to_string());
+    let test = Test { name: step.into(), status: Status::Fail, reason, output, ..Test::default() };
     let finding = Finding { before: Some(Status::Pass), ..regression(&test, error.cause().into()) };
-    failed_run(step, kernel, test, finding)
+    Run { findings: Some(vec![finding]), ..run_of_regressions(step, kernel, vec![test]) }
 }
 
 /// Each of `tests` has failed, and so regressed.
@@ -70,15 +70,5 @@ fn regression(test: &Test, note: String) -> Finding {
         before: None,
         now,
         note,
-    }
-}
-
-fn failed_run(suite: &str, kernel: &str, test: Test, finding: Finding) -> Run {
-    Run {
-        suite: suite.into(),
-        kernel: Kernel { name: kernel.into(), ..Kernel::default() },
-        tests: vec![Test { status: Status::Fail, ..test }],
-        findings: Some(vec![finding]),
-        ..Run::default()
     }
 }

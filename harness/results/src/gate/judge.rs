@@ -376,7 +376,7 @@ impl Judge<'_> {
             let may_fail = test.status().is_failure()
                 && !test.is_unsteady()
                 && self.entry(Kind::Flaky, &whole).is_some();
-            blocking.contains(name) || may_skip || may_fail
+            blocking.contains(name) || may_skip || may_fail || test.status() == Status::NotRun
         };
         let is_gone = |key: &Key| {
             let ran_unselected = key.1.is_none() && left_out.contains(&key.0);

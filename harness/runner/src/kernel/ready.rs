@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use kernbed_kernels::cache::{Cache, Entry};
 use kernbed_kernels::{Build, Content, Kernel, Source};
 use kernbed_messages::Result;
-use kernbed_results::{Status, Test};
+use kernbed_results::Test;
 use kernbed_vm::Vm;
 
 use crate::injector::Injector;
@@ -35,13 +36,16 @@ pub struct ReadyKernel {
 pub struct Foreseen {
     /// They fail on the kernel that it is held against.
     pub tests: Vec<String>,
-    /// Its limits are there to find the tests that are too slow.
-    pub timeouts: bool,
+    /// A test that has taken this long is not worth its time once more.
+    pub after: Option<Duration>,
+    /// The other kernel has had no fault, and one on this kernel is all that there is to find.
+    pub ends_at_a_fault: bool,
 }
 
 impl Foreseen {
     pub fn has(&self, test: &Test) -> bool {
-        self.tests.contains(&test.name) || self.timeouts && test.status == Status::Timeout
+        self.tests.contains(&test.name)
+            || self.after.is_some_and(|time| Duration::from_millis(test.duration_ms) >= time)
     }
 }
 

@@ -18,6 +18,8 @@ use crate::session::Attempt;
 
 /// A rerun waits as long as the fault took to surface, and this much more.
 const MARGIN: Duration = Duration::from_millis(500);
+/// A fault that has taken longer gets no owner, and fails the run all the same.
+const LATEST: Duration = Duration::from_secs(60);
 
 /// A test that ran on the kernel that had a fault.
 pub struct Suspect<'a> {
@@ -145,6 +147,6 @@ impl Search<'_> {
         let jobs: Vec<_> = suspects.iter().map(|suspect| suspect.job).collect();
         self.replays
             .entry(range)
-            .or_insert_with(|| self.reruns.replay(&jobs, took.unwrap_or_default() + MARGIN))
+            .or_insert_with(|| self.reruns.replay(&jobs, took.unwrap_or_default().min(LATEST) + MARGIN))
     }
 }

@@ -1,7 +1,7 @@
 //! Hands the plan's jobs to sessions, and turns what happens there into events.
 //!
 //! A verdict is final only once its session has ended without a late fault. So a session ends after a
-//! few seconds, or at the end of a group of tests, which also keeps the suspects few when there is such a fault.
+//! few seconds, or at the end of a batch of tests, which also keeps the suspects few when there is such a fault.
 
 mod blame;
 mod fresh_kernels;
@@ -36,7 +36,6 @@ use crate::options::FailedTest;
 use crate::plan::{Job, Plan};
 use crate::seats::Use;
 use crate::session::{AgentSession, Attempt, SessionEnd, Site};
-use crate::settings::Policy;
 use crate::suite::Place;
 
 const SESSION_LIFE: Duration = Duration::from_secs(10);
@@ -83,9 +82,10 @@ impl<'a> Scheduler<'a> {
         let site = Site::prepare(plan)?;
         let seats = plan.seats(site.cores());
         let (mut queue, long_tests) = (Queue::new(plan), LongTests::recall(plan));
-        let Policy { shuffle, shuffle_seed, repeat, .. } = plan.options.policy;
-        let is_shuffled = shuffle || shuffle_seed.is_some();
-        if !is_shuffled && plan.runnable().any(|job| plan.suite.adapter.group_of(&job.test).is_some()) {
+        let (is_shuffled, repeat) = (plan.options.policy.shuffles(), plan.options.policy.repeat);
+        if plan.is_one_run() {
+            queue.put_in_one_run(plan);
+        } else if !is_shuffled && plan.runnable().any(|job| plan.is_in_a_group(job)) {
             queue.put_in_groups(plan);
         } else if !is_shuffled && repeat.is_none() && seats > 1 {
             // With one at a time the order makes no run shorter, and the user may count on it.
@@ -201,15 +201,23 @@ impl<'a> Scheduler<'a> {
             }
             let failed = self.report_end(job, &attempt);
             let needs_its_own = job.test.pristine || self.plan.options.injector.is_some();
-            // As under its own runner, a group goes on after a failed check.
-            let is_harmless = share.is_within_a_batch() && attempt.has_only_failed_checks();
-            let is_spoilt = failed && !is_harmless || !attempt.test.leaks.is_empty() || needs_its_own;
+            // As under its own runner, a batch goes on after a test that has only failed, or has left something.
+            let is_harmless = if self.plan.is_in_a_group(job) {
+                attempt.has_only_failed_checks()
+            } else {
+                attempt.faults.is_empty() && attempt.test.verdict().status != Status::Timeout
+            };
+            let goes_on = is_harmless && share.is_within_a_batch();
+            let is_spoilt = (failed || !attempt.test.leaks.is_empty()) && !goes_on || needs_its_own;
             let is_too_old = born.elapsed() > life && !share.is_within_a_batch();
             suspects.push(Suspect { job, attempt, late_by: None });
             if is_spoilt || !session.is_answering() || is_too_old {
                 break;
             }
-            match share.take_if(|next| !next.test.pristine) {
+            let has_run_here = |next: &Job| suspects.iter().any(|it| it.job.number == next.number);
+            let must_wait =
+                |next: &Job| self.plan.options.policy.repeats_in_fresh_kernels && has_run_here(next);
+            match share.take_if(|next| !next.test.pristine && !must_wait(next)) {
                 Some(next) => job = next,
                 None => break,
             }
@@ -244,8 +252,9 @@ impl<'a> Scheduler<'a> {
         let mut outcome = outcome::of(self.plan, attempt);
         let has_fault = !attempt.faults.is_empty();
         let failed = outcome.failed();
-        if self.plan.options.policy.fail_fast
-            && (has_fault || failed && self.plan.options.policy.retries() == 0)
+        let is_final = has_fault || failed && self.plan.options.policy.retries() == 0;
+        if self.plan.options.policy.fail_fast && is_final
+            || has_fault && self.plan.options.foreseen.ends_at_a_fault
         {
             self.queue.close();
         }
@@ -267,6 +276,7 @@ impl<'a> Scheduler<'a> {
     fn conclude(&self, mut session: AgentSession, mut suspects: Vec<Suspect<'a>>) -> Result<()> {
         // A session ends with the first test during which a fault surfaces.
         let during = suspects.last().map(|last| last.attempt.faults.clone()).unwrap_or_default();
+        session.looks_for_leaks &= !(self.plan.options.foreseen.ends_at_a_fault && self.queue.is_closed());
         let SessionEnd { faults: after, exit, writes } =
             session.end(self.plan.options.policy.settle(), &|event| self.emit(event));
         if self.plan.options.policy.shell_on_failure
@@ -275,7 +285,7 @@ impl<'a> Scheduler<'a> {
             session.open_shell(job, &failure);
         }
         drop(session);
-        lock(&self.whole_suite).note_exit(exit);
+        let number = lock(&self.whole_suite).note_exit(exit);
         for fault in during.iter().chain(&after) {
             self.emit(Event::FaultSeen(to_reported_fault(fault)));
         }
@@ -285,7 +295,7 @@ impl<'a> Scheduler<'a> {
         let mut ran_before = Vec::new();
         for suspect in suspects {
             let job = suspect.job;
-            self.decide(suspect, &ran_before)?;
+            self.decide(suspect, number, &ran_before)?;
             ran_before.push(job);
         }
         writes
@@ -314,7 +324,12 @@ impl<'a> Scheduler<'a> {
         suspects.iter().rev().find_map(of)
     }
 
-    fn decide(&self, Suspect { job, mut attempt, late_by }: Suspect<'a>, ran_before: &[&Job]) -> Result<()> {
+    fn decide(
+        &self,
+        Suspect { job, mut attempt, late_by }: Suspect<'a>,
+        session: usize,
+        ran_before: &[&Job],
+    ) -> Result<()> {
         let options = &self.plan.options;
         let mut outcome = outcome::of(self.plan, &attempt);
         let skipped = attempt.test.verdict().status == Status::Skip;
@@ -335,7 +350,7 @@ impl<'a> Scheduler<'a> {
                 .collect();
         }
         outcome = reruns::run_again(self.plan, self, job, outcome, ran_before)?;
-        lock(&self.whole_suite).note_outcome(self.plan, job, &outcome, has_only_failed_checks);
+        lock(&self.whole_suite).note_outcome(self.plan, (job, session), &outcome, has_only_failed_checks);
         if options.policy.fail_fast && outcome.failed() {
             self.queue.close();
         }

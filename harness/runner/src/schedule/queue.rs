@@ -33,6 +33,16 @@ impl<'a> Queue<'a> {
             .collect();
     }
 
+    /// In the order of the suite's own list, and in one batch. Only a known failure that no test builds on stays apart.
+    pub fn put_in_one_run(&mut self, plan: &Plan) {
+        let mut jobs = self.batches.concat();
+        jobs.sort_by_key(|job| job.listed_at);
+        let (apart, run): (Vec<_>, _) =
+            jobs.into_iter().partition(|job| plan.is_known_to_fail(job) && !plan.is_in_a_group(job));
+        self.batches = [run].into_iter().chain(apart.into_iter().map(|job| vec![job])).collect();
+        self.batches.retain(|batch| !batch.is_empty());
+    }
+
     /// Moves the long tests to the front, so that none of them is left running by itself at the end.
     pub fn put_first(&mut self, long_tests: &LongTests) {
         self.batches.sort_by_cached_key(|batch| Reverse(long_tests.millis(&batch[0].test.name)));

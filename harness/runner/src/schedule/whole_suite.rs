@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use kernbed_protocol::note::TestInfo;
-use kernbed_results::gate::EntryKind;
 use kernbed_results::{Evidence, Outcome, Status, TOGETHER};
 
 use super::together::{Remainder, Step, is_flaky_within, one_for_all};
-use crate::options::Purpose;
 use crate::plan::{Job, Plan};
 use crate::suite::Together;
 
@@ -21,46 +19,48 @@ pub struct WholeSuite<'a> {
     /// How each process that has run several tests has exited.
     exits: Vec<Evidence>,
     sessions: usize,
-    /// The places in that list of the tests that have run, in the order in which they have.
-    order: Vec<usize>,
+    /// The session and the place in that list of each member, in the order in which they have run.
+    order: Vec<(usize, usize)>,
     /// One of the members has passed only in a rerun.
     has_one_to_prove: bool,
 }
 
 impl<'a> WholeSuite<'a> {
-    pub fn note_exit(&mut self, exit: Option<Evidence>) {
+    /// Gives a number for the session that has ended.
+    pub fn note_exit(&mut self, exit: Option<Evidence>) -> usize {
         self.sessions += 1;
         self.exits.extend(exit);
+        self.sessions
     }
 
     pub fn note_outcome(
         &mut self,
         plan: &Plan,
-        job: &'a Job,
+        (job, session): (&'a Job, usize),
         outcome: &Outcome,
         has_only_failed_checks: bool,
     ) {
-        self.order.push(job.listed_at);
         let Some(test) = outcome.tests.last().filter(|_| job.subtests.only.is_none()) else { return };
         let has_passed_since = test.reruns.as_ref().is_some_and(|reruns| reruns.passes > 0);
         let is_excused = has_passed_since && test.faults.is_empty() && is_flaky_within(plan, &test.name);
-        if (!test.status.is_failure() || is_excused) && !is_known_to_fail(plan, job) {
+        if (!test.status.is_failure() || is_excused) && !plan.is_known_to_fail(job) {
             self.has_one_to_prove |= is_excused || test.flaky;
-        } else if has_only_failed_checks && test.faults.is_empty() && is_in_a_group(plan, job) {
+        } else if has_only_failed_checks && test.faults.is_empty() && plan.is_in_a_group(job) {
             self.failing.push(&job.test.name);
         } else {
             return;
         }
         self.members.insert(job.listed_at, job);
+        self.order.push((session, job.listed_at));
         self.millis += test.duration_ms;
     }
 
     fn take_in_other_shards(&mut self, plan: &'a Plan) {
         let baseline = plan.options.expected.baseline.as_ref();
         for job in plan.elsewhere.iter().filter(|job| job.ignored.is_none() && job.subtests.only.is_none()) {
-            if is_known_to_fail(plan, job) {
+            if plan.is_known_to_fail(job) {
                 let before = baseline.and_then(|it| it.status_of(&plan.suite.name, &job.test.name));
-                if !is_in_a_group(plan, job) || matches!(before, Some(Status::Timeout | Status::Crash)) {
+                if !plan.is_in_a_group(job) || matches!(before, Some(Status::Timeout | Status::Crash)) {
                     continue;
                 }
                 self.failing.push(&job.test.name);
@@ -73,20 +73,23 @@ impl<'a> WholeSuite<'a> {
     /// Every test has had its verdict.
     pub fn into_remainder(mut self, plan: &'a Plan) -> Remainder {
         let at_exit = one_for_all(self.exits.iter().cloned());
-        if plan.options.purpose != Purpose::Judge || plan.options.selection.denies(TOGETHER) {
+        if !plan.must_run_together() {
             return Remainder { at_exit, ..Remainder::default() };
         }
         self.take_in_other_shards(plan);
         let members = Vec::from_iter(self.members.into_values());
         let selected = Vec::from_iter(members.iter().map(|job| (&*job.test, &job.subtests)));
-        let has_had_one_kernel = self.sessions == 1 && plan.elsewhere.is_empty() && !self.has_one_to_prove;
+        let has_had_one_session = self.order.windows(2).all(|pair| pair[0].0 == pair[1].0);
+        let has_had_one_kernel = has_had_one_session
+            && self.order.is_sorted()
+            && plan.elsewhere.is_empty()
+            && !self.has_one_to_prove;
         let is_a_single_test = members.len() == 1 && self.exits.is_empty();
         let (steps, have_been_together) = match plan.suite.adapter.together(&selected, &self.failing) {
             Together::Never => (Vec::new(), true),
-            Together::OneByOne => (
-                Vec::from_iter(members.into_iter().cloned().map(Step::Test)),
-                has_had_one_kernel && self.order.is_sorted(),
-            ),
+            Together::OneByOne => {
+                (Vec::from_iter(members.into_iter().cloned().map(Step::Test)), has_had_one_kernel)
+            }
             Together::InErrands(errands) => {
                 let timeout_secs = Some(plan.options.policy.timeout().as_secs() + 1 + 2 * self.millis / 1000);
                 let job = Job::standing_for(TestInfo { timeout_secs, ..TestInfo::named(TOGETHER) });
@@ -97,13 +100,4 @@ impl<'a> WholeSuite<'a> {
         let is_news = !have_been_together && (steps.len() > 1 || !is_a_single_test);
         Remainder { steps, is_news, at_exit }
     }
-}
-
-/// Whether any part of it is.
-fn is_known_to_fail(plan: &Plan, job: &Job) -> bool {
-    plan.options.expected.expectations.has_within(EntryKind::Fail, &plan.suite.name, &job.test.name)
-}
-
-fn is_in_a_group(plan: &Plan, job: &Job) -> bool {
-    plan.suite.adapter.group_of(&job.test).is_some()
 }

@@ -79,6 +79,10 @@ pub struct Policy {
     #[arg(skip)]
     #[serde(skip)]
     pub only_lists: bool,
+    /// No kernel runs a test twice, so that each run is a trial of its own.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub repeats_in_fresh_kernels: bool,
     /// A guest in which a test has failed is handed to the user before it ends.
     #[arg(skip)]
     #[serde(skip)]
@@ -109,6 +113,7 @@ impl Policy {
             verbose: self.verbose.max(weaker.verbose),
             show_output: self.show_output || weaker.show_output,
             only_lists: self.only_lists || weaker.only_lists,
+            repeats_in_fresh_kernels: self.repeats_in_fresh_kernels || weaker.repeats_in_fresh_kernels,
             shell_on_failure: self.shell_on_failure || weaker.shell_on_failure,
             packets_dir: self.packets_dir.clone().or(weaker.packets_dir.clone()),
         }
@@ -125,6 +130,10 @@ impl Policy {
 
     pub fn retries(&self) -> u32 {
         self.retries.unwrap_or(0)
+    }
+
+    pub fn shuffles(&self) -> bool {
+        self.shuffle || self.shuffle_seed.is_some()
     }
 
     /// Whether what tests print is kept for their results, and not shown as it comes.

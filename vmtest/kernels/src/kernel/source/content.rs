@@ -81,6 +81,10 @@ pub fn lies_in(path: &str, folder: &str) -> bool {
 
 /// Whether `path` is compiled into a kernel, in some configuration.
 pub fn is_kernel_code(path: &str) -> bool {
-    let is_code = [".c", ".h", ".S", ".rs"].iter().any(|ending| path.ends_with(ending));
-    is_code && !["tools", "scripts", "Documentation"].iter().any(|folder| lies_in(path, folder))
+    [".c", ".h", ".S", ".rs"].iter().any(|ending| path.ends_with(ending)) && is_in_the_kernel(path)
+}
+
+/// Whether `path` lies outside the tools and the documents.
+pub fn is_in_the_kernel(path: &str) -> bool {
+    !["tools", "scripts", "Documentation"].iter().any(|folder| lies_in(path, folder))
 }
