@@ -249,7 +249,7 @@ impl Vm {
         self
     }
 
-    /// The size to which the cache is trimmed when something is added. The default is 8 GiB.
+    /// The size to which the cache is trimmed when something is added. The default is 16 GiB.
     pub fn cache_limit_mib(mut self, mib: u64) -> Self {
         self.cache.limit_mib = mib;
         self

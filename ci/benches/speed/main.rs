@@ -1,8 +1,10 @@
 //! kernbed's speed, beside that of its peers, on the same kernel, CPUs and memory, all emulated.
 
 mod floors;
+mod patches;
 mod peers;
 mod race;
+mod releases;
 mod scale;
 mod suites;
 
@@ -10,8 +12,9 @@ use kernbed_fixtures::sh;
 
 const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
 
-const PARTS: [(&str, fn()); 14] = [
+const PARTS: [(&str, fn()); 16] = [
     ("start", peers::start),
+    ("last_release", releases::starts),
     ("python", peers::python),
     ("newest_qemu", peers::newest_qemu),
     ("arm64", peers::arm64),
@@ -25,6 +28,7 @@ const PARTS: [(&str, fn()); 14] = [
     ("panic", scale::panic),
     ("suites", suites::suites),
     ("first_test", scale::first_test),
+    ("second_validation", patches::second_validation),
 ];
 
 fn main() {

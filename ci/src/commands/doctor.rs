@@ -14,7 +14,7 @@ use kernbed_messages::notice::print;
 use kernbed_messages::{Context, Error, Result};
 use kernbed_origin::PACKAGED;
 use kernbed_runner::Invocation;
-use kernbed_runner::settings::{VmFlags, current_dir};
+use kernbed_runner::settings::{VmFlags, current_dir, is_in_a_crate};
 use kernbed_vm::Vm;
 use kernbed_vm::internal::{self, Machine};
 
@@ -89,8 +89,7 @@ impl Doctor {
             }
         }
         // Whoever has taken a ready-made command needs no compiler, unless there is a crate to build.
-        let has_a_crate = current_dir()?.ancestors().any(|dir| dir.join("Cargo.toml").exists());
-        report.is_optional = PACKAGED.is_some() && !has_a_crate;
+        report.is_optional = PACKAGED.is_some() && !is_in_a_crate(&current_dir()?);
         report.check("Rust", rust());
         if arch.is_foreign() {
             let target = cross::check_rust_target(arch, &current_dir()?);

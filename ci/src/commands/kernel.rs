@@ -149,10 +149,7 @@ impl Command {
                     invocation.blank_request(invocation.settings(&config.flags())?, Purpose::Judge);
                 // A wrong folder is refused before any suite is built.
                 let content = snapshot_of(&tree, &request.settings.vm)?;
-                let settings = &request.settings;
-                if !settings.suites.is_empty()
-                    || settings.file.is_some() && settings.place("Cargo.toml").exists()
-                {
+                if request.settings.name_tests() {
                     request.add_suites(invocation.suites(&request.settings)?)?;
                 }
                 let recipe = request.recipe_between(&content, &content)?;

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::time::{Instant, SystemTime};
 
 use kernbed_fixtures::{Ran, output, repository, sh};
 use kernbed_kernels::cache::{Cache, CacheSettings};
@@ -233,7 +232,7 @@ fn linux_coverage_4_bpf_cases_are_picked_for_the_verifier() {
 
 #[test]
 #[ignore = "full: linux_coverage_5_prctl"]
-fn linux_coverage_5_prctl_selftests_are_picked_and_a_second_validation_is_timed() {
+fn linux_coverage_5_prctl_selftests_are_picked() {
     let linux = Linux::unconfigured();
     let project = &linux.project;
     let ran = linux.try_out(&[BREAKS_SET_NAME], &[], "");
@@ -242,34 +241,6 @@ fn linux_coverage_5_prctl_selftests_are_picked_and_a_second_validation_is_timed(
     assert_eq!(project.reach("out"), ["set_task_comm(me, comm + 1); <- ran prctl:set-process-name"]);
     assert!(project.validation("out").checkers.contains(&"KASAN".into()));
     assert!(project.read("out/summary.md").contains("`prctl:set-process-name"));
-
-    // The rest is a measurement, which no machine's speed can fail. It says how it came out.
-    let timed = |work: &dyn Fn()| {
-        let start = Instant::now();
-        work();
-        start.elapsed().as_secs_f64()
-    };
-    let validate = || {
-        let edit = format!(
-            "s|^\t\tproc_comm_connector(me);|\t\tproc_comm_connector(current); /* {:?} */|",
-            SystemTime::now()
-        );
-        linux.try_out(&[["kernel/sys.c", &edit]], &[], "").exits(0).says("1 of 1 changed line ran");
-    };
-    validate();
-    let second = timed(&validate);
-
-    project.write("kernbed.toml", "[suites.s]\nkind = \"kselftest\"\ntargets = [\"prctl\"]\n");
-    let folders = linux.build();
-    let gate = || _ = project.run(&format!("gate -k {}", text(&linux.tree))).exits(0);
-    gate();
-    let run = timed(&gate);
-    let make = timed(&|| linux.bare_make(&folders, "kernel/sys.c"));
-    println!(
-        "a second validation: {second:.1} s; make: {make:.1} s; a run of the tests: {run:.1} s; \
-         ratio to twice the make and one run: {:.2}",
-        second / (2.0 * make + run)
-    );
 }
 
 #[test]

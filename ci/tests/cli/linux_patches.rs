@@ -39,21 +39,6 @@ impl Linux {
         Self { project, tree }
     }
 
-    /// Has `make` alone build the tree's kernel again, as after an edit of `file`.
-    pub fn bare_make(&self, copy_and_build: &[PathBuf; 2], file: &str) {
-        let script = r#"touch "$1/$3"; KBUILD_BUILD_TIMESTAMP=2020-01-01 KBUILD_BUILD_VERSION=1 make -s -j"$(nproc)" -C "$1" O="$2" CC=gcc bzImage modules"#;
-        sh(self.project.path(), script, &[&copy_and_build[0], &copy_and_build[1], file.as_ref()]);
-    }
-
-    /// Builds the tree as it is, and gives the folders of its source and its build.
-    pub fn build(&self) -> [PathBuf; 2] {
-        let listed = self.project.run(&format!("kernel build {}", text(&self.tree)));
-        let kernel = PathBuf::from(listed.exits(0).stdout.trim().split('\t').nth(1).unwrap());
-        let record: serde_json::Value =
-            serde_json::from_slice(&std::fs::read(kernel.join("kernel.json")).unwrap()).unwrap();
-        [0, 1].map(|index| record["built_from"][index].as_str().unwrap().into())
-    }
-
     fn commit(&self, parent: &str, [file, script]: [&str; 2], title: &str) -> String {
         sh(
             &self.tree,

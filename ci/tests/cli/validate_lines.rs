@@ -4,10 +4,10 @@
 
 use std::path::Path;
 
-use kernbed_fixtures::{Ran, output, repository, sh};
+use kernbed_fixtures::{Ran, output, repository, sh, toy_module};
 
-use crate::SmallKernel;
 use crate::project::Project;
+use crate::{BUILD_DIR, SmallKernel};
 
 const COMMIT: &str = "git add .; git -c user.name=tests -c user.email=tests@localhost commit -qm";
 
@@ -106,6 +106,19 @@ fn programs_are_found_by_the_calls_that_lead_to_a_change_and_one_that_none_reach
         .says("  unlisted:second, as it calls rare")
         .says("No test was found for:\n  kernel/alone.c\n")
         .omits("building");
+    sh(toy.0.path(), "cd linux; git reset -q --hard; git clean -fdq; sed -i /driver/d kernel/Makefile", &[]);
+    toy.run("validate --tree linux").exits(3).says("no test has reached the change");
+}
+
+#[test]
+fn the_first_new_fault_ends_the_picked_tests_and_those_that_are_left_have_not_vanished() {
+    let toy = Toy::new();
+    let script = format!(
+        r"printf '#!/bin/sh\necho 1..1; echo ok 1 a' | tee $1/times/first.sh > $1/times/second.sh; {COMMIT} More
+        echo '; echo warn > /proc/toy' >> $1/times/first.sh"
+    );
+    toy.validate(&script, &format!("-j1 --module {:?}", toy_module(BUILD_DIR))).exits(1).says("1 not_run");
+    assert_eq!(toy.0.findings("out"), ["regressed! times:first.sh"]);
 }
 
 #[test]
@@ -118,6 +131,8 @@ fn a_target_whose_library_is_missing_runs_in_part_and_names_the_package() {
         .exits(0)
         .says("this machine lacks fuse.h; install libfuse-dev")
         .says("pass    times:first.sh");
+    let script = script.replace("fatal error: fuse.h", "error: broken");
+    toy.validate(&script, "").exits(0).says("its build says: ").says("pass    times:first.sh");
 }
 
 #[test]

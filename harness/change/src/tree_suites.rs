@@ -60,7 +60,7 @@ pub fn suites_of(tests: &[Tests]) -> Vec<SuiteSettings> {
         let suite = match some {
             Tests::Kselftests(target) => SuiteSettings::new(
                 &suite_of_target(target),
-                KselftestKeys { targets: vec![target.clone()], programs: None },
+                KselftestKeys { targets: vec![target.clone()], ..KselftestKeys::default() },
             ),
             Tests::KunitSuites(_) => {
                 let targets = tests.iter().filter_map(globs_of).collect();

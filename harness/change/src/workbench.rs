@@ -38,6 +38,8 @@ pub struct WorkbenchFlags {
 
 pub struct Workbench<'a> {
     pub(crate) flags: WorkbenchFlags,
+    /// Those that were typed, but for the ones that choose tests, or would write over the reports.
+    pub(crate) flags_for_a_rerun: Vec<String>,
     pub(crate) source: Arc<Source>,
     pub(crate) recipe: Recipe,
     /// It has the suites, once they have been chosen, and is given one kernel at a time.
@@ -94,6 +96,9 @@ impl<'a> Workbench<'a> {
         let source = Source::open(&Cache::open(&vm.cache)?, &flags.tree, &vm.kernel)?.into();
         Ok(Self {
             flags,
+            flags_for_a_rerun: invocation
+                .typed
+                .words_if(|id| !["allow", "failed", "pcap", "report_dir"].contains(&id)),
             source,
             recipe: vm.kernel.recipe.clone(),
             request,

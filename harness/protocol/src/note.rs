@@ -127,6 +127,8 @@ pub struct TestInfo {
     pub group: Option<String>,
     pub pristine: bool,
     pub timeout_secs: Option<u64>,
+    /// libtest's filters do not apply to it, as its program is given them.
+    pub filters_itself: bool,
     /// The options and the modules that it requires of a kernel.
     pub options: Vec<String>,
     pub modules: Vec<String>,

@@ -32,7 +32,6 @@ pub struct Order {
     pub check_leaks: bool,
     pub injection: Option<Injection>,
     /// The agent sends `Packets` before the `End`, if there have been any.
-    #[serde(default)]
     pub captures_packets: bool,
 }
 

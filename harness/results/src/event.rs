@@ -109,6 +109,17 @@ pub enum CountedDuring {
     Settling,
 }
 
+impl CountedDuring {
+    /// As reports show it among the tests that have run a line.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Boot => "(boot)",
+            Self::Test(name) => name,
+            Self::Settling => "(after the tests)",
+        }
+    }
+}
+
 /// The verdicts that one entry of the plan has given.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {

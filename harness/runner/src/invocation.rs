@@ -120,21 +120,7 @@ impl Invocation {
     }
 
     pub fn blank_request(&self, settings: Settings, purpose: Purpose) -> Request {
-        let (kernels, suites, suite_names, selection, policy, last_build, unprepared) = Default::default();
-        let (command_as_agent, rerun) = (self.command_as_agent, self.rerun_by_gate(Vec::new()));
-        Request {
-            settings,
-            kernels,
-            suites,
-            suite_names,
-            selection,
-            policy,
-            purpose,
-            command_as_agent,
-            rerun,
-            last_build,
-            unprepared,
-        }
+        Request::new(settings, purpose, self.command_as_agent, self.rerun_by_gate(Vec::new()))
     }
 
     /// Has `kernbed gate` run a failed test again, on the same machine. `command` is the one that stands in the place

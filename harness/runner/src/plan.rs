@@ -46,7 +46,7 @@ impl Job {
         Self { index, test: test.into(), number, listed_at, subtests, ignored, injection: None }
     }
 
-    pub fn as_planned(&self) -> PlannedTest {
+    fn as_planned(&self) -> PlannedTest {
         PlannedTest { name: self.test.name.clone(), number: self.number, ignored: self.ignored.clone() }
     }
 

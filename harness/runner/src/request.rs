@@ -56,6 +56,24 @@ impl RequestedSuite {
 }
 
 impl Request {
+    /// One that has no kernel and no suite yet.
+    pub fn new(settings: Settings, purpose: Purpose, command_as_agent: CommandAsAgent, rerun: Rerun) -> Self {
+        let (kernels, suites, suite_names, selection, policy, last_build, unprepared) = Default::default();
+        Self {
+            settings,
+            kernels,
+            suites,
+            suite_names,
+            selection,
+            policy,
+            purpose,
+            command_as_agent,
+            rerun,
+            last_build,
+            unprepared,
+        }
+    }
+
     /// Adds those of `suites` that are wanted, and builds the ones that need no kernel for that. They are built for
     /// this machine's architecture if any of the kernels may need that.
     pub fn add_suites(&mut self, suites: Vec<SuiteSettings>) -> Result<()> {

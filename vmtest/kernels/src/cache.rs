@@ -59,7 +59,8 @@ pub struct CacheSettings {
 
 impl Default for CacheSettings {
     fn default() -> Self {
-        Self { dir: None, limit_mib: 8 << 10 }
+        // Two trees with two builds each take half of that.
+        Self { dir: None, limit_mib: 16 << 10 }
     }
 }
 

@@ -83,7 +83,7 @@ pub fn is_loopback(authority: &str) -> bool {
 }
 
 /// Refuses a URL whose answer anyone on the way could read or change.
-pub fn check_private(url: &str) -> Result<()> {
+fn check_private(url: &str) -> Result<()> {
     match origin(url).split_once("://") {
         Some(("https", _)) => Ok(()),
         Some(("http", authority)) if is_loopback(authority) => Ok(()),

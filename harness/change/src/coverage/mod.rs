@@ -17,4 +17,4 @@ pub use self::compilations::builds_any_of;
 pub use self::reach::{Reached, ReachedFunction};
 pub use self::stacks::first_changed_place;
 pub use self::survey::Survey;
-pub use self::tally::{During, Tally};
+pub use self::tally::{Phase, Tally};

@@ -26,12 +26,20 @@ pub struct Tally {
     /// The tests after which a guest gave no counts.
     pub(super) lost: BTreeSet<String>,
     failure: Option<Error>,
-    /// Says what stands for each test from now on.
-    pub of_test: fn(String) -> During,
+    pub phase: Phase,
+}
+
+/// What the runs are that a tally hears of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Tests,
+    /// Their test only stands for a boot.
+    Boot,
+    Injection,
 }
 
 #[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
-pub enum During {
+pub(super) enum During {
     Boot,
     Test(String),
     /// The test ran with calls that were made to fail.
@@ -77,10 +85,10 @@ impl Hits {
     /// What reports show as the tests that have run it.
     pub fn names(&self) -> Vec<String> {
         let name = |during: &During| match during {
-            During::Boot => Some("(boot)".into()),
+            During::Boot => Some(CountedDuring::Boot.name().into()),
             During::Test(name) => Some(name.clone()),
             During::Injection(name) => Some(name.clone()).filter(|_| self.reach() == Reach::Injected),
-            During::Settling => Some("(after the tests)".into()),
+            During::Settling => Some(CountedDuring::Settling.name().into()),
         };
         self.during.iter().filter_map(name).collect()
     }
@@ -105,7 +113,7 @@ impl Tally {
             has_counts: false,
             lost: BTreeSet::new(),
             failure: None,
-            of_test: During::Test,
+            phase: Phase::Tests,
         })
     }
 
@@ -115,18 +123,15 @@ impl Tally {
 
     /// Only writes them down, as other guests are waiting meanwhile.
     fn record(&mut self, Counts { during, files }: Counts) {
-        let during = match during {
-            CountedDuring::Test(name) if files.is_none() => {
+        let during = match (during, self.phase) {
+            (CountedDuring::Test(name), _) if files.is_none() => {
                 self.lost.insert(name);
                 return;
             }
-            CountedDuring::Test(name) => (self.of_test)(name),
-            CountedDuring::Boot => During::Boot,
-            // What is left after anything but a plain test is that occasion's too.
-            CountedDuring::Settling => match (self.of_test)("(after the tests)".into()) {
-                During::Test(_) => During::Settling,
-                other => other,
-            },
+            (CountedDuring::Boot, _) | (_, Phase::Boot) => During::Boot,
+            (during, Phase::Injection) => During::Injection(during.name().into()),
+            (CountedDuring::Test(name), Phase::Tests) => During::Test(name),
+            (CountedDuring::Settling, Phase::Tests) => During::Settling,
         };
         self.has_counts |= files.is_some();
         for (place, data) in files.into_iter().flatten() {

@@ -209,7 +209,7 @@ impl Chance {
                 &mut judged,
                 most_growth,
             )?;
-            let (mut doubts, mut told) = (Vec::new(), BTreeSet::new());
+            let (mut doubts, mut told, mut has_proof) = (Vec::new(), BTreeSet::new(), false);
             for run in &mut judged {
                 for finding in run.findings.iter_mut().flatten() {
                     let now = run.tests.iter().find(|test| one_line(&test.name) == finding.test);
@@ -221,14 +221,19 @@ impl Chance {
                     doubt.decide(finding);
                     if doubt.is_open() {
                         doubts.push(doubt);
-                    } else if finding.blocks {
-                        told.insert(doubt.new_faults);
+                    } else {
+                        has_proof |= finding.blocks;
                     }
                 }
             }
             doubts.sort_by_key(|doubt| doubt.cost);
             // Of the tests that bring the same faults, one is enough to tell whether the base has those.
             doubts.retain(|doubt| doubt.new_faults.is_empty() || told.insert(doubt.new_faults.clone()));
+            // One regression decides, whatever becomes of the other doubts.
+            if has_proof {
+                self.undecided.clear();
+                return Ok(judged);
+            }
             if wanted > MOST_RUNS || !self.sample_more(sides, &doubts, wanted)? {
                 let counts = |it: &Doubt| {
                     format!(

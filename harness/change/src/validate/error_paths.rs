@@ -14,7 +14,7 @@ use kernbed_results::{Fault, Run, Status, Test};
 use super::failing_calls::{FailedCall, Search};
 use super::sides::{Samples, Side, Sides, TestId, find};
 use super::verdicts::run_of_regressions;
-use crate::coverage::{During, ReachedFunction};
+use crate::coverage::{Phase, ReachedFunction};
 use crate::workbench::{Built, Sampling};
 
 pub const SUITE: &str = "error-paths";
@@ -60,7 +60,7 @@ pub fn try_out(
     if plan.is_empty() {
         return Ok(ErrorPaths { remarks, ..ErrorPaths::default() });
     }
-    sides.after.tally.iter_mut().for_each(|tally| tally.of_test = During::Injection);
+    sides.after.tally.iter_mut().for_each(|tally| tally.phase = Phase::Injection);
     let (mut found, mut of_base) = (Hunt::begin(sides, Side::After, &plan, after)?, None);
     let mut known =
         BTreeSet::from_iter(before.iter().flat_map(|run| &run.faults).map(|fault| fault.title.clone()));

@@ -25,7 +25,7 @@ use kernbed_results::text::one_line;
 use kernbed_results::validation::Validation;
 use kernbed_results::{Run, escape_entry};
 use kernbed_runner::interrupts;
-use kernbed_runner::settings::units::parse_percent;
+use kernbed_runner::settings::units::{parse_percent, parse_share};
 
 use self::programs::Program;
 use self::rounds::Rounds;
@@ -58,7 +58,7 @@ pub struct ChangeFlags {
     #[arg(long)]
     no_inject: bool,
     /// Fail if a smaller part of the changed lines has run; 0 accepts a change that no test reaches
-    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_share)]
     min_coverage: Option<f64>,
     /// Build the changed code without gcov's counters
     #[arg(long)]
@@ -69,10 +69,6 @@ pub struct ChangeFlags {
     /// Fail if a case takes the verifier this many percent more instructions
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     max_growth: Option<f64>,
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    parse_percent(text).ok().filter(|value| *value <= 100.0).ok_or("write a number from 0 to 100, as in 80")
 }
 
 impl ChangeFlags {
@@ -147,10 +143,13 @@ impl ChangeFlags {
         validation.changes = std::mem::take(&mut trials.changes);
         let mut runs = trials.into_runs();
         // The gate knows no suite that the settings do not name, and makes no call fail.
-        rerun_through(
-            &validation.command,
-            runs.iter_mut().filter(|run| are_the_trees_own || run.suite == error_paths::SUITE),
-        );
+        let own = runs.iter_mut().filter(|run| are_the_trees_own || run.suite == error_paths::SUITE);
+        for test in own.flat_map(|run| &mut run.tests).filter(|test| test.rerun.is_some()) {
+            let words =
+                ["kernbed", "validate"].into_iter().chain(bench.flags_for_a_rerun.iter().map(String::as_str));
+            let entry = escape_entry(&test.name);
+            test.rerun = shlex::try_join(words.chain(["-a", &entry])).ok();
+        }
         Ok(runs)
     }
 
@@ -170,21 +169,5 @@ impl ChangeFlags {
         }
         say(text);
         Ok(false)
-    }
-}
-
-/// Has each failure among `runs` run again by this `command`.
-fn rerun_through<'a>(command: &[String], runs: impl Iterator<Item = &'a mut Run>) {
-    // It is not to write over the reports of the whole, and names its test itself.
-    let is_left_out = |place: usize| {
-        ["--pcap", "--failed"].contains(&&command[place][..])
-            || command[place].starts_with("--report-dir")
-            || place > 0 && command[place - 1] == "--report-dir"
-    };
-    let words: Vec<_> =
-        (0..command.len()).filter(|place| !is_left_out(*place)).map(|place| &command[place][..]).collect();
-    for test in runs.flat_map(|run| &mut run.tests).filter(|test| test.rerun.is_some()) {
-        let entry = escape_entry(&test.name);
-        test.rerun = shlex::try_join(words.iter().copied().chain(["-a", &entry])).ok();
     }
 }

@@ -19,6 +19,8 @@ pub struct Program {
     /// As in `timers:nanosleep`.
     pub name: String,
     pub target: String,
+    /// A part of that does not build on the base.
+    pub is_of_a_broken_target: bool,
     pub standing: Standing,
     /// Why it was picked by itself.
     pub why: Option<String>,
@@ -34,14 +36,18 @@ impl Program {
 }
 
 pub fn suite_of<'a>(programs: impl IntoIterator<Item = &'a Program>) -> RequestedSuite {
-    let (mut targets, mut limits) = (Vec::new(), BTreeMap::new());
+    let (mut targets, mut limits, mut broken_targets) = (Vec::new(), BTreeMap::new(), Vec::new());
     for program in programs {
         targets.extend((!targets.contains(&program.target)).then(|| program.target.clone()));
+        broken_targets.extend(program.is_of_a_broken_target.then(|| program.target.clone()));
         limits.insert(program.name.clone(), program.seconds);
     }
     let name = if let [only] = &targets[..] { suite_of_target(only) } else { "kselftests".into() };
     RequestedSuite {
-        settings: SuiteSettings::new(&name, KselftestKeys { targets, programs: Some(limits) }),
+        settings: SuiteSettings::new(
+            &name,
+            KselftestKeys { targets, programs: Some(limits), broken_targets },
+        ),
         prepared: None,
     }
 }

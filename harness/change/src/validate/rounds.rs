@@ -10,7 +10,7 @@ use kernbed_messages::Result;
 use kernbed_messages::notice::say;
 use kernbed_results::text::{self, one_line};
 use kernbed_results::{Run, Selection, Status};
-use kernbed_runner::tree::kselftests;
+use kernbed_runner::tree::kselftests::{self, Leeway};
 
 use super::programs::Program;
 use crate::coverage::Reached;
@@ -39,6 +39,8 @@ pub struct Rounds {
     seen: BTreeSet<String>,
     /// The programs and their files, for each target that has been built.
     listed: BTreeMap<String, Vec<(String, PathBuf)>>,
+    /// Those of them that build only in part, already on the base.
+    broken: BTreeSet<String>,
     spent: Duration,
     /// The id of its content.
     base: String,
@@ -122,67 +124,68 @@ impl Rounds {
         self.waiting.push_back(Program {
             name,
             target: target.clone(),
+            is_of_a_broken_target: self.broken.contains(target),
             standing: *standing,
             why: source.as_ref().map(|_| why.clone()),
             seconds,
         });
     }
 
+    /// The programs of `target` that `content` builds, or else why it does not.
+    fn build(&mut self, content: &Content, target: &str) -> Result<Result<Vec<(String, PathBuf)>>> {
+        if !kselftests::exists(content, target)? {
+            return Ok(Ok(Vec::new()));
+        }
+        let leeway = if self.broken.contains(target) { Leeway::Broken } else { Leeway::Libraries };
+        let installed = match kselftests::install(content, target, None, leeway) {
+            Ok(installed) => installed,
+            Err(BuildError::DoesNotBuild(error)) => return Ok(Err(error)),
+            Err(BuildError::Other(error)) => return Err(error),
+        };
+        let remark = |why| format!("A part of the {target} kselftests does not build, as {why}.");
+        self.remarks.extend(installed.what_is_missing().map(remark));
+        let listed = kselftests::listed_in(&installed.dir());
+        Ok(listed.map(|all| all.into_iter().filter(|(_, file)| file.exists()).collect()))
+    }
+
     /// Builds the target of `candidate` as both `ends` have it.
     fn list(&mut self, candidate: &Candidate, ends: [&Content; 2], selection: &Selection) -> Result<()> {
-        let (target, mut lists) = (&candidate.target, Vec::new());
-        for content in ends {
-            let list = match kselftests::exists(content, target)?
-                .then(|| kselftests::install(content, target, None))
-            {
-                None => Ok(Vec::new()),
-                Some(Ok(installed)) => {
-                    self.remarks.extend(
-                        installed.what_is_missing().map(|why| {
-                            format!("A part of the {target} kselftests does not build, as {why}.")
-                        }),
-                    );
-                    kselftests::listed_in(&installed.dir())
-                }
-                Some(Err(BuildError::DoesNotBuild(error))) => Err(error),
-                Some(Err(BuildError::Other(error))) => return Err(error),
-            };
-            let is_given_up = list.is_err() && candidate.standing == Standing::Guessed;
-            lists.push(list);
-            if is_given_up {
-                break;
-            }
-        }
-        let names = |list: &Result<Vec<(String, PathBuf)>>| {
-            BTreeSet::from_iter(list.iter().flatten().map(|(name, _)| name.clone()))
-        };
-        match &lists[..] {
-            [Err(error)] if candidate.standing == Standing::Guessed => {
+        let target = &candidate.target;
+        let before = match self.build(ends[0], target)? {
+            Ok(before) => before,
+            Err(error) if candidate.standing == Standing::Guessed => {
                 let remark = format!(
                     "The {target} kselftests might reach the change, and do not build: {}",
                     error.cause()
                 );
                 say(one_line(&remark));
                 self.remarks.push(remark);
-                lists.clear();
+                self.listed.insert(target.clone(), Vec::new());
+                return Ok(());
             }
-            [Err(error), Err(_)] => return Err(error.clone()),
-            // What the change adds, removes or breaks is run whatever it takes.
-            [before, after] => {
-                let why = "the change adds or removes it".into();
-                let changed = Candidate {
-                    standing: Standing::Required,
-                    source: Some(target.clone()),
-                    why,
-                    ..candidate.clone()
-                };
-                names(before)
-                    .symmetric_difference(&names(after))
-                    .for_each(|name| self.add(name.clone(), &changed, selection));
+            Err(_) => {
+                self.broken.insert(target.clone());
+                self.build(ends[0], target)?.unwrap_or_default()
             }
-            _ => {}
+        };
+        let after = match self.build(ends[1], target)? {
+            Err(error) if before.is_empty() => return Err(error),
+            after => after.unwrap_or_default(),
+        };
+        // What the change adds, removes or breaks is run whatever it takes.
+        let why = "the change adds or removes it".into();
+        let changed = Candidate {
+            standing: Standing::Required,
+            source: Some(target.clone()),
+            why,
+            ..candidate.clone()
+        };
+        let names =
+            |list: &[(String, PathBuf)]| BTreeSet::from_iter(list.iter().map(|(name, _)| name.clone()));
+        for name in names(&before).symmetric_difference(&names(&after)) {
+            self.add(name.clone(), &changed, selection);
         }
-        self.listed.insert(target.clone(), lists.into_iter().rev().flatten().flatten().collect());
+        self.listed.insert(target.clone(), [after, before].concat());
         Ok(())
     }
 

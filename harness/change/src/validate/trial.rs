@@ -23,7 +23,7 @@ use super::sides::Sides;
 use super::verdicts::{
     broken_boot, broken_build, error_run, has_got_worse, has_stopped_lockdep, new_warning,
 };
-use crate::coverage::{During, Reached, Survey, Tally, builds_any_of};
+use crate::coverage::{Phase, Reached, Survey, Tally, builds_any_of};
 use crate::diff::Diff;
 use crate::pick::Standing;
 use crate::tree_suites::{BOOT_SUITE, boot_suite};
@@ -182,7 +182,7 @@ impl<'a, 'b> Trials<'a, 'b> {
         if let Some(tally) = &mut after.built.tally {
             let is_the_boot = |suite: &RequestedSuite| suite.settings.name == BOOT_SUITE;
             if !self.rules.has_own_suites && self.bench.request.suites.iter().any(is_the_boot) {
-                tally.of_test = |_| During::Boot;
+                tally.phase = Phase::Boot;
             }
             after.broken = first_complaint(diff, tally.survey(), &self.bench.recipe)?.map(
                 |Complaint { error, is_a_warning }| {
@@ -260,13 +260,13 @@ impl<'a, 'b> Trials<'a, 'b> {
             if !after.has_ended_well() {
                 return Ok(reached);
             }
-            round = match has_got_worse(&self.judged(after)?) {
+            round = match after.broken.is_some() || has_got_worse(&self.judged(after)?) {
                 // The base has turned out to have that fault too.
                 false if has_ended_early => {
                     after.runs.clear();
                     return self.run_tests(diff, after, false);
                 }
-                true if has_new_fault => self.begin_round(Standing::Required)?,
+                true if has_new_fault || after.broken.is_some() => self.begin_round(Standing::Required)?,
                 false if reached.as_ref().is_some_and(|it| progress.is_worth_more(it)) => {
                     self.begin_round(Standing::Guessed)?
                 }
@@ -293,7 +293,7 @@ impl<'a, 'b> Trials<'a, 'b> {
         if !after.runs.is_empty() || self.bench.request.selection.is_restricted() {
             return Ok(Vec::new());
         }
-        after.built.tally.iter_mut().for_each(|tally| tally.of_test = |_| During::Boot);
+        after.built.tally.iter_mut().for_each(|tally| tally.phase = Phase::Boot);
         let suite = RequestedSuite { settings: boot_suite(), prepared: None };
         let booted = self.bench.run(&suite, &mut after.built, &diff.after, Reuse::Never)?;
         Ok(booted.into_iter().map(|it| judge_plainly(it.run)).collect())

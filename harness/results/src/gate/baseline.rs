@@ -2,11 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
-use std::path::Path;
 
-use kernbed_messages::{Error, Result};
-
-use super::expectations::read_or_empty;
 use super::kind_of_failure::KindOfFailure;
 use super::{Cuts, Item, Key, columns, entry_for, items, key_of};
 use crate::{Finding, Run, Selection, Status, text};
@@ -51,15 +47,6 @@ impl Line {
 }
 
 impl Baseline {
-    /// `None` if there is no such file.
-    pub fn read(path: &Path) -> Result<Option<Self>> {
-        if path.symlink_metadata().is_err() {
-            return Ok(None);
-        }
-        let baseline = Self::parse(&read_or_empty(path)?);
-        baseline.map(Some).map_err(|problem| Error::usage(format_args!("{}:{problem}", path.display())))
-    }
-
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let mut baseline = Self::default();
         for (line, number) in text.lines().zip(1..) {

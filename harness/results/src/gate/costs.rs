@@ -2,13 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::path::Path;
-
-use kernbed_messages::{Error, Result};
 
 use super::baseline::Baseline;
-use super::expectations::read_or_empty;
-use super::{Key, columns, entry_for, items, key_of};
+use super::{Key, entry_for, items, numbered};
 use crate::{Run, Status};
 
 const HEADING: &str = "# How many instructions the verifier goes through on this kernel. `kernbed gate --bless` writes this file.\n";
@@ -30,29 +26,12 @@ pub fn excess(before: Option<u64>, now: u64) -> Option<&'static str> {
 }
 
 impl Costs {
-    /// `None` if there is no such file.
-    pub fn read(path: &Path) -> Result<Option<Self>> {
-        if path.symlink_metadata().is_err() {
-            return Ok(None);
-        }
-        let costs = Self::parse(&read_or_empty(path)?);
-        costs.map(Some).map_err(|problem| Error::usage(format_args!("{}:{problem}", path.display())))
-    }
-
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
         let mut costs = Self::default();
-        for (([count, suite, entry], _), number) in text.lines().map(columns).zip(1..) {
-            match count.parse() {
-                _ if count.is_empty() => {}
-                Ok(count) if !entry.is_empty() => {
-                    costs.0.entry(suite.into()).or_default().insert(key_of(entry), count);
-                }
-                _ => {
-                    return Err(format!(
-                        "{number}: a line is a count, a suite and a program, as in `1003 objects tool/on_read`"
-                    ));
-                }
-            }
+        for (count, suite, key) in
+            numbered(text, "a count, a suite and a program, as in `1003 objects tool/on_read`")?
+        {
+            costs.0.entry(suite).or_default().insert(key, count);
         }
         Ok(costs)
     }

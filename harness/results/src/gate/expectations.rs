@@ -8,7 +8,7 @@ use kernbed_pattern::split;
 
 use super::{Key, columns, entry_for};
 use crate::index::{Index, with_outer_names};
-use crate::{List, Mode, Pattern, Selection, text};
+use crate::{Fault, List, Mode, Pattern, Selection, text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -161,6 +161,11 @@ impl Expectations {
         self.covering(suite, &key).iter().any(|entry| entry.kind == kind)
     }
 
+    /// Whether an entry excuses it, under its title of today or an earlier one.
+    pub fn excuses(&self, suite: &str, fault: &Fault) -> bool {
+        fault.titles().any(|title| self.has(Kind::Fault, suite, title, None))
+    }
+
     /// Whether a `fail` entry is for just that, and not only for something around it.
     pub fn names_as_failing(&self, suite: &str, test: &str, subtest: Option<&str>) -> bool {
         let key = (text::one_line(test), subtest.map(text::one_line));
@@ -180,6 +185,13 @@ impl Expectations {
             .map(|entry| format!("{}, for the suite {},", entry.shown(), entry.suite))
             .collect()
     }
+}
+
+/// What `parse` makes of the file at `path`, if there is one. Its error starts with the number of a line.
+pub(super) fn read_with<T>(path: &Path, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+    let text = path.symlink_metadata().is_ok().then(|| read_or_empty(path)).transpose()?;
+    let parsed = text.map(|text| parse(&text)).transpose();
+    parsed.map_err(|problem| Error::usage(format_args!("{}:{problem}", path.display())))
 }
 
 pub(super) fn read_or_empty(path: &Path) -> Result<String> {

@@ -9,6 +9,7 @@ use kernbed_messages::{Context, Error, Result};
 use super::baseline::Baseline;
 use super::bless::Blessing;
 use super::costs::Costs;
+use super::expectations::read_with;
 use super::expectations::{Expectations, read_or_empty};
 use super::judge::{Standard, judge};
 use super::times::Times;
@@ -35,9 +36,9 @@ impl ExpectationFiles {
         files.own_text = read_or_empty(&files.file("expect"))?;
         files.expectations.add(&files.file("expect"), &files.own_text)?;
         files.expectations.add_file(&dir.join("all.expect"))?;
-        files.baseline = Baseline::read(&files.file("baseline"))?;
-        files.costs = Costs::read(&files.file("costs"))?;
-        files.times = Times::read(&files.file("times"))?;
+        files.baseline = read_with(&files.file("baseline"), Baseline::parse)?;
+        files.costs = read_with(&files.file("costs"), Costs::parse)?;
+        files.times = read_with(&files.file("times"), Times::parse)?.unwrap_or_default();
         Ok(files)
     }
 

@@ -31,6 +31,7 @@ pub use unselected::drop_runs_meant_for_others;
 pub use untested::{has_a_pass, note_suites_that_only_fail};
 
 use std::collections::HashSet;
+use std::str::FromStr;
 
 use crate::text::UniqueNames;
 use crate::{Effort, Fault, Reruns, Run, Status, Subtest, Test};
@@ -174,6 +175,17 @@ pub(crate) fn entry_for((test, subtest): &Key) -> String {
 fn key_of(entry: &str) -> Key {
     let test = kernbed_pattern::split(entry, '/')[0];
     (kernbed_pattern::unescape(test), entry.get(test.len() + 1..).map(kernbed_pattern::unescape))
+}
+
+/// The number, the suite and the test of each line. `form` says what a line must be.
+fn numbered<N: FromStr>(text: &str, form: &str) -> Result<Vec<(N, String, Key)>, String> {
+    let lines =
+        text.lines().map(|line| columns(line).0).zip(1..).filter(|([first, ..], _)| !first.is_empty());
+    let read = |([number, suite, entry], place): ([&str; 3], u32)| match number.parse() {
+        Ok(number) if !entry.is_empty() => Ok((number, suite.into(), key_of(entry))),
+        _ => Err(format!("{place}: a line is {form}")),
+    };
+    lines.map(read).collect()
 }
 
 /// The three columns of a line of expectations or of a baseline, and its comment.

@@ -3,13 +3,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::path::Path;
-
-use kernbed_messages::{Error, Result};
 
 use super::baseline::Baseline;
-use super::expectations::read_or_empty;
-use super::{columns, entry_for, key_of};
+use super::{entry_for, numbered};
 use crate::text::one_line;
 use crate::{Run, Status};
 
@@ -21,24 +17,9 @@ const SLOW: u64 = 10;
 pub struct Times(BTreeMap<(String, String), u32>);
 
 impl Times {
-    pub fn read(path: &Path) -> Result<Self> {
-        let mut times = Self::default();
-        for (([seconds, suite, entry], _), number) in read_or_empty(path)?.lines().map(columns).zip(1..) {
-            match seconds.parse() {
-                _ if seconds.is_empty() => {}
-                Ok(seconds) if !entry.is_empty() => {
-                    _ = times.0.insert((suite.into(), key_of(entry).0), seconds)
-                }
-                _ => {
-                    let place = format!("{}:{number}", path.display());
-                    return Err(Error::usage(
-                        "a line is seconds, a suite and a test, as in `40 tools slow.sh`",
-                    )
-                    .prefixed(place));
-                }
-            }
-        }
-        Ok(times)
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let lines = numbered(text, "seconds, a suite and a test, as in `40 tools slow.sh`")?;
+        Ok(Self(lines.into_iter().map(|(seconds, suite, (test, _))| ((suite, test), seconds)).collect()))
     }
 
     pub fn seconds(&self, suite: &str, test: &str) -> u64 {

@@ -14,7 +14,7 @@ use kernbed_messages::{Error, Result};
 pub use self::investigation::Investigation;
 pub use self::min_coverage::MinCoverage;
 pub use self::of_suite::SuiteFlags;
-pub use self::selection::{FILTERS_ITSELF, Filters, Lists};
+pub use self::selection::{Filters, Lists};
 pub use self::typed::Typed;
 use crate::settings::{Policy, VmFlags, VmKeys};
 

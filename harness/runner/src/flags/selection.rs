@@ -6,9 +6,6 @@ use kernbed_messages::{Error, Result};
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{List, Mode, Selection};
 
-/// In the place of the module of a test that the filters do not apply to, as its program has been given them.
-pub const FILTERS_ITSELF: &str = "(whole)";
-
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Filters {
@@ -51,7 +48,7 @@ impl Filters {
             if self.exact { name == filter } else { name.contains(filter) }
         };
         let is_named = self.names.is_empty() || self.names.iter().any(matches);
-        test.module == FILTERS_ITSELF
+        test.filters_itself
             || is_named && (test.ignored.is_some() || !self.ignored) && !self.skip.iter().any(matches)
     }
 

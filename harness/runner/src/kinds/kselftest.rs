@@ -19,7 +19,7 @@ use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
 use crate::suite::Suite;
 use crate::tree::InTree;
-use crate::tree::kselftests::{self, Installed, LIST};
+use crate::tree::kselftests::{self, Installed, LIST, Leeway};
 
 pub const KIND: Kind = Kind::of::<KselftestKeys>("kselftest", HELP);
 
@@ -36,6 +36,9 @@ pub struct KselftestKeys {
     /// If not all of their programs are wanted: those that are, each with its seconds unless its own limit holds.
     #[serde(skip)]
     pub programs: Option<BTreeMap<String, Option<u64>>>,
+    /// Those of the targets of which a part is known not to build.
+    #[serde(skip)]
+    pub broken_targets: Vec<String>,
 }
 
 impl Keys for KselftestKeys {
@@ -59,7 +62,10 @@ impl Keys for KselftestKeys {
             return Ok(Vec::new());
         }
         let built = kernel.build.as_deref().map(|dir| (kernel.kernel.sha256(), dir));
-        let installed = targets.iter().map(|target| kselftests::install(content, target, built));
+        let leeway =
+            |target| if self.broken_targets.contains(target) { Leeway::Broken } else { Leeway::Libraries };
+        let installed =
+            targets.iter().map(|target| kselftests::install(content, target, built, leeway(target)));
         let installed = installed.collect::<Result<Vec<_>, _>>()?;
         let tops = Vec::from_iter(installed.iter().map(Installed::dir));
         Ok(Vec::from_iter(self.suite(&tops, installed, preparation)?))

@@ -14,7 +14,7 @@ use super::cargo::doctests;
 use super::command::ByStatus;
 use super::{cargo, program};
 use crate::agent_file::AgentFile;
-use crate::flags::{FILTERS_ITSELF, SuiteFlags};
+use crate::flags::SuiteFlags;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
 use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
@@ -107,7 +107,7 @@ enum Harness {
 
 impl Adapter for Libtest {
     fn list(&self, listing: &mut Listing) -> Result<TestList> {
-        let whole = TestInfo { module: FILTERS_ITSELF.into(), ..TestInfo::named(&listing.suite.name) };
+        let whole = TestInfo { filters_itself: true, ..TestInfo::named(&listing.suite.name) };
         if self.harness == Harness::Other {
             return Ok(vec![whole.into()]);
         }
@@ -129,7 +129,7 @@ impl Adapter for Libtest {
     }
 
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
-        if test.module == FILTERS_ITSELF {
+        if test.filters_itself {
             return Ok(Work::Program(self.program.with_args(&self.filters)));
         }
         let program = self.program.with_args(test.ignored.as_ref().map(|_| "--ignored"));
@@ -155,7 +155,7 @@ impl Adapter for Libtest {
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
-        if test.module == FILTERS_ITSELF {
+        if test.filters_itself {
             return Some(Box::<ByStatus>::default());
         }
         Some(Box::new(Verdict { summary: None, complaints: cargo::Complaints::new(&self.dir) }))

@@ -304,7 +304,7 @@ impl<'a> Scheduler<'a> {
     /// The last failure of a session that no expectation foresees. The last test stands for any of these `faults`.
     fn last_surprise(&self, suspects: &[Suspect<'a>], faults: [&[Fault]; 2]) -> Option<(&'a Job, Test)> {
         let (expectations, suite) = (&self.plan.options.expected.expectations, &self.plan.suite.name);
-        let is_new = |fault: &&Fault| !expectations.has(EntryKind::Fault, suite, fault.title(), None);
+        let is_new = |fault: &&Fault| !expectations.excuses(suite, &to_reported_fault(fault));
         if let Some((last, fault)) = suspects.last().zip(faults.into_iter().flatten().find(is_new)) {
             let mut evidence = last.attempt.test.clone();
             evidence.causes.push(caused(fault, false));

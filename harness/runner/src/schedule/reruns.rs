@@ -69,9 +69,7 @@ impl Rerunner<'_> {
             false => self.is_listed(EntryKind::Fail, failed),
         };
         let mut failed = attempts.failed();
-        let is_excused = |fault: &Fault| {
-            fault.titles().any(|title| expectations.has(EntryKind::Fault, suite, title, None))
-        };
+        let is_excused = |fault: &Fault| expectations.excuses(suite, fault);
         failed.retain(|failed| failed.faults.iter().all(is_excused) && !is_known(failed));
         failed
     }

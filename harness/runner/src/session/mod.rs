@@ -234,12 +234,7 @@ impl<'a> AgentSession<'a> {
         if self.plan.vm.coverage {
             // A test that has been given up may have left the kernel in order.
             let covered = self.link.take_coverage(Instant::now() + AGENT_GRACE);
-            let name = match &during {
-                CountedDuring::Boot => "(boot)",
-                CountedDuring::Test(name) => name,
-                CountedDuring::Settling => "(after the tests)",
-            };
-            emit(Event::Covered(coverage::during(name, covered.as_ref()).into()));
+            emit(Event::Covered(coverage::during(during.name(), covered.as_ref()).into()));
         }
         let wanted = &self.plan.vm.counter_files;
         if !wanted.is_empty() {

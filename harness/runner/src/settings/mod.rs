@@ -63,8 +63,7 @@ impl Settings {
 
     /// Whether they say what to run. A file that names no suite stands for Cargo's tests, if there can be any.
     pub fn name_tests(&self) -> bool {
-        let is_in_a_crate = || self.place("").ancestors().any(|folder| folder.join("Cargo.toml").exists());
-        !self.suites.is_empty() || self.file.is_some() && is_in_a_crate()
+        !self.suites.is_empty() || self.file.is_some() && is_in_a_crate(&self.place(""))
     }
 
     /// Whether any guest is given a userland by name.
@@ -100,4 +99,8 @@ pub(crate) fn cargo_process() -> Option<PathBuf> {
     let parent = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
     let name = std::fs::read_to_string(parent.join("comm")).ok()?;
     ["cargo", "cargo-nextest"].contains(&name.trim()).then_some(parent)
+}
+
+pub fn is_in_a_crate(dir: &Path) -> bool {
+    dir.ancestors().any(|folder| folder.join("Cargo.toml").exists())
 }

@@ -20,6 +20,14 @@ pub fn parse_seconds(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| format!("{text:?} is not a time; give seconds, as in 90 or 0.5"))
 }
 
+/// A percentage that is a part of a whole.
+pub fn parse_share(text: &str) -> Result<f64, &'static str> {
+    parse_percent(text)
+        .ok()
+        .filter(|percent| *percent <= 100.0)
+        .ok_or("write a number from 0 to 100, as in 80")
+}
+
 /// `I/N`, counting from 1.
 pub fn parse_shard(text: &str) -> Result<(u32, u32), String> {
     let numbers = text

@@ -150,19 +150,11 @@ impl<'a> TestBinary<'a> {
             // No test will run, so no kernel is fetched.
             (policy.no_vm, kernel, settings) = (true, NamedKernel::default(), Settings::default());
         }
-        let mut request = Request {
-            settings,
-            kernels: vec![kernel],
-            suites: Vec::new(),
-            suite_names: Vec::new(),
-            selection: line.flags.lists.read(Path::new(""))?,
-            policy,
-            purpose: Purpose::Show,
-            unprepared: Default::default(),
-            last_build: Default::default(),
-            command_as_agent: |_, _| Err(Error::infrastructure("a test binary is its own agent")),
-            rerun: rerun::of(&self.agent, self.runner.map(|(_, typed)| typed), line.typed.clone()),
-        };
+        let rerun = rerun::of(&self.agent, self.runner.map(|(_, typed)| typed), line.typed.clone());
+        let no_agent = |_: &_, _| Err(Error::infrastructure("a test binary is its own agent"));
+        let mut request = Request::new(settings, Purpose::Show, no_agent, rerun);
+        (request.kernels, request.policy) = (vec![kernel], policy);
+        request.selection = line.flags.lists.read(Path::new(""))?;
         let mut suite = SuiteSettings::new(&self.suite.name, Built(self.suite.clone()));
         suite.flags.filters = line.filters.clone();
         request.add_suites(vec![suite])?;

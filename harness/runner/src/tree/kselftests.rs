@@ -104,7 +104,7 @@ impl Installed {
         self.0.path().join("installed")
     }
 
-    /// What this machine lacks to build all of its programs, as a clause.
+    /// Why not all of its programs were built, as a clause.
     pub fn what_is_missing(&self) -> Option<String> {
         fs::read_to_string(self.0.path().join(DONE)).ok().filter(|text| !text.is_empty())
     }
@@ -144,18 +144,29 @@ fn install_headers(content: &Content, inputs: &str) -> Result<PathBuf, BuildErro
     Ok(headers)
 }
 
+/// What a build of a target may leave out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leeway {
+    /// The programs that need a library which this machine lacks.
+    Libraries,
+    /// Any that do not build.
+    Broken,
+}
+
 /// Builds and installs `target`. Its modules are for `kernel`, which is a checksum and a build folder.
 pub fn install(
     content: &Content,
     target: &str,
     kernel: Option<(&str, &Path)>,
+    leeway: Leeway,
 ) -> Result<Installed, BuildError> {
     let source = &content.source;
     let kernel = if have_modules(content, &[target.into()])? { kernel } else { None };
     let inputs =
         source.once(&content.id, &format!("the inputs of {target}"), || id_of_inputs(content, target))?;
     let checksum = kernel.map_or("", |(checksum, _)| checksum);
-    let workshop = source.cache().workshop(["kselftests", &inputs, target, checksum])?;
+    let workshop =
+        source.cache().workshop(["kselftests", &inputs, target, checksum, &format!("{leeway:?}")])?;
     let (installed, done) = (workshop.path().join("installed"), workshop.path().join(DONE));
     if done.exists() {
         return Ok(Installed(workshop.leave()?));
@@ -184,7 +195,13 @@ pub fn install(
     let mut missing = String::new();
     if let Err(error) = make(&args) {
         let log = text::read(&workshop.path().join(BUILD_LOG)).unwrap_or_default();
-        missing = libraries::missing_in(&log).ok_or(error)?;
+        missing = match (libraries::missing_in(&log), error) {
+            (Some(library), _) => library,
+            (None, BuildError::DoesNotBuild(error)) if leeway == Leeway::Broken => {
+                format!("its build says: {}", text::one_line(error.cause()))
+            }
+            (None, error) => return Err(error),
+        };
         say(format_args!("a part of the {target} kselftests does not build, as {missing}"));
         args.push("--ignore-errors".into());
         make(&args)?;

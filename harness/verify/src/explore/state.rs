@@ -59,7 +59,7 @@ impl Value {
         }
     }
 
-    pub fn cut_to(self, bytes: u8) -> Self {
+    fn cut_to(self, bytes: u8) -> Self {
         if bytes == 8 {
             self
         } else {

@@ -2,13 +2,11 @@
 
 use super::KernelConfig;
 
-pub const LOCKDEP: &str = "lockdep";
-
 /// The option of each, and its name.
 const BUILT_IN: [(&str, &str); 8] = [
     ("KASAN", "KASAN"),
     ("UBSAN", "UBSAN"),
-    ("PROVE_LOCKING", LOCKDEP),
+    ("PROVE_LOCKING", "lockdep"),
     ("DEBUG_ATOMIC_SLEEP", "sleep in atomic context"),
     ("DEBUG_LIST", "list debugging"),
     ("DEBUG_OBJECTS", "object debugging"),

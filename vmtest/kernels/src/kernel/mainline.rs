@@ -10,7 +10,7 @@ use crate::cache::{Cache, Staging};
 use crate::curl::Request;
 use crate::fingerprint::parse_sha256;
 
-pub const USUAL_MIRROR: &str = "https://kernel.ubuntu.com/mainline";
+const USUAL_MIRROR: &str = "https://kernel.ubuntu.com/mainline";
 /// Of the list of versions, and of a file of checksums.
 const MAX_PAGE: u64 = 16 << 20;
 /// So many of a series' newest versions may lack a build.

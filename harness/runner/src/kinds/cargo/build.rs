@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::environment::{Environment, cargo_program};
 use crate::kind::Preparation;
+use crate::settings::is_in_a_crate;
 
 /// With one of these, `cargo test` runs only the targets that it names.
 const SELECTORS: [&str; 11] = [
@@ -77,7 +78,7 @@ impl Build {
     /// Of what `cargo test ARGS` would run.
     pub fn run(preparation: &Preparation, args: &[String]) -> Result<Self> {
         let dir = &preparation.dir;
-        if preparation.name.is_empty() && !dir.ancestors().any(|dir| dir.join("Cargo.toml").exists()) {
+        if preparation.name.is_empty() && !is_in_a_crate(dir) {
             return Err(Error::usage("there is no suite to run")
                 .help("`kernbed init` finds this project's tests; or add [suites.NAME] to kernbed.toml"));
         }

@@ -16,7 +16,6 @@ use super::build::{cargo_test, failed_test_in};
 use super::complaints::Complaints;
 use super::environment::Environment;
 use crate::causes::end_causes;
-use crate::flags::FILTERS_ITSELF;
 use crate::kind::Preparation;
 use crate::suite::{Adapter, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
@@ -151,7 +150,7 @@ impl Adapter for Doctests {
     fn list(&self, _listing: &mut Listing) -> Result<TestList> {
         let info = |(name, test): &(String, Doctest)| TestInfo {
             ignored: (*test == Doctest::Ignored).then(String::new),
-            module: FILTERS_ITSELF.into(),
+            filters_itself: true,
             ..TestInfo::named(name)
         };
         Ok(self.tests.iter().map(|test| info(test).into()).collect())
