@@ -189,9 +189,9 @@ fn a_kernel_argument_for_a_parameter_that_its_module_lacks_is_refused() {
         .exits(125)
         .says("ip_forwrd=1': parameter not found");
     project
-        .run("run -k apt:6.12 --kernel-arg printk.time=often -- true")
+        .run("run -k apt:6.12 --kernel-arg printk.time=maybe -- true")
         .exits(125)
-        .says("`often' invalid for");
+        .says("`maybe' invalid for");
 }
 
 #[test]

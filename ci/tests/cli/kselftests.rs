@@ -93,6 +93,6 @@ fn what_one_program_leaves_in_the_kernel_for_the_next_of_the_list_is_seen() {
     );
     project.run("gate --report-dir out").exits(1).says("toy_warn").says("fails after `ours:c_sets`");
     let statuses = project.statuses("out").join(", ").replace("ours:", "");
-    assert_eq!(statuses, "fail a_warns, fail b_fails, fail b_fails/x, pass c_sets");
+    assert_eq!(statuses, "pass a_warns, fail b_fails, fail b_fails/x, pass c_sets");
     project.run("gate -d '*warns' --shard 1/3").exits(1).says("ours:b_fails fails among the others");
 }

@@ -97,7 +97,8 @@ fn merged_results_keep_the_error_of_each_shard_that_could_not_start() {
 #[test]
 fn once_a_guest_has_been_replaced_a_spare_starts_and_runs_nothing_before_its_turn() {
     let project = project("", &[("a", "exit 1"), ("b", WAIT), ("c", "grep -q yes ../../go")]);
-    let mut gate = Running::start(&mut project.command("gate -k apt:6.12 -j1 --report-dir out"));
+    let mut gate =
+        Running::start(&mut project.command("gate -k apt:6.12 -j1 -d '(together)' --report-dir out"));
     gate.await_line("s on ");
     wait_until("a second guest stands by", || guests_of(&gate) == 2);
     // Long enough for the spare to have run `c`, if it were allowed to.

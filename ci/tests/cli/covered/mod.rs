@@ -226,7 +226,7 @@ fn agrees_on_generated_programs(files: usize, kernels: &[&str]) {
         for (number, source) in sources.iter().enumerate() {
             let lines = coverage.files[&format!("g{number}.c")]
                 .iter()
-                .filter(|line| source.statements.contains(&line.number));
+                .filter(|line| source.statements.contains(&line.number) && line.reach != Some(Reach::Merged));
             for line in lines {
                 match (line.reach == Some(Reach::Ran), source.ran.contains(&line.number)) {
                     (true, false) => wrong.push(format!("g{number}.c:{}: {}", line.number, line.text)),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::kind_of_failure::are_alike;
 use super::{Item, Key, items_of};
-use crate::{Failure, Fault, MAX_FAILURES, Outcome, Reruns, Status, Test};
+use crate::{Failure, Fault, MAX_FAILURES, Outcome, Reruns, Status, Subtest, Test};
 
 /// A test that is listed as flaky has regressed if it fails so many times. One that passes half of the time does that
 /// once in 1,024 runs.
@@ -154,15 +154,24 @@ fn add_failures(kept: &mut Test, later: Test) {
     let new_faults =
         later.faults.into_iter().filter(|fault| kept.faults.iter().all(|known| known.title != fault.title));
     kept.faults.extend(Vec::from_iter(new_faults));
-    let names = kept.subtests.iter().map(|subtest| (subtest.number, subtest.name.clone()));
-    let places: HashMap<_, usize> = names.zip(0..).collect();
-    for subtest in later.subtests.into_iter().filter(|subtest| subtest.status.is_failure()) {
-        match places.get(&(subtest.number, subtest.name.clone())) {
+    let places: HashMap<_, usize> = subtest_keys(&kept.subtests).into_iter().zip(0..).collect();
+    let keyed = subtest_keys(&later.subtests).into_iter().zip(later.subtests);
+    for (key, subtest) in keyed.filter(|(_, subtest)| subtest.status.is_failure()) {
+        match places.get(&key) {
             Some(place) if kept.subtests[*place].status.is_failure() => {}
             Some(place) => kept.subtests[*place] = subtest,
             None => kept.subtests.push(subtest),
         }
     }
+}
+
+/// Each name, with how often it has come. Their numbers shift when one result is lost.
+fn subtest_keys(subtests: &[Subtest]) -> Vec<(String, u32)> {
+    let mut counts = HashMap::new();
+    let key = |Subtest { name, .. }: &Subtest| {
+        (name.clone(), *counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1))
+    };
+    subtests.iter().map(key).collect()
 }
 
 #[cfg(test)]
@@ -186,5 +195,14 @@ mod tests {
         let said = test.subtests.into_iter().map(|subtest| subtest.reruns.unwrap().to_string());
         assert_eq!(Vec::from_iter(said), ["failed 2 of 4", "failed 1 of 4"]);
         assert_eq!((test.status, test.reruns.unwrap().passes), (Status::Fail, 1));
+    }
+
+    #[test]
+    fn a_subtest_whose_number_has_shifted_is_the_same() {
+        let (mut attempts, mut shifted) = (Attempts::new(outcome("b")), outcome("b"));
+        shifted.tests[0].subtests.remove(0);
+        shifted.tests[0].subtests[0].number += 7;
+        attempts.add(shifted);
+        assert_eq!(attempts.into_outcome(&[]).tests[0].subtests.len(), 2);
     }
 }

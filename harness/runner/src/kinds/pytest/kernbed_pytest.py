@@ -173,7 +173,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
-        raise pytest.UsageError("the workers of xdist cannot run under kernbed; add -n0 to the suite's command")
+        raise pytest.UsageError(
+            "the workers of xdist cannot run under kernbed; add -n0 to the suite's command"
+        )
     config.option.capture = "no"
     # Every test is to get its verdict.
     config.option.maxfail = 0
