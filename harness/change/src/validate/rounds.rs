@@ -131,7 +131,7 @@ impl Rounds {
         });
     }
 
-    /// The programs of `target` that `content` builds, or else why it does not.
+    /// The programs of `target` in `content`, or else why it does not build.
     fn build(&mut self, content: &Content, target: &str) -> Result<Result<Vec<(String, PathBuf)>>> {
         if !kselftests::exists(content, target)? {
             return Ok(Ok(Vec::new()));
@@ -144,8 +144,7 @@ impl Rounds {
         };
         let remark = |why| format!("A part of the {target} kselftests does not build, as {why}.");
         self.remarks.extend(installed.what_is_missing().map(remark));
-        let listed = kselftests::listed_in(&installed.dir());
-        Ok(listed.map(|all| all.into_iter().filter(|(_, file)| file.exists()).collect()))
+        Ok(kselftests::listed_in(&installed.dir()))
     }
 
     /// Builds the target of `candidate` as both `ends` have it.
