@@ -1,18 +1,20 @@
 //! kernbed's speed, beside that of its peers, on the same kernel, CPUs and memory, all emulated.
 
 mod floors;
+mod jobs;
 mod patches;
 mod peers;
 mod race;
 mod releases;
 mod scale;
 mod suites;
+mod virtme_ng;
 
 use kernbed_fixtures::sh;
 
 const BUILD_DIR: &str = env!("CARGO_TARGET_TMPDIR");
 
-const PARTS: [(&str, fn()); 16] = [
+const PARTS: [(&str, fn()); 22] = [
     ("start", peers::start),
     ("last_release", releases::starts),
     ("python", peers::python),
@@ -28,6 +30,12 @@ const PARTS: [(&str, fn()); 16] = [
     ("panic", scale::panic),
     ("suites", suites::suites),
     ("first_test", scale::first_test),
+    ("libbpf_tools", jobs::libbpf_tools),
+    ("cilium_ebpf", jobs::cilium_ebpf),
+    ("pytest", jobs::pytest),
+    ("ltp", jobs::ltp),
+    ("first_kunit", patches::first_kunit),
+    ("first_kselftest", patches::first_kselftest),
     ("second_validation", patches::second_validation),
 ];
 

@@ -7,23 +7,7 @@ use kernbed_fixtures::{KERNEL, debian, fetch, linux, repository, sh};
 
 use crate::BUILD_DIR;
 use crate::race::{Contender, quoted, race};
-
-/// The image of a kernel in the cache, laid out with its modules as virtme-ng looks for them.
-fn installed(spec: &str) -> PathBuf {
-    let (kernel, _) = fetch(spec);
-    let (release, dir) = (kernel.release(), Path::new(BUILD_DIR).join("peers-kernels").join(kernel.sha256()));
-    let script = r#"[ -d "$1" ] || { mkdir -p "$1.new/boot" "$1.new/lib/modules"; cp "$2/vmlinuz" "$1.new/boot/vmlinuz-$3"; cp "$2/config" "$1.new/boot/config-$3"
-        cp -rLT "$2/modules" "$1.new/lib/modules/$3"; mv "$1.new" "$1"; }"#;
-    sh(BUILD_DIR, script, &[&dir, kernel.dir(), release.as_ref()]);
-    dir.join(format!("boot/vmlinuz-{release}"))
-}
-
-/// It needs a terminal.
-fn virtme_ng(image: &Path, script: &str, proof: &str) -> Contender {
-    let line =
-        format!("vng --disable-kvm --cpus 2 --memory 1G -r {} --exec {}", quoted(image), quoted(script));
-    Contender::new("virtme-ng", format!("script -qec {} /dev/null", quoted(line)), proof)
-}
+use crate::virtme_ng::{installed, virtme_ng};
 
 fn ours(name: &'static str, flags: &str, command: &str, proof: &str) -> Contender {
     Contender::new(name, format!("kernbed run {flags} -- {command}"), proof)

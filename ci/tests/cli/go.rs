@@ -1,9 +1,9 @@
 //! Go's tests, as a suite and under `go test -exec`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
-use kernbed_fixtures::{output, scrubbed, sh};
+use kernbed_fixtures::projects::{CiliumEbpf, cilium_ebpf};
+use kernbed_fixtures::{output, scrubbed};
 
 use crate::project::{Project, with_toy};
 use crate::{KERNBED, kernbed, on_host};
@@ -188,29 +188,16 @@ fn verdicts_of_go(events: &str) -> BTreeMap<String, String> {
     events.lines().filter_map(verdict).collect()
 }
 
-/// With Debian's copy of cilium/ebpf as the suite `s`. Also gives the `GOPATH`, and the suite's folder.
-pub fn with_cilium_ebpf() -> (Project, PathBuf, String) {
-    let top = "debs/usr/share/gocode";
-    let project = Project::new("");
-    let unpack = "apt-get -qq download $(printf 'golang-%s-dev ' github-cilium-ebpf github-frankban-quicktest \
-        github-google-go-cmp github-kr-pretty github-kr-text github-rogpeppe-go-internal golang-x-sys golang-x-xerrors)
-        for deb in *.deb; do dpkg-deb -x $deb debs; done";
-    sh(project.path(), unpack, &[]);
-    let (path, dir) = (project.path().join(top), format!("{top}/src/github.com/cilium/ebpf"));
-    let env = format!("env = {{ GO111MODULE = \"off\", GOPATH = {path:?}, CGO_ENABLED = 0 }}");
-    project.write("kernbed.toml", &format!("[suites.s]\nkind = \"go\"\ndir = {dir:?}\n{env}\n"));
-    (project, path, dir)
-}
-
 #[test]
 #[ignore = "full: cilium_ebpf"]
 fn cilium_ebpf_gets_the_verdicts_that_go_test_gives_on_two_kernels() {
-    let (project, path, dir) = with_cilium_ebpf();
+    let project = Project::new("");
+    let CiliumEbpf { go_path, source } = cilium_ebpf(project.path());
     for kernel in ["apt:6.1", "apt:6.12"] {
         let mut go = scrubbed("go");
         go.args(["test", "-json", "-vet=off", "-exec", &format!("{KERNBED} run -k {kernel} --"), "./..."]);
-        go.env("GO111MODULE", "off").env("GOPATH", &path).env("CGO_ENABLED", "0");
-        let theirs = verdicts_of_go(&output(go.current_dir(project.path().join(&dir))).stdout);
+        go.env("GO111MODULE", "off").env("GOPATH", &go_path).env("CGO_ENABLED", "0");
+        let theirs = verdicts_of_go(&output(go.current_dir(&source)).stdout);
 
         output(kernbed(&["gate", "-k", kernel, "--report-dir", "out"]).current_dir(project.path()));
         let lines = project.statuses("out");

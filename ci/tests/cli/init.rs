@@ -213,3 +213,51 @@ fn build_folders_of_cmake_and_meson_get_the_verdicts_of_their_own_runners() {
         "pass c+pass, fail c_fail, fail c_must_fail, skip c_skip, pass m pass, fail m_must_fail, skip m_skip"
     );
 }
+
+#[test]
+#[ignore = "full: build_folders"]
+fn build_folders_fail_where_their_own_runners_would_and_an_excuse_covers_one_way_to_fail() {
+    let project = Project::new(
+        "[suites.c]\nkind = \"ctest\"\ndir = \"c\"\n[suites.m]\nkind = \"meson\"\ndir = \"m\"\n",
+    );
+    project.write("does", "#!/bin/sh\n. \"$(dirname \"$0\")/$1.sh\"\n");
+    project.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.16)\nproject(p NONE)\nenable_testing()
+        foreach(name checks makes dies hangs spoils needs)\nadd_test(${name} ${CMAKE_SOURCE_DIR}/does ${name})\nendforeach()
+        set_tests_properties(checks PROPERTIES DEPENDS makes)\nset_tests_properties(hangs PROPERTIES TIMEOUT 3)\n",
+    );
+    project.write(
+        "meson.build",
+        "project('p', 'c')\ntest('built', executable('t', 't.c'))\ntest('m_hangs', find_program('./does'), args: 'hangs', timeout: 3)\n",
+    );
+    let write = |scripts: &[[&str; 2]]| {
+        scripts.iter().for_each(|[name, text]| project.write(&format!("{name}.sh"), text))
+    };
+    write(&[
+        ["checks", "test -e /tmp/made"],
+        ["makes", "touch /tmp/made"],
+        ["spoils", ""],
+        ["needs", "test ! -e /tmp/spoilt"],
+    ]);
+    write(&[["dies", "echo FAIL; exit 1"], ["hangs", "echo FAIL; exit 1"]]);
+    project.write("t.c", "int main(void) { return 0; }\n");
+    sh(project.path(), "cmake -B c; meson setup m", &[]);
+    project.run("gate -k apt:6.12 --bless --report-dir out").exits(0);
+    assert_eq!(
+        project.statuses("out").join(", "),
+        "pass checks, fail dies, fail hangs, pass makes, pass needs, pass spoils, pass built, fail m_hangs"
+    );
+
+    write(&[
+        ["dies", "echo FAIL; kill -SEGV $$"],
+        ["hangs", "echo FAIL; exec sleep 99"],
+        ["spoils", "touch /tmp/spoilt"],
+    ]);
+    project.write("t.c", "int main(void) { return 1; }\n");
+    let ran = project.run("gate -k apt:6.12");
+    ran.exits(1).says("needs fails among the others");
+    ["dies", "hangs", "built", "m_hangs"]
+        .iter()
+        .for_each(|name| _ = ran.says(&format!("regressed        {name} ")));
+}

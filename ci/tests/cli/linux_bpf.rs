@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use kernbed_fixtures::{KERNEL, debian, linux, output, sh};
+use kernbed_fixtures::{KERNEL, debian, linux, output, projects, sh};
 use kernbed_results::{Run, Status};
 
 use crate::project::Project;
@@ -208,29 +208,11 @@ fn newest_cases_fail_only_where_their_own_test_progs_does_not_pass_them() {
     assert!(unconfirmed.is_empty(), "{unconfirmed:#?}");
 }
 
-/// The BPF object that a program holds whole, as those with a skeleton do.
-fn object_within(program: &[u8]) -> Option<&[u8]> {
-    const EM_BPF: [u8; 2] = [247, 0];
-    let is_header = |header: &[u8]| header.starts_with(b"\x7fELF") && header[18..20] == EM_BPF;
-    let object = &program[program.windows(64).position(is_header)?..];
-    // The table of sections comes last.
-    let table = usize::from_le_bytes(object[40..48].try_into().unwrap());
-    object.get(..table + 64 * usize::from(u16::from_le_bytes([object[60], object[61]])))
-}
-
 #[test]
 #[ignore = "full: libbpf_tools"]
 fn libbpf_tools_get_the_verdicts_and_counts_that_veristat_gives() {
     let dir = scratch();
-    debian::unpack("bookworm", "libbpf-tools", dir.path());
-    let mut files = Vec::new();
-    for program in fs::read_dir(dir.path().join("usr/sbin")).unwrap().flatten() {
-        let content = fs::read(program.path()).unwrap();
-        if let Some(object) = object_within(&content).filter(|_| !program.path().is_symlink()) {
-            files.push(format!("{}.bpf.o", program.file_name().display()));
-            fs::write(dir.path().join(files.last().unwrap()), object).unwrap();
-        }
-    }
+    let files = projects::libbpf_tools(dir.path());
     let files: Vec<_> = files.iter().map(String::as_str).collect();
     let ours = verify(dir.path(), &[&["-k", KERNEL, "--no-attach", "-d", "*/*/*"], &files[..]].concat());
     ours.exits(1);

@@ -66,7 +66,9 @@ fn linux_coverage_0_plans_pick_the_closest_tests_and_complete_a_users_own_config
         linux.write_patch(
             &[[
                 path,
-                &format!("/^[a-zA-Z].*[ *(]{function}[(,].*[^;]$/,/^{{/s/^{{/&\\n\\tbarrier();/; 1s/$/ /"),
+                &format!(
+                    r"/^\([a-zA-Z].*[ *(]\)\?{function} \?[(,].*[^;]$/,/^{{/s/^{{/&\n\tbarrier();/; 1s/$/ /"
+                ),
             ]],
             &[],
         );

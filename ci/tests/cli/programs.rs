@@ -95,3 +95,18 @@ fn what_is_missing_is_named_before_any_boot() {
     );
     project.run("doctor -k apt:6.12").exits(3).says("FAIL  suite s: there is no program no-such-runner");
 }
+
+#[test]
+fn a_known_failure_in_a_scripts_tap_is_held_to_the_reason_that_follows_it() {
+    let project =
+        Project::new("[suites.s]\nkind = \"programs\"\nprograms = [\"*.sh\"]\ncommand = [\"sh\"]\n");
+    let fail_for =
+        |why| project.write("t.sh", &format!("echo 1..1; echo not ok 1 a; echo '# {why}'; exit 1"));
+    fail_for("attaching has failed");
+    project.run("gate -k apt:6.12 --bless").exits(0).says("attaching has failed");
+    project.run("gate -k apt:6.12 --shard 1/1 -a t.sh -a tt.sh").exits(2).says("tt.sh");
+    fail_for("loading has failed");
+    project.run("gate -k apt:6.12").exits(1).says("regressed").says("loading has failed");
+    project.write("kernbed.toml", "[suites.s]\nkind = \"tap\"\ncommand = [\"prove\", \"-v\"]\n");
+    project.run("gate -k apt:6.12").exits(2).says("prove prints a summary");
+}

@@ -125,6 +125,17 @@ fn a_known_failure_is_tied_to_the_tests_own_line_and_not_to_the_librarys() {
     };
     gate("True, False", "--bless").exits(0);
     gate("False, False", "").exits(1).says("assertTrue(first)` (the known failure is another");
+
+    project.write("pytest.ini", "[pytest]\naddopts = --doctest-modules\n");
+    let gate = |values: [u8; 2], flags| {
+        project.write(
+            "test_all.py",
+            &format!("'''\n>>> len('a')\n{}\n>>> abs(1)\n{}\n'''\n", values[0], values[1]),
+        );
+        project.run(&format!("gate --retries 0 {flags}"))
+    };
+    gate([1, 2], "--bless").exits(0);
+    gate([2, 2], "").exits(1).says("len('a')");
 }
 
 #[test]

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use kernbed_fixtures::projects::cilium_ebpf;
 use kernbed_fixtures::sh;
 use kernbed_results::Coverage;
 
 use super::{FILTER, compile, coverage_in};
 use crate::arm64::cross;
-use crate::go::with_cilium_ebpf;
 use crate::plain_objects::PRELUDE;
 use crate::project::{Project, own_suite};
 
@@ -55,7 +55,8 @@ fn covered_suite_of_this_repository_has_the_same_verdicts() {
 #[test]
 #[ignore = "full: covered_arm64"]
 fn covered_arm64_has_the_lines_that_x86_64_has_under_a_loader_in_go() {
-    let (project, go_path, _) = with_cilium_ebpf();
+    let project = Project::new("");
+    let go_path = cilium_ebpf(project.path()).go_path;
     project.write("filter.c", &format!("{PRELUDE}{FILTER}"));
     compile(&project, "filter.c", "-DNAME=filter");
     project.write("load.go", LOADER_IN_GO);
@@ -72,7 +73,9 @@ fn covered_arm64_has_the_lines_that_x86_64_has_under_a_loader_in_go() {
 #[test]
 #[ignore = "full: covered_go"]
 fn covered_go_tests_of_ciliums_library_have_the_same_verdicts() {
-    let coverage = covered_with_the_same_verdicts(&with_cilium_ebpf().0, "-k apt:6.1", "TestProgramRun");
+    let project = Project::new("");
+    cilium_ebpf(project.path());
+    let coverage = covered_with_the_same_verdicts(&project, "-k apt:6.1", "TestProgramRun");
     assert!(has_run(&coverage, "loader.c", "TestLoadCollectionSpec"));
 }
 

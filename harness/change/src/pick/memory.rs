@@ -1,4 +1,4 @@
-//! What earlier validations of a tree have found out about its kselftests. It is a cache, and only bears on the guesses.
+//! What earlier validations of a tree have found out about its kselftests. It is a cache, and only bears on the picks.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

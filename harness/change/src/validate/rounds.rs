@@ -117,7 +117,7 @@ impl Rounds {
         }
         let seconds = if self.seen.len() <= BEST { SECONDS_OF_THE_BEST } else { SECONDS };
         let seconds = Some(seconds).filter(|_| *standing < Standing::Required);
-        let last_time = self.memory.time_of(&name, &self.base).filter(|_| *standing == Standing::Guessed);
+        let last_time = self.memory.time_of(&name, &self.base);
         if seconds.is_some_and(|limit| last_time >= Some(Duration::from_secs(limit))) {
             return self.too_slow.push(name);
         }

@@ -20,8 +20,8 @@ const CALENDAR: [&str; 19] = [
     "Sep", "Oct", "Nov", "Dec",
 ];
 /// They are the same on every machine.
-const FIXED_FOLDERS: [&str; 3] = ["dev/", "etc/", "sys/"];
-const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp/", "/proc/", "/run/"];
+const FIXED_FOLDERS: [&str; 4] = ["dev/", "etc/", "proc/", "sys/"];
+const TEMPORARY_FOLDERS: [&str; 2] = ["/tmp/", "/run/"];
 /// An entry whose reason starts like this quotes a failure. Any other reason is in a person's own words.
 const OWN_OPENINGS: [&str; 5] = [
     "it exited with status",
@@ -192,6 +192,8 @@ mod tests {
             ("open(/tmp/a)=EPERM", "open(/tmp/a)=EFAULT", false),
             ("Trace: /work-1/net/a.go:3 (/src/b.go)", "Trace: /ci/work/x/a.go:4 (/ci/b.go)", true),
             ("no /sys/events/sched/enable", "no /sys/events/kprobes/enable", false),
+            ("no /proc/sys/net/core/new", "no /proc/sys/kernel/old", false),
+            ("no /proc/12/fd/3", "no /proc/345/fd/4", true),
             ("refused: unknown func bpf_loop#181", "refused: invalid access to packet, off=0", false),
         ] {
             assert_eq!(are_alike(one, other), expected, "{one} and {other}");

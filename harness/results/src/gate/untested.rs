@@ -52,7 +52,9 @@ pub fn only_skips(run: &Run, all: &[Run]) -> bool {
 
 /// The entries that `typed` allows on the command line, and that match nothing in any of `runs`.
 pub fn mistyped(typed: &Selection, runs: &[Run]) -> Vec<String> {
-    let can_tell = runs.iter().all(|run| run.error.is_none() && run.shard.is_none());
+    // A suite that has no test in this shard has not been held against the entries.
+    let can_tell =
+        runs.iter().all(|run| run.error.is_none() && (run.shard.is_none() || !run.tests.is_empty()));
     let with_lists: Vec<_> = runs.iter().filter(|run| !run.tests.is_empty()).collect();
     let matches_nothing = |entry: &String| with_lists.iter().all(|run| run.unmatched.contains(entry));
     typed

@@ -42,6 +42,11 @@ pub trait Keys: Send + Sync {
         true
     }
 
+    /// The `build` of a suite whose `table` has none, if its own runner would build first.
+    fn default_build(&self, _table: &SuiteTable) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The arguments with which it has Cargo build, if it does.
     fn cargo_args(&self) -> Option<&[String]> {
         None

@@ -79,7 +79,7 @@ impl SuiteSettings {
         let listed = |list, files: &[String]| Vec::from_iter(files.iter().map(|file| (list, file.clone())));
         Ok(Self {
             dir: table.dir.clone(),
-            build: table.build.clone(),
+            build: if table.build.is_empty() { keys.default_build(table) } else { table.build.clone() },
             env: table.env.clone(),
             lists: [listed(List::Allow, &table.allow), listed(List::Deny, &table.deny)].concat(),
             written: Some((table.clone(), kind)),

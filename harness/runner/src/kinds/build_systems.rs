@@ -1,8 +1,9 @@
 //! `kind = "ctest"` and `kind = "meson"`: the tests of a build folder. Its own runner runs each, as only that knows
 //! which must fail, what each must print, and what each needs first.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::process::ExitStatus;
+use std::sync::OnceLock;
 
 use kernbed_kernels::BuildError;
 use kernbed_messages::{Error, Result};
@@ -14,11 +15,13 @@ use serde::Deserialize;
 use super::program::{self, FailureLines};
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::{Policy, SuiteTable};
-use crate::suite::{Adapter, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
+use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 const HELP: &str = "give it `dir`, the build folder";
 /// What either runner may take under emulation, before its test starts.
 const SECONDS_TO_START: u64 = 60;
+/// CTest refuses a pattern of more than 64 KiB.
+const MOST_NAMES: usize = 500;
 pub const CTEST: Kind = Kind::of::<CtestKeys>("ctest", HELP);
 pub const MESON: Kind = Kind::of::<MesonKeys>("meson", HELP);
 
@@ -55,6 +58,12 @@ impl Keys for MesonKeys {
         table.dir.is_some()
     }
 
+    fn default_build(&self, table: &SuiteTable) -> Vec<String> {
+        ["ninja", "-C", table.dir.as_deref().unwrap_or("."), "all", "meson-test-prereq"]
+            .map(Into::into)
+            .into()
+    }
+
     fn tool(&self) -> &'static [&'static str] {
         &["meson", "--version"]
     }
@@ -65,7 +74,12 @@ impl Runner {
         let has_a_limit =
             preparation.flags.run.policy.timeout.or(preparation.settings.tests.timeout).is_some();
         let program = preparation.find(&[name.into()])?;
-        Ok(vec![preparation.suite_of(program, |program| BuildFolder { runner: self, program, has_a_limit })])
+        Ok(vec![preparation.suite_of(program, |program| BuildFolder {
+            runner: self,
+            program,
+            has_a_limit,
+            listed: OnceLock::new(),
+        })])
     }
 }
 
@@ -74,6 +88,7 @@ struct BuildFolder {
     program: Program,
     /// The settings give one for its tests.
     has_a_limit: bool,
+    listed: OnceLock<Vec<Listed>>,
 }
 
 #[derive(Deserialize)]
@@ -92,10 +107,19 @@ struct Property {
 }
 
 impl Listed {
+    fn property(&self, name: &str) -> Option<&serde_json::Value> {
+        self.properties.iter().find(|it| it.name == name).map(|it| &it.value)
+    }
+
+    /// The tests that CTest runs before it. The clean-up of a fixture waits for all its users, and needs none.
+    fn earlier(&self) -> impl Iterator<Item = &str> {
+        let names = self.property("DEPENDS").filter(|_| self.property("FIXTURES_CLEANUP").is_none());
+        names.and_then(|it| it.as_array()).into_iter().flatten().filter_map(|it| it.as_str())
+    }
+
     /// Long enough for its own limit to come first. `None` if the usual one is.
     fn seconds(&self) -> Option<u64> {
-        let of_ctest =
-            self.properties.iter().find(|it| it.name == "TIMEOUT").and_then(|it| it.value.as_f64());
+        let of_ctest = self.property("TIMEOUT").and_then(|it| it.as_f64());
         let needed = (self.timeout.or(of_ctest)? as u64).saturating_add(SECONDS_TO_START);
         (needed > Policy::default().timeout().as_secs()).then_some(needed)
     }
@@ -104,6 +128,38 @@ impl Listed {
 #[derive(Deserialize)]
 struct CtestListing {
     tests: Vec<Listed>,
+}
+
+impl BuildFolder {
+    /// `name`, and all that it depends on.
+    fn with_earlier<'a>(&'a self, name: &'a str) -> BTreeSet<&'a str> {
+        let (mut all, mut open) = (BTreeSet::from([name]), vec![name]);
+        while let Some(name) = open.pop() {
+            let of_that_name = self.listed.get().into_iter().flatten().filter(|test| test.name == name);
+            open.extend(of_that_name.flat_map(Listed::earlier).filter(|earlier| all.insert(earlier)));
+        }
+        all
+    }
+
+    fn work_for<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Work {
+        let escaped = |letter: char| {
+            if "\\^$.|?*+()[]".contains(letter) { format!("\\{letter}") } else { letter.into() }
+        };
+        Work::Program(match self.runner {
+            Runner::Ctest => {
+                let names = names.into_iter().map(|name| String::from_iter(name.chars().map(escaped)));
+                self.program.with_args([
+                    "--output-on-failure",
+                    "-R",
+                    &format!("^({})$", Vec::from_iter(names).join("|")),
+                ])
+            }
+            Runner::Meson => {
+                let program = self.program.with_args(["test", "--no-rebuild", "--print-errorlogs"]);
+                program.with_args(names.into_iter().map(|name| format!(":{name}")))
+            }
+        })
+    }
 }
 
 impl Adapter for BuildFolder {
@@ -118,6 +174,7 @@ impl Adapter for BuildFolder {
         };
         let listed =
             listed.map_err(|cause| Error::infrastructure("cannot read its list of tests").detail(cause))?;
+        let listed = self.listed.get_or_init(|| listed);
         // Those of one name are run together.
         let mut seen = HashSet::new();
         Ok(listed
@@ -134,30 +191,26 @@ impl Adapter for BuildFolder {
     }
 
     fn command(&self, test: &TestInfo, _subtests: &SubtestFilter) -> Result<Work> {
-        let escaped = |letter: char| {
-            if "\\^$.|?*+()[]".contains(letter) { format!("\\{letter}") } else { letter.into() }
-        };
-        Ok(Work::Program(match self.runner {
-            Runner::Ctest => {
-                let pattern = format!("^{}$", String::from_iter(test.name.chars().map(escaped)));
-                self.program.with_args(["--output-on-failure", "-R", &pattern])
-            }
-            Runner::Meson => self.program.with_args([
-                "test",
-                "--no-rebuild",
-                "--print-errorlogs",
-                &format!(":{}", test.name),
-            ]),
-        }))
+        Ok(self.work_for(self.with_earlier(&test.name)))
     }
 
-    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
-        Together::OneByOne
+    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Together {
+        let errands = tests.chunks(MOST_NAMES).map(|group| Errand {
+            work: self.work_for(group.iter().map(|(test, _)| &test.name[..])),
+            culprit: match self.runner {
+                Runner::Ctest => |line| Some(result_of_ctest(line).filter(|(_, it)| it.is_a_failure())?.0),
+                Runner::Meson => failure_of_meson,
+            },
+            complaint: |_| None,
+            prefix: String::new(),
+            is_the_end: |line| line.contains(" tests failed out of ") || line.starts_with("Full log written"),
+        });
+        Together::InErrands(errands.collect())
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
         let (runner, name, failure_lines) = (self.runner, test.name.clone(), FailureLines::default());
-        Some(Box::new(Summary { runner, name, failure_lines, has_passed: false, has_skipped: false }))
+        Some(Box::new(Summary { runner, name, failure_lines, results: Vec::new() }))
     }
 
     fn why_empty(&self) -> Option<Error> {
@@ -168,42 +221,92 @@ impl Adapter for BuildFolder {
     }
 }
 
-/// Both runners exit with 0 after a skip, and even if they have found no such test.
+/// How a runner says that a test has ended.
+#[derive(PartialEq)]
+enum Ending {
+    Passed,
+    Skipped,
+    TimedOut,
+    /// In these words.
+    Failed(String),
+}
+
+impl Ending {
+    fn is_a_failure(&self) -> bool {
+        matches!(self, Self::TimedOut | Self::Failed(_))
+    }
+}
+
+/// Reads `1/1 Test #2: name ......***Exception: SegFault  0.01 sec`.
+fn result_of_ctest(line: &str) -> Option<(&str, Ending)> {
+    let (count, rest) = line.split_once(" Test ")?;
+    count.contains('/').then_some(())?;
+    let (name, rest) = rest.split_once(": ")?.1.split_once(" ..")?;
+    // The time is on a later line if it has quoted a pattern.
+    let rest = rest.strip_suffix(" sec").and_then(|it| it.rsplit_once(' ')).map_or(rest, |(words, _)| words);
+    let ending = match rest.trim_start_matches(['.', '*', ' ']).trim_end() {
+        "Passed" => Ending::Passed,
+        "Skipped" | "Not Run (Disabled)" => Ending::Skipped,
+        "Timeout" => Ending::TimedOut,
+        words => Ending::Failed(format!("CTest says: {}", words.replace("***", ", "))),
+    };
+    Some((name, ending))
+}
+
+/// Reads `Skipped:            1`.
+fn count_of_meson(line: &str) -> Option<Ending> {
+    match line.split_once(':').filter(|(_, count)| count.trim().parse().is_ok_and(|it: u32| it > 0))?.0 {
+        "Ok" | "Expected Fail" => Some(Ending::Passed),
+        "Skipped" => Some(Ending::Skipped),
+        "Timeout" => Some(Ending::TimedOut),
+        words @ ("Fail" | "Unexpected Pass") => Some(Ending::Failed(format!("Meson says: {words}"))),
+        _ => None,
+    }
+}
+
+/// Reads `1/2 project:suite / name   FAIL   0.01s   exit status 1`.
+fn failure_of_meson(line: &str) -> Option<&str> {
+    let (_, rest) = line.trim_start().split_once(' ').filter(|(count, _)| count.contains('/'))?;
+    let words = [" FAIL ", " TIMEOUT ", " ERROR ", " UNEXPECTEDPASS "];
+    Some(words.iter().find_map(|word| rest.split_once(word))?.0.rsplit(" / ").next()?.trim())
+}
+
+/// Both runners have one status for every failure. They exit with 0 after a skip, and even if they have found no such test.
 struct Summary {
     runner: Runner,
     name: String,
     failure_lines: FailureLines,
-    has_passed: bool,
-    has_skipped: bool,
+    /// Of the tests that have that name.
+    results: Vec<Ending>,
 }
 
 impl Parser for Summary {
     fn line(&mut self, line: &str) -> Parsed {
-        self.failure_lines.take(line);
-        match self.runner {
-            // `1/1 Test #2: name ......   Passed    0.01 sec`
-            Runner::Ctest => {
-                let result = line.split_once(&format!(": {} .", self.name)).map_or("", |(_, result)| result);
-                self.has_passed |= result.contains(" Passed ");
-                self.has_skipped |= result.contains("***Skipped") || result.contains("(Disabled)");
-            }
-            // `Skipped:            1`
-            Runner::Meson => {
-                let counted = line
-                    .split_once(':')
-                    .filter(|(_, count)| count.trim().parse().is_ok_and(|it: u32| it > 0));
-                self.has_passed |= matches!(counted, Some(("Ok" | "Expected Fail", _)));
-                self.has_skipped |= matches!(counted, Some(("Skipped", _)));
-            }
+        if line != "The following tests FAILED:" {
+            self.failure_lines.take(line);
         }
+        self.results.extend(match self.runner {
+            Runner::Ctest => result_of_ctest(line).filter(|(name, _)| *name == self.name).map(|(_, it)| it),
+            Runner::Meson => count_of_meson(line),
+        });
         Parsed::Nothing
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let skip = (self.has_skipped && !self.has_passed)
-            .then(|| Cause::Skip("its own runner has skipped it".into()));
-        let printed = (self.has_passed || self.has_skipped).then(|| Vec::from_iter(skip));
-        let causes = self.failure_lines.after(program::with_printed_verdict(printed, status, false));
+        let has_passed = self.results.contains(&Ending::Passed);
+        let cause = |ending: &Ending| match ending {
+            Ending::Passed => None,
+            Ending::Skipped => (!has_passed).then(|| Cause::Skip("its own runner has skipped it".into())),
+            Ending::TimedOut => {
+                Some(Cause::ReportedTimeout("its own runner has stopped it at its limit".into()))
+            }
+            Ending::Failed(words) => Some(Cause::ReportedFailure(words.clone())),
+        };
+        let printed = (!self.results.is_empty()).then(|| self.results.iter().filter_map(cause).collect());
+        // CTest's status also tells of the tests that have run before it, and those have their own verdicts.
+        let is_explained =
+            self.results.iter().any(|it| it.is_a_failure() || matches!(self.runner, Runner::Ctest));
+        let causes = self.failure_lines.after(program::with_printed_verdict(printed, status, is_explained));
         Evidence { causes, ..Evidence::default() }
     }
 }

@@ -11,7 +11,7 @@ use kernbed_results::{Cause, Evidence, Status, SubtestFilter, Verdict};
 use serde::Deserialize;
 
 use super::program;
-use super::tap_stream::{Belong, Expect, TapStream};
+use super::tap_stream::{Belong, DIED, Expect, TapStream};
 use crate::causes::end_causes;
 use crate::flags::{RunFlags, SuiteFlags};
 use crate::kind::{Keys, Kind, Preparation, read_table};
@@ -41,14 +41,18 @@ fn read(table: &toml::Table, flags: &[String]) -> Result<(Arc<dyn Keys>, SuiteFl
 
 impl Keys for TapKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
-        Ok(vec![preparation.suite_of(preparation.find(&self.command)?, TapCommand)])
+        let program = preparation.find(&self.command)?;
+        if program.path.ends_with("prove") {
+            let help =
+                r#"name its files, as in kind = "programs", programs = ["t/*.t"] and command = ["perl"]"#;
+            return Err(Error::usage("prove prints a summary, and no TAP").help(help).into());
+        }
+        Ok(vec![preparation.suite_of(program, TapCommand)])
     }
 }
 
 /// What a kselftest exits with when it has skipped.
 const SKIPPED: i32 = 4;
-/// What a script of Perl's exits with when it dies. No count of failures is as high.
-const DIED: i32 = 255;
 
 struct TapCommand(Program);
 
@@ -73,19 +77,13 @@ impl Adapter for TapCommand {
 pub(super) struct TapOutput {
     stream: TapStream,
     has_failure: bool,
-    has_run_a_test: bool,
     /// The reason of the last result, if that is a skip.
     last_skip: Option<String>,
 }
 
 impl Default for TapOutput {
     fn default() -> Self {
-        Self {
-            stream: TapStream::new(Belong::ToTheLast),
-            has_failure: false,
-            has_run_a_test: false,
-            last_skip: None,
-        }
+        Self { stream: TapStream::new(Belong::ToTheLast), has_failure: false, last_skip: None }
     }
 }
 
@@ -95,21 +93,20 @@ impl Parser for TapOutput {
         let Parsed::Result(result) = &parsed else { return parsed };
         let Verdict { status, reason, .. } = result.verdict();
         self.has_failure |= status.is_failure();
-        self.has_run_a_test |= status != Status::Skip;
         self.last_skip = reason.filter(|_| status == Status::Skip);
         parsed
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        // A script under `set -e` also exits with 4 if one of its commands does.
-        let has_said_so = !self.has_run_a_test || self.stream.has_just_skipped;
-        let has_skipped = has_said_so && status.is_some_and(|status| status.code() == Some(SKIPPED));
+        let has_run_a_test = self.stream.has_run_a_test;
+        let has_skipped =
+            self.stream.may_end_in_a_skip() && status.is_some_and(|status| status.code() == Some(SKIPPED));
         let mut whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::Plan });
         if has_skipped {
             whole.causes.push(Cause::Skip(format!("it exited with status {SKIPPED}")));
         }
-        let has_result = self.has_run_a_test || self.last_skip.is_some() || !whole.subtests.is_empty();
-        if let Some(reason) = self.last_skip.filter(|_| !self.has_run_a_test) {
+        let has_result = has_run_a_test || self.last_skip.is_some() || !whole.subtests.is_empty();
+        if let Some(reason) = self.last_skip.filter(|_| !has_run_a_test) {
             whole.causes.push(Cause::Skip(format!("every subtest skipped: {reason}")));
         }
         let has_failure =

@@ -26,6 +26,7 @@ pub enum PrintedLine {
     Result(Box<PrintedResult>),
     /// It belongs to the result before it.
     Addition {
+        line: String,
         reason: Option<String>,
     },
 }
@@ -71,10 +72,10 @@ impl Printed {
 
     /// Ends the line that has been begun, as at the end of the output.
     pub fn end_line(&mut self) -> PrintedLine {
-        let line = std::mem::take(&mut self.line);
-        let mut evidence = match self.parser.line(text_of(&line).trim_end_matches(['\r', '\n'])) {
+        let line = text_of(&std::mem::take(&mut self.line)).to_string();
+        let mut evidence = match self.parser.line(line.trim_end_matches(['\r', '\n'])) {
             Parsed::Nothing => return PrintedLine::Nothing,
-            Parsed::Addition { reason } => return PrintedLine::Addition { reason },
+            Parsed::Addition { reason } => return PrintedLine::Addition { line, reason },
             Parsed::Result(evidence) => *evidence,
         };
         self.count += 1;

@@ -150,17 +150,20 @@ impl<'a> Transcript<'a> {
     fn take_printed(&mut self, line: Option<PrintedLine>) {
         match line {
             Some(PrintedLine::Result(result)) => self.take_result(*result),
-            Some(PrintedLine::Addition { reason }) => self.add_to_last_result(reason),
+            Some(PrintedLine::Addition { line, reason }) => self.add_to_last_result(line, reason),
             Some(PrintedLine::Nothing) | None => {}
         }
     }
 
-    fn add_to_last_result(&mut self, reason: Option<String>) {
-        let Some(PrintedResult { evidence, .. }) = self.reported.last_mut() else { return };
+    fn add_to_last_result(&mut self, line: String, reason: Option<String>) {
+        let (evidence, line) = match (self.reported.last_mut(), self.test.subtests.last_mut()) {
+            (Some(test), _) => (&mut test.evidence, self.output.take()),
+            (None, Some(subtest)) if subtest.has_complained() => (subtest, line),
+            (None, _) => return,
+        };
         if let Some(reason) = reason {
             evidence.explain_failure(&reason);
         }
-        let line = self.output.take();
         if evidence.output.len() < MAX_OUTPUT_BYTES && self.reported_bytes < ROOM_FOR_REPORTED_OUTPUT {
             self.reported_bytes += line.len();
             evidence.output += &line;

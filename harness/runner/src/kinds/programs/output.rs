@@ -6,7 +6,7 @@ use kernbed_results::{Cause, Evidence};
 
 use crate::causes::end_causes;
 use crate::kinds::program::FailureLines;
-use crate::kinds::tap_stream::{Belong, Expect, TapStream, rest_of};
+use crate::kinds::tap_stream::{Belong, DIED, Expect, TapStream, rest_of};
 use crate::suite::{Parsed, Parser};
 
 /// What `timeout` exits with.
@@ -54,8 +54,12 @@ impl Parser for Output {
         let code = status.and_then(|status| status.code());
         let skip = code.filter(|code| self.skips.contains(code));
         let has_skipped = skip.is_some();
+        // The kselftests' runner takes a status at its word, and `prove` does not.
+        let is_a_kselftest = self.stream.is_the_kernels();
+        let may_stop_short = has_skipped && (is_a_kselftest || self.stream.may_end_in_a_skip());
+        let has_died = code == Some(DIED) && !is_a_kselftest;
         // Many of the programs print no TAP at all.
-        let whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::PlanIfAny });
+        let whole = self.stream.finish(if may_stop_short { Expect::Nothing } else { Expect::PlanIfAny });
         let mut causes: Vec<_> =
             whole.causes.iter().filter(|cause| matches!(cause, Cause::Skip(_))).cloned().collect();
         let unsuited = self.unsuited;
@@ -70,7 +74,8 @@ impl Parser for Output {
         let subtests = rest_of(whole);
         let has_failure =
             self.has_failure || subtests.iter().any(|result| result.verdict().status.is_failure());
-        let end = if has_skipped { vec![Cause::Finished] } else { end_causes(status, has_failure) };
+        let end =
+            if has_skipped { vec![Cause::Finished] } else { end_causes(status, has_failure && !has_died) };
         causes.extend(self.failure_lines.after(end));
         Evidence { causes, subtests, ..Evidence::default() }
     }
@@ -80,6 +85,16 @@ impl Parser for Output {
 mod tests {
     use super::*;
     use crate::kinds::tests::read_with;
+
+    #[test]
+    fn a_script_neither_skips_half_way_nor_dies_behind_a_failure() {
+        let read =
+            |printed, code| read_with(Box::new(Output::new(vec![4], Belong::ToTheLast)), printed, code);
+        assert_eq!(read("1..3\nok 1 a", 4), "a:pass; fail[(the rest):fail]");
+        assert_eq!(read("1..3\nok 1 a\nok 2 b # SKIP", 4), "a:pass; b:skip; skip");
+        assert_eq!(read("1..1\nnot ok 1 a", 1), "a:fail; pass");
+        assert_eq!(read("1..1\nnot ok 1 a", 255), "a:fail; fail");
+    }
 
     #[test]
     fn the_programs_own_tap_counts_whatever_its_status() {

@@ -64,6 +64,10 @@ def why_failed(report: TestReport | CollectReport) -> list[str]:
     crash = getattr(report.longrepr, "reprcrash", None)
     # Those of pytest-check, which lets a test go on.
     checks = [line for line in report.longreprtext.splitlines() if line.startswith("FAILURE: ")]
+    # Those of a doctest: its source up to the example, and then what that has given.
+    for place, lines in getattr(report.longrepr, "reprlocation_lines", []):
+        example = [line.partition(">>> ")[2] for line in lines if ">>> " in line][-1:]
+        checks.append(f"{place.message} in `{''.join(example)}`: {lines[-1].strip()}")
     if checks or crash is None:
         return checks or [report.longreprtext.strip().rpartition("\n")[2]]
     path, number = own_place(report.longrepr) or (str(crash.path), crash.lineno)

@@ -5,7 +5,7 @@ mod remarks;
 
 use std::collections::HashSet;
 
-use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, THE_REST, TOO_MANY_SUBTESTS};
+use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, Status, THE_REST, TOO_MANY_SUBTESTS};
 
 pub use self::line::ResultLine;
 use self::line::{Line, has_a_failure_inside, reason_or_none, uncoloured};
@@ -15,6 +15,8 @@ use crate::suite::Parsed;
 
 const DEEPEST: usize = 16;
 const MOST_UNREAD: usize = 3;
+/// What a script of Perl's exits with when it dies. No count of failures is as high.
+pub const DIED: i32 = 255;
 
 /// What a stream must have, to count as whole.
 #[derive(Clone, Copy, PartialEq)]
@@ -149,7 +151,9 @@ pub struct TapStream {
     /// The depth of the last result, while the lines that follow may still belong to it.
     last_result: Option<usize>,
     /// The last result has had the directive `SKIP`.
-    pub has_just_skipped: bool,
+    has_just_skipped: bool,
+    /// An outermost result has been no skip.
+    pub has_run_a_test: bool,
 }
 
 impl TapStream {
@@ -164,6 +168,7 @@ impl TapStream {
             remarks: Remarks::new(belong),
             last_result: None,
             has_just_skipped: false,
+            has_run_a_test: false,
         }
     }
 
@@ -202,8 +207,13 @@ impl TapStream {
         self.levels[0].section.planned.take_if(|planned| *planned == count && self.results_seen == 0);
     }
 
+    /// Whether an exit status that stands for a skip can be meant so. Under `set -e` it may be that of any command.
+    pub fn may_end_in_a_skip(&self) -> bool {
+        !self.has_run_a_test || self.has_just_skipped
+    }
+
     /// Whether it is KTAP or a kselftest's, which alone put their remarks first.
-    fn is_the_kernels(&self) -> bool {
+    pub fn is_the_kernels(&self) -> bool {
         self.remarks.belong == Belong::ToTheNext
     }
 
@@ -275,7 +285,9 @@ impl TapStream {
         level.count(result);
         let evidence = Evidence::finished(&result.name(level.results_seen), result.causes(&subtests));
         let mut evidence = Evidence { subtests, ..evidence };
-        if evidence.verdict().status.is_failure() {
+        let status = evidence.verdict().status;
+        self.has_run_a_test |= depth == 0 && status != Status::Skip;
+        if status.is_failure() {
             if let Some(reason) = self.remarks.reason() {
                 evidence.explain_failure(&reason);
             }

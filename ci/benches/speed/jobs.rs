@@ -1,0 +1,124 @@
+//! Whole suites of other projects on several kernels, beside their own runners in virtme-ng.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kernbed_fixtures::projects::{self, CiliumEbpf};
+use kernbed_fixtures::{linux, sh};
+
+use crate::BUILD_DIR;
+use crate::race::{Contender, quoted, race};
+use crate::virtme_ng::{self, installed};
+
+const TWO_KERNELS: [&str; 2] = ["apt:6.1", "apt:6.12"];
+const THREE_KERNELS: [&str; 3] = ["apt:5.10", "apt:6.1", "apt:6.12"];
+const LTP_TESTS: usize = 500;
+
+/// A file of ten tests, of the kinds that the users of a kernel's interfaces write.
+const PYTESTS: &str = r#"import mmap, os, signal, socket, subprocess
+import pytest
+
+@pytest.mark.parametrize("size", [1, 512, 4096])
+def test_file(tmp_path, size):
+    (tmp_path / "file").write_bytes(b"x" * size)
+    with open(tmp_path / "file", "r+b") as file:
+        assert mmap.mmap(file.fileno(), size)[:] == b"x" * size
+
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM, socket.SOCK_SEQPACKET])
+def test_sockets(kind):
+    first, second = socket.socketpair(type=kind)
+    with first, second:
+        first.send(b"x")
+        assert second.recv(1) == b"x"
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_signal(number):
+    child = subprocess.Popen(["sleep", "100"])
+    child.send_signal(number)
+    assert child.wait() == -number
+
+@pytest.mark.parametrize("program", ["uname", "id"])
+def test_program(program):
+    assert subprocess.run([program], capture_output=True, check=True).stdout
+"#;
+
+fn fresh_folder(name: &str) -> PathBuf {
+    sh(BUILD_DIR, r#"rm -rf "$1"; mkdir "$1""#, &[name.as_ref()]);
+    Path::new(BUILD_DIR).join(name)
+}
+
+/// A run of `lines` whose output has one line with `proof` for each kernel. Some tests may fail on them.
+fn on_each(name: &str, lines: &str, proof: &str, kernels: &[&str]) -> Contender {
+    let line =
+        format!("{{ {lines}; }} > {name}.log 2>&1; echo $(grep -cE {} {name}.log) kernels", quoted(proof));
+    Contender::new(name, line, &format!("{} kernels", kernels.len()))
+}
+
+/// kernbed gets `words`, and virtme-ng its `flags` and a `script`, for one kernel after the other.
+fn race_on(kernels: &[&str], dir: &Path, [words, ours]: [&str; 2], [flags, script, theirs]: [&str; 3]) {
+    let named = String::from_iter(kernels.iter().map(|kernel| format!(" -k {kernel}")));
+    let lines =
+        Vec::from_iter(kernels.iter().map(|kernel| virtme_ng::line(&installed(kernel), flags, script)));
+    let contenders = [
+        on_each("kernbed", &format!("kernbed {words}{named}"), ours, kernels),
+        on_each("virtme-ng", &lines.join("; "), theirs, kernels),
+    ];
+    contenders[0].run(dir);
+    let [ours, peer] = race(dir, 3, contenders);
+    println!("  {:.1} times as fast", peer / ours);
+}
+
+pub fn libbpf_tools() {
+    let dir = fresh_folder("libbpf-tools");
+    projects::libbpf_tools(&dir);
+    let veristat = format!("{} *.bpf.o", quoted(linux::veristat(BUILD_DIR)));
+    let ours = ["verify --no-attach -d '*/*/*' *.bpf.o", "KERNBED"];
+    race_on(&THREE_KERNELS, &dir, ours, ["", &veristat, "^Done. Processed"]);
+}
+
+pub fn cilium_ebpf() {
+    let dir = fresh_folder("cilium-ebpf");
+    let CiliumEbpf { go_path, source } = projects::cilium_ebpf(&dir);
+    let (cache, go_path, source) = (quoted(dir.join("go-cache")), quoted(go_path), quoted(source));
+    let go = format!(
+        "cd {source}; GOCACHE={cache} GO111MODULE=off GOPATH={go_path} CGO_ENABLED=0 go test -vet=off -count=1"
+    );
+    // Nothing is compiled in the guest.
+    sh(&dir, &format!("{go} -exec true ./..."), &[]);
+    let theirs =
+        [&format!("--rwdir {cache}"), &format!("{go} ./..."), r"^(ok|FAIL)\s+github.com/cilium/ebpf/rlimit"];
+    race_on(&TWO_KERNELS, &dir, ["gate", "KERNBED"], theirs);
+}
+
+pub fn pytest() {
+    let dir = fresh_folder("pytest");
+    (0..20).for_each(|number| fs::write(dir.join(format!("test_{number}.py")), PYTESTS).unwrap());
+    let settings = "[suites.s]\nkind = \"pytest\"\ncommand = [\"/usr/bin/python3\", \"-m\", \"pytest\"]\n";
+    fs::write(dir.join("kernbed.toml"), settings).unwrap();
+    // As in a folder that someone works in, Python has compiled the tests before.
+    sh(&dir, "/usr/bin/python3 -m pytest --collect-only", &[]);
+    race_on(&TWO_KERNELS, &dir, ["gate", " 200 pass"], ["", "/usr/bin/python3 -m pytest", "200 passed"]);
+}
+
+/// No registry has LTP, so this takes the one that is installed in `$LTPROOT`.
+pub fn ltp() {
+    let Some(top) = std::env::var_os("LTPROOT") else {
+        return println!("  not measured: set LTPROOT to the folder of an installed Linux Test Project");
+    };
+    let dir = fresh_folder("ltp");
+    let choose = r#"mkdir -p ltp/runtest; ln -s "$1/testcases" ltp
+        while read -r name program rest; do
+            [ ! -f "$1/testcases/bin/$program" ] || echo "$name $program $rest"
+        done < "$1/runtest/syscalls" | grep -v '^#' | head -n "$2" | tee ltp/runtest/syscalls | wc -l"#;
+    let count = LTP_TESTS.to_string();
+    assert_eq!(
+        sh(&dir, choose, &[top.as_ref(), count.as_ref()]).trim(),
+        count,
+        "so many tests are installed"
+    );
+    fs::write(dir.join("kernbed.toml"), "[suites.s]\nkind = \"programs\"\nlist = \"ltp/runtest/syscalls\"\n")
+        .unwrap();
+    let kirk = quoted(sh(&dir, "command -v kirk", &[]).trim());
+    let kirk = format!("LTPROOT=$PWD/ltp {kirk} --no-colors --run-suite syscalls");
+    race_on(&TWO_KERNELS, &dir, ["gate", "KERNBED"], ["", &kirk, &format!("Runs: +{count}")]);
+}
