@@ -6,6 +6,7 @@
 mod bisect;
 mod coverage;
 mod diff;
+mod kept_runs;
 mod maintainers;
 mod pick;
 mod statistics;

@@ -281,10 +281,9 @@ fn take_shard(jobs: &mut Vec<Job>, suite: &Suite, options: &Options, (index, cou
     let mut longest_first = Vec::from_iter(seconds);
     longest_first.sort_by_key(|(_, seconds)| Reverse(*seconds));
     // The first shard runs the slow tests of all once more, together.
-    let is_run_again =
-        |seconds: &u64| *seconds > 1 && !matches!(way_together(suite, options), Together::Never);
+    let runs_again = !matches!(way_together(suite, options), Together::Never);
     let of_all = jobs.iter().map(|job| options.expected.times.seconds(&suite.name, &job.test.name));
-    let together: u64 = of_all.filter(is_run_again).sum();
+    let together: u64 = of_all.filter(|seconds| runs_again && *seconds > 1).sum();
     let at_first = |shard| (if shard == 1 { together } else { 0 }, shard);
     let mut loads = BTreeSet::from_iter((1..=count).take(longest_first.len() + 1).map(at_first));
     let mut own = HashSet::new();

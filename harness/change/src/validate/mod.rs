@@ -8,6 +8,7 @@ mod lines;
 mod own_tests;
 mod patches;
 mod plan;
+mod probe;
 mod programs;
 mod rounds;
 mod rules;

@@ -5,17 +5,17 @@ use std::time::Duration;
 use kernbed_kernels::{BuildError, Content, Recipe};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
-use kernbed_results::gate::{compare, has_a_pass, judge_plainly};
+use kernbed_results::gate::{has_a_pass, judge_plainly};
 use kernbed_results::validation::Change;
 use kernbed_results::{Abort, Recorded, Run, Test};
 use kernbed_runner::RequestedSuite;
 use kernbed_runner::kernel::Foreseen;
 
-use super::chance::{Chance, ids_of, is_unsteady};
+use super::chance::{Chance, is_unsteady};
 use super::compiles::{Complaint, first_complaint};
-use super::error_paths;
 use super::lines::{Progress, judge_lines, nothing_built, place_faults};
 use super::own_tests::run_without_the_fix;
+use super::probe::Probe;
 use super::programs::{self, Program, add_run};
 use super::rounds::{self, Rounds};
 use super::rules::Rules;
@@ -200,7 +200,7 @@ impl<'a, 'b> Trials<'a, 'b> {
             unfixed.iter().flat_map(|it| it.own_tests(&self.runs_before, &after.runs, &touched_names));
         let mut change = Change { kernel: name.into(), own_tests: own_tests.collect(), ..Change::default() };
 
-        let mut judged = self.probe(&mut after, reached.as_ref(), &mut change)?;
+        let mut judged = self.probe(&mut after).look_further(reached.as_ref(), &mut change)?;
         if !change.failed_calls.is_empty() {
             reached = after.reached(diff)?;
         }
@@ -260,7 +260,7 @@ impl<'a, 'b> Trials<'a, 'b> {
             if !after.has_ended_well() {
                 return Ok(reached);
             }
-            round = match after.broken.is_some() || has_got_worse(&self.judged(after)?) {
+            round = match after.broken.is_some() || has_got_worse(&self.probe(after).judged()?) {
                 // The base has turned out to have that fault too.
                 false if has_ended_early => {
                     after.runs.clear();
@@ -299,86 +299,21 @@ impl<'a, 'b> Trials<'a, 'b> {
         Ok(booted.into_iter().map(|it| judge_plainly(it.run)).collect())
     }
 
-    /// With retries, the user has said that one pass is enough.
-    fn repeats(&self) -> bool {
-        let request = &self.bench.request;
-        let policies = request.suites.iter().map(|suite| request.policy_for(&suite.settings));
-        let has_retries =
-            policies.chain([request.policy.over(&request.settings.tests)]).any(|it| it.retries > Some(0));
-        self.rules.repeat.map_or(!has_retries, |runs| runs > 1)
-    }
-
-    fn can_run_again(&self, after: &After) -> bool {
-        after.has_ended_well() && self.runs_before.iter().all(|run| run.error.is_none())
-    }
-
-    /// The runs after the change against those before it. What may be chance is first run again.
-    fn judged(&mut self, after: &mut After) -> Result<Vec<Run>, BuildError> {
-        if self.repeats() && self.can_run_again(after) {
-            let (programs, before) = (&self.rounds.chosen, &mut self.before);
-            let mut sides = Sides { bench: self.bench, programs, before, after: &mut after.built };
-            return after.chance.judge(&mut sides, &self.runs_before, &after.runs, self.rules.max_growth);
+    fn probe<'s>(&'s mut self, after: &'s mut After) -> Probe<'s, 'b> {
+        let After { built, runs, broken, chance } = after;
+        Probe {
+            sides: Sides {
+                bench: self.bench,
+                programs: &self.rounds.chosen,
+                before: &mut self.before,
+                after: built,
+            },
+            rules: &self.rules,
+            before: &self.runs_before,
+            after: runs,
+            is_broken: broken.is_some(),
+            chance,
         }
-        let mut judged = after.runs.clone();
-        compare(&mut self.runs_before.clone(), &mut judged, self.rules.max_growth)?;
-        Ok(judged)
-    }
-
-    /// Looks for what one run of each test may not show, and gives the judged runs.
-    fn probe(
-        &mut self,
-        after: &mut After,
-        reached: Option<&Reached>,
-        change: &mut Change,
-    ) -> Result<Vec<Run>, BuildError> {
-        let mut judged = self.judged(after)?;
-        if !self.can_run_again(after) {
-            return Ok(judged);
-        }
-        let all = Vec::from_iter(after.runs.iter().flat_map(|run| &run.tests).map(|test| &test.name[..]));
-        let mut names = match reached.filter(|it| it.is_counted) {
-            Some(reached) => reached.tests(),
-            None => all.into_iter().filter(|_| self.rules.repeat.is_some()).collect(),
-        };
-        if !self.rules.counts_lines && reached.is_some() {
-            change.remarks.push("Without counts, no test is known to reach the change, so none was repeated or had a call fail.".into());
-        }
-        names.sort_by_key(|name| self.rounds.chosen.iter().position(|program| program.name == *name));
-        let reaching = ids_of(&after.runs, &names);
-        let seems_sound = |after: &After, judged: &[Run]| after.broken.is_none() && !has_got_worse(judged);
-        if self.repeats() && seems_sound(after, &judged) {
-            let (programs, before) = (&self.rounds.chosen, &mut self.before);
-            let mut sides = Sides { bench: self.bench, programs, before, after: &mut after.built };
-            after.chance.repeat(&mut sides, &after.runs, &reaching, self.rules.repeat)?;
-            judged = self.judged(after)?;
-        }
-        change.remarks.extend(after.chance.remark());
-        judged.extend(after.chance.undecided().map(|why| error_run("chance", &after.built.name, why)));
-        if let Some(reached) = reached.filter(|_| self.rules.injects && seems_sound(after, &judged)) {
-            let (programs, before) = (&self.rounds.chosen, &mut self.before);
-            let mut sides = Sides { bench: self.bench, programs, before, after: &mut after.built };
-            let found = error_paths::try_out(
-                &mut sides,
-                [&self.runs_before, &after.runs],
-                &reached.functions,
-                &reaching,
-            )?;
-            judged.extend(found.run);
-            change.failed_calls = found.failed_calls;
-            change.remarks.extend(found.remarks);
-        }
-        let hidden = judged
-            .iter()
-            .flat_map(|run| &run.tests)
-            .filter(|test| test.faults.iter().any(has_stopped_lockdep));
-        let hidden = hidden.filter(|_| !has_got_worse(&judged));
-        change.remarks.extend(hidden.map(|test| {
-            format!(
-                "lockdep turns itself off during {} on both kernels, and checks none of the rest.",
-                test.name
-            )
-        }));
-        Ok(judged)
     }
 
     fn check_that_something_was_shown(name: &str, judged: &mut Vec<Run>) {
