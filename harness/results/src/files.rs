@@ -196,7 +196,7 @@ fn add_part(whole: &mut Run, part: Run) {
     whole.add_coverage(part.coverage.as_ref());
     whole.error = whole.error.take().or(part.error);
     for fault in part.faults {
-        if fault.owner.is_some() || whole.unowned_faults().all(|known| known.title != fault.title) {
+        if fault.owner.is_some() || !fault.is_among(whole.unowned_faults()) {
             whole.faults.push(fault);
         }
     }

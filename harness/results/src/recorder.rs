@@ -109,7 +109,7 @@ impl Recorder {
                 self.entries.push(Entry { outcome, is_decided: true });
             }
             Event::FaultSeen(fault) => self.seen.push(fault),
-            Event::UnownedFault(fault) => add_if_new(&mut self.run.faults, fault),
+            Event::UnownedFault(fault) => fault.add_to(&mut self.run.faults),
             Event::Unmatched(entry) => self.run.unmatched.push(entry),
             Event::Covered(coverage) => self.run.add_coverage(Some(&coverage)),
             Event::Finished(ending) => {
@@ -189,7 +189,7 @@ impl Recorder {
             run.faults.extend(test.faults.iter().cloned());
         }
         for fault in &self.seen {
-            add_if_new(&mut run.faults, fault.clone());
+            fault.clone().add_to(&mut run.faults);
         }
         run
     }
@@ -216,11 +216,5 @@ impl Recorder {
     /// Whether that will not change again.
     pub fn is_decided(&self, index: usize) -> bool {
         self.is_finished() || self.entries.get(index).is_some_and(|entry| entry.is_decided)
-    }
-}
-
-fn add_if_new(faults: &mut Vec<Fault>, fault: Fault) {
-    if faults.iter().all(|known| known.title != fault.title) {
-        faults.push(fault);
     }
 }

@@ -208,11 +208,10 @@ impl Plan {
     /// anyway, and any run beside that could only add to the time.
     pub fn is_one_run(&self) -> bool {
         let Policy { repeat, shard, jobs, shell_on_failure, .. } = self.options.policy;
-        let is_as_its_runner = match way_together(&self.suite, &self.options) {
-            Together::Never => false,
-            Together::OneByOne => true,
-            Together::InErrands(_) => self.suite.adapter.wind_down(true).is_some(),
-        };
+        let is_as_its_runner = matches!(
+            way_together(&self.suite, &self.options),
+            Together::OneByOne | Together::InOneProcess(_)
+        );
         let is_reordered = self.options.policy.shuffles() || repeat.is_some();
         let is_spread = shard.is_some() || jobs.is_some_and(|jobs| jobs.is_none_or(|count| count.get() > 1));
         is_as_its_runner && !is_reordered && !is_spread && !shell_on_failure

@@ -61,7 +61,7 @@ fn objects(project: &Project, proposal: &mut Proposal) {
     for folder in BTreeSet::from_iter(files.iter().copied().map(folder_of)) {
         let own: Vec<_> = files.iter().copied().filter(|file| folder_of(file) == folder).collect();
         let mut keys =
-            vec![("kind", json!("verify")), ("objects", json!(patterns_for(project, folder, &own)))];
+            vec![("kind", json!("verify")), ("objects", json!(patterns_of_objects(project, folder, &own)))];
         if project.ignores(own[0]) {
             keys.extend(build_of(own[0], project, proposal).map(|build| ("build", build)));
         }
@@ -100,7 +100,7 @@ fn is_bpf_object(file: &Path) -> bool {
 }
 
 /// A pattern that matches just `files` of `folder`, so that new ones are found too. Or else those files.
-fn patterns_for(project: &Project, folder: &str, files: &[&str]) -> Vec<String> {
+fn patterns_of_objects(project: &Project, folder: &str, files: &[&str]) -> Vec<String> {
     let matches_just_those = |ending: &&str| {
         let matched = project.files(|name| name.ends_with(ending));
         matched.iter().filter(|file| folder_of(file) == folder).eq(files)

@@ -293,9 +293,8 @@ impl Chance {
         let mut rates = [rate(first_after, &self.after), rate(first_before, &self.before)];
         rates.rotate_left(usize::from(worse == Side::Before));
         rates[0].failures = rates[0].failures.max(1);
-        let titles = now.faults.iter().map(|fault| fault.title.clone());
-        let new_faults =
-            Vec::from_iter(titles.filter(|title| first_before.faults.iter().all(|it| it.title != *title)));
+        let new_faults = now.faults.iter().filter(|fault| !fault.is_among(&first_before.faults));
+        let new_faults = Vec::from_iter(new_faults.map(|fault| fault.title.clone()));
         // A command that reports tests runs whole.
         let whole = |runs: &[Run], test| {
             tests_of(runs)

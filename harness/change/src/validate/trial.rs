@@ -62,8 +62,10 @@ fn run_all(bench: &mut Workbench, kernel: &mut Built, reuse: Reuse) -> Result<Ve
 }
 
 fn has_a_new_fault(after: &[Run], before: &[Run]) -> bool {
-    let is_known = |title: &str| before.iter().flat_map(|run| &run.faults).any(|old| old.title == title);
-    after.iter().flat_map(|run| &run.faults).any(|fault| !is_known(&fault.title))
+    after
+        .iter()
+        .flat_map(|run| &run.faults)
+        .any(|fault| !fault.is_among(before.iter().flat_map(|run| &run.faults)))
 }
 
 /// A change may mend the very code that an option was turned on for.

@@ -151,9 +151,7 @@ fn add_failures(kept: &mut Test, later: Test) {
     if kept.only_subtests_failed && !later.only_subtests_failed {
         (kept.status, kept.reason, kept.only_subtests_failed) = (later.status, later.reason, false);
     }
-    let new_faults =
-        later.faults.into_iter().filter(|fault| kept.faults.iter().all(|known| known.title != fault.title));
-    kept.faults.extend(Vec::from_iter(new_faults));
+    later.faults.into_iter().for_each(|fault| fault.add_to(&mut kept.faults));
     let places: HashMap<_, usize> = subtest_keys(&kept.subtests).into_iter().zip(0..).collect();
     let keyed = subtest_keys(&later.subtests).into_iter().zip(later.subtests);
     for (key, subtest) in keyed.filter(|(_, subtest)| subtest.status.is_failure()) {

@@ -365,6 +365,18 @@ impl Fault {
     pub fn titles(&self) -> impl Iterator<Item = &String> {
         [&self.title].into_iter().chain(&self.former_title)
     }
+
+    /// Whether one of `known` has its title.
+    pub fn is_among<'a>(&self, known: impl IntoIterator<Item = &'a Self>) -> bool {
+        known.into_iter().any(|other| other.title == self.title)
+    }
+
+    /// Adds it to `known`, unless it is among them.
+    pub fn add_to(self, known: &mut Vec<Self>) {
+        if !self.is_among(&*known) {
+            known.push(self);
+        }
+    }
 }
 
 impl Test {

@@ -91,8 +91,7 @@ impl Adapter for Pytest {
     }
 
     fn together(&self, tests: &[Selected], failing: &[&str]) -> Together {
-        let errand = (tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true));
-        Together::InErrands(Vec::from_iter(errand))
+        Together::InOneProcess((tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true)))
     }
 
     fn warm_up(&self) -> Option<Work> {
