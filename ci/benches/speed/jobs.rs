@@ -13,6 +13,8 @@ use crate::virtme_ng::{self, installed};
 const TWO_KERNELS: [&str; 2] = ["apt:6.1", "apt:6.12"];
 const THREE_KERNELS: [&str; 3] = ["apt:5.10", "apt:6.1", "apt:6.12"];
 const LTP_TESTS: usize = 500;
+/// What kernbed says once a suite has ended on a kernel, if many of its tests have passed.
+const SUMMARY: &str = "^kernbed: .* on .*: [0-9]{2,} pass";
 
 /// A file of ten tests, of the kinds that the users of a kernel's interfaces write.
 const PYTESTS: &str = r#"import mmap, os, signal, socket, subprocess
@@ -72,7 +74,7 @@ pub fn libbpf_tools() {
     let dir = fresh_folder("libbpf-tools");
     projects::libbpf_tools(&dir);
     let veristat = format!("{} *.bpf.o", quoted(linux::veristat(BUILD_DIR)));
-    let ours = ["verify --no-attach -d '*/*/*' *.bpf.o", "KERNBED"];
+    let ours = ["verify --no-attach -d '*/*/*' *.bpf.o", SUMMARY];
     race_on(&THREE_KERNELS, &dir, ours, ["", &veristat, "^Done. Processed"]);
 }
 
@@ -87,7 +89,7 @@ pub fn cilium_ebpf() {
     sh(&dir, &format!("{go} -exec true ./..."), &[]);
     let theirs =
         [&format!("--rwdir {cache}"), &format!("{go} ./..."), r"^(ok|FAIL)\s+github.com/cilium/ebpf/rlimit"];
-    race_on(&TWO_KERNELS, &dir, ["gate", "KERNBED"], theirs);
+    race_on(&TWO_KERNELS, &dir, ["gate", SUMMARY], theirs);
 }
 
 pub fn pytest() {
@@ -97,7 +99,12 @@ pub fn pytest() {
     fs::write(dir.join("kernbed.toml"), settings).unwrap();
     // As in a folder that someone works in, Python has compiled the tests before.
     sh(&dir, "/usr/bin/python3 -m pytest --collect-only", &[]);
-    race_on(&TWO_KERNELS, &dir, ["gate", " 200 pass"], ["", "/usr/bin/python3 -m pytest", "200 passed"]);
+    race_on(
+        &TWO_KERNELS,
+        &dir,
+        ["gate", "^kernbed: .* on .*: 200 pass"],
+        ["", "/usr/bin/python3 -m pytest", "200 passed"],
+    );
 }
 
 /// No registry has LTP, so this takes the one that is installed in `$LTPROOT`.
@@ -120,5 +127,5 @@ pub fn ltp() {
         .unwrap();
     let kirk = quoted(sh(&dir, "command -v kirk", &[]).trim());
     let kirk = format!("LTPROOT=$PWD/ltp {kirk} --no-colors --run-suite syscalls");
-    race_on(&TWO_KERNELS, &dir, ["gate", "KERNBED"], ["", &kirk, &format!("Runs: +{count}")]);
+    race_on(&TWO_KERNELS, &dir, ["gate", SUMMARY], ["", &kirk, &format!("Runs: +{count}")]);
 }
