@@ -129,7 +129,7 @@ pub enum Together {
     /// They share processes too.
     InErrands(Vec<Errand>),
     /// All share one process, as they do when one agent runs them one by one.
-    InOneProcess(Option<Errand>),
+    InOneProcess(Vec<Errand>),
 }
 
 /// Work that is no test, and that fails the suite unless it exits with 0.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kernbed_kernels::Source;
 use kernbed_kernels::files::{read_json, write_json};
+use kernbed_kernels::{Checks, Source};
 use kernbed_runner::tree::kselftests;
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,8 @@ pub struct Memory {
 struct Program {
     /// How long it has run, or how long before it was stopped.
     time: Duration,
-    /// The id of the content on which that was.
-    timed_on: String,
+    /// The same for each level of checks, which change it manifold, with the id of the content on which that was.
+    times: BTreeMap<u8, (String, Duration)>,
     /// For each file that has had counters, the functions there that it has run.
     reached: BTreeMap<String, Vec<String>>,
 }
@@ -51,13 +51,15 @@ impl Memory {
         let _ = write_json(&file_of(source), self);
     }
 
-    pub fn time_of(&self, test: &str, content: &str) -> Option<Duration> {
-        self.programs.get(key(test)).filter(|program| program.timed_on == content).map(|program| program.time)
+    pub fn time_of(&self, test: &str, content: &str, checks: Checks) -> Option<Duration> {
+        let (timed_on, time) = self.programs.get(key(test))?.times.get(&(checks as u8))?;
+        (timed_on == content).then_some(*time)
     }
 
-    pub fn note_time(&mut self, test: &str, content: &str, time: Duration) {
+    pub fn note_time(&mut self, test: &str, content: &str, checks: Checks, time: Duration) {
         let program = self.programs.entry(key(test).into()).or_default();
-        (program.time, program.timed_on) = (time, content.into());
+        program.time = time;
+        program.times.insert(checks as u8, (content.into(), time));
     }
 
     pub fn note_reach(&mut self, test: &str, path: &str, functions: Vec<String>) {
@@ -90,5 +92,21 @@ impl Memory {
             }
         }
         guesses
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_holds_only_for_its_content_and_its_checks() {
+        let (mut memory, [slow, quick]) = (Memory::default(), [30, 12].map(Duration::from_secs));
+        memory.note_time("a:b", "base", Checks::Checkers, slow);
+        assert_eq!(memory.time_of("a:b", "base", Checks::Injection), None);
+        memory.note_time("a:b", "base", Checks::Injection, quick);
+        assert_eq!(memory.time_of("a:b", "base", Checks::Checkers), Some(slow));
+        assert_eq!(memory.time_of("a:b", "base", Checks::Injection), Some(quick));
+        assert_eq!(memory.time_of("a:b", "other", Checks::Checkers), None);
     }
 }

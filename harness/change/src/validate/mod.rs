@@ -131,7 +131,8 @@ impl ChangeFlags {
             min_coverage,
             max_growth,
         };
-        let rounds = Rounds::new(picks.unwrap_or_default().candidates, memory, &diff.before);
+        let rounds =
+            Rounds::new(picks.unwrap_or_default().candidates, memory, &diff.before, bench.recipe.checks);
         let mut trials = Trials::begin(bench, [diff.before, diff.after], rounds, rules)?;
         let judged = &series.steps[if self.each { 0 } else { series.steps.len() - 1 }..];
         for (number, step) in (1..).zip(judged).take_while(|_| interrupts::caught().is_none()) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use kernbed_kernels::content::{folder_of, name_of, stem_of};
-use kernbed_kernels::{BuildError, Content};
+use kernbed_kernels::{BuildError, Checks, Content};
 use kernbed_messages::Result;
 use kernbed_messages::notice::say;
 use kernbed_results::text::{self, one_line};
@@ -44,6 +44,7 @@ pub struct Rounds {
     spent: Duration,
     /// The id of its content.
     base: String,
+    checks: Checks,
     pub memory: Memory,
     /// Those that both kernels run.
     pub chosen: Vec<Program>,
@@ -52,8 +53,8 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    pub fn new(candidates: Vec<Candidate>, memory: Memory, base: &Content) -> Self {
-        Self { candidates: candidates.into(), memory, base: base.id.clone(), ..Self::default() }
+    pub fn new(candidates: Vec<Candidate>, memory: Memory, base: &Content, checks: Checks) -> Self {
+        Self { candidates: candidates.into(), memory, base: base.id.clone(), checks, ..Self::default() }
     }
 
     /// The programs of the next round, which are of no less than this `standing`. Their source is that of `ends`,
@@ -117,7 +118,7 @@ impl Rounds {
         }
         let seconds = if self.seen.len() <= BEST { SECONDS_OF_THE_BEST } else { SECONDS };
         let seconds = Some(seconds).filter(|_| *standing < Standing::Required);
-        let last_time = self.memory.time_of(&name, &self.base);
+        let last_time = self.memory.time_of(&name, &self.base, self.checks);
         if seconds.is_some_and(|limit| last_time >= Some(Duration::from_secs(limit))) {
             return self.too_slow.push(name);
         }
@@ -200,7 +201,7 @@ impl Rounds {
                 }
                 *limit = SECONDS.max(SLACK * (time.as_secs() + 1));
             }
-            self.memory.note_time(&test.name, &self.base, time);
+            self.memory.note_time(&test.name, &self.base, self.checks, time);
             self.spent += time;
         }
         round.retain(|program| !self.too_slow.contains(&program.name));

@@ -7,7 +7,7 @@ use kernbed_results::{Evidence, Outcome, Status, TOGETHER};
 
 use super::together::{Remainder, Step, is_flaky_within, one_for_all};
 use crate::plan::{Job, Plan};
-use crate::suite::{Errand, Together};
+use crate::suite::Together;
 
 #[derive(Default)]
 pub struct WholeSuite<'a> {
@@ -85,19 +85,17 @@ impl<'a> WholeSuite<'a> {
             && plan.elsewhere.is_empty()
             && !self.has_one_to_prove;
         let is_a_single_test = members.len() == 1 && self.exits.is_empty();
-        let in_errands = |errands: Vec<Errand>| {
-            let timeout_secs = Some(plan.options.policy.timeout().as_secs() + 1 + 2 * self.millis / 1000);
-            let job = Job::standing_for(TestInfo { timeout_secs, ..TestInfo::named(TOGETHER) });
-            let steps = errands.into_iter().map(|errand| Step::Errand(job.clone(), errand.into()));
-            (steps.collect(), has_had_one_kernel && self.exits.len() == 1)
-        };
         let (steps, have_been_together) = match plan.suite.adapter.together(&selected, &self.failing) {
             Together::Never => (Vec::new(), true),
             Together::OneByOne => {
                 (Vec::from_iter(members.into_iter().cloned().map(Step::Test)), has_had_one_kernel)
             }
-            Together::InErrands(errands) => in_errands(errands),
-            Together::InOneProcess(errand) => in_errands(Vec::from_iter(errand)),
+            Together::InErrands(errands) | Together::InOneProcess(errands) => {
+                let timeout_secs = Some(plan.options.policy.timeout().as_secs() + 1 + 2 * self.millis / 1000);
+                let job = Job::standing_for(TestInfo { timeout_secs, ..TestInfo::named(TOGETHER) });
+                let steps = errands.into_iter().map(|errand| Step::Errand(job.clone(), errand.into()));
+                (steps.collect(), has_had_one_kernel && self.exits.len() == 1)
+            }
         };
         let is_news = !have_been_together && (steps.len() > 1 || !is_a_single_test);
         Remainder { steps, is_news, at_exit }

@@ -91,7 +91,8 @@ impl Adapter for Pytest {
     }
 
     fn together(&self, tests: &[Selected], failing: &[&str]) -> Together {
-        Together::InOneProcess((tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true)))
+        let errand = (tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true));
+        Together::InOneProcess(Vec::from_iter(errand))
     }
 
     fn warm_up(&self) -> Option<Work> {
