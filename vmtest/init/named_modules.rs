@@ -63,7 +63,7 @@ fn load_by_name(name: &str, parameters: &str) -> Result<()> {
 /// Those of the `given` ones of which the kernel has only logged `NAME: unknown parameter 'x' ignored`.
 fn ignored_parameters(log: &mut File, given: &str) -> Vec<String> {
     let mut ignored = Vec::new();
-    for text in arguments::messages(log) {
+    for arguments::Message { text, .. } in arguments::messages(log) {
         let name =
             text.split_once(": unknown parameter '").and_then(|(_, rest)| rest.split_once("' ignored"));
         ignored.extend(name.map(|(name, _)| name.to_owned()));

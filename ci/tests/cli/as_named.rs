@@ -195,6 +195,17 @@ fn a_kernel_argument_for_a_parameter_that_its_module_lacks_is_refused() {
 }
 
 #[test]
+fn a_kernel_argument_is_refused_if_the_kernel_warns_of_its_value_and_not_if_it_is_for_user_space() {
+    let run = |argument: &str| {
+        Project::without_settings()
+            .run(&format!("run -k apt:6.12 --kernel-arg {argument} -- cat /proc/cmdline"))
+    };
+    run("preempt=ful").exits(125).says("unsupported mode: ful");
+    run("transparent_hugepage=nevr").exits(125).says("cannot parse");
+    run("ours=1").exits(0).says("ours=1");
+}
+
+#[test]
 fn a_kernel_that_the_gate_has_twice_must_be_given_by_its_name() {
     let kernels = r#"gate.kernels = [{ name = "a", kernel = "apt:6.12" }, { name = "b", kernel = "apt:6.12", cpus = 1 }]"#;
     Project::new(kernels).run("gate -k apt:6.12 -- true").exits(2).says("name those that you want: a, b");
