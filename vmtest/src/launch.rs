@@ -28,8 +28,8 @@ use crate::vm::Vm;
 use crate::wire::{self, FromGuest, ToGuest};
 use crate::{clock, init_program, initramfs, share};
 
-/// A kernel that has set its clock wrong is booted again, up to this often in all.
-const BOOTS_FOR_A_CLOCK: usize = 3;
+/// A boot that the host has spoilt is made again, up to this often in all.
+const MOST_BOOTS: usize = 3;
 
 /// All that a QEMU is started from.
 pub struct Launcher {
@@ -240,12 +240,15 @@ impl Launcher {
         }
     }
 
-    /// Boots the kernel until its init is ready, and again if it has set its clock wrong.
+    /// Boots the kernel until its init is ready, and again if it has set its clock wrong or QEMU has killed it.
     pub fn boot(&self, accel: Accel, purpose: Purpose, args: &[&str]) -> Result<Booted, BootFailure> {
-        for _ in 1..BOOTS_FOR_A_CLOCK {
-            let booted = self.boot_once(accel, purpose, args)?;
-            if booted.wrong_clock.is_none() {
-                return Ok(booted);
+        for _ in 1..MOST_BOOTS {
+            match self.boot_once(accel, purpose, args) {
+                Ok(Booted { wrong_clock: Some(_), .. }) => {}
+                Err(BootFailure { stage: Stage::GarbledByQemu, .. }) => {
+                    say("booting again, as QEMU has garbled the guest's flags; from 8.0 on it does not")
+                }
+                booted => return booted,
             }
         }
         self.boot_once(accel, purpose, args)
@@ -316,7 +319,7 @@ impl Launcher {
         })?;
         Ok(rate.map(|rate| {
             Error::infrastructure(format_args!(
-                "after {BOOTS_FOR_A_CLOCK} boots, the guest's clock still runs {rate:.2} times as fast as the host's"
+                "after {MOST_BOOTS} boots, the guest's clock still runs {rate:.2} times as fast as the host's"
             ))
             .help("check the kernel's arguments, or try again when the host is less busy")
         }))
@@ -324,7 +327,7 @@ impl Launcher {
 
     /// Ends a guest whose kernel has not come up, and says why.
     pub fn explain(&self, idle: &mut Idle, accel: Accel, symptom: &str) -> BootFailure {
-        boot_failure::explain(&mut idle.guest, &self.kernel, accel, symptom)
+        boot_failure::explain(&mut idle.guest, &self.kernel, &self.qemu, accel, symptom)
     }
 
     /// Plugs in the devices that no snapshot has, which are all but the root share's. Returns whether there are any.

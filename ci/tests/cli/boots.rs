@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use kernbed_fixtures::output;
+use kernbed_fixtures::{Ran, output};
 
 use crate::{SmallKernel, kernbed, scratch};
 
@@ -35,21 +35,38 @@ fn rate_of_clock(mut run: Command) -> f64 {
     (last.0 - first.0) / (last.1 - first.1)
 }
 
-#[test]
-#[ignore = "full: its_clock_wrong"]
-fn a_kernel_that_has_set_its_clock_wrong_is_booted_again() {
+/// Shows a guest's command line, under a QEMU 7.2 that adds `arguments` to the first boot alone.
+fn after_a_spoilt_boot(arguments: &str) -> Ran {
     let dir = scratch();
     let kernel = SmallKernel::new(dir.path());
     let (qemu, spoilt) = (dir.path().join("qemu"), dir.path().join("spoilt"));
     let script = format!(
-        "#!/bin/bash\nif [[ $* == *-initrd* ]] && mkdir {spoilt:?}; then set -- \"${{@/panic=-1/panic=-1 {WRONG_CLOCK}}}\"; fi\n\
+        "#!/bin/bash\n[[ $1 == --version ]] && exec echo version 7.2\nadded='{arguments}'\n\
+         if [[ $* == *-initrd* ]] && mkdir {spoilt:?}; then set -- \"${{@/panic=-1/panic=-1 $added}}\"; fi\n\
          exec qemu-system-x86_64 \"$@\"\n"
     );
     fs::write(&qemu, script).unwrap();
     fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
     let mut run = kernel.kernbed(&["run", "--accel=tcg", "--", "cat", "/proc/cmdline"]);
-    output(run.env("KERNBED_QEMU", &qemu)).exits(0).says("panic=-1").omits(WRONG_CLOCK).omits("warning");
-    assert!(spoilt.exists() && kernel.stored("snapshots").len() == 1);
+    let ran = output(run.env("KERNBED_QEMU", &qemu));
+    assert!(spoilt.exists());
+    assert_eq!(kernel.stored("snapshots").len(), usize::from(!ran.stdout.is_empty()));
+    ran
+}
+
+#[test]
+#[ignore = "full: is_booted_again"]
+fn a_kernel_that_has_set_its_clock_wrong_is_booted_again() {
+    after_a_spoilt_boot(WRONG_CLOCK).exits(0).says("panic=-1").omits(WRONG_CLOCK).omits("warning");
+}
+
+#[test]
+#[ignore = "full: is_booted_again"]
+fn a_kernel_that_has_died_is_booted_again_only_if_its_flags_were_impossible() {
+    // The kernel quotes the name of a root that it cannot find, and panics.
+    let dies_with = |flags: &str| after_a_spoilt_boot(&format!("rdinit=/none root=\"EFLAGS: {flags} \""));
+    dies_with("81b3c202").exits(0).says("panic=-1").says("booting again, as QEMU has garbled");
+    dies_with("00010246").exits(125).says("did not boot");
 }
 
 #[test]
