@@ -223,7 +223,7 @@ fn build_folders_fail_where_their_own_runners_would_and_an_excuse_covers_one_way
     project.write("does", "#!/bin/sh\n. \"$(dirname \"$0\")/$1.sh\"\n");
     project.write(
         "CMakeLists.txt",
-        "cmake_minimum_required(VERSION 3.16)\nproject(p NONE)\nenable_testing()
+        "cmake_minimum_required(VERSION 3.16)\nproject(p C)\nenable_testing()\nadd_executable(t t.c)\nadd_test(c_built t)
         foreach(name checks makes dies hangs spoils needs)\nadd_test(${name} ${CMAKE_SOURCE_DIR}/does ${name})\nendforeach()
         set_tests_properties(checks PROPERTIES DEPENDS makes)\nset_tests_properties(hangs PROPERTIES TIMEOUT 3)\n",
     );
@@ -246,7 +246,7 @@ fn build_folders_fail_where_their_own_runners_would_and_an_excuse_covers_one_way
     project.run("gate -k apt:6.12 --bless --report-dir out").exits(0);
     assert_eq!(
         project.statuses("out").join(", "),
-        "pass checks, fail dies, fail hangs, pass makes, pass needs, pass spoils, pass built, fail m_hangs"
+        "pass c_built, pass checks, fail dies, fail hangs, pass makes, pass needs, pass spoils, pass built, fail m_hangs"
     );
 
     write(&[
@@ -257,7 +257,7 @@ fn build_folders_fail_where_their_own_runners_would_and_an_excuse_covers_one_way
     project.write("t.c", "int main(void) { return 1; }\n");
     let ran = project.run("gate -k apt:6.12");
     ran.exits(1).says("needs fails among the others");
-    ["dies", "hangs", "built", "m_hangs"]
+    ["c_built", "dies", "hangs", "built", "m_hangs"]
         .iter()
         .for_each(|name| _ = ran.says(&format!("regressed        {name} ")));
 }

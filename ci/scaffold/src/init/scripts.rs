@@ -126,8 +126,7 @@ pub fn build_folders(project: &Project, proposal: &mut Proposal) {
         folders.retain(|folder| project.read(&join(folder, list)).trim() != "[]");
         for folder in &folders {
             let dir = if folder.is_empty() { "." } else { folder };
-            let mut keys = vec![("kind", json!(kind)), ("dir", json!(dir))];
-            keys.extend((kind == "ctest").then(|| ("build", json!(["cmake", "--build", dir]))));
+            let keys = vec![("kind", json!(kind)), ("dir", json!(dir))];
             proposal.add_suite(&[kind, folder], format!("the tests that {kind} lists in {dir}/"), keys);
             proposal.notes.push(format!("add a step to the workflow that configures {dir}/"));
         }

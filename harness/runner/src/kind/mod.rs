@@ -42,7 +42,7 @@ pub trait Keys: Send + Sync {
         true
     }
 
-    /// The `build` of a suite whose `table` has none, if its own runner would build first.
+    /// The `build` of a suite whose `table` has none, where the kind knows how its tests are built.
     fn default_build(&self, _table: &SuiteTable) -> Vec<String> {
         Vec::new()
     }

@@ -44,6 +44,10 @@ impl Keys for CtestKeys {
         Runner::Ctest.prepare("ctest", preparation)
     }
 
+    fn default_build(&self, table: &SuiteTable) -> Vec<String> {
+        ["cmake", "--build", table.dir.as_deref().unwrap_or(".")].map(Into::into).into()
+    }
+
     fn tool(&self) -> &'static [&'static str] {
         &["ctest", "--version"]
     }
