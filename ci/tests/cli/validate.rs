@@ -195,7 +195,7 @@ fn with_odds(odds: u32, turn: &str) -> Tree {
     let suite = SETTINGS.replace(r#"["cat", "{tree}/tap"]"#, r#"["sh", "test", "{tree}/odds"]"#);
     tree.0.write("kernbed.toml", &format!("vm.rw = [\"turns\"]\n{suite}"));
     let script = format!(
-        "odds=$(head -1 $1); turn=$({turn}); echo 1..2; echo ok 1 steady; [ $odds = 0 ] || [ $((turn % odds)) != 0 ] || printf 'not '; echo ok 2 a"
+        "odds=$(head -1 $1); turn=$({turn}); echo 1..2; echo ok 1 steady; [ $odds = 0 ] || [ $((turn % odds)) != 0 ] || printf 'not '; echo ok 2 a; echo '# failed to open: gone'"
     );
     tree.0.write("test", &script);
     tree.0.write("turns/all", "");
@@ -212,7 +212,9 @@ fn a_failure_by_chance_is_a_regression_if_the_counts_differ() {
     tree.run("validate --tree linux --repeat 4 -j1")
         .exits(1)
         .says("regressed  a (s on patched, pass to fail): failed ")
-        .says("after the change and 0 of ");
+        .says("after the change and 0 of ")
+        .says(": failed to open: gone")
+        .omits("before: failed 2");
 }
 
 #[test]

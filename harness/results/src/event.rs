@@ -89,8 +89,24 @@ pub struct PlannedTest {
 
 #[derive(Clone, Debug)]
 pub struct Boot {
-    pub accelerator: String,
+    pub accelerator: Accelerator,
     pub side_by_side: usize,
+}
+
+/// What runs a kernel.
+#[derive(Clone, Copy, Debug)]
+pub enum Accelerator {
+    Kvm,
+    Tcg,
+    /// It is the machine's own.
+    None,
+}
+
+impl Accelerator {
+    /// As `results.json` has it.
+    pub fn word(self) -> &'static str {
+        ["kvm", "tcg", "none"][self as usize]
+    }
 }
 
 /// What gcov has counted in a guest since it was last asked.

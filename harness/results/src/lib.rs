@@ -36,7 +36,7 @@ pub mod text;
 pub use atomic_write::write_atomically;
 pub use cause::{Cause, GUEST_HUNG, Harm, Verdict, verdict};
 pub use conclude::{conclude, hold_to_minimum, list};
-pub use event::{Abort, Boot, CountedDuring, Counts, Event, Outcome, Planned, PlannedTest};
+pub use event::{Abort, Accelerator, Boot, CountedDuring, Counts, Event, Outcome, Planned, PlannedTest};
 pub use evidence::{Evidence, MAX_FAILURES, MAX_SUBTESTS, NOT_OK, THE_REST, TOO_MANY_SUBTESTS, is_a_detail};
 pub use explain::explain;
 pub use files::{Merge, read, write_results};

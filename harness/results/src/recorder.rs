@@ -80,7 +80,7 @@ impl Recorder {
                 self.run.kernel = Kernel { name: self.run.kernel.name.clone(), ..kernel }
             }
             Event::Booted(boot) => {
-                self.run.accelerator = Some(boot.accelerator.clone());
+                self.run.accelerator = Some(boot.accelerator.word().into());
                 self.boot = Some(boot);
             }
             Event::Reported { index, .. } | Event::Ended { index, .. } if self.is_decided(index) => {}

@@ -113,8 +113,8 @@ impl Doubt {
         self.worse == Side::After && better.failures > 0 && worse.chance_of_lead_over(better) <= SUSPICIOUS
     }
 
-    /// Gives `finding` its counts, and what follows from them. Only a base that fails too excuses a failure.
-    fn decide(&self, finding: &mut Finding) {
+    /// Gives `finding`, which is about the test `now`, its counts and what follows from them. Only a base that fails too excuses a failure.
+    fn decide(&self, finding: &mut Finding, now: &Test) {
         let [worse, better] = self.rates;
         if !self.new_faults.is_empty() && better.failures == 0 || better.runs == 1 {
             return;
@@ -130,11 +130,9 @@ impl Doubt {
         };
         let [after, before] = if self.worse == Side::After { self.rates } else { [better, worse] };
         let caveat = if is_real && !self.is_significant() { ", which may be chance" } else { "" };
-        let why = finding
-            .note
-            .split_once(": ")
-            .filter(|(counts, _)| counts.starts_with("failed "))
-            .map_or(&finding.note[..], |(_, why)| why);
+        let reruns = now.reruns.iter().chain(now.subtests.iter().flat_map(|it| &it.reruns));
+        let why =
+            reruns.filter_map(|it| finding.note.strip_prefix(&it.preface())).next().unwrap_or(&finding.note);
         finding.note = format!("failed {after} after the change and {before} before{caveat}: {why}")
             .trim_end_matches(": ")
             .into();
@@ -212,13 +210,11 @@ impl Chance {
             let (mut doubts, mut told, mut has_proof) = (Vec::new(), BTreeSet::new(), false);
             for run in &mut judged {
                 for finding in run.findings.iter_mut().flatten() {
-                    let now = run.tests.iter().find(|test| one_line(&test.name) == finding.test);
-                    let Some(doubt) =
-                        now.and_then(|now| self.doubt(finding, &run.suite, now, [before, after]))
-                    else {
+                    let Some(now) = run.tests.iter().find(|test| one_line(&test.name) == finding.test) else {
                         continue;
                     };
-                    doubt.decide(finding);
+                    let Some(doubt) = self.doubt(finding, &run.suite, now, [before, after]) else { continue };
+                    doubt.decide(finding, now);
                     if doubt.is_open() {
                         doubts.push(doubt);
                     } else {

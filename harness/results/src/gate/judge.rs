@@ -159,7 +159,7 @@ impl Judge<'_> {
         let before = if let Before::Was(status) = facts.before { Some(status) } else { None };
         let mut note = one_line(note.lines().next().unwrap_or_default());
         if let Some(reruns) = item.reruns().filter(|_| item.is_unsteady()) {
-            note = format!("{}: {note}", one_line(&reruns.to_string()));
+            note.insert_str(0, &reruns.preface());
         }
         Some(Finding {
             subject: Subject::Test,

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::one_line;
+
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Reruns {
     /// With the first.
@@ -12,6 +14,13 @@ pub struct Reruns {
     /// It has passed whenever it ran alone, and failed again after these tests.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fails_after: Vec<String>,
+}
+
+impl Reruns {
+    /// What the note of a finding says before the reason of the failure.
+    pub fn preface(&self) -> String {
+        format!("{}: ", one_line(&self.to_string()))
+    }
 }
 
 impl fmt::Display for Reruns {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use kernbed_messages::Result;
 use kernbed_results::text::one_line;
-use kernbed_results::{Boot, Planned, Recorder, Reports, RunId, remarks, test_progs};
+use kernbed_results::{Accelerator, Boot, Planned, Recorder, Reports, RunId, remarks, test_progs};
 use kernbed_vm::Vm;
 use nix::sys::signal::{self, SigHandler, Signal};
 
@@ -104,10 +104,10 @@ fn warn_if_nothing_ran(planned: &Planned, request: &Request) {
 }
 
 fn header(Recorder { run, .. }: &Recorder, Boot { accelerator, side_by_side }: &Boot) -> String {
-    let how = match &accelerator[..] {
-        "kvm" => "accelerator kvm",
-        "tcg" => "accelerator tcg (emulation)",
-        _ => "no VM",
+    let how = match accelerator {
+        Accelerator::Kvm => "accelerator kvm",
+        Accelerator::Tcg => "accelerator tcg (emulation)",
+        Accelerator::None => "no VM",
     };
     let spec = if run.kernel.spec == "apt:" { "the newest from apt" } else { &run.kernel.spec };
     let mut header = format!("kernel {} ({spec}), {how}", run.kernel.release);

@@ -72,7 +72,7 @@ impl Printed {
 
     /// Ends the line that has been begun, as at the end of the output.
     pub fn end_line(&mut self) -> PrintedLine {
-        let line = text_of(&std::mem::take(&mut self.line)).to_string();
+        let line = text_of(&std::mem::take(&mut self.line));
         let mut evidence = match self.parser.line(line.trim_end_matches(['\r', '\n'])) {
             Parsed::Nothing => return PrintedLine::Nothing,
             Parsed::Addition { reason } => return PrintedLine::Addition { line, reason },

@@ -3,7 +3,8 @@
 use kernbed_kernels::arch::Arch;
 use kernbed_messages::{Context, Result};
 use kernbed_protocol::{AGENT_FLAG, PENDING_SNAPSHOTS};
-use kernbed_results::Kernel;
+use kernbed_results::{Accelerator, Kernel};
+use kernbed_vm::Accel;
 use kernbed_vm::internal::Machine;
 
 use super::link::Link;
@@ -53,10 +54,11 @@ impl Site {
     }
 
     /// What runs the kernel. It is certain only once a guest has started.
-    pub fn accelerator(&self) -> String {
+    pub fn accelerator(&self) -> Accelerator {
         match self {
-            Self::Vm(machine) => machine.accel().to_string(),
-            Self::ThisKernel => "none".into(),
+            Self::Vm(machine) if machine.accel() == Accel::Kvm => Accelerator::Kvm,
+            Self::Vm(_) => Accelerator::Tcg,
+            Self::ThisKernel => Accelerator::None,
         }
     }
 
