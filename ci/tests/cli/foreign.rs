@@ -157,6 +157,19 @@ fn an_interrupted_tap_command_keeps_the_test_during_which_the_kernel_warned() {
 }
 
 #[test]
+fn the_tests_of_test_progs_share_a_process_too() {
+    let project =
+        Project::new("tests.retries = 0\n[suites.s]\nkind = \"test_progs\"\ncommand = [\"./runs\"]\n");
+    project.write(
+        "runs",
+        "#!/bin/sh\n[ $1 != -l ] || exec printf 'known\\nlater\\n'\nfor test in $(echo $2 | tr , ' '); do
+        [ $test = known -o -n \"$status\" ] && status=1 word=FAIL || word=OK; echo \"#1 $test:$word\"\ndone; echo 'Summary: '; exit $status\n",
+    );
+    project.write("expectations/all.expect", "fail s known # old\n");
+    project.run("gate -k apt:6.12").exits(1).says("later fails among the others");
+}
+
+#[test]
 #[ignore = "full: linux_suites"]
 fn linux_suites_get_the_verdicts_that_they_print_themselves() {
     let (bpf, installed) = (linux::test_progs(BUILD_DIR), linux::kselftests(BUILD_DIR, "clone3 size"));

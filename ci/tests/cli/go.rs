@@ -328,3 +328,29 @@ fn what_one_package_leaves_in_the_kernel_for_the_next_is_seen() {
     with_test("a-b", r#"if syscall.Access("/dev/taken", 0) == nil { t.Fail() }"#);
     project.run("gate -j 1").exits(1).says("a-b.Test fails among the others");
 }
+
+#[test]
+fn a_known_failure_hides_neither_what_spoils_it_nor_what_it_spoils() {
+    let project = with_go(
+        r#"var spoilt = map[string]bool{}
+        func spoil(what string) { _, err := os.Stat(what); spoilt[what] = err == nil }
+        func TestA(t *testing.T) { spoil("row") }
+        func TestB(t *testing.T) { t.Run("known", func(t *testing.T) { t.Error("old") }); t.Run("row", func(t *testing.T) { if spoilt["row"] { t.Fail() } }) }
+        func TestC(t *testing.T) { spoil("later"); t.Error("old") }
+        func TestD(t *testing.T) { panic(fmt.Sprint("old")) }
+        func TestE(t *testing.T) { if spoilt["later"] { t.Fail() } }"#,
+    );
+    project.run("gate --retries 0 --bless").exits(0).omits("(together)");
+    project.write("row", "");
+    project.run("gate --retries 0 --shard 1/2").exits(1).says("TestB/row fails among the others");
+    project.write("later", "");
+    project.run("gate --retries 0 -d TestA").exits(1).says("TestE fails among the others");
+}
+
+#[test]
+fn a_package_runs_once_as_under_a_plain_go_test() {
+    let project = with_go(
+        r#"func TestA(t *testing.T) { if !testing.Verbose() && len(os.Args) == 2 { t.Fail(); fmt.Println() } }"#,
+    );
+    project.run("gate").exits(1).says("TestA fails among the others");
+}

@@ -224,12 +224,13 @@ fn build_folders_fail_where_their_own_runners_would_and_an_excuse_covers_one_way
     project.write(
         "CMakeLists.txt",
         "cmake_minimum_required(VERSION 3.16)\nproject(p C)\nenable_testing()\nadd_executable(t t.c)\nadd_test(c_built t)
-        foreach(name checks makes dies hangs spoils needs)\nadd_test(${name} ${CMAKE_SOURCE_DIR}/does ${name})\nendforeach()
+        foreach(name checks makes dies hangs says spoils needs)\nadd_test(${name} ${CMAKE_SOURCE_DIR}/does ${name})\nendforeach()
         set_tests_properties(checks PROPERTIES DEPENDS makes)\nset_tests_properties(hangs PROPERTIES TIMEOUT 3)\n",
     );
     project.write(
         "meson.build",
-        "project('p', 'c')\ntest('built', executable('t', 't.c'))\ntest('m_hangs', find_program('./does'), args: 'hangs', timeout: 3)\n",
+        "project('p', 'c')\ntest('built', executable('t', 't.c'))\ntest('m_hangs', find_program('./does'), args: 'hangs', timeout: 3)
+        test('m_says', find_program('./does'), args: 'says')\n",
     );
     let write = |scripts: &[[&str; 2]]| {
         scripts.iter().for_each(|[name, text]| project.write(&format!("{name}.sh"), text))
@@ -240,24 +241,25 @@ fn build_folders_fail_where_their_own_runners_would_and_an_excuse_covers_one_way
         ["spoils", ""],
         ["needs", "test ! -e /tmp/spoilt"],
     ]);
-    write(&[["dies", "echo FAIL; exit 1"], ["hangs", "echo FAIL; exit 1"]]);
+    write(&[["says", "echo no map; exit 1"], ["dies", "echo FAIL; exit 1"], ["hangs", "echo FAIL; exit 1"]]);
     project.write("t.c", "int main(void) { return 0; }\n");
     sh(project.path(), "cmake -B c; meson setup m", &[]);
     project.run("gate -k apt:6.12 --bless --report-dir out").exits(0);
     assert_eq!(
         project.statuses("out").join(", "),
-        "pass c_built, pass checks, fail dies, fail hangs, pass makes, pass needs, pass spoils, pass built, fail m_hangs"
+        "pass c_built, pass checks, fail dies, fail hangs, pass makes, pass needs, fail says, pass spoils, pass built, fail m_hangs, fail m_says"
     );
 
     write(&[
         ["dies", "echo FAIL; kill -SEGV $$"],
         ["hangs", "echo FAIL; exec sleep 99"],
+        ["says", "echo no program; exit 1"],
         ["spoils", "touch /tmp/spoilt"],
     ]);
     project.write("t.c", "int main(void) { return 1; }\n");
     let ran = project.run("gate -k apt:6.12");
     ran.exits(1).says("needs fails among the others");
-    ["c_built", "dies", "hangs", "built", "m_hangs"]
+    ["c_built", "dies", "hangs", "says", "built", "m_hangs", "m_says"]
         .iter()
         .for_each(|name| _ = ran.says(&format!("regressed        {name} ")));
 }

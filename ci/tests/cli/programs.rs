@@ -110,3 +110,30 @@ fn a_known_failure_in_a_scripts_tap_is_held_to_the_reason_that_follows_it() {
     project.write("kernbed.toml", "[suites.s]\nkind = \"tap\"\ncommand = [\"prove\", \"-v\"]\n");
     project.run("gate -k apt:6.12").exits(2).says("prove prints a summary");
 }
+
+#[test]
+fn a_known_failure_runs_in_its_place_and_what_a_program_leaves_running_meets_the_next() {
+    let project = Project::new("tests.retries = 0\n[suites.s]\nkind = \"programs\"\nlist = \"list\"\n");
+    let list = |first: &str| {
+        project.write("list", &format!("a {first}; echo no such map; false\nb flock -n /tmp/lock true\n"))
+    };
+    list("true");
+    project.run("gate -k apt:6.12 --bless").exits(0);
+    list("exec 9> /tmp/lock; flock 9; sleep 99 > /dev/null 2>&1 & true");
+    project.run("gate -k apt:6.12").exits(1).says("regressed      b ");
+    project.run("gate -k apt:6.12 --shard 1/2").exits(1).says("b fails among the others");
+    project.write("list", "a echo no such program; false\nb true\n");
+    project.run("gate -k apt:6.12").exits(1).says("regressed  a ").says("no such program");
+}
+
+#[test]
+fn a_file_of_proves_is_held_to_its_rules() {
+    let project = Project::new(
+        "tests.retries = 0\n[suites.s]\nkind = \"programs\"\nprograms = [\"*.t\"]\ncommand = [\"perl\"]\n",
+    );
+    project.write("dies.t", "$! = 4; die");
+    project.write("stops.t", r#"print "ok 1 a\n""#);
+    project.run("gate -k apt:6.12 --report-dir out").exits(1);
+    let failed = Vec::from_iter(project.statuses("out").into_iter().filter(|it| it.ends_with(".t")));
+    assert_eq!(failed, ["fail dies.t", "fail stops.t"]);
+}

@@ -74,6 +74,7 @@ impl<'a> Agent<'a> {
         loop {
             let mut line = String::new();
             if self.requests.read_line(&mut line)? == 0 {
+                self.children.end_all();
                 return Ok(());
             }
             match serde_json::from_str(&line)? {
@@ -81,6 +82,7 @@ impl<'a> Agent<'a> {
                 // It has had its effect by arriving.
                 Request::Stop => {}
                 Request::Settle { millis } => {
+                    self.children.end_all();
                     sys::flush_deferred_work();
                     std::thread::sleep(Duration::from_millis(millis));
                     Record::new(Kind::Settled).send();
@@ -121,7 +123,8 @@ impl<'a> Agent<'a> {
         if status.is_none() && order.injection.is_none() {
             self.show_where_it_is(pid, &order.work);
         }
-        let strays = self.children.end_all();
+        let strays =
+            if order.spares_strays && status.is_some() { Vec::new() } else { self.children.end_all() };
         if order.injection.is_some() && !self.children.have_all_ended_by(Instant::now() + TO_DIE) {
             let _ = unistd::write(io::stdout(), children::kernel_stacks(Some(Pid::this())).as_bytes());
             Record::new(Kind::Stuck).send();

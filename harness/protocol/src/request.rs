@@ -33,6 +33,8 @@ pub struct Order {
     pub injection: Option<Injection>,
     /// The agent sends `Packets` before the `End`, if there have been any.
     pub captures_packets: bool,
+    /// The processes that a program leaves go on until the next `Settle`, unless a test is stopped.
+    pub spares_strays: bool,
 }
 
 /// One call of the kernel that is to fail while a test runs. The agent sends `Injected` if one has.

@@ -13,6 +13,8 @@ pub enum Cause {
     Skip(String),
     /// Its program said that it passed, which holds even if all its subtests have skipped.
     ReportedPass,
+    /// Its program has reported its failure, and would have gone on with other tests.
+    Contained,
     /// It was selected for the sake of subtests that it does not have.
     NoSubtestSelected,
     /// It is a subtest that had ended when its program died, and its result was lost with that.
@@ -123,6 +125,7 @@ impl Cause {
         let (rank, status, reason) = match self {
             Self::Finished
             | Self::ReportedPass
+            | Self::Contained
             | Self::Skip(_)
             | Self::NoSubtestSelected
             | Self::ResultLost

@@ -11,7 +11,9 @@ use kernbed_protocol::Injection;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::gate::EntryKind;
 use kernbed_results::text::did_you_mean;
-use kernbed_results::{Abort, Event, Evidence, Planned, PlannedTest, Selection, SubtestFilter, TOGETHER};
+use kernbed_results::{
+    Abort, Event, Evidence, Planned, PlannedTest, Selection, Status, SubtestFilter, TOGETHER,
+};
 use kernbed_vm::Vm;
 
 use crate::agent_file::AgentFile;
@@ -20,7 +22,7 @@ use crate::flags::Filters;
 use crate::options::{Options, Purpose};
 use crate::seats::guests_that_fit_in_memory;
 use crate::settings::Policy;
-use crate::suite::{Listing, Place, Suite, TestList, Together};
+use crate::suite::{Failing, Listing, Place, Suite, TestList, Together};
 
 const MAX_RUNS: usize = 1_000_000;
 
@@ -222,6 +224,22 @@ impl Plan {
         self.options.expected.expectations.has_within(EntryKind::Fail, &self.suite.name, &job.test.name)
     }
 
+    /// Whether the baseline has `job` hang or crash, which would end the run of any others with it.
+    pub fn is_known_to_end_its_guest(&self, job: &Job) -> bool {
+        let before = self
+            .options
+            .expected
+            .baseline
+            .as_ref()
+            .and_then(|it| it.status_of(&self.suite.name, &job.test.name));
+        self.is_known_to_fail(job) && matches!(before, Some(Status::Timeout | Status::Crash))
+    }
+
+    /// Whether its own runner gives each test a process.
+    pub fn has_a_process_for_each_test(&self) -> bool {
+        matches!(way_together(&self.suite, &self.options), Together::OneByOne)
+    }
+
     pub fn is_in_a_group(&self, job: &Job) -> bool {
         self.suite.adapter.group_of(&job.test).is_some()
     }
@@ -261,7 +279,7 @@ impl Plan {
 /// How the tests of `suite` have to have shared a kernel before it can pass.
 fn way_together(suite: &Suite, options: &Options) -> Together {
     let is_wanted = options.purpose == Purpose::Judge && !options.selection.denies(TOGETHER);
-    if is_wanted { suite.adapter.together(&[], &[]) } else { Together::Never }
+    if is_wanted { suite.adapter.together(&[], &Failing::new()) } else { Together::Never }
 }
 
 /// Keeps the jobs of the shard `index` of `count`, and returns the others. The longest job, or group of jobs, goes first,

@@ -1,5 +1,6 @@
 //! A suite that is ready to run, and the two traits that make a kind of suite.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -86,9 +87,8 @@ pub trait Adapter: Send + Sync {
         None
     }
 
-    /// How the suite's own runner would run `tests`. Where tests have groups, some may be `failing` ones, which run
-    /// only for the sake of the others.
-    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
+    /// How the suite's own runner would run `tests`. Some may be `failing` ones, which run only for the sake of the others.
+    fn together(&self, _tests: &[Selected], _failing: &Failing) -> Together {
         Together::Never
     }
 
@@ -119,6 +119,9 @@ pub struct Listing<'a> {
 
 /// A test, and which of its subtests are to run.
 pub type Selected<'a> = (&'a TestInfo, &'a SubtestFilter);
+
+/// The whole names of the tests and subtests whose failure among the others is no news.
+pub type Failing = BTreeSet<String>;
 
 /// How a suite's own runner has its tests share a kernel.
 pub enum Together {

@@ -105,6 +105,23 @@ impl Baseline {
         Some(self.suites.get(suite)?.get(&(crate::text::one_line(test), None))?.status)
     }
 
+    /// The whole names of `test` and of its subtests, as far as they have failed.
+    pub fn failures_within(&self, suite: &str, test: &str) -> Vec<String> {
+        let test = text::one_line(test);
+        let from_it =
+            self.suites.get(suite).into_iter().flat_map(|lines| lines.range((test.clone(), None)..));
+        let failed =
+            from_it.take_while(|((name, _), _)| *name == test).filter(|(_, line)| line.status.is_failure());
+        failed
+            .map(|((_, subtest), _)| subtest.as_ref().map_or(test.clone(), |it| format!("{test}/{it}")))
+            .collect()
+    }
+
+    /// Whether `test` has failed, and only through its subtests.
+    pub fn blames_its_subtests(&self, suite: &str, test: &str) -> bool {
+        self.cause_of(suite, &(text::one_line(test), None)).is_some_and(KindOfFailure::is_of_its_subtests)
+    }
+
     pub(super) fn cause_of(&self, suite: &str, key: &Key) -> Option<&KindOfFailure> {
         self.suites.get(suite)?.get(key)?.cause.as_ref()
     }

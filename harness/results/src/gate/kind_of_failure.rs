@@ -43,6 +43,10 @@ impl KindOfFailure {
         if own.0.is_empty() { Self(vec![(ITS_SUBTESTS.into(), 1)]) } else { own }
     }
 
+    pub fn is_of_its_subtests(&self) -> bool {
+        matches!(&self.0[..], [(words, _)] if words == ITS_SUBTESTS)
+    }
+
     /// Adds `message`, and gives how often its like has now come.
     fn count(&mut self, message: &str) -> usize {
         let words = lasting_words(message);

@@ -15,13 +15,14 @@ use serde::Deserialize;
 use super::program::{self, FailureLines};
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::{Policy, SuiteTable};
-use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
+use crate::suite::{Adapter, Errand, Failing, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 const HELP: &str = "give it `dir`, the build folder";
 /// What either runner may take under emulation, before its test starts.
 const SECONDS_TO_START: u64 = 60;
 /// CTest refuses a pattern of more than 64 KiB.
 const MOST_NAMES: usize = 500;
+const CTESTS_TOTALS: &str = " tests failed out of ";
 pub const CTEST: Kind = Kind::of::<CtestKeys>("ctest", HELP);
 pub const MESON: Kind = Kind::of::<MesonKeys>("meson", HELP);
 
@@ -198,7 +199,7 @@ impl Adapter for BuildFolder {
         Ok(self.work_for(self.with_earlier(&test.name)))
     }
 
-    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Together {
+    fn together(&self, tests: &[Selected], _failing: &Failing) -> Together {
         let errands = tests.chunks(MOST_NAMES).map(|group| Errand {
             work: self.work_for(group.iter().map(|(test, _)| &test.name[..])),
             culprit: match self.runner {
@@ -207,14 +208,14 @@ impl Adapter for BuildFolder {
             },
             complaint: |_| None,
             prefix: String::new(),
-            is_the_end: |line| line.contains(" tests failed out of ") || line.starts_with("Full log written"),
+            is_the_end: |line| line.contains(CTESTS_TOTALS) || line.starts_with("Full log written"),
         });
         Together::InErrands(errands.collect())
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
         let (runner, name, failure_lines) = (self.runner, test.name.clone(), FailureLines::default());
-        Some(Box::new(Summary { runner, name, failure_lines, results: Vec::new() }))
+        Some(Box::new(Summary { runner, name, failure_lines, is_quoting: false, results: Vec::new() }))
     }
 
     fn why_empty(&self) -> Option<Error> {
@@ -275,24 +276,58 @@ fn failure_of_meson(line: &str) -> Option<&str> {
     Some(words.iter().find_map(|word| rest.split_once(word))?.0.rsplit(" / ").next()?.trim())
 }
 
+/// How the process has ended, from the same line.
+fn status_of_meson(line: &str) -> Option<Ending> {
+    let words = line.split_once(" FAIL ").filter(|_| failure_of_meson(line).is_some())?.1.split_once("s ")?.1;
+    Some(Ending::Failed(format!("Meson says: {}", words.trim())))
+}
+
 /// Both runners have one status for every failure. They exit with 0 after a skip, and even if they have found no such test.
 struct Summary {
     runner: Runner,
     name: String,
     failure_lines: FailureLines,
+    /// The runner is showing what the test has printed.
+    is_quoting: bool,
     /// Of the tests that have that name.
     results: Vec<Ending>,
 }
 
-impl Parser for Summary {
-    fn line(&mut self, line: &str) -> Parsed {
-        if line != "The following tests FAILED:" {
+impl Summary {
+    /// The output of a failed test follows its result.
+    fn take_of_ctest(&mut self, line: &str) {
+        if let Some((name, ending)) = result_of_ctest(line) {
+            self.is_quoting = name == self.name;
+            self.results.extend(self.is_quoting.then_some(ending));
+        } else if line.starts_with("    ") && line.trim_start().starts_with("Start ")
+            || line.contains(CTESTS_TOTALS)
+        {
+            self.is_quoting = false;
+        } else if self.is_quoting {
             self.failure_lines.take(line);
         }
-        self.results.extend(match self.runner {
-            Runner::Ctest => result_of_ctest(line).filter(|(name, _)| *name == self.name).map(|(_, it)| it),
-            Runner::Meson => count_of_meson(line),
-        });
+    }
+
+    /// The output of a failed test stands between two rules, of which the first has scissors.
+    fn take_of_meson(&mut self, line: &str) {
+        let within_a_rule = line.starts_with("――――").then(|| line.trim_matches(['―', ' ']));
+        let within_a_rule =
+            within_a_rule.or(line.starts_with("--------").then(|| line.trim_matches(['-', ' '])));
+        match within_a_rule {
+            Some("✀" | "8<") => self.is_quoting = true,
+            Some("") => self.is_quoting = false,
+            _ if self.is_quoting => self.failure_lines.take(line),
+            _ => self.results.extend(count_of_meson(line).or(status_of_meson(line))),
+        }
+    }
+}
+
+impl Parser for Summary {
+    fn line(&mut self, line: &str) -> Parsed {
+        match self.runner {
+            Runner::Ctest => self.take_of_ctest(line),
+            Runner::Meson => self.take_of_meson(line),
+        }
         Parsed::Nothing
     }
 
@@ -310,7 +345,11 @@ impl Parser for Summary {
         // CTest's status also tells of the tests that have run before it, and those have their own verdicts.
         let is_explained =
             self.results.iter().any(|it| it.is_a_failure() || matches!(self.runner, Runner::Ctest));
-        let causes = self.failure_lines.after(program::with_printed_verdict(printed, status, is_explained));
+        let mut causes =
+            self.failure_lines.after(program::with_printed_verdict(printed, status, is_explained));
+        causes.extend(
+            self.results.iter().any(|it| matches!(it, Ending::Failed(_))).then_some(Cause::Contained),
+        );
         Evidence { causes, ..Evidence::default() }
     }
 }

@@ -29,7 +29,7 @@ impl Keys for CommandKeys {
     fn prepare(&self, preparation: &Preparation) -> Result<Vec<Suite>, BuildError> {
         let adapter = |program| {
             let test = ProgramTest { name: preparation.name.into(), program: Ok(program), seconds: None };
-            EachProgram::new(vec![test], ByStatus::default)
+            EachProgram::new(vec![test], |_| ByStatus::default())
         };
         Ok(vec![preparation.suite_of(preparation.find(&self.command)?, adapter)])
     }

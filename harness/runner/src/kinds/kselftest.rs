@@ -113,7 +113,7 @@ impl KselftestKeys {
         let runner = text::read(&tops[0].join("kselftest/runner.sh")).unwrap_or_default();
         let skips =
             if runner.contains("KSFT_XFAIL") { vec![SKIPPED, EXPECTED_FAILURE] } else { vec![SKIPPED] };
-        let mut adapter = EachProgram::new(tests, move || Output::new(skips.clone(), Belong::ToTheNext));
+        let mut adapter = EachProgram::new(tests, move |_| Output::new(skips.clone(), Belong::ToTheNext));
         (adapter.are_picked, adapter.held) = (self.programs.is_some(), held);
         Ok(Some(Suite { inputs, dir: tops[0].clone(), ..preparation.suite(adapter) }))
     }

@@ -17,7 +17,7 @@ use crate::agent_file::AgentFile;
 use crate::flags::SuiteFlags;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::SuiteTable;
-use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
+use crate::suite::{Adapter, Errand, Failing, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind = Kind { name: "libtest", help: cargo::HELP, read };
 
@@ -136,7 +136,7 @@ impl Adapter for Libtest {
         Ok(Work::Program(program.with_args(["--exact", "--nocapture", "--color=never", "--", &test.name])))
     }
 
-    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Together {
+    fn together(&self, tests: &[Selected], _failing: &Failing) -> Together {
         // An imitation may take only one name.
         if self.harness != Harness::Libtest {
             return Together::OneByOne;
@@ -193,9 +193,8 @@ impl Parser for Verdict {
             complaints => complaints,
         });
         let is_explained = matches!(printed.as_deref(), Some([Cause::ReportedFailure(_), ..]));
-        Evidence {
-            causes: program::with_printed_verdict(printed, status, is_explained),
-            ..Evidence::default()
-        }
+        let mut causes = program::with_printed_verdict(printed, status, is_explained);
+        causes.extend(is_explained.then_some(Cause::Contained));
+        Evidence { causes, ..Evidence::default() }
     }
 }

@@ -51,23 +51,32 @@ pub struct FailureLines {
     lines: Vec<Cause>,
     /// The next line is the message of a Rust program's panic.
     has_panicked: bool,
+    /// It stands in where no line says so.
+    last: String,
 }
 
 impl FailureLines {
     pub fn take(&mut self, line: &str) {
-        let mut words = line.split(|letter: char| !letter.is_alphanumeric());
-        let is_a_message = std::mem::replace(&mut self.has_panicked, tells_of_a_panic(line));
-        if self.lines.len() < MAX_FAILURES
-            && (is_a_message
-                || words.any(|word| ["FAIL", "FAILED", "TFAIL", "TBROK", "TWARN"].contains(&word)))
-        {
+        const WORDS: [&str; 7] = ["Assertion", "AssertionError", "FAIL", "FAILED", "TBROK", "TFAIL", "TWARN"];
+        // Those of the sanitizers, and of GoogleTest.
+        const PHRASES: [&str; 3] = ["Sanitizer: ", ": runtime error: ", ": Failure"];
+        let is_a_message = std::mem::replace(&mut self.has_panicked, tells_of_a_panic(line))
+            || line.split(|letter: char| !letter.is_alphanumeric()).any(|word| WORDS.contains(&word))
+            || PHRASES.iter().any(|phrase| line.contains(phrase));
+        if line.contains(char::is_alphabetic) {
+            self.last = format!("{:.300}", line.trim());
+        }
+        if is_a_message && self.lines.len() < MAX_FAILURES {
             self.lines.push(Cause::ReportedFailure(format!("{:.300}", line.trim())));
         }
     }
 
     /// Adds them to the causes of the program's `end`, if that is a failure.
-    pub fn after(self, mut end: Vec<Cause>) -> Vec<Cause> {
-        if matches!(end[..], [Cause::ReportedFailure(_), ..]) {
+    pub fn after(mut self, mut end: Vec<Cause>) -> Vec<Cause> {
+        if self.lines.is_empty() && !self.last.is_empty() {
+            self.lines.push(Cause::ReportedFailure(self.last));
+        }
+        if matches!(end[..], [Cause::ReportedFailure(_) | Cause::Signal(_), ..]) {
             // A test of LTP says in its line all that its status does, and more.
             let is_of_ltp = |line: &Cause| matches!(line, Cause::ReportedFailure(text) if ["TFAIL: ", "TBROK: "].iter().any(|it| text.contains(it)));
             let (first, last): (Vec<_>, Vec<_>) = self.lines.into_iter().partition(is_of_ltp);

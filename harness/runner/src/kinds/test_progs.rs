@@ -1,4 +1,4 @@
-//! `kind = "test_progs"`: the runner of the kernel's BPF selftests, which is run once for each of its tests.
+//! `kind = "test_progs"`: the runner of the kernel's BPF selftests. It is run once for each of its tests, and then for all.
 
 use std::process::ExitStatus;
 
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
+use crate::suite::{Adapter, Errand, Failing, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind = Kind::of::<TestProgsKeys>("test_progs", "give it `command`");
 
@@ -44,27 +44,48 @@ impl Keys for TestProgsKeys {
 
 struct TestProgs(Program);
 
+impl TestProgs {
+    fn work_for(&self, tests: &[Selected]) -> Work {
+        let (mut allowed, mut denied) = (Vec::new(), Vec::new());
+        for (test, subtests) in tests {
+            // It parts a list at every comma, and has no escape for one.
+            let entries = |patterns: &[Pattern]| {
+                let globs = patterns.iter().filter_map(|pattern| pattern.loosely(&[',']));
+                Vec::from_iter(globs.map(|glob| format!("{}/{glob}", test.name)))
+            };
+            let (only, except) = subtests.patterns();
+            allowed.extend(only.map_or(vec![test.name.clone()], entries));
+            denied.extend(entries(except));
+        }
+        let program = self.0.with_args(["-a".into(), allowed.join(",")]);
+        Work::Program(if denied.is_empty() {
+            program
+        } else {
+            program.with_args(["-d".into(), denied.join(",")])
+        })
+    }
+}
+
 impl Adapter for TestProgs {
     fn list(&self, listing: &mut Listing) -> Result<TestList> {
         program::list(&self.0.with_args(["-l"]), listing, program::single_word)
     }
 
     fn command(&self, test: &TestInfo, subtests: &SubtestFilter) -> Result<Work> {
-        // It parts a list at every comma, and has no escape for one.
-        let list = |patterns: &[Pattern]| {
-            let globs = patterns.iter().filter_map(|pattern| pattern.loosely(&[',']));
-            globs.map(|glob| format!("{}/{glob}", test.name)).collect::<Vec<_>>().join(",")
-        };
-        let (only, except) = subtests.patterns();
-        let mut program = self.0.with_args(["-a".into(), only.map_or(test.name.clone(), list)]);
-        if !except.is_empty() {
-            program = program.with_args(["-d".into(), list(except)]);
-        }
-        Ok(Work::Program(program))
+        Ok(self.work_for(&[(test, subtests)]))
     }
 
-    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
-        Together::OneByOne
+    fn together(&self, tests: &[Selected], _failing: &Failing) -> Together {
+        let errand = (!tests.is_empty()).then(|| Errand {
+            work: self.work_for(tests),
+            culprit: |line| {
+                Some(line.strip_prefix('#')?.strip_suffix(":FAIL")?.split_once(' ')?.1.trim_start())
+            },
+            complaint: |line| is_a_failed_check(line).then_some(line),
+            prefix: String::new(),
+            is_the_end: |line| line.starts_with("Summary: "),
+        });
+        Together::InErrands(Vec::from_iter(errand))
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
@@ -94,7 +115,7 @@ impl Lines {
         if self.verdict.is_some() {
             return None;
         }
-        if line.contains(":FAIL:") && !line.starts_with('#') && self.checks.len() < MAX_FAILURES {
+        if is_a_failed_check(line) && self.checks.len() < MAX_FAILURES {
             self.checks.push(Cause::ReportedFailure(format!("{:.300}", line.trim())));
         }
         let (number, rest) = line.strip_prefix('#')?.split_once(' ')?;
@@ -133,11 +154,14 @@ impl Parser for Lines {
             Some(causes) if is_explained => Some(or_checks(causes, checks)),
             verdict => verdict,
         };
-        Evidence {
-            causes: program::with_printed_verdict(printed, status, is_explained),
-            ..Evidence::default()
-        }
+        let mut causes = program::with_printed_verdict(printed, status, is_explained);
+        causes.extend(is_explained.then_some(Cause::Contained));
+        Evidence { causes, ..Evidence::default() }
     }
+}
+
+fn is_a_failed_check(line: &str) -> bool {
+    line.contains(":FAIL:") && !line.starts_with('#')
 }
 
 fn is_failure(causes: &[Cause]) -> bool {

@@ -333,7 +333,7 @@ impl<'a> Scheduler<'a> {
         let options = &self.plan.options;
         let mut outcome = outcome::of(self.plan, &attempt);
         let skipped = attempt.test.verdict().status == Status::Skip;
-        let has_only_failed_checks = attempt.has_only_failed_checks();
+        let has_spared_its_process = attempt.has_spared_its_process();
         let packets = match &options.policy.packets_dir {
             Some(dir) if outcome.failed() && !attempt.packets.is_empty() => {
                 let words = [&options.kernel_name[..], &self.plan.suite.name, &job.test.name];
@@ -350,7 +350,7 @@ impl<'a> Scheduler<'a> {
                 .collect();
         }
         outcome = reruns::run_again(self.plan, self, job, outcome, ran_before)?;
-        lock(&self.whole_suite).note_outcome(self.plan, (job, session), &outcome, has_only_failed_checks);
+        lock(&self.whole_suite).note_outcome(self.plan, (job, session), &outcome, has_spared_its_process);
         if options.policy.fail_fast && outcome.failed() {
             self.queue.close();
         }

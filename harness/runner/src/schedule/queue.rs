@@ -33,12 +33,12 @@ impl<'a> Queue<'a> {
             .collect();
     }
 
-    /// In the order of the suite's own list, and in one batch. Only a known failure that no test builds on stays apart.
+    /// In the order of the suite's own list, and in one batch. Only a known hang or crash that no test builds on stays apart.
     pub fn put_in_one_run(&mut self, plan: &Plan) {
         let mut jobs = self.batches.concat();
         jobs.sort_by_key(|job| job.listed_at);
         let (apart, run): (Vec<_>, _) =
-            jobs.into_iter().partition(|job| plan.is_known_to_fail(job) && !plan.is_in_a_group(job));
+            jobs.into_iter().partition(|job| plan.is_known_to_end_its_guest(job) && !plan.is_in_a_group(job));
         self.batches = [run].into_iter().chain(apart.into_iter().map(|job| vec![job])).collect();
         self.batches.retain(|batch| !batch.is_empty());
     }

@@ -4,20 +4,21 @@
 
 use kernbed_messages::Result;
 use kernbed_results::gate::{ATTEMPTS_AT_A_FLAKY_TEST, EntryKind};
-use kernbed_results::{Cause, Event, Evidence, Reruns, TOGETHER, Test};
+use kernbed_results::{Cause, Event, Evidence, Reruns, Status, TOGETHER, Test};
 
 use super::{Emit, outcome};
 use crate::causes::{caused, to_reported_fault};
 use crate::interrupts;
 use crate::plan::{Job, Plan};
 use crate::session::{AgentSession, Site};
-use crate::suite::Errand;
+use crate::suite::{Errand, Failing};
 
 /// What is left to do about one part of a suite once each of its tests has its verdict.
 #[derive(Default)]
 pub struct Remainder {
     /// What its own runner would do, in that order.
     pub(super) steps: Vec<Step>,
+    pub(super) failing: Failing,
     /// Whether those can show anything new where the suite has no other part.
     pub(super) is_news: bool,
     pub(super) at_exit: Option<Test>,
@@ -108,6 +109,7 @@ struct OneKernel<'a> {
 impl OneKernel<'_> {
     fn start(&self) -> Result<AgentSession<'_>> {
         let mut session = AgentSession::start(self.plan, &self.site)?;
+        session.spares_strays = true;
         for fault in session.take_faults() {
             (self.emit)(Event::UnownedFault(to_reported_fault(&fault)));
         }
@@ -122,7 +124,7 @@ impl OneKernel<'_> {
             if !session.is_answering() {
                 session = self.start()?;
             }
-            results.push(step.take(&part.plan, &mut session));
+            results.push(step.take(part, &mut session));
         }
         let end = session.end(self.plan.options.policy.settle(), &|_| {});
         if let Some(last) = results.last_mut() {
@@ -134,15 +136,23 @@ impl OneKernel<'_> {
 }
 
 impl Step {
-    fn take(&self, plan: &Plan, session: &mut AgentSession) -> Evidence {
+    fn take(
+        &self,
+        Part { plan, remainder: Remainder { failing, .. }, .. }: &Part,
+        session: &mut AgentSession,
+    ) -> Evidence {
         let attempt = match self {
             Self::Test(job) => session.run_test_of(&plan.suite, job),
-            Self::Errand(job, errand) => session.run_errand(&plan.suite, job, Errand::clone(errand)),
+            Self::Errand(job, errand) => {
+                session.run_errand(&plan.suite, job, Errand::clone(errand), failing.clone())
+            }
         };
         let mut evidence = match self {
             Self::Test(_) => {
                 let failed = outcome::of(plan, &attempt).tests.into_iter().find(|it| it.status.is_failure());
-                failed.map_or(Evidence::finished(TOGETHER, []), failure_among_others)
+                failed
+                    .and_then(|test| failure_among_others(test, failing))
+                    .unwrap_or(Evidence::finished(TOGETHER, []))
             }
             Self::Errand(..) => attempt.test,
         };
@@ -151,12 +161,24 @@ impl Step {
     }
 }
 
-/// The evidence against a run in which this `test` has failed.
-fn failure_among_others(test: Test) -> Evidence {
+/// The whole names of `test`, which has failed, and of its subtests that have.
+pub(super) fn failures_in(test: &Test) -> Vec<String> {
     let failed = test.subtests.iter().filter(|subtest| subtest.status.is_failure());
-    let names = [test.name.clone()].into_iter().chain(failed.map(|it| format!("{}/{}", test.name, it.name)));
-    let causes = names.map(Cause::FailedAmongOthers).chain(test.reason.map(Cause::ReportedFailure));
-    Evidence { output: test.output, kernel_log: test.kernel_log, ..Evidence::finished(TOGETHER, causes) }
+    [test.name.clone()].into_iter().chain(failed.map(|it| format!("{}/{}", test.name, it.name))).collect()
+}
+
+/// The evidence against a run in which this `test` has failed, unless only what is `failing` anyway has.
+fn failure_among_others(test: Test, failing: &Failing) -> Option<Evidence> {
+    let mut names = failures_in(&test);
+    names.retain(|name| test.status != Status::Fail || !failing.contains(name));
+    names.first()?;
+    let causes =
+        names.into_iter().map(Cause::FailedAmongOthers).chain(test.reason.map(Cause::ReportedFailure));
+    Some(Evidence {
+        output: test.output,
+        kernel_log: test.kernel_log,
+        ..Evidence::finished(TOGETHER, causes)
+    })
 }
 
 fn has_failed(evidence: &Evidence) -> bool {

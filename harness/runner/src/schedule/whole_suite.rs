@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use kernbed_protocol::note::TestInfo;
 use kernbed_results::{Evidence, Outcome, Status, TOGETHER};
 
-use super::together::{Remainder, Step, is_flaky_within, one_for_all};
+use super::together::{Remainder, Step, failures_in, is_flaky_within, one_for_all};
 use crate::plan::{Job, Plan};
-use crate::suite::Together;
+use crate::suite::{Failing, Together};
+use kernbed_results::gate::ExpectationFiles;
 
 #[derive(Default)]
 pub struct WholeSuite<'a> {
     /// The tests that are to run together, by their places in the suite's own list.
     members: BTreeMap<usize, &'a Job>,
-    /// Those of them that fail, and that the others of their group may build on.
-    failing: Vec<&'a str>,
+    failing: Failing,
     millis: u64,
     /// How each process that has run several tests has exited.
     exits: Vec<Evidence>,
@@ -38,32 +38,47 @@ impl<'a> WholeSuite<'a> {
         plan: &Plan,
         (job, session): (&'a Job, usize),
         outcome: &Outcome,
-        has_only_failed_checks: bool,
+        has_spared_its_process: bool,
     ) {
         let Some(test) = outcome.tests.last().filter(|_| job.subtests.only.is_none()) else { return };
         let has_passed_since = test.reruns.as_ref().is_some_and(|reruns| reruns.passes > 0);
         let is_excused = has_passed_since && test.faults.is_empty() && is_flaky_within(plan, &test.name);
-        if (!test.status.is_failure() || is_excused) && !plan.is_known_to_fail(job) {
+        let lets_others_go_on = test.status == Status::Fail
+            && test.faults.is_empty()
+            && (has_spared_its_process || plan.has_a_process_for_each_test());
+        if !test.status.is_failure() || is_excused {
             self.has_one_to_prove |= is_excused || test.flaky;
-        } else if has_only_failed_checks && test.faults.is_empty() && plan.is_in_a_group(job) {
-            self.failing.push(&job.test.name);
+        } else if lets_others_go_on {
+            self.failing.extend(failures_in(test));
         } else {
             return;
         }
+        self.take_in_known_failures(plan, job);
         self.members.insert(job.listed_at, job);
         self.order.push((session, job.listed_at));
         self.millis += test.duration_ms;
+    }
+
+    fn take_in_known_failures(&mut self, plan: &Plan, job: &Job) {
+        let ExpectationFiles { expectations, baseline, .. } = &*plan.options.expected;
+        let (suite, name) = (&plan.suite.name, &job.test.name);
+        self.failing.extend(expectations.names_as_failing(suite, name, None).then(|| name.clone()));
+        if plan.is_known_to_fail(job) {
+            self.failing.extend(baseline.iter().flat_map(|it| it.failures_within(suite, name)));
+        }
     }
 
     fn take_in_other_shards(&mut self, plan: &'a Plan) {
         let baseline = plan.options.expected.baseline.as_ref();
         for job in plan.elsewhere.iter().filter(|job| job.ignored.is_none() && job.subtests.only.is_none()) {
             if plan.is_known_to_fail(job) {
-                let before = baseline.and_then(|it| it.status_of(&plan.suite.name, &job.test.name));
-                if !plan.is_in_a_group(job) || matches!(before, Some(Status::Timeout | Status::Crash)) {
+                let spares_its_process = plan.has_a_process_for_each_test()
+                    || baseline.is_some_and(|it| it.blames_its_subtests(&plan.suite.name, &job.test.name));
+                let may_join = plan.is_in_a_group(job) || baseline.is_some() && spares_its_process;
+                if !may_join || plan.is_known_to_end_its_guest(job) {
                     continue;
                 }
-                self.failing.push(&job.test.name);
+                self.take_in_known_failures(plan, job);
             }
             self.members.insert(job.listed_at, job);
             self.millis += plan.options.policy.timeout().as_millis() as u64 / 2;
@@ -84,7 +99,10 @@ impl<'a> WholeSuite<'a> {
             && self.order.is_sorted()
             && plan.elsewhere.is_empty()
             && !self.has_one_to_prove;
-        let is_a_single_test = members.len() == 1 && self.exits.is_empty();
+        // A package's only test has been run by its name, and its own runner would name none.
+        let is_a_single_test = members.len() == 1
+            && self.exits.is_empty()
+            && (plan.all.len() > 1 || plan.has_a_process_for_each_test());
         let (steps, have_been_together) = match plan.suite.adapter.together(&selected, &self.failing) {
             Together::Never => (Vec::new(), true),
             Together::OneByOne => {
@@ -98,6 +116,6 @@ impl<'a> WholeSuite<'a> {
             }
         };
         let is_news = !have_been_together && (steps.len() > 1 || !is_a_single_test);
-        Remainder { steps, is_news, at_exit }
+        Remainder { steps, failing: self.failing, is_news, at_exit }
     }
 }

@@ -88,6 +88,12 @@ impl Attempt {
         self.has_ended_well && self.faults.is_empty() && self.test.causes.iter().all(is_of_a_check)
     }
 
+    /// Whether any other tests of its process would have run after its failure.
+    pub fn has_spared_its_process(&self) -> bool {
+        let was_killed = self.test.causes.iter().any(|cause| matches!(cause, Cause::Signal(_)));
+        self.has_only_failed_checks() || self.test.causes.contains(&Cause::Contained) && !was_killed
+    }
+
     /// Lays `fault` on the test, or on those of its reported tests during which it came. `late` says that
     /// the test had ended by then.
     pub fn blame_for(&mut self, fault: &Fault, late: bool) {

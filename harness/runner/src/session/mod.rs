@@ -35,7 +35,7 @@ pub use self::site::Site;
 use self::transcript::Transcript;
 use crate::coverage;
 use crate::plan::{Job, Plan};
-use crate::suite::{BootOrder, Errand, Parser, Place, Suite};
+use crate::suite::{BootOrder, Errand, Failing, Parser, Place, Suite};
 
 /// A test that runs this long is pointed out.
 const SLOW: Duration = Duration::from_secs(10);
@@ -61,6 +61,8 @@ pub struct AgentSession<'a> {
     warm_up_time: Duration,
     /// At its end, if the kernel has kmemleak.
     pub looks_for_leaks: bool,
+    /// As under the suite's own runner, a process that a test has left is still there for the next.
+    pub spares_strays: bool,
 }
 
 /// What has come after a session's last test.
@@ -112,6 +114,7 @@ impl<'a> AgentSession<'a> {
             orders_sent: 0,
             warm_up_time: Duration::ZERO,
             looks_for_leaks: plan.vm.looks_for_leaks,
+            spares_strays: plan.is_one_run(),
         };
         let tests = session.await_hello();
         agent.check_unchanged()?;
@@ -140,6 +143,7 @@ impl<'a> AgentSession<'a> {
             check_leaks: false,
             injection: None,
             captures_packets: false,
+            spares_strays: false,
         };
         self.request(&Request::Run(order.into())).cannot("start the suite")?;
         let mut said = Excerpt::new(4096);
@@ -278,9 +282,10 @@ impl<'a> AgentSession<'a> {
     }
 
     /// Runs what is no test. `job` stands for it. It is of this `part` of the suite, which may not be the agent's.
-    pub fn run_errand(&mut self, part: &Suite, job: &Job, errand: Errand) -> Attempt {
+    /// It may fail in the tests that are `failing`.
+    pub fn run_errand(&mut self, part: &Suite, job: &Job, errand: Errand, failing: Failing) -> Attempt {
         let work = part.with_surroundings(errand.work.clone());
-        self.carry_out(job, work, Some(Box::new(ErrandOutput::new(errand))), &|_| {})
+        self.carry_out(job, work, Some(Box::new(ErrandOutput::new(errand, failing))), &|_| {})
     }
 
     /// The same for a test that is a program.
@@ -312,6 +317,7 @@ impl<'a> AgentSession<'a> {
             check_leaks: plan.in_vm() || job.test.serial,
             injection: job.injection.clone(),
             captures_packets: plan.options.policy.packets_dir.is_some() && plan.in_vm(),
+            spares_strays: self.spares_strays,
         };
         if let Err(cause) = self.request(&Request::Run(order.into())) {
             return Attempt::cannot_run(
@@ -399,7 +405,7 @@ impl<'a> AgentSession<'a> {
             self.plan.elsewhere.is_empty() && self.orders_sent as usize == self.plan.runnable().count();
         let errand = self.plan.suite.adapter.wind_down(has_run_all).filter(|_| self.is_answering);
         let job = Job::standing_for(TestInfo::named(AT_EXIT));
-        let exit = errand.map(|errand| self.run_errand(&self.plan.suite, &job, errand));
+        let exit = errand.map(|errand| self.run_errand(&self.plan.suite, &job, errand, Failing::new()));
         let (mut faults, exit) = exit.map_or((Vec::new(), None), |exit| (exit.faults, Some(exit.test)));
         faults.extend(self.settle(linger, emit));
         SessionEnd { faults, exit, writes: self.link.check_writes() }

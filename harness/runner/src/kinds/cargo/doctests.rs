@@ -17,7 +17,7 @@ use super::complaints::Complaints;
 use super::environment::Environment;
 use crate::causes::end_causes;
 use crate::kind::Preparation;
-use crate::suite::{Adapter, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
+use crate::suite::{Adapter, Failing, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 /// Stands in for rustdoc. Of two tools it would take neither, so the runner that Cargo may name is left out.
 const RUSTDOC: &str = r#"#!/bin/sh
@@ -173,7 +173,7 @@ impl Adapter for Doctests {
         }
     }
 
-    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
+    fn together(&self, _tests: &[Selected], _failing: &Failing) -> Together {
         Together::OneByOne
     }
 

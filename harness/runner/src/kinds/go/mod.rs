@@ -19,7 +19,7 @@ use serde::Deserialize;
 use self::output::GoOutput;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
-use crate::suite::{Adapter, Errand, Listing, Parser, Selected, Suite, TestList, Together};
+use crate::suite::{Adapter, Errand, Failing, Listing, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind = Kind::of::<GoKeys>("go", "give it `packages`, as in [\"./...\"]");
 
@@ -220,22 +220,28 @@ impl Adapter for GoTests {
         Ok(Work::Program(package.program().with_args(["-test.v"]).with_args(flags.words())))
     }
 
-    fn together(&self, tests: &[Selected], _failing: &[&str]) -> Together {
+    fn together(&self, tests: &[Selected], _failing: &Failing) -> Together {
         let mut errands = Vec::new();
         for package in &self.packages {
-            let own = tests.iter().filter(|(test, _)| package.has(test));
-            let each: Vec<_> =
-                own.map(|(test, subtests)| selection::for_subtests(function_of(test), subtests)).collect();
+            let own = Vec::from_iter(tests.iter().filter(|(test, _)| package.has(test)));
+            let is_unfiltered =
+                |subtests: &SubtestFilter| subtests.only.is_none() && subtests.except.is_empty();
             // A package with no tests still has its `init` and its `TestMain`.
-            if !each.is_empty() || package.functions.is_empty() {
-                errands.extend(selection::for_tests(&each).into_iter().map(|flags| Errand {
-                    work: Work::Program(package.program().with_args(flags.words())),
-                    culprit: |line| line.split_once("--- FAIL: ")?.1.split(' ').next(),
-                    complaint: output::complaint_in,
-                    prefix: package.prefix.clone(),
-                    is_the_end: |line| line.ends_with("FAIL"),
-                }));
-            }
+            let runs = if own.len() == package.functions.len() && own.iter().all(|(_, it)| is_unfiltered(it))
+            {
+                vec![Vec::new()]
+            } else {
+                let each =
+                    own.iter().map(|(test, subtests)| selection::for_subtests(function_of(test), subtests));
+                selection::for_tests(&Vec::from_iter(each)).iter().map(|flags| flags.words()).collect()
+            };
+            errands.extend(runs.into_iter().map(|words| Errand {
+                work: Work::Program(package.program().with_args(words)),
+                culprit: |line| line.split_once("--- FAIL: ")?.1.split(' ').next(),
+                complaint: output::complaint_in,
+                prefix: package.prefix.clone(),
+                is_the_end: |line| line.ends_with("FAIL"),
+            }));
         }
         Together::InErrands(errands)
     }

@@ -246,6 +246,7 @@ impl Parser for GoOutput {
         let printed =
             panic.map(|text| vec![Cause::ReportedFailure(text)]).or_else(|| self.causes(test, &subtests));
         let mut causes = program::with_printed_verdict(printed, status, test.said == Some(Said::Fail));
+        causes.extend((test.said == Some(Said::Fail) && self.panic.is_none()).then_some(Cause::Contained));
         let has_exited =
             test.said.is_none() && self.panic.is_none() && status.and_then(|it| it.code()) == Some(1);
         causes.extend(test.last_printed.clone().filter(|_| has_exited).map(Cause::ReportedFailure));

@@ -31,21 +31,14 @@ impl Flags {
     }
 }
 
-/// For as few runs as take in `each` of these tests. With none, there is one run of no test.
+/// For as few runs as take in `each` of these tests.
 pub fn for_tests(each: &[Flags]) -> Vec<Flags> {
     let longest = each.iter().map(|flags| flags.run.len() + 1).max().unwrap_or(1);
     let joined = |group: &[Flags]| Flags {
-        run: group
-            .iter()
-            .map(|flags| flags.run.clone())
-            .reduce(|all, run| all + "|" + &run)
-            .unwrap_or("^$".into()),
+        run: Vec::from_iter(group.iter().map(|flags| &flags.run[..])).join("|"),
         skip: group.iter().flat_map(|flags| flags.skip.clone()).reduce(|all, skip| all + "|" + &skip),
     };
-    each.chunks((LONGEST_ARGUMENT / longest).max(1))
-        .chain(each.is_empty().then_some(each))
-        .map(joined)
-        .collect()
+    each.chunks((LONGEST_ARGUMENT / longest).max(1)).map(joined).collect()
 }
 
 /// No subtest that is denied runs. One that is merely not allowed may.

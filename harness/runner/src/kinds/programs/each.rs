@@ -11,7 +11,7 @@ use kernbed_protocol::note::TestInfo;
 use kernbed_protocol::{Program, Work};
 use kernbed_results::SubtestFilter;
 
-use crate::suite::{Adapter, Listing, Parser, Selected, TestList, Together};
+use crate::suite::{Adapter, Failing, Listing, Parser, Selected, TestList, Together};
 use crate::tree::kselftests::Installed;
 
 pub struct ProgramTest {
@@ -22,11 +22,13 @@ pub struct ProgramTest {
     pub seconds: Option<u64>,
 }
 
+type ParserByName = dyn Fn(&str) -> Box<dyn Parser> + Send + Sync;
+
 pub struct EachProgram {
     /// In the order in which their own runner would take them.
     tests: TestList,
     programs: BTreeMap<String, Result<Program>>,
-    parser: Box<dyn Fn() -> Box<dyn Parser> + Send + Sync>,
+    parser: Box<ParserByName>,
     /// They are a few that kernbed has chosen, and no other runner would run just these.
     pub are_picked: bool,
     /// Keeps them in the cache, if they lie there.
@@ -36,14 +38,14 @@ pub struct EachProgram {
 impl EachProgram {
     pub fn new<P: Parser + 'static>(
         all: Vec<ProgramTest>,
-        parser: impl Fn() -> P + Send + Sync + 'static,
+        parser: impl Fn(&str) -> P + Send + Sync + 'static,
     ) -> Self {
         let info =
             |test: &ProgramTest| TestInfo { timeout_secs: test.seconds, ..TestInfo::named(&test.name) };
         Self {
             tests: all.iter().map(|test| info(test).into()).collect(),
             programs: all.into_iter().map(|test| (test.name, test.program)).collect(),
-            parser: Box::new(move || Box::new(parser())),
+            parser: Box::new(move |name| Box::new(parser(name))),
             are_picked: false,
             held: Vec::new(),
         }
@@ -59,12 +61,12 @@ impl Adapter for EachProgram {
         self.programs[&test.name].clone().map(Work::Program)
     }
 
-    fn together(&self, _tests: &[Selected], _failing: &[&str]) -> Together {
+    fn together(&self, _tests: &[Selected], _failing: &Failing) -> Together {
         if self.are_picked { Together::Never } else { Together::OneByOne }
     }
 
-    fn parser(&self, _test: &TestInfo) -> Option<Box<dyn Parser>> {
-        Some((self.parser)())
+    fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
+        Some((self.parser)(&test.name))
     }
 
     fn why_empty(&self) -> Option<Error> {

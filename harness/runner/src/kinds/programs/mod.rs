@@ -82,10 +82,15 @@ impl Keys for ProgramKeys {
             );
             inputs.push(file);
         }
-        let named =
+        let named: Option<Vec<i32>> =
             self.skip_statuses.as_ref().map(|all| all.iter().map(|status| status.get().into()).collect());
-        let skips: Vec<i32> = named.unwrap_or(usual_skips.into());
-        let adapter = EachProgram::new(tests, move || Output::new(skips.clone(), Belong::ToTheLast));
+        // Cram's files end in `.t` too, and have no TAP.
+        let may_be_proves =
+            self.list.is_none() && self.command.first().is_none_or(|word| word.contains("perl"));
+        let adapter = EachProgram::new(tests, move |name| match may_be_proves && name.ends_with(".t") {
+            true => Output::as_under_prove(named.clone().unwrap_or_default()),
+            false => Output::new(named.clone().unwrap_or(usual_skips.into()), Belong::ToTheLast),
+        });
         Ok(vec![Suite { inputs, ..preparation.suite(adapter) }])
     }
 

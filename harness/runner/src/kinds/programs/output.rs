@@ -15,6 +15,7 @@ const TIMED_OUT: i32 = 124;
 pub struct Output {
     stream: TapStream,
     skips: Vec<i32>,
+    expect: Expect,
     has_failure: bool,
     failure_lines: FailureLines,
     /// The last line in which a test of LTP has said that it does not suit this system.
@@ -27,10 +28,17 @@ impl Output {
         Self {
             stream: TapStream::new(remarks),
             skips,
+            // Many of the programs print no TAP at all.
+            expect: Expect::PlanIfAny,
             has_failure: false,
             failure_lines: FailureLines::default(),
             unsuited: None,
         }
+    }
+
+    /// For a file that `prove` would run.
+    pub fn as_under_prove(skips: Vec<i32>) -> Self {
+        Self { expect: Expect::AsProve, ..Self::new(skips, Belong::ToTheLast) }
     }
 }
 
@@ -58,8 +66,7 @@ impl Parser for Output {
         let is_a_kselftest = self.stream.is_the_kernels();
         let may_stop_short = has_skipped && (is_a_kselftest || self.stream.may_end_in_a_skip());
         let has_died = code == Some(DIED) && !is_a_kselftest;
-        // Many of the programs print no TAP at all.
-        let whole = self.stream.finish(if may_stop_short { Expect::Nothing } else { Expect::PlanIfAny });
+        let whole = self.stream.finish(if may_stop_short { Expect::Nothing } else { self.expect });
         let mut causes: Vec<_> =
             whole.causes.iter().filter(|cause| matches!(cause, Cause::Skip(_))).cloned().collect();
         let unsuited = self.unsuited;
@@ -94,6 +101,16 @@ mod tests {
         assert_eq!(read("1..3\nok 1 a\nok 2 b # SKIP", 4), "a:pass; b:skip; skip");
         assert_eq!(read("1..1\nnot ok 1 a", 1), "a:fail; pass");
         assert_eq!(read("1..1\nnot ok 1 a", 255), "a:fail; fail");
+    }
+
+    #[test]
+    fn a_file_of_proves_needs_one_plan_and_its_results_in_order() {
+        let read = |printed, code| read_with(Box::new(Output::as_under_prove(Vec::new())), printed, code);
+        assert_eq!(read("ok 1 a\nok b\n1..2", 0), "a:pass; b:pass; pass");
+        assert_eq!(read("1..0 # SKIP why", 0), "skip");
+        for printed in ["", "ok 1 a", "1..2\nok 2 a\nok 1 b", "1..1\nok 1 a\n1..1\nok 1 b"] {
+            assert!(read(printed, 0).ends_with("fail[(the rest):fail]"), "{printed:?}");
+        }
     }
 
     #[test]

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::units::words;
-use crate::suite::{Adapter, Errand, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
+use crate::suite::{Adapter, Errand, Failing, Listing, Parsed, Parser, Selected, Suite, TestList, Together};
 
 pub const KIND: Kind =
     Kind::of::<PytestKeys>("pytest", "it needs nothing; `command` can name another pytest, or add arguments");
@@ -63,7 +63,7 @@ struct Pytest {
 
 impl Pytest {
     /// Has it run `tests` in a row, and end its session, which may be the whole of what is selected.
-    fn exit_after(&self, tests: &[Selected], failing: &[&str], is_whole: bool) -> Errand {
+    fn exit_after(&self, tests: &[Selected], failing: &Failing, is_whole: bool) -> Errand {
         let names = Vec::from_iter(tests.iter().map(|(test, _)| &test.name));
         let request = serde_json::json!({ "last": names, "failing": failing, "whole": is_whole });
         Errand {
@@ -87,11 +87,14 @@ impl Adapter for Pytest {
     }
 
     fn wind_down(&self, has_run_all: bool) -> Option<Errand> {
-        Some(self.exit_after(&[], &[], has_run_all))
+        Some(self.exit_after(&[], &Failing::new(), has_run_all))
     }
 
-    fn together(&self, tests: &[Selected], failing: &[&str]) -> Together {
-        let errand = (tests.len() > failing.len()).then(|| self.exit_after(tests, failing, true));
+    fn together(&self, tests: &[Selected], failing: &Failing) -> Together {
+        let errand = tests
+            .iter()
+            .any(|(test, _)| !failing.contains(&test.name))
+            .then(|| self.exit_after(tests, failing, true));
         Together::InOneProcess(Vec::from_iter(errand))
     }
 

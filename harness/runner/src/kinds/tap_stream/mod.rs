@@ -21,6 +21,8 @@ pub const DIED: i32 = 255;
 /// What a stream must have, to count as whole.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Expect {
+    /// One plan, and its results in their order.
+    AsProve,
     /// A plan, and as many results.
     Plan,
     /// As many results as it plans, if it has a plan. KUnit gives none for a case's parameters.
@@ -60,6 +62,8 @@ struct Level {
     prefix: String,
     section: Section,
     has_plan: bool,
+    /// What `prove` would not take, and other runners do.
+    liberty: Option<&'static str>,
     /// A line that is no TAP fails the program.
     is_strict: bool,
     /// Over all its sections.
@@ -79,7 +83,9 @@ impl Level {
             self.end_section();
         }
         self.section.planned = Some(count);
-        self.has_plan = true;
+        if std::mem::replace(&mut self.has_plan, true) {
+            self.liberty = Some("it printed more than one plan");
+        }
         if count == 0 {
             self.skip =
                 Some(reason_or_none(comment.trim().split_once(' ').map_or("", |(_, text)| text.trim())));
@@ -98,6 +104,9 @@ impl Level {
     fn count(&mut self, result: &ResultLine) {
         self.results_seen += 1;
         self.section.results += 1;
+        if result.number.is_some_and(|number| number != self.results_seen) {
+            self.liberty.get_or_insert("its results are out of order");
+        }
         if self.section.numbers.len() <= MAX_SUBTESTS {
             self.section.numbers.insert(result.number.unwrap_or(self.section.results));
         }
@@ -111,9 +120,12 @@ impl Level {
         if expect != Expect::Nothing {
             causes.extend(self.short_plan);
         }
-        if expect == Expect::Plan && !is_planned {
+        if matches!(expect, Expect::Plan | Expect::AsProve) && !is_planned {
             causes.push(Cause::NoPlan);
         }
+        causes.extend(
+            self.liberty.filter(|_| expect == Expect::AsProve).map(|it| Cause::ReportedFailure(it.into())),
+        );
         causes.extend(self.skip.filter(|_| self.results_seen == 0).map(Cause::Skip));
         Evidence { causes, subtests: self.results, ..Evidence::default() }
     }
