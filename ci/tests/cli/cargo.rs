@@ -182,3 +182,19 @@ fn what_one_binary_leaves_in_the_kernel_for_the_next_in_cargos_order_is_seen() {
     project.run("gate --report-dir out").exits(1).says("(together) (r.a on").says("it is taken");
     assert_eq!(project.statuses("out"), ["pass takes", "pass r.a", "fail (together)"]);
 }
+
+#[test]
+fn a_known_abort_is_held_to_the_panic_before_it() {
+    let project = with_args("'--lib'");
+    project.write("Cargo.toml", &package("p", 2021, ""));
+    let panics = |why| {
+        project.write(
+            "src/lib.rs",
+            &format!("extern \"C\" fn back() {{ panic!({why:?}) }} #[test] fn t() {{ back() }}"),
+        )
+    };
+    panics("unsupported");
+    project.run("gate --bless").exits(0).says("killed by SIGABRT");
+    panics("corrupt");
+    project.run("gate").exits(1).says("corrupt");
+}

@@ -63,7 +63,7 @@ fn go_tests_get_all_five_verdicts_and_parallel_ones_their_own_output() {
         ]
     );
     let failed = project.test("out", "TestBFails");
-    assert_eq!(failed.reason.unwrap(), "m_test.go:10: wrong in one");
+    assert!(failed.reason.unwrap().starts_with("m_test.go:10: wrong in one, in `t.Run("));
     assert_eq!(failed.subtests[0].output, "    m_test.go:10: first of one\n    m_test.go:10: wrong in one\n");
     assert_eq!(failed.subtests[1].output, "    m_test.go:11: only of two\n");
     assert!(project.test("out", "TestDHangs").output.contains("m_test.go:14"));
@@ -345,6 +345,21 @@ fn a_known_failure_hides_neither_what_spoils_it_nor_what_it_spoils() {
     project.run("gate --retries 0 --shard 1/2").exits(1).says("TestB/row fails among the others");
     project.write("later", "");
     project.run("gate --retries 0 -d TestA").exits(1).says("TestE fails among the others");
+}
+
+#[test]
+fn a_known_failure_that_moves_to_another_check_has_regressed() {
+    let project = with_go(
+        "func open(name string) error { if _, err := os.Stat(name); err != nil { return os.ErrInvalid }; return nil }
+        func TestA(t *testing.T) {\nerr := open(\"first\")\nif err != nil {\nt.Fatal(err)\n}\nerr = open(\"second\")\nif err != nil {\nt.Fatal(err)\n}\n}",
+    );
+    project.write("first", "");
+    project.run("gate --retries 0 -d '(together)' --bless").exits(0);
+    std::fs::remove_file(project.path().join("first")).unwrap();
+    project
+        .run("gate --retries 0 -d '(together)'")
+        .exits(1)
+        .says("invalid argument, in `err := open(\"first\")`");
 }
 
 #[test]

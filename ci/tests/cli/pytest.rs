@@ -126,6 +126,16 @@ fn a_known_failure_is_tied_to_the_tests_own_line_and_not_to_the_librarys() {
     gate("True, False", "--bless").exits(0);
     gate("False, False", "").exits(1).says("assertTrue(first)` (the known failure is another");
 
+    let gate = |first, flags| {
+        let checks = format!(
+            "status = {first}\n    assert status == 0\n    status = len('a')\n    assert status == 0"
+        );
+        project.write("test_all.py", &format!("def test_a():\n    {checks}\n"));
+        project.run(&format!("gate --retries 0 {flags}"))
+    };
+    gate("abs(0)", "--bless").exits(0);
+    gate("abs(1)", "").exits(1).says("in `status = abs(1); assert status == 0`");
+
     project.write("pytest.ini", "[pytest]\naddopts = --doctest-modules\n");
     let gate = |values: [u8; 2], flags| {
         project.write(

@@ -66,9 +66,13 @@ fn number(tests: TestList) -> Result<Vec<Job>> {
     let mut tests: Vec<_> = tests.into_iter().enumerate().collect();
     tests.sort_by(|(_, a), (_, b)| (&a.name, &a.module).cmp(&(&b.name, &b.module)));
     if let Some([(_, first), (_, second)]) = tests.windows(2).find(|pair| pair[0].1.name == pair[1].1.name) {
-        return Err(Error::usage(format_args!("two tests are called {}", first.name))
-            .detail(format_args!("in {} and in {}", first.module, second.module))
-            .help("a test is known by the name of its function or its BPF file alone, so rename one"));
+        let error = Error::usage(format_args!("two tests are called {}", first.name));
+        return Err(match first.module.is_empty() {
+            true => error.help("rename one; in the name of a file's test, a dot stands for a slash too"),
+            false => error
+                .detail(format_args!("in {} and in {}", first.module, second.module))
+                .help("a test is known by the name of its function or its BPF file alone, so rename one"),
+        });
     }
     let job = |(index, (listed_at, test)): (usize, (usize, Arc<TestInfo>))| Job {
         index,

@@ -184,7 +184,8 @@ impl Parser for Verdict {
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
         let Self { summary, complaints } = *self;
-        let printed = summary.map(|counts| match complaints.into_causes() {
+        let mut complaints = complaints.into_causes();
+        let printed = summary.map(|counts| match std::mem::take(&mut complaints) {
             _ if counts.starts_with("ok. 1 passed; 0 failed") => Vec::new(),
             _ if counts.starts_with("ok. 0 passed; 0 failed; 1 ignored") => {
                 vec![Cause::Skip("ignored".into())]
@@ -195,6 +196,8 @@ impl Parser for Verdict {
         let is_explained = matches!(printed.as_deref(), Some([Cause::ReportedFailure(_), ..]));
         let mut causes = program::with_printed_verdict(printed, status, is_explained);
         causes.extend(is_explained.then_some(Cause::Contained));
+        // Those of a test that has ended its process, as by a panic that cannot unwind.
+        causes.extend(complaints);
         Evidence { causes, ..Evidence::default() }
     }
 }

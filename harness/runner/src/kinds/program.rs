@@ -57,7 +57,8 @@ pub struct FailureLines {
 
 impl FailureLines {
     pub fn take(&mut self, line: &str) {
-        const WORDS: [&str; 7] = ["Assertion", "AssertionError", "FAIL", "FAILED", "TBROK", "TFAIL", "TWARN"];
+        const WORDS: [&str; 8] =
+            ["Assertion", "AssertionError", "ERROR", "FAIL", "FAILED", "TBROK", "TFAIL", "TWARN"];
         // Those of the sanitizers, and of GoogleTest.
         const PHRASES: [&str; 3] = ["Sanitizer: ", ": runtime error: ", ": Failure"];
         let is_a_message = std::mem::replace(&mut self.has_panicked, tells_of_a_panic(line))

@@ -68,7 +68,14 @@ impl Complaints {
         let is_own = Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
         let read = |dir: &Path| text::read(&dir.join(format!("{file}.rs"))).ok();
         let source = self.dir.ancestors().filter(|_| is_own).find_map(read)?;
-        Some(format!(", in `{:.100}`", source.lines().nth(number.checked_sub(1)?)?.trim()))
+        let line_at = |number: usize| Some(source.lines().nth(number.checked_sub(1)?)?.trim());
+        let line = line_at(number)?;
+        // One that calls nothing, as `assert_eq!(status, 0)`, is about the line before it.
+        let is_bare = line.starts_with("assert") && line.matches('(').count() == 1;
+        Some(match line_at(number - 1).filter(|before| is_bare && before.contains(" = ")) {
+            Some(before) => format!(", in `{before:.100} {line:.100}`"),
+            None => format!(", in `{line:.100}`"),
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod output;
 mod selection;
+mod source;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -247,7 +248,7 @@ impl Adapter for GoTests {
     }
 
     fn parser(&self, test: &TestInfo) -> Option<Box<dyn Parser>> {
-        Some(Box::new(GoOutput::new(function_of(test))))
+        Some(Box::new(GoOutput::new(function_of(test), test.module.as_ref())))
     }
 
     fn why_empty(&self) -> Option<Error> {

@@ -1,11 +1,13 @@
 //! Reads what a Go test binary prints under `-test.v`, for one top-level test.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
 
+use super::source::with_its_check;
 use crate::kinds::program;
 use crate::suite::{Parsed, Parser};
 
@@ -44,6 +46,8 @@ struct Node {
 }
 
 pub struct GoOutput {
+    /// That of the package's source.
+    dir: PathBuf,
     /// In the order in which they began, which starts with the test.
     nodes: Vec<Node>,
     /// By the whole name.
@@ -71,8 +75,9 @@ pub fn complaint_in(line: &str) -> Option<&str> {
 }
 
 impl GoOutput {
-    pub fn new(test: &str) -> Self {
+    pub fn new(test: &str, dir: &Path) -> Self {
         Self {
+            dir: dir.into(),
             nodes: vec![Node::default()],
             places: [(test.into(), 0)].into(),
             speaker: 0,
@@ -175,7 +180,8 @@ impl GoOutput {
             Said::Pass => vec![Cause::ReportedPass],
             Said::Skip => vec![Cause::Skip(message.unwrap_or("it gave no reason".into()))],
             Said::Fail => match (message, subtests.iter().any(Evidence::has_complained)) {
-                (message, false) => vec![Cause::ReportedFailure(message.unwrap_or("it failed".into()))],
+                (None, false) => vec![Cause::ReportedFailure("it failed".into())],
+                (Some(message), false) => vec![Cause::ReportedFailure(with_its_check(message, &self.dir))],
                 // Go fails a test for a failed subtest, and does not say whether for anything else.
                 (None, true) => Vec::new(),
                 (Some(message), true) => {
@@ -267,7 +273,7 @@ mod tests {
     const PASSING: &str = "=== RUN   T\n=== RUN   T/a\n=== RUN   T/a/x/y\n--- PASS: T (0.00s)\n    --- PASS: T/a (0.00s)\n        --- PASS: T/a/x/y (0.00s)";
 
     fn read(text: &str, code: i32) -> String {
-        read_with(Box::new(GoOutput::new("T")), text, code)
+        read_with(Box::new(GoOutput::new("T", "/nowhere".as_ref())), text, code)
     }
 
     #[test]
@@ -296,7 +302,7 @@ mod tests {
     fn parallel_subtests_keep_their_own_output() {
         let text = "=== RUN   T/a\n=== RUN   T/b\n=== CONT  T/a\n    a_test.go:7: want 1\n        got 2\n=== NAME  T/b\n    a_test.go:9: fine\n\
                     --- FAIL: T (0.00s)\n    --- FAIL: T/a (0.00s)\n    --- PASS: T/b (0.00s)\nFAIL";
-        let test = parse_with(Box::new(GoOutput::new("T")), text, 1).remove(0).to_test();
+        let test = parse_with(Box::new(GoOutput::new("T", "/nowhere".as_ref())), text, 1).remove(0).to_test();
         assert_eq!(test.reason.unwrap(), "a_test.go:7: want 1 got 2");
         assert_eq!(test.subtests[1].output, "    a_test.go:9: fine\n");
     }
@@ -304,15 +310,16 @@ mod tests {
     #[test]
     fn a_reason_has_no_stack_of_testify() {
         let text = "    a_test.go:7: \n        \tError Trace:\t/home/a/a_test.go:5\n        \t     \t/home/a/a_test.go:7\n        \tError:  \tno map\n--- FAIL: T (0.00s)";
-        let test = parse_with(Box::new(GoOutput::new("T")), text, 1).remove(0).to_test();
+        let test = parse_with(Box::new(GoOutput::new("T", "/nowhere".as_ref())), text, 1).remove(0).to_test();
         assert_eq!(test.reason.unwrap(), "a_test.go:7: Error: no map");
     }
 
     #[test]
     fn a_failed_subtest_explains_neither_a_panic_nor_what_its_test_has_said() {
         let failed = "=== RUN   T/a\n    a_test.go:7: want 1\n=== RUN   T/b\n--- FAIL: T (0.00s)\n    --- FAIL: T/a (0.00s)\n    --- FAIL: T/b (0.00s)";
-        let test =
-            |text: &str, code| parse_with(Box::new(GoOutput::new("T")), text, code).remove(0).to_test();
+        let test = |text: &str, code| {
+            parse_with(Box::new(GoOutput::new("T", "/nowhere".as_ref())), text, code).remove(0).to_test()
+        };
         assert!(test(failed, 1).only_subtests_failed);
         assert!(!test(&format!("    a_test.go:3: own\n{failed}"), 1).only_subtests_failed);
         let panicked = test(&format!("{failed}\npanic: oh"), 2);
@@ -323,8 +330,13 @@ mod tests {
 
     #[test]
     fn a_panic_names_its_function_and_an_example_what_it_got() {
-        let reason =
-            |text| parse_with(Box::new(GoOutput::new("T")), text, 2).remove(0).to_test().reason.unwrap();
+        let reason = |text| {
+            parse_with(Box::new(GoOutput::new("T", "/nowhere".as_ref())), text, 2)
+                .remove(0)
+                .to_test()
+                .reason
+                .unwrap()
+        };
         let stack = "--- FAIL: T (0.00s)\npanic: nil\ntesting.tRunner.func1()\npanic({0x1})\nm.(*A).one(...)\nm.T(0x1)";
         assert_eq!(reason(stack), "panic: nil, in `m.(*A).one`");
         assert_eq!(reason("--- FAIL: T (0.00s)\ngot:\nb\nwant:\na\nFAIL"), "got: b want: a");

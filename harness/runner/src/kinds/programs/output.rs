@@ -16,7 +16,8 @@ pub struct Output {
     stream: TapStream,
     skips: Vec<i32>,
     expect: Expect,
-    has_failure: bool,
+    /// Among its outermost results.
+    failures: i32,
     failure_lines: FailureLines,
     /// The last line in which a test of LTP has said that it does not suit this system.
     unsuited: Option<String>,
@@ -30,7 +31,7 @@ impl Output {
             skips,
             // Many of the programs print no TAP at all.
             expect: Expect::PlanIfAny,
-            has_failure: false,
+            failures: 0,
             failure_lines: FailureLines::default(),
             unsuited: None,
         }
@@ -54,7 +55,8 @@ impl Parser for Output {
             self.stream.take_count_of_passes(count);
         }
         let parsed = self.stream.line(line);
-        self.has_failure |= matches!(&parsed, Parsed::Result(result) if result.verdict().status.is_failure());
+        self.failures +=
+            i32::from(matches!(&parsed, Parsed::Result(result) if result.verdict().status.is_failure()));
         parsed
     }
 
@@ -65,7 +67,10 @@ impl Parser for Output {
         // The kselftests' runner takes a status at its word, and `prove` does not.
         let is_a_kselftest = self.stream.is_the_kernels();
         let may_stop_short = has_skipped && (is_a_kselftest || self.stream.may_end_in_a_skip());
-        let has_died = code == Some(DIED) && !is_a_kselftest;
+        // Perl's tests exit with the number of their failures, and `die` with `errno`.
+        let is_no_count =
+            self.expect == Expect::AsProve && code.is_some_and(|it| it > 1 && it != self.failures);
+        let has_died = code == Some(DIED) && !is_a_kselftest || is_no_count;
         let whole = self.stream.finish(if may_stop_short { Expect::Nothing } else { self.expect });
         let mut causes: Vec<_> =
             whole.causes.iter().filter(|cause| matches!(cause, Cause::Skip(_))).cloned().collect();
@@ -80,7 +85,7 @@ impl Parser for Output {
         causes.extend(whole.causes.iter().filter(|cause| matches!(cause, Cause::PastLimit(_))).cloned());
         let subtests = rest_of(whole);
         let has_failure =
-            self.has_failure || subtests.iter().any(|result| result.verdict().status.is_failure());
+            self.failures > 0 || subtests.iter().any(|result| result.verdict().status.is_failure());
         let end =
             if has_skipped { vec![Cause::Finished] } else { end_causes(status, has_failure && !has_died) };
         causes.extend(self.failure_lines.after(end));
@@ -108,6 +113,8 @@ mod tests {
         let read = |printed, code| read_with(Box::new(Output::as_under_prove(Vec::new())), printed, code);
         assert_eq!(read("ok 1 a\nok b\n1..2", 0), "a:pass; b:pass; pass");
         assert_eq!(read("1..0 # SKIP why", 0), "skip");
+        assert_eq!(read("1..2\nnot ok 1 a\nnot ok 2 b", 2), "a:fail; b:fail; pass");
+        assert_eq!(read("1..1\nnot ok 1 a", 2), "a:fail; fail");
         for printed in ["", "ok 1 a", "1..2\nok 2 a\nok 1 b", "1..1\nok 1 a\n1..1\nok 1 b"] {
             assert!(read(printed, 0).ends_with("fail[(the rest):fail]"), "{printed:?}");
         }

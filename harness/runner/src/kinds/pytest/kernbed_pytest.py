@@ -60,6 +60,14 @@ def own_place(description: object) -> tuple[str, int] | None:
     return (os.path.abspath(own[-1].path), own[-1].lineno) if own else None
 
 
+def check_at(path: str, number: int) -> str:
+    """That line of source. One that calls nothing, as `assert status == 0`, is about the line before it."""
+    line = linecache.getline(path, number).strip()
+    before = linecache.getline(path, number - 1).strip()
+    is_bare = line.startswith("assert ") and "(" not in line
+    return f"{before}; {line}" if is_bare and "=" in before and not before.startswith(("#", "def ")) else line
+
+
 def why_failed(report: TestReport | CollectReport) -> list[str]:
     crash = getattr(report.longrepr, "reprcrash", None)
     # Those of pytest-check, which lets a test go on.
@@ -73,8 +81,7 @@ def why_failed(report: TestReport | CollectReport) -> list[str]:
     path, number = own_place(report.longrepr) or (str(crash.path), crash.lineno)
     message, *more = crash.message.splitlines() or [""]
     # `assert 1 == 2` does not tell one check from another, and its source does.
-    source = linecache.getline(path, number)
-    reasons = [f"{os.path.relpath(path)}:{number}: {message}", f"in `{source.strip()}`", *more[:3]]
+    reasons = [f"{os.path.relpath(path)}:{number}: {message}", f"in `{check_at(path, number)}`", *more[:3]]
     causes = [cause for _, cause, _ in getattr(report.longrepr, "chain", [])[:-1] if cause]
     reasons += [f"after {cause.message}" for cause in causes[:1]]
     if hasattr(report, "context"):
