@@ -24,6 +24,7 @@ pub use compare::compare;
 pub use expectations::{Expectations, Kind as EntryKind};
 pub use files::ExpectationFiles;
 pub use judge::judge_plainly;
+pub use kind_of_failure::are_alike;
 pub use merge::merge;
 pub use scope::{absent, is_part_of, suite_of};
 pub use times::Times;

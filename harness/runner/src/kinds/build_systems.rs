@@ -12,7 +12,8 @@ use kernbed_protocol::{Program, Work};
 use kernbed_results::{Cause, Evidence, SubtestFilter};
 use serde::Deserialize;
 
-use super::program::{self, FailureLines};
+use super::failure_lines::FailureLines;
+use super::program;
 use crate::kind::{Keys, Kind, Preparation};
 use crate::settings::{Policy, SuiteTable};
 use crate::suite::{Adapter, Errand, Failing, Listing, Parsed, Parser, Selected, Suite, TestList, Together};

@@ -8,6 +8,7 @@ use kernbed_messages::Result;
 use kernbed_results::Evidence;
 use serde::Deserialize;
 
+use super::failure_lines::FailureLines;
 use super::program;
 use super::programs::{EachProgram, ProgramTest};
 use crate::causes::end_causes;
@@ -58,7 +59,7 @@ pub fn typed_in(here: &Path, words: &[String]) -> Vec<String> {
 }
 
 #[derive(Default)]
-pub(super) struct ByStatus(program::FailureLines);
+pub(super) struct ByStatus(FailureLines);
 
 impl Parser for ByStatus {
     fn line(&mut self, line: &str) -> Parsed {

@@ -3,6 +3,7 @@
 mod build_systems;
 mod cargo;
 pub mod command;
+mod failure_lines;
 mod go;
 pub mod kselftest;
 pub mod kunit;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use kernbed_messages::{Error, Result};
 use kernbed_protocol::Program;
 use kernbed_protocol::note::TestInfo;
-use kernbed_results::{Cause, MAX_FAILURES};
+use kernbed_results::Cause;
 use kernbed_vm::internal::text_of;
 use kernbed_vm::{Command, Vm};
 
@@ -43,48 +43,6 @@ pub fn output_of(program: &Program, vm: &Vm, listing: &mut Listing) -> Result<St
     }
     listing.faults.extend(output.outcome.faults().iter().cloned());
     Ok(printed)
-}
-
-/// The lines in which a program without TAP says what has failed. They tell one failure from another of its status.
-#[derive(Default)]
-pub struct FailureLines {
-    lines: Vec<Cause>,
-    /// The next line is the message of a Rust program's panic.
-    has_panicked: bool,
-    /// It stands in where no line says so.
-    last: String,
-}
-
-impl FailureLines {
-    pub fn take(&mut self, line: &str) {
-        const WORDS: [&str; 8] =
-            ["Assertion", "AssertionError", "ERROR", "FAIL", "FAILED", "TBROK", "TFAIL", "TWARN"];
-        // Those of the sanitizers, and of GoogleTest.
-        const PHRASES: [&str; 3] = ["Sanitizer: ", ": runtime error: ", ": Failure"];
-        let is_a_message = std::mem::replace(&mut self.has_panicked, tells_of_a_panic(line))
-            || line.split(|letter: char| !letter.is_alphanumeric()).any(|word| WORDS.contains(&word))
-            || PHRASES.iter().any(|phrase| line.contains(phrase));
-        if line.contains(char::is_alphabetic) {
-            self.last = format!("{:.300}", line.trim());
-        }
-        if is_a_message && self.lines.len() < MAX_FAILURES {
-            self.lines.push(Cause::ReportedFailure(format!("{:.300}", line.trim())));
-        }
-    }
-
-    /// Adds them to the causes of the program's `end`, if that is a failure.
-    pub fn after(mut self, mut end: Vec<Cause>) -> Vec<Cause> {
-        if self.lines.is_empty() && !self.last.is_empty() {
-            self.lines.push(Cause::ReportedFailure(self.last));
-        }
-        if matches!(end[..], [Cause::ReportedFailure(_) | Cause::Signal(_), ..]) {
-            // A test of LTP says in its line all that its status does, and more.
-            let is_of_ltp = |line: &Cause| matches!(line, Cause::ReportedFailure(text) if ["TFAIL: ", "TBROK: "].iter().any(|it| text.contains(it)));
-            let (first, last): (Vec<_>, Vec<_>) = self.lines.into_iter().partition(is_of_ltp);
-            end = [first, end, last].concat();
-        }
-        end
-    }
 }
 
 /// Whether `line` is the first that a Rust program prints when it panics.

@@ -11,7 +11,7 @@ use kernbed_results::{Cause, Evidence, Status, SubtestFilter, Verdict};
 use serde::Deserialize;
 
 use super::program;
-use super::tap_stream::{Belong, DIED, Expect, TapStream};
+use super::tap_stream::{Belong, Expect, TapStream};
 use crate::causes::end_causes;
 use crate::flags::{RunFlags, SuiteFlags};
 use crate::kind::{Keys, Kind, Preparation, read_table};
@@ -19,6 +19,8 @@ use crate::settings::units::words;
 use crate::suite::{Adapter, Listing, Parsed, Parser, Suite, TestList};
 
 pub const KIND: Kind = Kind { name: "tap", help: "give it `command`", read };
+/// What a script of Perl's exits with when it dies. No count of failures is as high.
+const DIED: i32 = 255;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

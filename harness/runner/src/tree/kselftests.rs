@@ -196,11 +196,12 @@ pub fn install(
     if let Err(error) = make(&args) {
         let log = text::read(&workshop.path().join(BUILD_LOG)).unwrap_or_default();
         missing = match (libraries::missing_in(&log), error) {
-            (Some(library), _) => library,
-            (None, BuildError::DoesNotBuild(error)) if leeway == Leeway::Broken => {
-                format!("its build says: {}", text::one_line(error.cause()))
+            ((Some(libraries), None), _) => libraries,
+            ((libraries, other), BuildError::DoesNotBuild(error)) if leeway == Leeway::Broken => {
+                let said = format!("its build says: {}", text::one_line(other.unwrap_or(error.cause())));
+                libraries.map_or(said.clone(), |libraries| format!("{said}; also, {libraries}"))
             }
-            (None, error) => return Err(error),
+            (_, error) => return Err(error),
         };
         say(format_args!("a part of the {target} kselftests does not build, as {missing}"));
         args.push("--ignore-errors".into());

@@ -26,8 +26,8 @@ pub fn installed() -> Vec<&'static str> {
     LIBRARIES.into_iter().filter(has).map(|[.., package]| package).collect()
 }
 
-/// A clause on what is missing, if that explains every error in the `log` of a build.
-pub fn missing_in(log: &str) -> Option<String> {
+/// A clause on what the `log` of a build shows to be missing, and the first error that this does not explain.
+pub fn missing_in(log: &str) -> (Option<String>, Option<&str>) {
     // The linker's last word, and make's, only follow another error.
     let is_an_error = |line: &&str| {
         line.contains("cannot find -l")
@@ -47,11 +47,12 @@ pub fn missing_in(log: &str) -> Option<String> {
         };
         LIBRARIES.into_iter().find(is_missing)
     };
-    let missing = log.lines().filter(is_an_error).map(library_of).collect::<Option<BTreeSet<_>>>()?;
+    let errors = log.lines().filter(is_an_error);
+    let missing = BTreeSet::from_iter(errors.clone().filter_map(library_of));
     let [headers, packages] =
         [0, 2].map(|column| Vec::from_iter(BTreeSet::from_iter(missing.iter().map(|it| it[column]))));
-    (!missing.is_empty())
-        .then(|| format!("this machine lacks {}; install {}", headers.join(" and "), packages.join(" and ")))
+    let clause = format!("this machine lacks {}; install {}", headers.join(" and "), packages.join(" and "));
+    ((!missing.is_empty()).then_some(clause), errors.into_iter().find(|line| library_of(line).is_none()))
 }
 
 #[cfg(test)]
@@ -63,16 +64,22 @@ mod tests {
         let log = "a.c:1:10: fatal error: fuse.h: No such file or directory\n/usr/bin/ld: cannot find -lcap: No such file\n\
                    collect2: error: ld returned 1 exit status\nmake: *** [a] Error 1\n";
         assert_eq!(
-            missing_in(log).unwrap(),
-            "this machine lacks fuse.h and sys/capability.h; install libcap-dev and libfuse-dev"
+            missing_in(log),
+            (
+                Some(
+                    "this machine lacks fuse.h and sys/capability.h; install libcap-dev and libfuse-dev"
+                        .into()
+                ),
+                None
+            )
         );
         for other in [
             "b.c:1:10: fatal error: fusse.h: No such file",
             "b.c:2:1: error: expected ';'",
             "ld: cannot find -lzstd",
         ] {
-            assert_eq!(missing_in(&format!("{log}{other}")), None);
+            assert_eq!(missing_in(&format!("{log}{other}")), (missing_in(log).0, Some(other)));
         }
-        assert_eq!(missing_in("make: *** No rule to make target"), None);
+        assert_eq!(missing_in("make: *** No rule to make target"), (None, None));
     }
 }

@@ -5,8 +5,8 @@ use std::process::ExitStatus;
 use kernbed_results::{Cause, Evidence};
 
 use crate::causes::end_causes;
-use crate::kinds::program::FailureLines;
-use crate::kinds::tap_stream::{Belong, DIED, Expect, TapStream, rest_of};
+use crate::kinds::failure_lines::FailureLines;
+use crate::kinds::tap_stream::{Belong, Expect, TapStream, rest_of};
 use crate::suite::{Parsed, Parser};
 
 /// What `timeout` exits with.
@@ -67,10 +67,9 @@ impl Parser for Output {
         // The kselftests' runner takes a status at its word, and `prove` does not.
         let is_a_kselftest = self.stream.is_the_kernels();
         let may_stop_short = has_skipped && (is_a_kselftest || self.stream.may_end_in_a_skip());
-        // Perl's tests exit with the number of their failures, and `die` with `errno`.
-        let is_no_count =
-            self.expect == Expect::AsProve && code.is_some_and(|it| it > 1 && it != self.failures);
-        let has_died = code == Some(DIED) && !is_a_kselftest || is_no_count;
+        // A script exits with 1 for its failures, or as Perl's do with their number.
+        let is_no_count = code.is_some_and(|code| code > 1 && code != self.failures);
+        let has_died = is_no_count && !is_a_kselftest || self.failure_lines.has_a_sanitizers_report;
         let whole = self.stream.finish(if may_stop_short { Expect::Nothing } else { self.expect });
         let mut causes: Vec<_> =
             whole.causes.iter().filter(|cause| matches!(cause, Cause::Skip(_))).cloned().collect();
@@ -106,6 +105,7 @@ mod tests {
         assert_eq!(read("1..3\nok 1 a\nok 2 b # SKIP", 4), "a:pass; b:skip; skip");
         assert_eq!(read("1..1\nnot ok 1 a", 1), "a:fail; pass");
         assert_eq!(read("1..1\nnot ok 1 a", 255), "a:fail; fail");
+        assert_eq!(read("1..1\nnot ok 1 a\na.c:1:2: runtime error: shift", 1), "a:fail; fail");
     }
 
     #[test]

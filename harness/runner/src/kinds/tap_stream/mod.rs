@@ -15,8 +15,6 @@ use crate::suite::Parsed;
 
 const DEEPEST: usize = 16;
 const MOST_UNREAD: usize = 3;
-/// What a script of Perl's exits with when it dies. No count of failures is as high.
-pub const DIED: i32 = 255;
 
 /// What a stream must have, to count as whole.
 #[derive(Clone, Copy, PartialEq)]
