@@ -230,7 +230,7 @@ fn build_folders_fail_where_their_own_runners_would_and_an_excuse_covers_one_way
     project.write(
         "meson.build",
         "project('p', 'c')\ntest('built', executable('t', 't.c'))\ntest('m_hangs', find_program('./does'), args: 'hangs', timeout: 3)
-        test('m_says', find_program('./does'), args: 'says')\n",
+        test('m_says', find_program('./does'), args: 'says')\ntest('m_tap', find_program('./does'), args: 'tap', protocol: 'tap')\n",
     );
     let write = |scripts: &[[&str; 2]]| {
         scripts.iter().for_each(|[name, text]| project.write(&format!("{name}.sh"), text))
@@ -242,24 +242,26 @@ fn build_folders_fail_where_their_own_runners_would_and_an_excuse_covers_one_way
         ["needs", "test ! -e /tmp/spoilt"],
     ]);
     write(&[["says", "echo no map; exit 1"], ["dies", "echo FAIL; exit 1"], ["hangs", "echo FAIL; exit 1"]]);
+    write(&[["tap", "echo 1..2; echo not ok 1 load; echo ok 2 attach"]]);
     project.write("t.c", "int main(void) { return 0; }\n");
     sh(project.path(), "cmake -B c; meson setup m", &[]);
     project.run("gate -k apt:6.12 --bless --report-dir out").exits(0);
     assert_eq!(
         project.statuses("out").join(", "),
-        "pass c_built, pass checks, fail dies, fail hangs, pass makes, pass needs, fail says, pass spoils, pass built, fail m_hangs, fail m_says"
+        "pass c_built, pass checks, fail dies, fail hangs, pass makes, pass needs, fail says, pass spoils, pass built, fail m_hangs, fail m_says, fail m_tap"
     );
 
     write(&[
         ["dies", "echo FAIL; kill -SEGV $$"],
         ["hangs", "echo FAIL; exec sleep 99"],
         ["says", "echo no program; exit 1"],
+        ["tap", "echo 1..2; echo ok 1 load; echo not ok 2 attach"],
         ["spoils", "touch /tmp/spoilt"],
     ]);
     project.write("t.c", "int main(void) { return 1; }\n");
     let ran = project.run("gate -k apt:6.12");
     ran.exits(1).says("needs fails among the others");
-    ["c_built", "dies", "hangs", "says", "built", "m_hangs", "m_says"]
+    ["c_built", "dies", "hangs", "says", "built", "m_hangs", "m_says", "m_tap"]
         .iter()
         .for_each(|name| _ = ran.says(&format!("regressed        {name} ")));
 }

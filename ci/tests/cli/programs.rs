@@ -137,3 +137,18 @@ fn a_file_of_proves_is_held_to_its_rules() {
     let failed = Vec::from_iter(project.statuses("out").into_iter().filter(|it| it.ends_with(".t")));
     assert_eq!(failed, ["fail dies.t", "fail stops.t"]);
 }
+
+#[test]
+fn a_known_failure_of_bats_is_held_to_the_run_that_it_checks() {
+    let project = Project::new(
+        "tests.retries = 0\n[suites.s]\nkind = \"programs\"\nprograms = [\"*.bats\"]\ncommand = [\"bats\", \"--tap\"]\n",
+    );
+    project.write(
+        "a.bats",
+        "@test t {\n run test -e first\n [ $status = 0 ]\n run false\n [ $status = 0 ]\n}\n",
+    );
+    project.write("first", "");
+    project.run("gate -k apt:6.12 --bless").exits(0);
+    std::fs::remove_file(project.path().join("first")).unwrap();
+    project.run("gate -k apt:6.12").exits(1).says("after `run test -e first`");
+}

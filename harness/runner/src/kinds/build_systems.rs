@@ -317,7 +317,10 @@ impl Summary {
         match within_a_rule {
             Some("✀" | "8<") => self.is_quoting = true,
             Some("") => self.is_quoting = false,
-            _ if self.is_quoting => self.failure_lines.take(line),
+            // It marks a failed result of TAP so.
+            _ if self.is_quoting || line.starts_with("▶ ") || line.starts_with("| ") => {
+                self.failure_lines.take(line)
+            }
             _ => self.results.extend(count_of_meson(line).or(status_of_meson(line))),
         }
     }

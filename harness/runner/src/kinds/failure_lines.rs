@@ -1,4 +1,4 @@
-//! The lines in which a program without TAP says what has failed. They tell one failure from another of its status.
+//! The lines in which a program says what has failed. They tell one failure from another of its status.
 
 use kernbed_results::{Cause, MAX_FAILURES};
 
@@ -7,7 +7,8 @@ use super::program::tells_of_a_panic;
 /// A line with one of these gives a verdict, so it counts each time that it comes.
 const VERDICTS: [&str; 5] = ["FAIL", "FAILED", "TBROK", "TFAIL", "TWARN"];
 /// One with any of these, in any case, hints at a cause. It counts once, as a program may try again and again.
-const HINTS: [&str; 15] = [
+const HINTS: [&str; 16] = [
+    " line ",
     "abort",
     "assert",
     "cannot",
@@ -58,7 +59,8 @@ impl FailureLines {
             return;
         }
         let (lowered, hint) = (line.to_lowercase(), without_random_names(&line));
-        if line.split(|letter: char| !letter.is_alphanumeric()).any(|word| VERDICTS.contains(&word)) {
+        let mut words = line.split(|letter: char| !letter.is_alphanumeric());
+        if line.starts_with("not ok") || words.any(|word| VERDICTS.contains(&word)) {
             self.verdicts.extend((self.verdicts.len() < MAX_FAILURES - MOST_HINTS).then_some(line));
         } else if follows_a_heading || HINTS.iter().any(|word| lowered.contains(word)) {
             let is_new = self.hints.iter().all(|known| !kernbed_results::gate::are_alike(known, &hint));
@@ -121,6 +123,7 @@ mod tests {
                 "[  FAILED  ] A | a.cc:4: Failure | Value of: load()",
             ),
             ("a.cpp:4: FAILED:\n  REQUIRE( load() )\n\nmore", "a.cpp:4: FAILED: | REQUIRE( load() )"),
+            ("not ok 1 a\nok 2 b\nodd at a.t line 3.\nbye", "not ok 1 a | odd at a.t line 3."),
             ("@@ -1 +1 @@\n-old\n+new", "-old | +new"),
             ("Cannot open \"ns1-x7KqPa\": No such file", "Cannot open \"ns1-…\": No such file"),
         ] {

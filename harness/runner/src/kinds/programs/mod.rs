@@ -1,10 +1,11 @@
 //! `kind = "programs"`: each file of a pattern, or each line of a list, is a test.
 
+mod bats;
 mod each;
 mod list;
 mod output;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use kernbed_kernels::BuildError;
@@ -68,28 +69,31 @@ impl Keys for ProgramKeys {
             usual_skips = if ltp.is_some() { &[Ltp::UNSUITED] } else { usual_skips };
             inputs.push(ltp.map_or(file, |ltp| ltp.top));
         }
-        let top = preparation.settings.place("");
+        let (top, mut files) = (preparation.settings.place(""), HashMap::new());
         for file in self.files(&top)? {
             let interpreter = if wrapper.is_some() { Ok(Vec::new()) } else { interpreter_of(&file) };
             let words = interpreter.map(|words| [words, vec![file.display().to_string()]].concat());
             let name = file.strip_prefix(&top).unwrap_or(&file);
+            let dir = owner_of(name).map(|owner| top.join(owner));
             // A slash would part a test from a subtest.
-            add(
-                name.to_string_lossy().trim_start_matches(['.', '/']).replace('/', "."),
-                words,
-                owner_of(name).map(|owner| top.join(owner)),
-                Vec::new(),
-            );
+            let name = name.to_string_lossy().trim_start_matches(['.', '/']).replace('/', ".");
+            files.insert(name.clone(), file.clone());
+            add(name, words, dir, Vec::new());
             inputs.push(file);
         }
         let named: Option<Vec<i32>> =
             self.skip_statuses.as_ref().map(|all| all.iter().map(|status| status.get().into()).collect());
         // Cram's files end in `.t` too, and have no TAP.
-        let may_be_proves =
-            self.list.is_none() && self.command.first().is_none_or(|word| word.contains("perl"));
-        let adapter = EachProgram::new(tests, move |name| match may_be_proves && name.ends_with(".t") {
-            true => Output::as_under_prove(named.clone().unwrap_or_default()),
-            false => Output::new(named.clone().unwrap_or(usual_skips.into()), Belong::ToTheLast),
+        let may_be_proves = self.command.first().is_none_or(|word| word.contains("perl"));
+        let adapter = EachProgram::new(tests, move |name| {
+            let plain = Output::new(named.clone().unwrap_or(usual_skips.into()), Belong::ToTheLast);
+            match files.get(name) {
+                Some(_) if may_be_proves && name.ends_with(".t") => {
+                    Output::as_under_prove(named.clone().unwrap_or_default())
+                }
+                Some(file) if name.ends_with(".bats") => plain.of_bats(file.clone()),
+                _ => plain,
+            }
         });
         Ok(vec![Suite { inputs, ..preparation.suite(adapter) }])
     }

@@ -1,9 +1,11 @@
 //! Judges a program by its exit status, and makes subtests of any TAP that it prints.
 
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use kernbed_results::{Cause, Evidence};
 
+use super::bats;
 use crate::causes::end_causes;
 use crate::kinds::failure_lines::FailureLines;
 use crate::kinds::tap_stream::{Belong, Expect, TapStream, rest_of};
@@ -19,6 +21,7 @@ pub struct Output {
     /// Among its outermost results.
     failures: i32,
     failure_lines: FailureLines,
+    bats: Option<bats::Checks>,
     /// The last line in which a test of LTP has said that it does not suit this system.
     unsuited: Option<String>,
 }
@@ -33,8 +36,13 @@ impl Output {
             expect: Expect::PlanIfAny,
             failures: 0,
             failure_lines: FailureLines::default(),
+            bats: None,
             unsuited: None,
         }
+    }
+
+    pub fn of_bats(self, file: PathBuf) -> Self {
+        Self { bats: Some(bats::Checks::of(file)), ..self }
     }
 
     /// For a file that `prove` would run.
@@ -54,7 +62,8 @@ impl Parser for Output {
         if let Some(count) = totals.and_then(|(passes, _)| passes.parse().ok()) {
             self.stream.take_count_of_passes(count);
         }
-        let parsed = self.stream.line(line);
+        let mut parsed = self.stream.line(line);
+        self.bats.iter_mut().for_each(|checks| checks.explain(line, &mut parsed));
         self.failures +=
             i32::from(matches!(&parsed, Parsed::Result(result) if result.verdict().status.is_failure()));
         parsed
