@@ -359,7 +359,20 @@ fn a_known_failure_that_moves_to_another_check_has_regressed() {
     project
         .run("gate --retries 0 -d '(together)'")
         .exits(1)
-        .says("invalid argument, in `err := open(\"first\")`");
+        .says("invalid argument, in `err := open(\"first\") ");
+}
+
+#[test]
+fn the_order_of_a_known_failures_messages_does_not_matter() {
+    let rows = |rows| {
+        format!(
+            "var rows = []string{{{rows}}}\nfunc TestA(t *testing.T) {{ for _, row := range rows {{ t.Error(row) }} }}"
+        )
+    };
+    let [blessed, later] = [r#""load", "attach""#, r#""attach", "load""#].map(|order| with_go(&rows(order)));
+    blessed.run("gate --retries 0 --bless").exits(0);
+    blessed.write("m_test.go", &later.read("m_test.go"));
+    blessed.run("gate").exits(0);
 }
 
 #[test]

@@ -136,6 +136,16 @@ fn a_known_failure_is_tied_to_the_tests_own_line_and_not_to_the_librarys() {
     gate("abs(0)", "--bless").exits(0);
     gate("abs(1)", "").exits(1).says("in `status = abs(1); assert status == 0`");
 
+    let gate = |least, flags| {
+        let source = format!(
+            "def check(it): assert abs(it) < {least}\ndef test_a():\n    check(len('a'))\n    check(abs(2))\n"
+        );
+        project.write("test_all.py", &source);
+        project.run(&format!("gate --retries 0 {flags}"))
+    };
+    gate(2, "--bless").exits(0);
+    gate(1, "").exits(1).says("called by `check(len('a'))`");
+
     project.write("pytest.ini", "[pytest]\naddopts = --doctest-modules\n");
     let gate = |values: [u8; 2], flags| {
         project.write(

@@ -135,6 +135,7 @@ fn lasting_words(message: &str) -> String {
     let parts = parts.filter(|part| !TEMPORARY_FOLDERS.iter().any(|folder| part.contains(folder)));
     let words = parts
         .flat_map(without_folders)
+        .flat_map(without_random_parts)
         .flat_map(|part| part.split(|letter: char| !letter.is_alphanumeric() && letter != '_'));
     let mut kept: Vec<String> = Vec::new();
     for word in words.filter(|word| !word.is_empty()) {
@@ -165,6 +166,17 @@ fn without_folders(part: &str) -> [&str; 2] {
     }
 }
 
+/// The pieces between the dashes of `part`, but for those of a UUID, and for what `mktemp` adds, as in `client-x7KqPa`.
+fn without_random_parts(part: &str) -> impl Iterator<Item = &str> {
+    let is_an_option = part.starts_with('-');
+    part.split('-').enumerate().map(move |(place, piece)| {
+        let rest = piece.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric());
+        let word = &piece[..piece.len() - rest.len()];
+        let may_be_random = [6, 8, 10].contains(&word.len()) || word.chars().all(|it| it.is_ascii_hexdigit());
+        if place > 0 && !is_an_option && may_be_random { rest } else { piece }
+    })
+}
+
 /// What stays the same of a word such as `cpu3`, or of a part of one.
 fn lasting_part(part: &str) -> Option<&str> {
     let is_hexadecimal = |text: &str| text.chars().all(|letter| letter.is_ascii_hexdigit());
@@ -190,6 +202,9 @@ mod tests {
             ("a.go:10: no /tmp/tmpabcd/x at Thu Dec 31", "a.go:12: no /tmp/tmpwxyz/x at Fri Jan 1", true),
             ("it exited with status 1", "it exited with status 139", false),
             ("veth1a2b on cpu3 at a7f3", "veth9f0c on cpu0 at 0b1c", true),
+            ("no ping in ns-qwerty: EPERM", "no ping in ns-Zx9Abc: EPERM", true),
+            ("no 1f0e3dad-affd-4c1b-a9f0-deadbeefcafe", "no 77aa0b1c-12c4-4fed-beef-0123456789ab", true),
+            ("tool --attach failed", "tool --detach failed", false),
             ("tcp_v4_connect failed", "tcp_v6_connect failed", false),
             ("md5_sign failed", "md5_verify failed", false),
             ("killed by SIGSEGV", "killed by SIGABRT", false),

@@ -1,5 +1,6 @@
 //! The lines in which a program says what has failed. They tell one failure from another of its status.
 
+use kernbed_results::gate::are_alike;
 use kernbed_results::{Cause, MAX_FAILURES};
 
 use super::program::tells_of_a_panic;
@@ -58,15 +59,15 @@ impl FailureLines {
         if !line.contains(char::is_alphabetic) {
             return;
         }
-        let (lowered, hint) = (line.to_lowercase(), without_random_names(&line));
+        let lowered = line.to_lowercase();
         let mut words = line.split(|letter: char| !letter.is_alphanumeric());
         if line.starts_with("not ok") || words.any(|word| VERDICTS.contains(&word)) {
             self.verdicts.extend((self.verdicts.len() < MAX_FAILURES - MOST_HINTS).then_some(line));
         } else if follows_a_heading || HINTS.iter().any(|word| lowered.contains(word)) {
-            let is_new = self.hints.iter().all(|known| !kernbed_results::gate::are_alike(known, &hint));
-            self.hints.extend((is_new && self.hints.len() < MOST_HINTS).then_some(hint));
+            let is_new = self.hints.iter().all(|known| !are_alike(known, &line));
+            self.hints.extend((is_new && self.hints.len() < MOST_HINTS).then_some(line));
         } else {
-            self.last = Some(hint);
+            self.last = Some(line);
         }
     }
 
@@ -82,22 +83,6 @@ impl FailureLines {
         let others = others.into_iter().chain(self.hints).chain(last).map(Cause::ReportedFailure);
         first.into_iter().map(Cause::ReportedFailure).chain(end).chain(others).collect()
     }
-}
-
-/// `line` without what `mktemp` may have put behind a dash or a dot, as in the namespace `client-x7KqPa`.
-fn without_random_names(line: &str) -> String {
-    let mut before = ' ';
-    let piece = |piece: &str| {
-        let word = piece.trim_end_matches(|letter: char| !letter.is_alphanumeric());
-        let follows_a_mark =
-            "-.".contains(std::mem::replace(&mut before, piece.chars().last().unwrap_or(' ')));
-        if follows_a_mark && [6, 8, 10].contains(&word.len()) {
-            piece.replacen(word, "…", 1)
-        } else {
-            piece.into()
-        }
-    };
-    line.split_inclusive(|letter: char| !letter.is_alphanumeric()).map(piece).collect()
 }
 
 #[cfg(test)]
@@ -125,7 +110,6 @@ mod tests {
             ("a.cpp:4: FAILED:\n  REQUIRE( load() )\n\nmore", "a.cpp:4: FAILED: | REQUIRE( load() )"),
             ("not ok 1 a\nok 2 b\nodd at a.t line 3.\nbye", "not ok 1 a | odd at a.t line 3."),
             ("@@ -1 +1 @@\n-old\n+new", "-old | +new"),
-            ("Cannot open \"ns1-x7KqPa\": No such file", "Cannot open \"ns1-…\": No such file"),
         ] {
             assert_eq!(messages(printed), expected);
         }

@@ -2,6 +2,7 @@
 
 mod build_systems;
 mod cargo;
+mod checks;
 pub mod command;
 mod failure_lines;
 mod go;

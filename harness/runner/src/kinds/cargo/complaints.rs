@@ -4,6 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use kernbed_results::{Cause, text};
 
+use crate::kinds::checks;
+
 const MOST: usize = 20;
 /// Enough for an `assert_eq!` and its two values.
 const LINES_OF_A_MESSAGE: usize = 4;
@@ -61,21 +63,14 @@ impl Complaints {
             .collect()
     }
 
-    /// The line at `FILE:LINE:COLUMN:`. The message alone does not tell one `assert_eq!` from another.
+    /// The check at `FILE:LINE:COLUMN:`.
     fn source_at(&self, place: &str) -> Option<String> {
         let (file, rest) = place.split_once(".rs:")?;
         let number: usize = rest.split(':').next()?.parse().ok()?;
         let is_own = Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
         let read = |dir: &Path| text::read(&dir.join(format!("{file}.rs"))).ok();
         let source = self.dir.ancestors().filter(|_| is_own).find_map(read)?;
-        let line_at = |number: usize| Some(source.lines().nth(number.checked_sub(1)?)?.trim());
-        let line = line_at(number)?;
-        // One that calls nothing, as `assert_eq!(status, 0)`, is about the line before it.
-        let is_bare = line.starts_with("assert") && line.matches('(').count() == 1;
-        Some(match line_at(number - 1).filter(|before| is_bare && before.contains(" = ")) {
-            Some(before) => format!(", in `{before:.100} {line:.100}`"),
-            None => format!(", in `{line:.100}`"),
-        })
+        checks::quote(&source, number)
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod output;
 mod selection;
-mod source;
 
 use std::collections::BTreeSet;
 use std::fs;

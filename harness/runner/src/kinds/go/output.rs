@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
 
-use super::source::with_its_check;
+use crate::kinds::checks::with_gos_check;
 use crate::kinds::program;
 use crate::suite::{Parsed, Parser};
 
@@ -181,7 +181,7 @@ impl GoOutput {
             Said::Skip => vec![Cause::Skip(message.unwrap_or("it gave no reason".into()))],
             Said::Fail => match (message, subtests.iter().any(Evidence::has_complained)) {
                 (None, false) => vec![Cause::ReportedFailure("it failed".into())],
-                (Some(message), false) => vec![Cause::ReportedFailure(with_its_check(message, &self.dir))],
+                (Some(message), false) => vec![Cause::ReportedFailure(with_gos_check(message, &self.dir))],
                 // Go fails a test for a failed subtest, and does not say whether for anything else.
                 (None, true) => Vec::new(),
                 (Some(message), true) => {
@@ -192,7 +192,8 @@ impl GoOutput {
             },
         };
         if matches!(causes[..], [Cause::ReportedFailure(_)]) {
-            causes.extend(node.earlier_messages.iter().cloned().map(Cause::ReportedFailure));
+            let earlier = node.earlier_messages.iter().map(|it| with_gos_check(it.clone(), &self.dir));
+            causes.extend(earlier.map(Cause::ReportedFailure));
             causes.extend(
                 node.last_printed.clone().filter(|_| node.message.is_empty()).map(Cause::ReportedFailure),
             );

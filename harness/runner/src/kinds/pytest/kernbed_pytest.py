@@ -51,13 +51,13 @@ def name_of(node_id: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in name)[:1000] or "."
 
 
-def own_place(description: object) -> tuple[str, int] | None:
-    """The innermost frame of a failure outside Python's own library and the installed packages."""
+def own_places(description: object) -> list[tuple[str, int]]:
+    """The frames of a failure outside Python's own library and the installed packages, the innermost last."""
     entries = getattr(getattr(description, "reprtraceback", None), "reprentries", [])
     places = [entry.reprfileloc for entry in entries if getattr(entry, "reprfileloc", None)]
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
     own = [place for place in places if not os.path.abspath(place.path).startswith(libraries)]
-    return (os.path.abspath(own[-1].path), own[-1].lineno) if own else None
+    return [(os.path.abspath(place.path), place.lineno) for place in own]
 
 
 def check_at(path: str, number: int) -> str:
@@ -78,10 +78,11 @@ def why_failed(report: TestReport | CollectReport) -> list[str]:
         checks.append(f"{place.message} in `{''.join(example)}`: {lines[-1].strip()}")
     if checks or crash is None:
         return checks or [report.longreprtext.strip().rpartition("\n")[2]]
-    path, number = own_place(report.longrepr) or (str(crash.path), crash.lineno)
+    *callers, (path, number) = own_places(report.longrepr) or [(str(crash.path), crash.lineno)]
     message, *more = crash.message.splitlines() or [""]
     # `assert 1 == 2` does not tell one check from another, and its source does.
     reasons = [f"{os.path.relpath(path)}:{number}: {message}", f"in `{check_at(path, number)}`", *more[:3]]
+    reasons += [f"called by `{check_at(*caller)}`" for caller in callers[:1]]
     causes = [cause for _, cause, _ in getattr(report.longrepr, "chain", [])[:-1] if cause]
     reasons += [f"after {cause.message}" for cause in causes[:1]]
     if hasattr(report, "context"):
