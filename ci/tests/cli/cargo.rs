@@ -198,3 +198,21 @@ fn a_known_abort_is_held_to_the_panic_before_it() {
     panics("corrupt");
     project.run("gate").exits(1).says("corrupt");
 }
+
+#[test]
+fn a_known_exit_and_a_known_compile_error_are_held_to_their_words() {
+    let project = with_args("");
+    project.write("Cargo.toml", &package("p", 2021, ""));
+    let fails = |function, why| {
+        let test = format!("#[test] fn t() {{ println!({why:?}); std::process::exit(1) }}");
+        project.write("src/lib.rs", &format!("/// ```\n/// {function}();\n/// ```\npub fn f() {{}}\n{test}"))
+    };
+    fails("missing", "no map");
+    project.run("gate --retries 0 --bless").exits(0);
+    fails("p::gone", "bad checksum");
+    project
+        .run("gate --retries 0 --report-dir out")
+        .exits(1)
+        .says("bad checksum (the known failure is another");
+    assert_eq!(project.findings("out"), ["regressed! t", "regressed! src.lib.rs - f"]);
+}

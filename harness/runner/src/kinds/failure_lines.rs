@@ -8,7 +8,7 @@ use super::program::tells_of_a_panic;
 /// A line with one of these gives a verdict, so it counts each time that it comes.
 const VERDICTS: [&str; 5] = ["FAIL", "FAILED", "TBROK", "TFAIL", "TWARN"];
 /// One with any of these, in any case, hints at a cause. It counts once, as a program may try again and again.
-const HINTS: [&str; 16] = [
+const HINTS: [&str; 18] = [
     " line ",
     "abort",
     "assert",
@@ -17,7 +17,9 @@ const HINTS: [&str; 16] = [
     "error",
     "expected",
     "fail",
+    "fatal",
     "invalid",
+    "leak",
     "no such",
     "not found",
     "not permitted",
@@ -69,6 +71,11 @@ impl FailureLines {
         } else {
             self.last = Some(line);
         }
+    }
+
+    /// Those that tell of a failure in their own words, as a last line need not.
+    pub fn explicit(self) -> impl Iterator<Item = Cause> {
+        self.verdicts.into_iter().chain(self.hints).map(Cause::ReportedFailure)
     }
 
     /// Adds them to the causes of the program's `end`, if that is a failure.

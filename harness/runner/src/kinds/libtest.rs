@@ -12,6 +12,7 @@ use kernbed_results::{Cause, Evidence, SubtestFilter};
 
 use super::cargo::doctests;
 use super::command::ByStatus;
+use super::failure_lines::FailureLines;
 use super::{cargo, program};
 use crate::agent_file::AgentFile;
 use crate::flags::SuiteFlags;
@@ -158,7 +159,11 @@ impl Adapter for Libtest {
         if test.filters_itself {
             return Some(Box::<ByStatus>::default());
         }
-        Some(Box::new(Verdict { summary: None, complaints: cargo::Complaints::new(&self.dir) }))
+        Some(Box::new(Verdict {
+            summary: None,
+            complaints: cargo::Complaints::new(&self.dir),
+            failure_lines: FailureLines::default(),
+        }))
     }
 }
 
@@ -171,11 +176,14 @@ struct Verdict {
     /// The rest of the last line of the form `test result: ok. 1 passed; 0 failed; 0 ignored; …`.
     summary: Option<String>,
     complaints: cargo::Complaints,
+    /// For a test that ends its process with no panic.
+    failure_lines: FailureLines,
 }
 
 impl Parser for Verdict {
     fn line(&mut self, line: &str) -> Parsed {
         self.complaints.take(line);
+        self.failure_lines.take(line);
         if let Some(counts) = line.strip_prefix(SUMMARY) {
             self.summary = counts.split("; finished").next().map(Into::into);
         }
@@ -183,8 +191,12 @@ impl Parser for Verdict {
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let Self { summary, complaints } = *self;
+        let Self { summary, complaints, failure_lines } = *self;
         let mut complaints = complaints.into_causes();
+        if summary.is_none() && complaints.is_empty() {
+            let causes = failure_lines.after(program::with_printed_verdict(None, status, false));
+            return Evidence { causes, ..Evidence::default() };
+        }
         let printed = summary.map(|counts| match std::mem::take(&mut complaints) {
             _ if counts.starts_with("ok. 1 passed; 0 failed") => Vec::new(),
             _ if counts.starts_with("ok. 0 passed; 0 failed; 1 ignored") => {

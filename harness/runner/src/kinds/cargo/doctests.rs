@@ -47,7 +47,8 @@ enum Doctest {
     },
     /// It is only to be compiled, or must fail to.
     Passed,
-    FailedToBuild,
+    /// With what the compiler has said of it.
+    FailedToBuild(String),
     Ignored,
 }
 
@@ -74,7 +75,7 @@ pub fn prepare(
     let log = fs::read_to_string(folder.path().join("log")).cannot("read what rustdoc has printed")?;
     let tests = read(&log);
     let explains_a_failure = |(_, test): &(_, Doctest)| {
-        matches!(test, Doctest::FailedToBuild | Doctest::Run { must_panic: true, .. })
+        matches!(test, Doctest::FailedToBuild(_) | Doctest::Run { must_panic: true, .. })
     };
     let said = String::from_utf8_lossy(&output.stderr);
     let failed_crates = said.matches("error: doctest failed").count();
@@ -90,8 +91,7 @@ pub fn prepare(
         return Ok(None);
     }
     let inputs = vec![folder.path().join("programs")];
-    let suite =
-        preparation.suite(Doctests { tests, log, environment: environment.clone(), _programs: folder });
+    let suite = preparation.suite(Doctests { tests, environment: environment.clone(), _programs: folder });
     Ok(Some(Suite { name: format!("{name}.doctests"), inputs, ..suite }))
 }
 
@@ -118,11 +118,18 @@ fn read(log: &str) -> Vec<(String, Doctest)> {
             _ if title == MERGED => continue,
             ["ok"] => Doctest::Passed,
             [word] if word.starts_with("ignored") => Doctest::Ignored,
-            _ => Doctest::FailedToBuild,
+            _ => Doctest::FailedToBuild(said_of(title, log).into()),
         };
         tests.push((names.claim(&name_of(title)), test));
     }
     tests
+}
+
+/// The part of the `log` about the failed doctest of this `title`, which may end in a mode such as `- compile`.
+fn said_of<'a>(title: &str, log: &'a str) -> &'a str {
+    let mut parts = log.split("\n---- ").filter_map(|part| part.split_once(" stdout ----\n"));
+    let said = parts.find(|(failed, _)| title.starts_with(failed)).map_or("", |(_, said)| said);
+    said.split("\nfailures:\n").next().unwrap_or(said).trim()
 }
 
 /// Its line would change with every edit above it, and a slash would part a test from a subtest.
@@ -135,7 +142,6 @@ const MERGED: &str = "(merged)";
 
 struct Doctests {
     tests: Vec<(String, Doctest)>,
-    log: String,
     environment: Environment,
     _programs: Staging,
 }
@@ -165,10 +171,11 @@ impl Adapter for Doctests {
                 Ok(Work::Program(Program { dir: Some(dir.into()), env, ..Program::at(copy) }))
             }
             Doctest::Passed | Doctest::Ignored => Ok(Work::Program(Program::at("true"))),
-            Doctest::FailedToBuild => {
-                let failures = self.log.split_once("\nfailures:\n").map_or("", |(_, failures)| failures);
-                Err(Error::usage("the compiler has not done with it what it expects")
-                    .detail(format_args!("{failures:.8000}")))
+            Doctest::FailedToBuild(said) => {
+                let errors = said.lines().filter(|line| line.starts_with("error")).take(5);
+                let errors = String::from_iter(errors.map(|error| format!("; {error:.200}")));
+                Err(Error::usage(format_args!("the compiler has not done with it what it expects{errors}"))
+                    .detail(format_args!("{said:.8000}")))
             }
         }
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use kernbed_results::{Cause, Evidence, MAX_SUBTESTS, TOO_MANY_SUBTESTS};
 
 use crate::kinds::checks::with_gos_check;
+use crate::kinds::failure_lines::FailureLines;
 use crate::kinds::program;
 use crate::suite::{Parsed, Parser};
 
@@ -58,6 +59,8 @@ pub struct GoOutput {
     panic: Option<String>,
     /// A `TestMain` has not exited before them.
     has_reached_the_tests: bool,
+    /// What a `TestMain` has said once the tests had ended.
+    afterwards: Option<FailureLines>,
 }
 
 /// What is logged is indented, and may follow a line that a test has left open.
@@ -84,6 +87,7 @@ impl GoOutput {
             kept_bytes: 0,
             panic: None,
             has_reached_the_tests: false,
+            afterwards: None,
         }
     }
 
@@ -216,7 +220,9 @@ impl Parser for GoOutput {
         self.has_reached_the_tests |= line.ends_with("testing: warning: no tests to run");
         if line == "PASS" || line == "FAIL" {
             self.speaker = 0;
+            self.afterwards = self.nodes[0].said.map(|_| FailureLines::default());
         } else if !starts.any(|(start, _)| self.take_frame(&line[start..]).is_some()) {
+            self.afterwards.iter_mut().for_each(|lines| lines.take(line));
             self.take_output(line);
         }
         Parsed::Nothing
@@ -257,6 +263,8 @@ impl Parser for GoOutput {
         let has_exited =
             test.said.is_none() && self.panic.is_none() && status.and_then(|it| it.code()) == Some(1);
         causes.extend(test.last_printed.clone().filter(|_| has_exited).map(Cause::ReportedFailure));
+        let has_failed = status.is_some_and(|status| !status.success());
+        causes.extend(self.afterwards.filter(|_| has_failed).into_iter().flat_map(FailureLines::explicit));
         causes.extend(has_too_many.then_some(Cause::PastLimit(TOO_MANY_SUBTESTS)));
         Evidence { causes, subtests, ..Evidence::default() }
     }
@@ -322,6 +330,8 @@ mod tests {
             parse_with(Box::new(GoOutput::new("T", "/nowhere".as_ref())), text, code).remove(0).to_test()
         };
         assert!(test(failed, 1).only_subtests_failed);
+        assert!(test(&format!("{failed}\nFAIL\ncleaned up"), 1).only_subtests_failed);
+        assert!(!test(&format!("{failed}\nFAIL\n3 maps have leaked"), 1).only_subtests_failed);
         assert!(!test(&format!("    a_test.go:3: own\n{failed}"), 1).only_subtests_failed);
         let panicked = test(&format!("{failed}\npanic: oh"), 2);
         assert!(!panicked.only_subtests_failed);

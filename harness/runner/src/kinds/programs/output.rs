@@ -124,7 +124,18 @@ mod tests {
         assert_eq!(read("1..0 # SKIP why", 0), "skip");
         assert_eq!(read("1..2\nnot ok 1 a\nnot ok 2 b", 2), "a:fail; b:fail; pass");
         assert_eq!(read("1..1\nnot ok 1 a", 2), "a:fail; fail");
-        for printed in ["", "ok 1 a", "1..2\nok 2 a\nok 1 b", "1..1\nok 1 a\n1..1\nok 1 b"] {
+        assert_eq!(read("TAP version 13\n1..1\nok 1 a\n  ---\n  a: 1\n  ...", 0), "a:pass; pass");
+        for printed in [
+            "",
+            "ok 1 a",
+            "1..2\nok 2 a\nok 1 b",
+            "1..1\nok 1 a\n1..1\nok 1 b",
+            "1..1\nTAP version 13\nok 1 a",
+            "1..1\n\x1b[32mok 1 a",
+            "KTAP version 1\n1..1\nnot ok 1 a # SKIP",
+            "TAP version 13\n1..1\nok 1 a\n  ---\n  a: 1",
+            "TAP version 13\nok 1 a\n  ---\n  a: 1\n1..1",
+        ] {
             assert!(read(printed, 0).ends_with("fail[(the rest):fail]"), "{printed:?}");
         }
     }

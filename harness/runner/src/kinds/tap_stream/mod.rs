@@ -60,6 +60,8 @@ struct Level {
     prefix: String,
     section: Section,
     has_plan: bool,
+    /// It has named a version of TAP, which all those with YAML ask for.
+    has_version: bool,
     /// What `prove` would not take, and other runners do.
     liberty: Option<&'static str>,
     /// A line that is no TAP fails the program.
@@ -76,14 +78,42 @@ struct Level {
 }
 
 impl Level {
+    /// For its next `line`, which was `printed` so.
+    fn note_liberties(&mut self, line: &Line, printed: &str) {
+        let liberty = match line {
+            Line::Version if printed.starts_with("TAP") => {
+                let is_first = !self.has_version && !self.has_plan && self.results_seen == 0;
+                self.has_version = true;
+                if is_first {
+                    return;
+                }
+                "it gave its version too late"
+            }
+            Line::Plan { .. } if self.has_plan => "it printed more than one plan",
+            Line::Plan { .. } | Line::Result(_) if printed.starts_with('\x1b') => "it coloured its TAP",
+            Line::Result(result) if result.number.is_some_and(|it| it != self.results_seen + 1) => {
+                "its results are out of order"
+            }
+            Line::Result(result) if result.is_skip() && printed.starts_with("not ") => {
+                "it printed `not ok` for a skip"
+            }
+            _ => return,
+        };
+        self.liberty.get_or_insert(liberty);
+    }
+
+    fn note_open_yaml(&mut self) {
+        if self.has_version {
+            self.liberty.get_or_insert("it left a block of YAML open");
+        }
+    }
+
     fn plan(&mut self, count: usize, comment: &str) {
         if self.section.planned.is_some() {
             self.end_section();
         }
         self.section.planned = Some(count);
-        if std::mem::replace(&mut self.has_plan, true) {
-            self.liberty = Some("it printed more than one plan");
-        }
+        self.has_plan = true;
         if count == 0 {
             self.skip =
                 Some(reason_or_none(comment.trim().split_once(' ').map_or("", |(_, text)| text.trim())));
@@ -102,9 +132,6 @@ impl Level {
     fn count(&mut self, result: &ResultLine) {
         self.results_seen += 1;
         self.section.results += 1;
-        if result.number.is_some_and(|number| number != self.results_seen) {
-            self.liberty.get_or_insert("its results are out of order");
-        }
         if self.section.numbers.len() <= MAX_SUBTESTS {
             self.section.numbers.insert(result.number.unwrap_or(self.section.results));
         }
@@ -174,7 +201,6 @@ impl TapStream {
             results_seen: 0,
             past_limit: None,
             bad_line: None,
-
             remarks: Remarks::new(belong),
             last_result: None,
             has_just_skipped: false,
@@ -183,7 +209,8 @@ impl TapStream {
     }
 
     pub fn line(&mut self, line: &str) -> Parsed {
-        let line = &uncoloured(line);
+        let (printed, line) = (line, &uncoloured(line));
+        let was_in_yaml = self.remarks.is_in_yaml();
         if let Some(depth) = self.last_result.filter(|_| self.remarks.is_yaml(line)) {
             return self.add_to_last(depth, line);
         }
@@ -191,6 +218,12 @@ impl TapStream {
         let prefix = &line[..line.len() - text.len()];
         let parsed =
             Line::parse(text.trim_end()).and_then(|parsed| Some((self.depth_of(prefix, &parsed)?, parsed)));
+        if let Some((0, parsed)) = &parsed {
+            self.levels[0].note_liberties(parsed, printed);
+        }
+        if was_in_yaml {
+            self.levels[0].note_open_yaml();
+        }
         let last_result = self.last_result.take();
         match parsed {
             Some((_, Line::Version)) if text.starts_with("KTAP") => self.remarks.belong = Belong::ToTheNext,
@@ -323,6 +356,9 @@ impl TapStream {
     pub fn finish(mut self, expect: Expect) -> Evidence {
         let subtests =
             self.close_inside(0, if expect == Expect::Nothing { expect } else { Expect::PlanIfAny });
+        if self.remarks.is_in_yaml() {
+            self.levels[0].note_open_yaml();
+        }
         let mut whole = self.levels.remove(0).finish(expect);
         whole.causes.extend(self.past_limit.map(Cause::PastLimit).into_iter().chain(self.bad_line));
         Evidence { subtests, ..whole }

@@ -72,6 +72,10 @@ impl Remarks {
         self.yaml.is_some()
     }
 
+    pub fn is_in_yaml(&self) -> bool {
+        self.yaml.is_some()
+    }
+
     /// Whether `line`, which follows a result, is a remark on it.
     pub fn is_on_the_last(&mut self, line: &str) -> bool {
         let Some(remark) = remark_in(line) else { return false };
