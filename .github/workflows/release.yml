@@ -1,4 +1,4 @@
-# Attaches the files of ci/package to the release of a tag such as v0.2.0.
+# Attaches the files of ci/package to the release of a tag such as v0.3.0.
 name: release
 on:
   push:

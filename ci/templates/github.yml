@@ -9,7 +9,7 @@ permissions:
 env:
   # Set this to the address of kernbed's git repository.
   KERNBED_REPOSITORY: ""
-  KERNBED_REVISION: v0.2.0
+  KERNBED_REVISION: v0.3.0
 
 jobs:
   gate:

@@ -5,7 +5,7 @@ stages: [gate, report]
 variables:
   # Set this to the address of kernbed's git repository.
   KERNBED_REPOSITORY: ""
-  KERNBED_REVISION: v0.2.0
+  KERNBED_REVISION: v0.3.0
   # GitLab keeps only what lies in the project's folder.
   KERNBED_CACHE: $CI_PROJECT_DIR/.cache/kernbed
   CARGO_INSTALL_ROOT: $CI_PROJECT_DIR/.cache/tools

@@ -30,7 +30,7 @@ fn actionlint_passes_our_workflows_the_template_and_the_manuals() {
     let (sample, _) = manual.split_once("```yaml\n").unwrap().1.split_once("```").unwrap();
     project.write(
         ".github/workflows/manual.yml",
-        &sample.replace("OWNER/kernbed/ci/action@v0.2.0", "./.kernbed/ci/action"),
+        &sample.replace("OWNER/kernbed/ci/action@v0.3.0", "./.kernbed/ci/action"),
     );
     lint(&project);
 }
