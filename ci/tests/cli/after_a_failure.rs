@@ -6,9 +6,10 @@ use nix::sys::signal::Signal;
 use crate::project::Project;
 use crate::{kernbed, script};
 
+// The shells here read no start-up file of the user's, which can take minutes under emulation.
 fn with_list(lines: &str) -> Project {
     let project = Project::new(
-        "kernel = \"apt:6.12\"\ntests.retries = 0\n[suites.s]\nkind = \"programs\"\nlist = \"list\"\ndir = \"inner\"\nenv = { COLOUR = \"red\" }\n",
+        "kernel = \"apt:6.12\"\ntests.retries = 0\n[suites.s]\nkind = \"programs\"\nlist = \"list\"\ndir = \"inner\"\nenv = { COLOUR = \"red\", HOME = \"/\" }\n",
     );
     project.write("list", lines);
     project.write("inner/here", "");
@@ -46,7 +47,9 @@ fn a_shell_opens_where_the_test_has_failed_and_has_its_command() {
 #[test]
 fn exec_reaches_a_running_guest_of_its_own_user() {
     let mut guest = Running::start(
-        script(&[], "echo mine > /tmp/trace; echo $$ >&2; echo up; exec sleep 1000").env("COLOUR", "red"),
+        script(&[], "echo mine > /tmp/trace; echo $$ >&2; echo up; exec sleep 1000")
+            .env("COLOUR", "red")
+            .env("SHELL", "/bin/sh"),
     );
     guest.await_line("up");
     let name = guest.child.id().to_string();
