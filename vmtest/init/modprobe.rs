@@ -30,11 +30,35 @@ pub fn insert(path: &Path, parameters: &str) -> Result<()> {
 /// Returns `false` if the kernel has a module of its name already.
 fn try_to_insert(path: &Path, parameters: &str) -> Result<bool> {
     let compressed = path.extension().is_some_and(|end| end == "xz" || end == "zst" || end == "gz");
-    let parameters = parameters_from_the_boot(&stem(&path.to_string_lossy())) + parameters;
+    let module = stem(&path.to_string_lossy());
+    let parameters = kept_parameters(&module) + &parameters_from_the_boot(&module) + parameters;
     match File::open(path).and_then(|file| sys::load_module(&file, &parameters, compressed)) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
         result => result.map(|()| true).cannot(format_args!("load the module {}", path.display())),
     }
+}
+
+/// kmod reads this folder too, by the order of names, and the last value holds.
+const OPTIONS: &str = "/run/modprobe.d";
+
+fn file_of_options(module: &str) -> PathBuf {
+    Path::new(OPTIONS).join(format!("zz-kernbed-{module}.conf"))
+}
+
+/// Has `module` get these `parameters` whenever it is loaded again.
+pub fn keep_parameters(module: &str, parameters: &str) -> Result<()> {
+    if parameters.trim().is_empty() {
+        return Ok(());
+    }
+    fs::create_dir_all(OPTIONS)
+        .and_then(|()| fs::write(file_of_options(module), format!("options {module} {parameters}\n")))
+        .cannot(format_args!("keep the parameters of {module}"))
+}
+
+/// They end in a space.
+fn kept_parameters(module: &str) -> String {
+    let line = fs::read_to_string(file_of_options(module)).unwrap_or_default();
+    line.splitn(3, ' ').nth(2).unwrap_or_default().replace('\n', " ")
 }
 
 /// The kernel hands `MODULE.NAME=VALUE` only to what is built in, and leaves the rest to us. Each ends in a space.
@@ -81,7 +105,8 @@ pub fn load_anew(name: &str, parameters: &str) -> Result<()> {
     if Path::new("/sys/module").join(&module).exists() {
         unload(&module).cannot(format_args!("load {module} again with its parameters"))?;
     }
-    index.load(&module, parameters)
+    index.load(&module, parameters)?;
+    keep_parameters(&module, parameters)
 }
 
 /// Loads the module that `name` names, or every module that has it as an alias.

@@ -18,13 +18,14 @@ fn load_with_one_name(modules: &[Module]) -> Result<()> {
     let mut ignored_by_each = Vec::new();
     for Module { name, parameters, .. } in modules {
         log.seek(SeekFrom::End(0)).cannot("read the log")?;
-        let path = Path::new(name);
+        let (path, module) = (Path::new(name), modprobe::stem(&name.to_string_lossy()));
         if path.is_absolute() {
             modprobe::insert_in_place_of_any(path, parameters)?;
+            modprobe::keep_parameters(&module, parameters)?;
         } else {
             load_by_name(&name.to_string_lossy(), parameters)?;
         }
-        let of_the_boot = modprobe::parameters_from_the_boot(&modprobe::stem(&name.to_string_lossy()));
+        let of_the_boot = modprobe::parameters_from_the_boot(&module);
         refuse_two_values(&of_the_boot, parameters)?;
         ignored_by_each.push(ignored_parameters(&mut log, &(of_the_boot + parameters)));
     }

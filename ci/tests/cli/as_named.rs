@@ -44,6 +44,10 @@ fn a_parameter_takes_effect_or_the_run_is_refused() {
     run(&["--module=printk time=0"], "true").exits(125).says("--kernel-arg printk.PARAMETER=VALUE");
     let count = "ls /sys/class/net | grep -c dummy";
     run(&["--module=rtnl-link-dummy", "--module=dummy numdummies=3"], count).exits(0).prints("3\n");
+    for modprobe in ["modprobe", "/proc/1/exe"] {
+        let again = format!("{modprobe} -r dummy; {modprobe} dummy; {count}");
+        run(&["--module=dummy numdummies=3"], &again).exits(0).prints("3\n");
+    }
     let at_boot = ["--kernel-arg=overlay.metacopy=1 dummy.numdummies=2", "--module=dummy"];
     run(&at_boot, &format!("cat /sys/module/overlay/parameters/metacopy; {count}")).exits(0).prints("Y\n2\n");
 }
@@ -71,6 +75,25 @@ fn a_module_is_built_again_after_any_change_to_what_it_was_built_from() {
     set("rules.mk", "ccflags-y += -DSECOND='\"B\"'\n");
     says("c").prints("says ABc\n");
     says("C").prints("says ABC\n");
+}
+
+#[test]
+fn a_module_gets_what_its_makefile_hands_on_and_what_it_asks_a_command_for() {
+    let project = Project::new("kernel = \"apt:6.12\"");
+    project.write("mine/mine.c", &module_source("#define WORD __stringify(FIRST) __stringify(SECOND)"));
+    let rule =
+        "$(MAKE) -C /lib/modules/$(shell uname -r)/build M=$(PWD) CONFIG_MINE=m KCFLAGS=-DFIRST=a modules";
+    let later = project.path().join("later");
+    let second = format!("ccflags-y += -DSECOND=$(shell cat {}/word)", project.path().display());
+    project.write(
+        "mine/Makefile",
+        &format!("obj-$(CONFIG_MINE) := mine.o\n{second}\nall:\n\t{rule}; touch {}\n", later.display()),
+    );
+    for word in ["b", "c"] {
+        project.write("word", word);
+        project.run("run --module ./mine -- dmesg").exits(0).says(&format!("says a{word}\n"));
+    }
+    assert!(!later.exists());
 }
 
 #[test]
@@ -184,6 +207,11 @@ fn a_kernel_argument_for_a_parameter_that_its_module_lacks_is_refused() {
         .run("run -k apt:6.12 --kernel-arg dummy.numdummys=2 -- modprobe dummy")
         .exits(125)
         .says("it has these: numdummies");
+    project.run("run -k apt:6.12 --kernel-arg tcp_cubic.bta=500 -- true").exits(125).says("beta, bic_scale");
+    // No list of parameters has this one.
+    project
+        .run("run -k apt:6.12 --kernel-arg pci_hotplug.dyndbg=+p --kernel-arg apparmor.debug=0 -- true")
+        .exits(0);
     project
         .run("run -k apt:6.12 --kernel-arg sysctl.net.ipv4.ip_forwrd=1 -- true")
         .exits(125)

@@ -144,14 +144,28 @@ pub fn check_whole(path: &Path) -> io::Result<()> {
 pub fn embedded_config(path: &Path) -> Option<String> {
     let inflate =
         |packed: &[u8]| io::read_to_string(flate2::bufread::GzDecoder::new(packed).take(4 << 20)).ok();
-    let search = |image| find(image, b"IKCFG_ST", 1 << 20, inflate).ok().flatten();
+    find(unpacked(path)?, b"IKCFG_ST", 1 << 20, inflate).ok()?
+}
+
+/// Whether one of the kernel's strings ends in `word`, or in it and `=`. An image that cannot be read may have any.
+pub fn may_have_word(path: &Path, word: &str) -> bool {
+    let ends = |after: &[u8]| matches!(after.first(), Some(b'\0' | b'=')).then_some(());
+    // The end of a bzImage's stream is an error to its decoder, so only the banner shows that it was read.
+    let has = |text: &str, accept: &dyn Fn(&[u8]) -> Option<()>| {
+        unpacked(path).is_some_and(|kernel| matches!(find(kernel, text.as_bytes(), 1, accept), Ok(Some(()))))
+    };
+    has(word, &ends) || !has("Linux version ", &|_| Some(()))
+}
+
+/// The kernel inside the image.
+fn unpacked(path: &Path) -> Option<Box<dyn Read>> {
     let head = compression::head(path, ImageHeader::SPAN).ok()?;
     match ImageHeader::read(&head).and_then(|(_, header)| header.payload) {
         Some(payload) => {
             let payload = std::fs::read(path).ok()?.get(payload)?.to_vec();
-            search(compression::decode(io::Cursor::new(payload)).ok()?)
+            compression::decode(io::Cursor::new(payload)).ok()
         }
-        None => search(compression::open(path).ok()?),
+        None => compression::open(path).ok(),
     }
 }
 

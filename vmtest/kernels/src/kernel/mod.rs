@@ -6,6 +6,7 @@
 pub(crate) mod apt;
 mod apt_command;
 mod apt_index;
+mod arguments;
 pub mod checkers;
 mod code_map;
 mod config;
@@ -20,6 +21,7 @@ mod kmod_index;
 mod layout;
 mod line;
 mod mainline;
+mod module_flags;
 mod module_inputs;
 mod module_lines;
 mod modules;
@@ -179,31 +181,6 @@ impl Kernel {
 
     pub fn has_module(&self, name: &str) -> bool {
         !modules::Installed::open(&self.modules_dir()).files(name).is_empty()
-    }
-
-    /// Refuses an `argument` of the form `MODULE.PARAMETER=…` if that module is one of its own, and has no such parameter.
-    pub fn check_argument(&self, argument: &str) -> Result<()> {
-        let Some((module, parameter)) = argument.split('=').next().and_then(|name| name.split_once('.'))
-        else {
-            return Ok(());
-        };
-        let Some(file) = modules::Installed::open(&self.modules_dir()).files(module).pop() else {
-            return Ok(());
-        };
-        let (bytes, wanted) = (std::fs::read(file).unwrap_or_default(), parameter.replace('-', "_"));
-        let texts = bytes.split(|byte| *byte == 0).filter_map(|text| std::str::from_utf8(text).ok());
-        let described = texts.filter_map(|text| {
-            text.strip_prefix("parmtype=").or(text.strip_prefix("parm="))?.split(':').next()
-        });
-        let known = std::collections::BTreeSet::from_iter(described);
-        // Every module takes the first two. One that has no description is found only by its name.
-        let has_name = || bytes.split(|byte| *byte == 0).any(|text| text == wanted.as_bytes());
-        if ["async_probe", "dyndbg"].contains(&&wanted[..]) || known.contains(&wanted[..]) || has_name() {
-            return Ok(());
-        }
-        Err(Error::usage(format_args!("the module {module} has no parameter {parameter}")).help(
-            format_args!("correct the kernel's argument; it has these: {}", Vec::from_iter(known).join(", ")),
-        ))
     }
 
     /// The folder in the cache.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -29,12 +30,17 @@ const OF_KBUILD: [&str; 12] = [
     "PATH",
 ];
 
+/// What these print does not change a module that is built for another kernel, in another folder.
+const HARMLESS_COMMANDS: [&str; 3] = ["nproc", "pwd", "uname"];
+/// Stands for what any other command prints, so that each run of kernbed builds once.
+static THIS_RUN: LazyLock<String> = LazyLock::new(|| format!("{:?}", SystemTime::now()));
+
 /// Has `make` name each makefile that it reads, in English.
 pub fn have_makefiles_named(make: &mut Command) {
     make.arg("--debug=v").env("LC_MESSAGES", "C");
 }
 
-/// The variables that Kbuild heeds, and those that the makefiles among `sources` name.
+/// The variables that Kbuild heeds, and those that the makefiles among `sources` name or get from a command.
 pub fn variables(sources: &[PathBuf]) -> Vec<String> {
     let is_a_makefile = |file: &&PathBuf| {
         name_of(file).starts_with("Kbuild")
@@ -45,7 +51,11 @@ pub fn variables(sources: &[PathBuf]) -> Vec<String> {
     let words = rules.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
     // The build is given a `PWD` of its own.
     let names: BTreeSet<_> = words.chain(OF_KBUILD).filter(|name| !["", "PWD"].contains(name)).collect();
-    names.into_iter().filter_map(|name| Some(format!("{name}={:?}", std::env::var_os(name)?))).collect()
+    let mut commands = rules.split("(shell ").skip(1);
+    let runs_a_command = commands.any(|it| !HARMLESS_COMMANDS.iter().any(|name| it.starts_with(name)));
+    let variables =
+        names.into_iter().filter_map(|name| Some(format!("{name}={:?}", std::env::var_os(name)?)));
+    variables.chain(runs_a_command.then(|| THIS_RUN.clone())).collect()
 }
 
 /// The headers, makefiles and programs that a build has read from elsewhere, as they were then.

@@ -25,7 +25,7 @@ struct Module {
 }
 
 /// The name of the module in `file`. In names, `-` and `_` are the same.
-fn name_of(file: &str) -> String {
+pub(super) fn name_of(file: &str) -> String {
     let base = file.rsplit('/').next().unwrap_or(file);
     module_stem(base).unwrap_or(base).replace('-', "_")
 }

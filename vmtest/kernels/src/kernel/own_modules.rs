@@ -7,7 +7,7 @@ use kernbed_messages::{Context, Error, Result, notice};
 use walkdir::{DirEntry, WalkDir};
 
 use super::module_inputs::{self, OutsideFiles};
-use super::{Kernel, modules};
+use super::{Kernel, module_flags, modules};
 use crate::cache::{Cache, Entry};
 use crate::files::{entries_of, name_of, read_json, write_json};
 use crate::{child, fingerprint, search};
@@ -95,7 +95,13 @@ impl Kernel {
             make.arg(format!("-j{}", std::thread::available_parallelism().map_or(1, usize::from)));
             // Many a Makefile finds its headers by $(PWD).
             make.arg(format!("M={}", copy.display())).arg(format!("PWD={}", copy.display()));
-            let flags = std::env::var("KCFLAGS").unwrap_or_default();
+            let mut flags = std::env::var("KCFLAGS").unwrap_or_default();
+            for (name, value) in module_flags::of_makefile(&copy) {
+                match &name[..] {
+                    "KCFLAGS" => flags = value,
+                    _ => _ = make.arg(format!("{name}={value}")),
+                }
+            }
             make.env("KCFLAGS", format!("{flags} -g -fmacro-prefix-map={}/=", copy.display()));
             module_inputs::have_makefiles_named(&mut make);
             let began = std::time::SystemTime::now();

@@ -110,8 +110,10 @@ impl Adapter for Kunit {
     fn equip(&self, vm: &mut Vm, _selection: &Selection, _place: Place) -> Result<Option<Arc<dyn Adapter>>> {
         let kernel = vm.resolve_kernel()?;
         // Some distributions turn it off by default. No suite has this name, so none runs at the boot.
-        vm.kernel_args
-            .extend(["kunit.enable=1", "kunit.autorun=1", "kunit.filter_glob=kernbed"].map(Into::into));
+        vm.kernel_args.extend(["kunit.enable=1", "kunit.filter_glob=kernbed"].map(Into::into));
+        // Linux has this one from 6.14.
+        let autorun = "kunit.autorun=1";
+        vm.kernel_args.extend(kernel.check_argument(autorun).is_ok().then(|| autorun.into()));
         if kernel.config().is_some_and(|config| config.get("KUNIT").is_none()) {
             return Err(Error::infrastructure(format_args!("kernel {} has no KUnit", kernel.release()))
                 .help("name a source tree as the kernel, or one that was built with CONFIG_KUNIT"));
