@@ -55,7 +55,11 @@ fn a_known_failure_of_tap_is_tied_to_its_values_and_does_not_explain_a_death() {
     };
     let project = scripted(&says("none", 1));
     project.run("gate --bless").exits(0);
-    for (value, status, news) in [("corrupt", 1, "got: corrupt (the known"), ("none", 255, "status 255")] {
+    for (value, status, news) in [
+        ("corrupt", 1, "got: corrupt (the known"),
+        ("none", 255, "status 255"),
+        ("none'; echo 'error: at the end", 1, "status 1"),
+    ] {
         project.write("tests", &says(value, status));
         project.run("gate --retries 0").exits(1).says(news);
     }
@@ -115,4 +119,16 @@ fn a_known_failure_of_a_subtest_hides_none_that_node_gives_its_parent() {
     project.run("gate --bless --retries 0").exits(0);
     project.write("tests", &says("hookFailed"));
     project.run("gate --retries 0").exits(1).says("error: leak");
+}
+
+#[test]
+fn a_known_failure_of_bats_is_tied_to_the_errors_that_it_prints() {
+    let project =
+        Project::new("[suites.s]\nkind = \"programs\"\nprograms = [\"a.bats\"]\ncommand = [\"bats\"]\n");
+    let gate = |words: &str, flags| {
+        project.write("a.bats", &format!("@test a {{\necho {words}\nfalse\n}}\n"));
+        project.run(&format!("gate -k apt:6.12 --retries 0 {flags}"))
+    };
+    gate("not supported", "--bless").exits(0);
+    gate("Segmentation fault", "").exits(1).says("Segmentation fault (the known failure is another");
 }

@@ -13,13 +13,19 @@ pub const TOO_MANY_SUBTESTS: &str = "it has more than the limit of 100,000 subte
 pub const THE_REST: &str = "(the rest)";
 /// The reason of a failure in TAP, until a better one is found.
 pub const NOT_OK: &str = "not ok";
-const MOST_DETAILS: usize = 6;
+const MOST_DETAILS: usize = 20;
 
 /// Whether a remark on a failure gives one of its values, as those of Test::More, tape and Node do.
 pub fn is_a_detail(remark: &str) -> bool {
-    let keys = ["actual", "error", "expected", "found", "got", "wanted"];
-    remark.split_once(": ").is_some_and(|(key, value)| keys.contains(&key) && !value.starts_with(['|', '>']))
+    let keys = ["actual", "error", "expected", "found", "got", "output", "wanted"];
+    // Few programs but those of Perl and Node set the colon.
+    let is_a_value = ["expected ", "got "].iter().any(|start| remark.starts_with(start));
+    is_a_value
+        || remark
+            .split_once(": ")
+            .is_some_and(|(key, value)| keys.contains(&key) && !value.starts_with(['|', '>']))
 }
+
 /// So many failures of one test are listed.
 pub const MAX_FAILURES: usize = 100;
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::ops::Range;
 
 use super::Item;
 
@@ -13,6 +14,8 @@ pub const LONGEST_REASON: usize = 200;
 const ITS_SUBTESTS: &str = "its subtests";
 /// A number after one of these says how a program has ended.
 const BEFORE_A_STATUS: [&str; 2] = ["status", "exit"];
+/// Those of Linux, with the ones that are meant to stay inside it.
+const ERROR_CODES: Range<i32> = -531..0;
 /// A number after one of these is a part of the name.
 const NUMBERED_NAMES: [&str; 10] = ["crc", "ext", "icmpv", "inet", "ipv", "sha", "tcp", "u", "udp", "v"];
 const CALENDAR: [&str; 19] = [
@@ -133,15 +136,11 @@ fn lasting_words(message: &str) -> String {
         .unwrap_or_default()
         .split(|letter: char| letter.is_whitespace() || "\"'(),=".contains(letter));
     let parts = parts.filter(|part| !TEMPORARY_FOLDERS.iter().any(|folder| part.contains(folder)));
-    let words = parts
-        .flat_map(without_folders)
-        .flat_map(without_random_parts)
-        .flat_map(|part| part.split(|letter: char| !letter.is_alphanumeric() && letter != '_'));
     let mut kept: Vec<String> = Vec::new();
-    for word in words.filter(|word| !word.is_empty()) {
+    for word in parts.flat_map(words_in).filter(|word| !word.is_empty()) {
         let is_status = kept.last().is_some_and(|last| BEFORE_A_STATUS.contains(&&last[..]))
             && word.parse::<u8>().is_ok();
-        let word = if is_status {
+        let word = if is_status || word.starts_with('-') {
             word.into()
         } else {
             Vec::from_iter(word.split('_').filter_map(lasting_part)).join("_")
@@ -151,6 +150,16 @@ fn lasting_words(message: &str) -> String {
         }
     }
     kept.join(" ")
+}
+
+/// Only the number of an error or of a signal, as in `-22`, keeps its sign.
+fn words_in(part: &str) -> Vec<&str> {
+    let code = part.trim_end_matches([':', '.']);
+    if !code.starts_with("-0") && code.parse().is_ok_and(|number| ERROR_CODES.contains(&number)) {
+        return vec![code];
+    }
+    let pieces = without_folders(part).into_iter().flat_map(without_random_parts);
+    pieces.flat_map(|piece| piece.split(|letter: char| !letter.is_alphanumeric() && letter != '_')).collect()
 }
 
 /// What comes before an absolute path in `part`, and its last name. The rest differs from one checkout to another.
@@ -201,6 +210,9 @@ mod tests {
             ("pid 312 wrote to 0xffff8880 in 1.5s", "pid 7 wrote to ffffffffdeadbeef in 900ms", true),
             ("a.go:10: no /tmp/tmpabcd/x at Thu Dec 31", "a.go:12: no /tmp/tmpwxyz/x at Fri Jan 1", true),
             ("it exited with status 1", "it exited with status 139", false),
+            ("assert 1 == 0", "assert -11 == 0", false),
+            ("load: -22: no", "load: -14: no", false),
+            ("off by -900 at -0500", "off by -1200 at -0400", true),
             ("veth1a2b on cpu3 at a7f3", "veth9f0c on cpu0 at 0b1c", true),
             ("no ping in ns-qwerty: EPERM", "no ping in ns-Zx9Abc: EPERM", true),
             ("no 1f0e3dad-affd-4c1b-a9f0-deadbeefcafe", "no 77aa0b1c-12c4-4fed-beef-0123456789ab", true),
@@ -233,7 +245,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn what_is_written_is_read_as_the_same(message in "(status|exit| |;|#|\\*|/|/tmp/|é|_|v|[0-9a-f]{1,9}|May|\n){0,60}") {
+        fn what_is_written_is_read_as_the_same(message in "(status|exit| |;|-|#|\\*|/|/tmp/|é|_|v|[0-9a-f]{1,9}|May|\n){0,60}") {
             let kind = KindOfFailure(vec![(lasting_words(&message), 1), ("exit".into(), 12)]);
             prop_assert_eq!(KindOfFailure::parse(&kind.to_string()), kind);
         }

@@ -8,10 +8,12 @@ use super::program::tells_of_a_panic;
 /// A line with one of these gives a verdict, so it counts each time that it comes.
 const VERDICTS: [&str; 5] = ["FAIL", "FAILED", "TBROK", "TFAIL", "TWARN"];
 /// One with any of these, in any case, hints at a cause. It counts once, as a program may try again and again.
-const HINTS: [&str; 18] = [
+const HINTS: [&str; 20] = [
+    " in use",
     " line ",
     "abort",
     "assert",
+    "busy",
     "cannot",
     "denied",
     "error",
@@ -31,6 +33,12 @@ const HINTS: [&str; 18] = [
 const MOST_HINTS: usize = 30;
 /// GoogleTest and Catch2 first say where a check has failed, and then which. A diff says what differs.
 const LINES_AFTER_A_HEADING: usize = 8;
+
+/// Whether `line` has a word that hints at the cause of a failure.
+pub fn is_a_hint(line: &str) -> bool {
+    let lowered = line.to_lowercase();
+    HINTS.iter().any(|word| lowered.contains(word))
+}
 
 #[derive(Default)]
 pub struct FailureLines {
@@ -61,16 +69,20 @@ impl FailureLines {
         if !line.contains(char::is_alphabetic) {
             return;
         }
-        let lowered = line.to_lowercase();
         let mut words = line.split(|letter: char| !letter.is_alphanumeric());
         if line.starts_with("not ok") || words.any(|word| VERDICTS.contains(&word)) {
             self.verdicts.extend((self.verdicts.len() < MAX_FAILURES - MOST_HINTS).then_some(line));
-        } else if follows_a_heading || HINTS.iter().any(|word| lowered.contains(word)) {
+        } else if follows_a_heading || is_a_hint(&line) {
             let is_new = self.hints.iter().all(|known| !are_alike(known, &line));
             self.hints.extend((is_new && self.hints.len() < MOST_HINTS).then_some(line));
         } else {
             self.last = Some(line);
         }
+    }
+
+    /// How many of them give a verdict.
+    pub fn verdicts(&self) -> usize {
+        self.verdicts.len()
     }
 
     /// Those that tell of a failure in their own words, as a last line need not.

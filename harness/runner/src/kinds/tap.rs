@@ -100,7 +100,7 @@ impl Parser for TapOutput {
     }
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
-        let has_run_a_test = self.stream.has_run_a_test;
+        let (has_run_a_test, error) = (self.stream.has_run_a_test, self.stream.error_at_the_end.clone());
         let has_skipped =
             self.stream.may_end_in_a_skip() && status.is_some_and(|status| status.code() == Some(SKIPPED));
         let mut whole = self.stream.finish(if has_skipped { Expect::Nothing } else { Expect::Plan });
@@ -115,7 +115,9 @@ impl Parser for TapOutput {
             self.has_failure || whole.subtests.iter().any(|it| it.verdict().status.is_failure());
         // Where it has also stopped short, the status says more of why.
         let has_died = status.is_some_and(|status| status.code() == Some(DIED));
-        whole.causes.extend(end_causes(status, has_skipped || has_failure && !has_died));
+        let error = error.filter(|_| !has_skipped && status.is_some_and(|status| !status.success()));
+        whole.causes.extend(end_causes(status, has_skipped || has_failure && !has_died && error.is_none()));
+        whole.causes.extend(error.map(Cause::ReportedFailure));
         if !has_result {
             whole.causes.extend(program::failure_to_start(status));
         }

@@ -87,14 +87,14 @@ impl Keys for GoKeys {
     }
 }
 
-/// Those of `GOFLAGS` that `go test` would hand to a test binary.
+/// Those of `GOFLAGS` that `go test` would hand to a test binary, but for `-failfast`: every test is to get its verdict.
 fn test_flags(all: &str) -> Result<Vec<String>> {
     let mut flags = Vec::new();
     // Go takes a word in quotes too.
     let words = all.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
     for flag in words.map(|word| word.trim_start_matches('-').trim_start_matches("test.")) {
         match flag.split('=').next().unwrap_or(flag) {
-            "count" | "cpu" | "failfast" | "fullpath" | "parallel" | "short" | "shuffle" | "timeout" => {
+            "count" | "cpu" | "fullpath" | "parallel" | "short" | "shuffle" | "timeout" => {
                 flags.push(format!("-test.{flag}"))
             }
             "bench" | "fuzz" | "list" | "run" | "skip" => {

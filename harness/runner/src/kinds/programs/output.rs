@@ -71,14 +71,18 @@ impl Parser for Output {
 
     fn finish(self: Box<Self>, status: Option<ExitStatus>) -> Evidence {
         let code = status.and_then(|status| status.code());
-        let skip = code.filter(|code| self.skips.contains(code));
+        // A script that has printed so many failures has counted them.
+        let skip =
+            code.filter(|code| self.skips.contains(code) && *code as usize != self.failure_lines.verdicts());
         let has_skipped = skip.is_some();
         // The kselftests' runner takes a status at its word, and `prove` does not.
         let is_a_kselftest = self.stream.is_the_kernels();
         let may_stop_short = has_skipped && (is_a_kselftest || self.stream.may_end_in_a_skip());
         // A script exits with 1 for its failures, or as Perl's do with their number.
         let is_no_count = code.is_some_and(|code| code > 1 && code != self.failures);
-        let has_died = is_no_count && !is_a_kselftest || self.failure_lines.has_a_sanitizers_report;
+        let has_died = is_no_count && !is_a_kselftest
+            || self.failure_lines.has_a_sanitizers_report
+            || self.stream.error_at_the_end.is_some();
         let whole = self.stream.finish(if may_stop_short { Expect::Nothing } else { self.expect });
         let mut causes: Vec<_> =
             whole.causes.iter().filter(|cause| matches!(cause, Cause::Skip(_))).cloned().collect();
@@ -113,6 +117,9 @@ mod tests {
         assert_eq!(read("1..3\nok 1 a", 4), "a:pass; fail[(the rest):fail]");
         assert_eq!(read("1..3\nok 1 a\nok 2 b # SKIP", 4), "a:pass; b:skip; skip");
         assert_eq!(read("1..1\nnot ok 1 a", 1), "a:fail; pass");
+        assert_eq!(read("1..1\nerror: why\nnot ok 1 a", 1), "a:fail; pass");
+        assert_eq!(read("1..1\nnot ok 1 a\nerror: cannot unload", 1), "a:fail; fail");
+        assert_eq!(read("FAIL a\nFAIL b\nFAIL c\nFAIL d", 4), "fail");
         assert_eq!(read("1..1\nnot ok 1 a", 255), "a:fail; fail");
         assert_eq!(read("1..1\nnot ok 1 a\na.c:1:2: runtime error: shift", 1), "a:fail; fail");
     }

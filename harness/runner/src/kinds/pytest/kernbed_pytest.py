@@ -191,6 +191,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.option.capture = "no"
     # Every test is to get its verdict.
     config.option.maxfail = 0
+    config.option.lf = config.option.stepwise = False
 
 
 def pytest_collectreport(report: CollectReport) -> None:

@@ -191,6 +191,8 @@ pub struct TapStream {
     has_just_skipped: bool,
     /// An outermost result has been no skip.
     pub has_run_a_test: bool,
+    /// A line of the form `error: …` that has come after the last result. No failed result explains that.
+    pub error_at_the_end: Option<String>,
 }
 
 impl TapStream {
@@ -205,6 +207,7 @@ impl TapStream {
             last_result: None,
             has_just_skipped: false,
             has_run_a_test: false,
+            error_at_the_end: None,
         }
     }
 
@@ -275,6 +278,11 @@ impl TapStream {
 
     fn keep_for_next(&mut self, line: &str) {
         self.remarks.push(line);
+        // The kselftests clean up with commands that they expect to fail.
+        if !self.is_the_kernels() && line.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("error: "))
+        {
+            self.error_at_the_end = Some(format!("{line:.300}"));
+        }
         // A program that forgets to end a line spoils the result that follows.
         let is_a_remark = line.trim_start().chars().next().is_none_or(|first| first == '#');
         let wrong = match has_a_failure_inside(line, self.is_the_kernels()) {
@@ -317,7 +325,7 @@ impl TapStream {
             self.past_limit = Some(TOO_MANY_SUBTESTS);
             return Parsed::Nothing;
         }
-        self.has_just_skipped = result.is_skip();
+        (self.has_just_skipped, self.error_at_the_end) = (result.is_skip(), None);
         let may_stop = result.is_skip() || result.is_to_do;
         let mut subtests =
             self.close_inside(depth, if may_stop { Expect::Nothing } else { Expect::PlanIfAny });
