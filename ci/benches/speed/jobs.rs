@@ -57,7 +57,13 @@ fn on_each(name: &str, lines: &str, proof: &str, kernels: &[&str]) -> Contender 
 }
 
 /// kernbed gets `words`, and virtme-ng its `flags` and a `script`, for one kernel after the other.
-fn race_on(kernels: &[&str], dir: &Path, [words, ours]: [&str; 2], [flags, script, theirs]: [&str; 3]) {
+fn race_on(
+    kernels: &[&str],
+    dir: &Path,
+    rounds: usize,
+    [words, ours]: [&str; 2],
+    [flags, script, theirs]: [&str; 3],
+) {
     let named = String::from_iter(kernels.iter().map(|kernel| format!(" -k {kernel}")));
     let lines =
         Vec::from_iter(kernels.iter().map(|kernel| virtme_ng::line(&installed(kernel), flags, script)));
@@ -65,8 +71,7 @@ fn race_on(kernels: &[&str], dir: &Path, [words, ours]: [&str; 2], [flags, scrip
         on_each("kernbed", &format!("kernbed {words}{named}"), ours, kernels),
         on_each("virtme-ng", &lines.join("; "), theirs, kernels),
     ];
-    contenders[0].run(dir);
-    let [ours, peer] = race(dir, 3, contenders);
+    let [ours, peer] = race(dir, rounds, contenders);
     println!("  {:.1} times as fast", peer / ours);
 }
 
@@ -75,7 +80,7 @@ pub fn libbpf_tools() {
     projects::libbpf_tools(&dir);
     let veristat = format!("{} *.bpf.o", quoted(linux::veristat(BUILD_DIR)));
     let ours = ["verify --no-attach -d '*/*/*' *.bpf.o", SUMMARY];
-    race_on(&THREE_KERNELS, &dir, ours, ["", &veristat, "^Done. Processed"]);
+    race_on(&THREE_KERNELS, &dir, 3, ours, ["", &veristat, "^Done. Processed"]);
 }
 
 pub fn cilium_ebpf() {
@@ -89,7 +94,7 @@ pub fn cilium_ebpf() {
     sh(&dir, &format!("{go} -exec true ./..."), &[]);
     let theirs =
         [&format!("--rwdir {cache}"), &format!("{go} ./..."), r"^(ok|FAIL)\s+github.com/cilium/ebpf/rlimit"];
-    race_on(&TWO_KERNELS, &dir, ["gate", SUMMARY], theirs);
+    race_on(&TWO_KERNELS, &dir, 3, ["gate", SUMMARY], theirs);
 }
 
 pub fn pytest() {
@@ -102,6 +107,7 @@ pub fn pytest() {
     race_on(
         &TWO_KERNELS,
         &dir,
+        3,
         ["gate", "^kernbed: .* on .*: 200 pass"],
         ["", "/usr/bin/python3 -m pytest", "200 passed"],
     );
@@ -127,5 +133,5 @@ pub fn ltp() {
         .unwrap();
     let kirk = quoted(sh(&dir, "command -v kirk", &[]).trim());
     let kirk = format!("LTPROOT=$PWD/ltp {kirk} --no-colors --run-suite syscalls");
-    race_on(&TWO_KERNELS, &dir, ["gate", SUMMARY], ["", &kirk, &format!("Runs: +{count}")]);
+    race_on(&TWO_KERNELS, &dir, 1, ["gate", SUMMARY], ["", &kirk, &format!("Runs: +{count}")]);
 }

@@ -39,7 +39,7 @@ impl Crate {
         let script = r#"[ -d scale ] || { kernbed new scale --path "$1"; cp "$1/Cargo.lock" scale; }"#;
         sh(BUILD_DIR, script, &[repository()]);
         let this = Self(Path::new(BUILD_DIR).join("scale"));
-        sh(&this.0, "rm -rf progs/many", &[]);
+        sh(&this.0, "rm -rf progs/many rest; [ ! -f undivided.toml ] || mv undivided.toml Cargo.toml", &[]);
         this.write("kernbed.toml", &format!("kernel = \"{KERNEL}\"\n"));
         this
     }
@@ -70,6 +70,21 @@ impl Crate {
             self.write(&format!("progs/many/copy_{number}.bpf.c"), &program);
         }
         self.build("with-many", "");
+    }
+
+    /// Moves all but 30 of the programs to a package of their own, until the next `open`.
+    fn divide_the_programs(&self) {
+        let script = r#"mkdir -p rest/progs; cp progs/lib.rs rest/progs; grep -v '::tests(' build.rs > rest/build.rs
+            for number in $(seq 29 298); do mv progs/many/copy_$number.bpf.c rest/progs; done
+            cp Cargo.toml undivided.toml; printf '[dev-dependencies.rest]\npath = "rest"\n' >> Cargo.toml"#;
+        sh(&self.0, script, &[]);
+        let manifest = format!(
+            "package = {{ name = \"rest\", edition = \"2024\" }}\nlib.path = \"progs/lib.rs\"\n\
+            dependencies.libbpf-rs = \"*\"\nbuild-dependencies.kernbed-build.path = {:?}\n",
+            repository().join("harness/build")
+        );
+        self.write("rest/Cargo.toml", &manifest);
+        self.build("with-two-packages", "use rest as _;\n");
     }
 
     /// The peak memory that [`TEN_THOUSAND`] has noted.
@@ -127,6 +142,12 @@ pub fn scale() {
     let recompiled =
         sh(&it.0, r#"find "${CARGO_TARGET_DIR:-target}" -name '*.bpf.o' -newer mark | wc -l"#, &[]);
     println!("  {:.1} times as long, and clang has recompiled {}", among_many / among_few, recompiled.trim());
+
+    it.divide_the_programs();
+    let divided = || edit("with 270 of them in another package", "progs/count_calls.bpf.c");
+    divided().run(&it.0);
+    let [divided] = race(&it.0, 5, [divided()]);
+    println!("  {:.1} times as long", divided / among_few);
 }
 
 /// Each round but the last ends in a panic, and the next test starts in a new VM.
