@@ -56,30 +56,34 @@ fn on_each(name: &str, lines: &str, proof: &str, kernels: &[&str]) -> Contender 
     Contender::new(name, line, &format!("{} kernels", kernels.len()))
 }
 
-/// kernbed gets `words`, and virtme-ng its `flags` and a `script`, for one kernel after the other.
+/// kernbed gets `words`, and virtme-ng its `flags` and a `script`, for one kernel after the other. Gives the peer's time.
 fn race_on(
     kernels: &[&str],
     dir: &Path,
     rounds: usize,
     [words, ours]: [&str; 2],
     [flags, script, theirs]: [&str; 3],
-) {
-    let named = String::from_iter(kernels.iter().map(|kernel| format!(" -k {kernel}")));
+) -> f64 {
     let lines =
         Vec::from_iter(kernels.iter().map(|kernel| virtme_ng::line(&installed(kernel), flags, script)));
     let contenders = [
-        on_each("kernbed", &format!("kernbed {words}{named}"), ours, kernels),
+        on_each("kernbed", &kernbed_on(kernels, words), ours, kernels),
         on_each("virtme-ng", &lines.join("; "), theirs, kernels),
     ];
     let [ours, peer] = race(dir, rounds, contenders);
     println!("  {:.1} times as fast", peer / ours);
+    peer
+}
+
+fn kernbed_on(kernels: &[&str], words: &str) -> String {
+    kernels.iter().fold(format!("kernbed {words}"), |line, kernel| format!("{line} -k {kernel}"))
 }
 
 pub fn libbpf_tools() {
     let dir = fresh_folder("libbpf-tools");
     projects::libbpf_tools(&dir);
     let veristat = format!("{} *.bpf.o", quoted(linux::veristat(BUILD_DIR)));
-    let ours = ["verify --no-attach -d '*/*/*' *.bpf.o", SUMMARY];
+    let ours = ["verify --no-attach -d '*/*/*' *.bpf.o", "^test result: .* [0-9]{2} passed"];
     race_on(&THREE_KERNELS, &dir, 3, ours, ["", &veristat, "^Done. Processed"]);
 }
 
@@ -92,9 +96,15 @@ pub fn cilium_ebpf() {
     );
     // Nothing is compiled in the guest.
     sh(&dir, &format!("{go} -exec true ./..."), &[]);
-    let theirs =
-        [&format!("--rwdir {cache}"), &format!("{go} ./..."), r"^(ok|FAIL)\s+github.com/cilium/ebpf/rlimit"];
-    race_on(&TWO_KERNELS, &dir, 3, ["gate", SUMMARY], theirs);
+    // As in a gate that is in use, the known failures are listed.
+    sh(&dir, &kernbed_on(&TWO_KERNELS, "gate --bless"), &[]);
+    let proof = r"^(ok|FAIL)\s+github.com/cilium/ebpf/rlimit";
+    let theirs = [&format!("--rwdir {cache}"), &format!("{go} ./..."), proof];
+    let peer = race_on(&TWO_KERNELS, &dir, 1, ["gate", SUMMARY], theirs);
+
+    let lines = TWO_KERNELS.map(|kernel| format!("({go} -exec 'kernbed run -k {kernel} --' ./...)"));
+    let [whole] = race(&dir, 1, [on_each("go-test-exec", &lines.join("; "), proof, &TWO_KERNELS)]);
+    println!("  {:.1} times as fast, with one process for each package", peer / whole);
 }
 
 pub fn pytest() {

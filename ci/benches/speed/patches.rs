@@ -31,10 +31,11 @@ fn validation(name: &str, edit: Edit, kernbed: &str, flags: &str) -> Contender {
 /// Times a validation from an empty cache beside a `peer`, which has the edit in `tree` and kernbed's checkers in
 /// `checkers.config`.
 fn first_verdict(edit: Edit, peer: Contender) {
-    let dir = tempfile::tempdir_in(BUILD_DIR).unwrap();
+    // Below this repository, its own suites would run.
+    let dir = tempfile::tempdir().unwrap();
     let checkers = repository().join("vmtest/kernels/src/kernel/source/checkers.config");
     let prepare =
-        format!(r#"cp -al "$1" tree; cp "$2" .; {} || patch -d tree -p1 < edit.patch"#, patch(edit));
+        format!(r#"cp -a "$1" tree; cp "$2" .; {} || patch -d tree -p1 < edit.patch"#, patch(edit));
     sh(dir.path(), &prepare, &[&linux::source(BUILD_DIR), &checkers]);
     let ours = validation("kernbed", edit, "KERNBED_CACHE=$PWD/cache kernbed", "");
     let [ours, peer] = race(dir.path(), 1, [ours, peer]);
