@@ -34,8 +34,7 @@ fn first_verdict(edit: Edit, peer: Contender) {
     // Below this repository, its own suites would run.
     let dir = tempfile::tempdir().unwrap();
     let checkers = repository().join("vmtest/kernels/src/kernel/source/checkers.config");
-    let prepare =
-        format!(r#"cp -a "$1" tree; cp "$2" .; {} || patch -d tree -p1 < edit.patch"#, patch(edit));
+    let prepare = format!(r#"cp -a "$1" tree; cp "$2" .; {} || patch -d tree -p1 < edit.patch"#, patch(edit));
     sh(dir.path(), &prepare, &[&linux::source(BUILD_DIR), &checkers]);
     let ours = validation("kernbed", edit, "KERNBED_CACHE=$PWD/cache kernbed", "");
     let [ours, peer] = race(dir.path(), 1, [ours, peer]);
