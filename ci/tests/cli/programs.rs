@@ -127,6 +127,14 @@ fn a_known_failure_runs_in_its_place_and_what_a_program_leaves_running_meets_the
 }
 
 #[test]
+fn what_a_program_leaves_running_meets_the_next_also_where_all_have_passed_in_one_guest() {
+    let project = Project::new("tests.retries = 0\n[suites.s]\nkind = \"programs\"\nlist = \"list\"\n");
+    let list = "a exec 9> /tmp/lock; flock 9; sleep 99 > /dev/null 2>&1 & true\nb flock -n /tmp/lock true\n";
+    project.write("list", list);
+    project.run("gate -k apt:6.12 -j1 --shard 1/1").exits(1).says("b fails among the others");
+}
+
+#[test]
 fn a_file_of_proves_is_held_to_its_rules() {
     let project = Project::new(
         "tests.retries = 0\n[suites.s]\nkind = \"programs\"\nprograms = [\"*.t\"]\ncommand = [\"perl\"]\n",

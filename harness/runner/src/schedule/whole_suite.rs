@@ -95,10 +95,9 @@ impl<'a> WholeSuite<'a> {
         let members = Vec::from_iter(self.members.into_values());
         let selected = Vec::from_iter(members.iter().map(|job| (&*job.test, &job.subtests)));
         let has_had_one_session = self.order.windows(2).all(|pair| pair[0].0 == pair[1].0);
-        let has_had_one_kernel = has_had_one_session
-            && self.order.is_sorted()
-            && plan.elsewhere.is_empty()
-            && !self.has_one_to_prove;
+        // In any other run, what a test has left running has been ended before the next.
+        let has_had_one_kernel =
+            plan.is_one_run() && has_had_one_session && self.order.is_sorted() && !self.has_one_to_prove;
         // A package's only test has been run by its name, and its own runner would name none.
         let is_a_single_test = members.len() == 1
             && self.exits.is_empty()
