@@ -51,6 +51,26 @@ fn a_list_of_ltps_runs_as_it_is() {
     assert_eq!(project.test("out", "unsuited").reason.unwrap(), "why 32");
 }
 
+fn with_an_ltp_test_that_takes(seconds: u32, settings: &str) -> Project {
+    let project =
+        Project::new(&format!("{settings}\n[suites.s]\nkind = \"programs\"\nlist = \"ltp/runtest/some\"\n"));
+    project.write("ltp/testcases/bin/long", &format!("#!/bin/sh\nsleep {seconds}\n"));
+    project.write("ltp/runtest/some", "long long\n");
+    project
+}
+
+#[test]
+fn a_limit_that_the_user_has_set_holds_for_ltp() {
+    let project = with_an_ltp_test_that_takes(99, "tests.timeout = 1");
+    project.run("gate -k apt:6.12 --retries 0").exits(1).says("its limit of 1 s");
+}
+
+#[test]
+#[ignore = "full: ltp_has_longer"]
+fn ltp_has_longer_than_other_programs() {
+    with_an_ltp_test_that_takes(150, "").run("gate -k apt:6.12").exits(0).says("1 pass");
+}
+
 #[test]
 fn shards_are_balanced_by_the_blessed_times_and_a_list_runs_nothing() {
     let project = Project::new("[suites.s]\nkind = \"programs\"\nlist = \"list\"\n");

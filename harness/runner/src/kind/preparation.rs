@@ -70,6 +70,12 @@ impl Preparation<'_> {
         CrossCompiler::prepare(&self.settings.vm.kernel.for_arch(self.arch), &self.cache()?)
     }
 
+    /// The time limit that the suite's own runner has as `seconds`. `None` if the user has set one, which then holds.
+    pub fn usual_limit(&self, seconds: u64) -> Option<u64> {
+        let is_set = self.flags.run.policy.timeout.is_some() || self.settings.tests.timeout.is_some();
+        (!is_set).then_some(seconds)
+    }
+
     /// The value that a variable has for the suite's tests.
     pub fn variable(&self, name: &str) -> Option<String> {
         self.env.get(name).cloned().or_else(|| std::env::var(name).ok())

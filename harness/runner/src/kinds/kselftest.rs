@@ -124,8 +124,7 @@ fn own_seconds(folder: &Path, preparation: &Preparation) -> Result<Option<u64>> 
     if preparation.flags.run.policy.timeout.is_some() {
         return Ok(None);
     }
-    let usual = preparation.settings.tests.timeout.is_none().then_some(DEFAULT_SECONDS);
-    Ok(time_limit(&folder.join("settings"))?.or(usual))
+    Ok(time_limit(&folder.join("settings"))?.or(preparation.usual_limit(DEFAULT_SECONDS)))
 }
 
 /// In seconds, if this file sets one.

@@ -49,6 +49,8 @@ pub struct Ltp {
 impl Ltp {
     /// The status for `TCONF`. Its status 4 is a warning, and no skip.
     pub const UNSUITED: i32 = 32;
+    /// The time limit under its own runner. Most of its tests keep a shorter one themselves, and some use minutes of it.
+    pub const SECONDS: u64 = 3600;
 
     /// The one that has this `list`, if any does.
     pub fn around(list: &Path) -> Option<Self> {

@@ -45,25 +45,27 @@ impl Keys for ProgramKeys {
         let wrapper = (!self.command.is_empty()).then(|| preparation.find(&self.command)).transpose()?;
         let (mut tests, mut usual_skips) = (Vec::new(), &USUAL_SKIPS[..]);
         let mut inputs = Vec::from_iter(wrapper.iter().map(|wrapper| wrapper.path.clone()));
-        let mut add = |name, words: Result<Vec<String>>, dir: Option<PathBuf>, env| {
+        let mut add = |name, words: Result<Vec<String>>, dir: Option<PathBuf>, env, seconds| {
             let program = words.map(|words| Program {
                 dir: dir.filter(|_| !preparation.has_its_own_dir),
                 env,
                 lasts_as_its_output: true,
                 ..wrapped(wrapper.as_ref(), &words)
             });
-            tests.push(ProgramTest { name, program, seconds: None });
+            tests.push(ProgramTest { name, program, seconds });
         };
         if let Some(list) = &self.list {
             let file = preparation.settings.place(list);
             let ltp = Ltp::around(&file);
             let env = ltp.as_ref().map_or(Vec::new(), |ltp| ltp.variables(preparation));
+            let seconds = ltp.as_ref().and(preparation.usual_limit(Ltp::SECONDS));
             for (name, line) in List::read(&file)?.0 {
                 add(
                     name,
                     Ok(vec!["sh".into(), "-c".into(), line]),
                     ltp.as_ref().map(Ltp::programs),
                     env.clone(),
+                    seconds,
                 );
             }
             usual_skips = if ltp.is_some() { &[Ltp::UNSUITED] } else { usual_skips };
@@ -78,7 +80,7 @@ impl Keys for ProgramKeys {
             // A slash would part a test from a subtest.
             let name = name.to_string_lossy().trim_start_matches(['.', '/']).replace('/', ".");
             files.insert(name.clone(), file.clone());
-            add(name, words, dir, Vec::new());
+            add(name, words, dir, Vec::new(), None);
             inputs.push(file);
         }
         let named: Option<Vec<i32>> =
