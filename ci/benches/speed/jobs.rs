@@ -12,9 +12,10 @@ use crate::virtme_ng::{self, installed};
 
 const TWO_KERNELS: [&str; 2] = ["apt:6.1", "apt:6.12"];
 const THREE_KERNELS: [&str; 3] = ["apt:5.10", "apt:6.1", "apt:6.12"];
+const GO_TESTS: usize = 287;
 const LTP_TESTS: usize = 500;
-/// What kernbed says once a suite has ended on a kernel, if many of its tests have passed.
-const SUMMARY: &str = "^kernbed: .* on .*: [0-9]{2,} pass";
+/// The line that the gate prints for each test of the suite `s`.
+const VERDICT: &str = r"^[a-z]+ +[^ (]+ \(s on ";
 
 /// A file of ten tests, of the kinds that the users of a kernel's interfaces write.
 const PYTESTS: &str = r#"import mmap, os, signal, socket, subprocess
@@ -49,30 +50,40 @@ fn fresh_folder(name: &str) -> PathBuf {
     Path::new(BUILD_DIR).join(name)
 }
 
-/// A run of `lines` whose output has one line with `proof` for each kernel. Some tests may fail on them.
-fn on_each(name: &str, lines: &str, proof: &str, kernels: &[&str]) -> Contender {
-    let line =
-        format!("{{ {lines}; }} > {name}.log 2>&1; echo $(grep -cE {} {name}.log) kernels", quoted(proof));
-    Contender::new(name, line, &format!("{} kernels", kernels.len()))
+/// A pattern, and how many lines match it once all tests have run on one kernel. Some may fail there.
+#[derive(Clone, Copy)]
+struct Proof<'a>(&'a str, usize);
+
+fn on_each(name: &str, lines: &str, Proof(pattern, each): Proof, kernels: &[&str]) -> Contender {
+    let log = quoted(format!("{name}.log"));
+    let line = format!("{{ {lines}; }} > {log} 2>&1; echo found $(grep -cE {} {log}) lines", quoted(pattern));
+    Contender::new(name, line, &format!("found {} lines", each * kernels.len()))
 }
 
-/// kernbed gets `words`, and virtme-ng its `flags` and a `script`, for one kernel after the other. Gives the peer's time.
+/// kernbed gets `words`, and virtme-ng its `flags` and a `script`. Gives the peer's time for one kernel after the other.
 fn race_on(
     kernels: &[&str],
     dir: &Path,
     rounds: usize,
-    [words, ours]: [&str; 2],
-    [flags, script, theirs]: [&str; 3],
+    (words, ours): (&str, Proof),
+    (flags, script, theirs): (&str, &str, Proof),
 ) -> f64 {
-    let lines =
-        Vec::from_iter(kernels.iter().map(|kernel| virtme_ng::line(&installed(kernel), flags, script)));
+    let line = |kernel: &str| virtme_ng::line(&installed(kernel), flags, script);
+    let one_by_one = Vec::from_iter(kernels.iter().map(|kernel| line(kernel))).join("; ");
+    let at_once =
+        String::from_iter(kernels.iter().map(|kernel| format!("{} > {kernel}.out & ", line(kernel))));
     let contenders = [
         on_each("kernbed", &kernbed_on(kernels, words), ours, kernels),
-        on_each("virtme-ng", &lines.join("; "), theirs, kernels),
+        on_each("virtme-ng", &one_by_one, theirs, kernels),
+        on_each("virtme-ng, all at once", &format!("{at_once} wait; cat *.out"), theirs, kernels),
     ];
-    let [ours, peer] = race(dir, rounds, contenders);
-    println!("  {:.1} times as fast", peer / ours);
-    peer
+    let [ours, one_by_one, at_once] = race(dir, rounds, contenders);
+    println!(
+        "  {:.1} times as fast, and {:.1} beside all kernels at once",
+        one_by_one / ours,
+        at_once / ours
+    );
+    one_by_one
 }
 
 fn kernbed_on(kernels: &[&str], words: &str) -> String {
@@ -83,8 +94,15 @@ pub fn libbpf_tools() {
     let dir = fresh_folder("libbpf-tools");
     projects::libbpf_tools(&dir);
     let veristat = format!("{} *.bpf.o", quoted(linux::veristat(BUILD_DIR)));
-    let ours = ["verify --no-attach -d '*/*/*' *.bpf.o", "^test result: .* [0-9]{2} passed"];
-    race_on(&THREE_KERNELS, &dir, 3, ours, ["", &veristat, "^Done. Processed"]);
+    let ours = Proof(r"^test \w+ +\.\.\. (ok|FAILED)", 52);
+    let theirs = Proof("^Done. Processed 52 files", 1);
+    race_on(
+        &THREE_KERNELS,
+        &dir,
+        3,
+        ("verify --no-attach -d '*/*/*' *.bpf.o", ours),
+        ("", &veristat, theirs),
+    );
 }
 
 pub fn cilium_ebpf() {
@@ -92,15 +110,16 @@ pub fn cilium_ebpf() {
     let CiliumEbpf { go_path, source } = projects::cilium_ebpf(&dir);
     let (cache, go_path, source) = (quoted(dir.join("go-cache")), quoted(go_path), quoted(source));
     let go = format!(
-        "cd {source}; GOCACHE={cache} GO111MODULE=off GOPATH={go_path} CGO_ENABLED=0 go test -vet=off -count=1"
+        "cd {source}; GOCACHE={cache} GO111MODULE=off GOPATH={go_path} CGO_ENABLED=0 go test -vet=off -count=1 -v"
     );
-    // Nothing is compiled in the guest.
+    // Nothing is compiled in the guest. Go does not keep what it has linked.
     sh(&dir, &format!("{go} -exec true ./..."), &[]);
     // As in a gate that is in use, the known failures are listed.
     sh(&dir, &kernbed_on(&TWO_KERNELS, "gate --bless"), &[]);
-    let proof = r"^(ok|FAIL)\s+github.com/cilium/ebpf/rlimit";
-    let theirs = [&format!("--rwdir {cache}"), &format!("{go} ./..."), proof];
-    let peer = race_on(&TWO_KERNELS, &dir, 1, ["gate", SUMMARY], theirs);
+    let proof = Proof("^--- (PASS|FAIL|SKIP): ", GO_TESTS);
+    let script = format!("mount -t bpf bpf /sys/fs/bpf; {go} ./...");
+    let theirs = (&*format!("--rwdir {cache}"), &*script, proof);
+    let peer = race_on(&TWO_KERNELS, &dir, 1, ("gate", Proof(VERDICT, GO_TESTS)), theirs);
 
     let lines = TWO_KERNELS.map(|kernel| format!("({go} -exec 'kernbed run -k {kernel} --' ./...)"));
     let [whole] = race(&dir, 1, [on_each("go-test-exec", &lines.join("; "), proof, &TWO_KERNELS)]);
@@ -118,8 +137,8 @@ pub fn pytest() {
         &TWO_KERNELS,
         &dir,
         3,
-        ["gate", "^kernbed: .* on .*: 200 pass"],
-        ["", "/usr/bin/python3 -m pytest", "200 passed"],
+        ("gate", Proof("^kernbed: .* on .*: 200 pass", 1)),
+        ("", "/usr/bin/python3 -m pytest", Proof("200 passed", 1)),
     );
 }
 
@@ -129,10 +148,11 @@ pub fn ltp() {
         return println!("  not measured: set LTPROOT to the folder of an installed Linux Test Project");
     };
     let dir = fresh_folder("ltp");
-    let choose = r#"mkdir -p ltp/runtest; ln -s "$1/testcases" ltp
+    // Those that are left out take minutes each, under any runner.
+    let choose = r#"mkdir -p ltp/runtest; cp -a "$1/testcases" ltp
         while read -r name program rest; do
             [ ! -f "$1/testcases/bin/$program" ] || echo "$name $program $rest"
-        done < "$1/runtest/syscalls" | grep -v '^#' | head -n "$2" | tee ltp/runtest/syscalls | wc -l"#;
+        done < "$1/runtest/syscalls" | grep -vE '^(#|bind06|fcntl14|fork13)' | head -n "$2" | tee ltp/runtest/syscalls | wc -l"#;
     let count = LTP_TESTS.to_string();
     assert_eq!(
         sh(&dir, choose, &[top.as_ref(), count.as_ref()]).trim(),
@@ -143,5 +163,7 @@ pub fn ltp() {
         .unwrap();
     let kirk = quoted(sh(&dir, "command -v kirk", &[]).trim());
     let kirk = format!("LTPROOT=$PWD/ltp {kirk} --no-colors --run-suite syscalls");
-    race_on(&TWO_KERNELS, &dir, 1, ["gate", SUMMARY], ["", &kirk, &format!("Runs: +{count}")]);
+    let theirs = Proof(&format!("Runs: +{count}"), 1);
+    // kirk runs no failure again, and nor does a gate that knows its failures.
+    race_on(&TWO_KERNELS, &dir, 1, ("gate --retries 0", Proof(VERDICT, LTP_TESTS)), ("", &kirk, theirs));
 }
