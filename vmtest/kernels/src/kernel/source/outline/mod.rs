@@ -202,11 +202,21 @@ impl Function {
         words(&self.head).skip_while(|word| !word.contains("SYSCALL_DEFINE")).nth(1)
     }
 
+    /// Attributes have brackets too. A macro that defines a function takes the name first.
     pub fn name(&self) -> &str {
-        self.system_call()
-            .or(words(self.head.split('(').next().unwrap_or_default()).last())
-            .unwrap_or_default()
+        let brackets = self.head.match_indices('(').map(|(at, _)| (&self.head[..at], &self.head[at + 1..]));
+        let plain = brackets.clone().find(|(_, after)| starts_with_a_parameter(after));
+        let by_a_macro = || brackets.clone().find_map(|(_, after)| words(after).next());
+        let name = plain.and_then(|(before, _)| words(before).last()).or_else(by_a_macro);
+        self.system_call().or(name).unwrap_or_default()
     }
+}
+
+fn starts_with_a_parameter(code: &str) -> bool {
+    let (first, rest) = code.split_at(code.find([',', '(', ')']).unwrap_or(code.len()));
+    let has_type_and_name = words(first).filter(|word| !word.starts_with(char::is_numeric)).count() > 1;
+    let is_none = matches!(first.trim(), "void" | "") && rest.starts_with(')');
+    has_type_and_name || is_none || rest.starts_with("(*")
 }
 
 fn words(code: &str) -> impl Iterator<Item = &str> {

@@ -61,6 +61,23 @@ fn each_line_gets_its_role() {
 }
 
 #[test]
+fn a_function_has_its_name_whatever_stands_around_that() {
+    for head in [
+        "__attribute__((nonnull(2,3)))\nvoid it(void *data, int size)",
+        "static __printf(1, 2) int it(const char *format, ...)",
+        "void __aligned(2 * SIZE) __section(\".text\") it(void)",
+        "DEFINE_PAIR(left, right)\nint it()",
+        "void it(struct queue *queue)\n\t__releases(queue->lock)",
+        "int it(int (*compare)(void *first))",
+        "void (*it(int number))(void)",
+        "BPF_CALL_2(it, struct map *, map, void *, key)",
+        "SYSCALL_DEFINE0(it)",
+    ] {
+        assert_eq!(Outline::of(&format!("{head}\n{{\n}}"), true).functions[0].name(), "it", "{head}");
+    }
+}
+
+#[test]
 fn a_line_knows_the_options_that_it_stands_under() {
     let outline = sample();
     let condition =
@@ -91,6 +108,7 @@ proptest! {
         for number in outline.numbers() {
             prop_assert!(outline.statement(number).contains(&number));
             prop_assert!(!outline.straight_run(number).contains(&number));
+            prop_assert!(outline.function_at(number).is_none_or(|it| it.head.contains(it.name())));
             let _ = (outline.guard_of(number), outline.condition_of(outline.line(number).region));
         }
     }
