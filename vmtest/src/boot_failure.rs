@@ -7,7 +7,6 @@ use crate::accel::Accel;
 use crate::fault::{Fault, Scanner};
 use crate::guest::{Finish, Guest};
 use crate::kmsg::Line;
-use crate::qemu_program::Qemu;
 use crate::wire;
 
 pub struct BootFailure {
@@ -24,8 +23,6 @@ pub enum Stage {
     KernelSilent,
     /// The kernel ran, and has another share than the one that was tried.
     HasOnly(Share),
-    /// The kernel ran, and has died of a known fault of QEMU.
-    GarbledByQemu,
     /// The kernel ran, or the trouble has nothing to do with the guest.
     Other,
 }
@@ -45,13 +42,12 @@ impl From<Error> for BootFailure {
 }
 
 /// Ends `guest`, whose kernel has not come up, and says why.
-pub fn explain(guest: &mut Guest, kernel: &Kernel, qemu: &Qemu, accel: Accel, symptom: &str) -> BootFailure {
+pub fn explain(guest: &mut Guest, kernel: &Kernel, accel: Accel, symptom: &str) -> BootFailure {
     let broken = guest.is_broken();
     let finish = guest.finish();
     let console = guest.console.take();
     let kernel_spoke = console.iter().any(|line| Line::from_console(line).is_some());
     let stage = match finish {
-        _ if qemu.has_garbled_the_flags(accel, &console) => Stage::GarbledByQemu,
         _ if kernel_spoke && !broken => Stage::Other,
         Finish::Qemu { status: Some(_), .. } => Stage::QemuExited,
         _ => Stage::KernelSilent,

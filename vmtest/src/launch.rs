@@ -19,6 +19,7 @@ use crate::accel::{self, Accel};
 use crate::boot_failure::{self, BootFailure, Stage};
 use crate::coverage::{self, QTEST_ARGS};
 use crate::disk::Drive;
+use crate::fault::Scanner;
 use crate::guest::Guest;
 use crate::idle::Idle;
 use crate::qemu::{self, Invocation};
@@ -26,9 +27,9 @@ use crate::qemu_program::{self, Qemu};
 use crate::setup::Plan;
 use crate::vm::Vm;
 use crate::wire::{self, FromGuest, ToGuest};
-use crate::{clock, init_program, initramfs, share};
+use crate::{clock, garbled, init_program, initramfs, kmsg, share};
 
-/// A boot that the host has spoilt is made again, up to this often in all.
+/// A boot that has set its clock wrong is made again, up to this often in all.
 const MOST_BOOTS: usize = 3;
 
 /// All that a QEMU is started from.
@@ -240,14 +241,11 @@ impl Launcher {
         }
     }
 
-    /// Boots the kernel until its init is ready, and again if it has set its clock wrong or QEMU has killed it.
+    /// Boots the kernel until its init is ready, and again if it has set its clock wrong.
     pub fn boot(&self, accel: Accel, purpose: Purpose, args: &[&str]) -> Result<Booted, BootFailure> {
         for _ in 1..MOST_BOOTS {
             match self.boot_once(accel, purpose, args) {
                 Ok(Booted { wrong_clock: Some(_), .. }) => {}
-                Err(BootFailure { stage: Stage::GarbledByQemu, .. }) => {
-                    say("booting again, as QEMU has garbled the guest's flags; from 8.0 on it does not")
-                }
                 booted => return booted,
             }
         }
@@ -266,6 +264,8 @@ impl Launcher {
         match idle.await_answer(self.vm.boot_timeout) {
             Ok(FromGuest::Ready { release, file_systems }) if release == self.kernel.release() => {
                 self.check_share(&file_systems)?;
+                // A snapshot would keep the warning for good.
+                self.check_flags(accel, &idle.log)?;
                 match self.check_clock(&mut idle) {
                     Ok(wrong_clock) => Ok(Booted { idle, qemu_version, wrong_clock }),
                     Err(symptom) => Err(self.explain(&mut idle, accel, &symptom)),
@@ -303,6 +303,17 @@ impl Launcher {
         Err(BootFailure { error, stage })
     }
 
+    /// Fails if the `log` of a boot shows that QEMU has garbled the flags.
+    pub fn check_flags(&self, accel: Accel, log: &[kmsg::Line]) -> Result<()> {
+        let mut scanner = Scanner::new(self.kernel.arch(), &[]);
+        scanner.push_all(log.iter().cloned());
+        let faults = scanner.take().faults;
+        if self.qemu.may_garble_the_flags(accel) && scanner.has_seen_impossible_flags() {
+            return Err(garbled::error().details(faults));
+        }
+        Ok(())
+    }
+
     fn check_clock(&self, idle: &mut Idle) -> Result<Option<Error>, String> {
         // With `-icount` or a debugger, the guest's time is meant to be its own.
         if idle.gdb.is_some()
@@ -327,7 +338,7 @@ impl Launcher {
 
     /// Ends a guest whose kernel has not come up, and says why.
     pub fn explain(&self, idle: &mut Idle, accel: Accel, symptom: &str) -> BootFailure {
-        boot_failure::explain(&mut idle.guest, &self.kernel, &self.qemu, accel, symptom)
+        boot_failure::explain(&mut idle.guest, &self.kernel, accel, symptom)
     }
 
     /// Plugs in the devices that no snapshot has, which are all but the root share's. Returns whether there are any.

@@ -34,6 +34,7 @@ mod dump;
 mod etc_files;
 mod excerpt;
 mod fault;
+mod garbled;
 mod guest;
 mod health;
 mod idle;

@@ -82,13 +82,8 @@ impl Qemu {
         accel == Accel::Kvm || self.version >= Some((10, 0))
     }
 
-    /// Before 8.0, a `cmpxchg16b` between two interrupts can leave part of a pointer in the flags, of which the guest dies.
-    /// Its report then has flags with bits that no CPU can set.
-    pub fn has_garbled_the_flags(&self, accel: Accel, console: &[String]) -> bool {
-        const RESERVED: u32 = !0 << 22;
-        let flags_in =
-            |line: &String| u32::from_str_radix(line.split_once("EFLAGS: ")?.1.split(' ').next()?, 16).ok();
-        let has_that_fault = accel == Accel::Tcg && self.version.is_some_and(|version| version < (8, 0));
-        has_that_fault && console.iter().filter_map(flags_in).any(|flags| flags & RESERVED != 0)
+    /// Whether it has the fault that [`crate::garbled`] describes.
+    pub fn may_garble_the_flags(&self, accel: Accel) -> bool {
+        accel == Accel::Tcg && self.version.is_some_and(|version| version < (8, 0))
     }
 }

@@ -1,19 +1,25 @@
-//! Boots that are slow, and kernels that set their clocks wrong.
+//! Boots that are slow, kernels that set their clocks wrong, and guests that QEMU garbles.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use kernbed_fixtures::{Ran, output};
+use kernbed_fixtures::{Ran, output, toy_module};
 
-use crate::{SmallKernel, kernbed, scratch};
+use crate::project::{scripted, with_toy};
+use crate::{BUILD_DIR, SmallKernel, kernbed, scratch};
 
 /// Tells the kernel that its counter runs at 500 MHz, which is what a busy host once made it find.
 const WRONG_CLOCK: &str = "tsc_early_khz=500000";
+const POSSIBLE: &str = "00010246";
+/// Flags that QEMU 7.2 once gave a guest on a busy host.
+const IMPOSSIBLE: &str = "424f6b62";
+const AGAIN: &str = "starting again, as QEMU has garbled";
 
 /// How fast the clock of the guest of `run` goes, where the host's is 1. `run` lacks only its command.
 fn rate_of_clock(mut run: Command) -> f64 {
@@ -35,21 +41,28 @@ fn rate_of_clock(mut run: Command) -> f64 {
     (last.0 - first.0) / (last.1 - first.1)
 }
 
-/// Shows a guest's command line, under a QEMU 7.2 that adds `arguments` to the first boot alone.
-fn after_a_spoilt_boot(arguments: &str) -> Ran {
-    let dir = scratch();
-    let kernel = SmallKernel::new(dir.path());
-    let (qemu, spoilt) = (dir.path().join("qemu"), dir.path().join("spoilt"));
+/// Writes a QEMU into `dir` that calls itself `version`. In its first boot alone, the kernel gets these `arguments`,
+/// and its reports show these `flags`, as part of the machine's name.
+fn qemu_that_spoils_a_boot(dir: &Path, version: &str, arguments: &str, flags: &str) -> PathBuf {
+    let (qemu, spoilt) = (dir.join("qemu"), dir.join("spoilt"));
     let script = format!(
-        "#!/bin/bash\n[[ $1 == --version ]] && exec echo version 7.2\nadded='{arguments}'\n\
-         if [[ $* == *-initrd* ]] && mkdir {spoilt:?}; then set -- \"${{@/panic=-1/panic=-1 $added}}\"; fi\n\
+        "#!/bin/bash\n[[ $1 == --version ]] && exec echo version {version}\n\
+         if [[ $* == *-initrd* ]] && mkdir {spoilt:?} 2> /dev/null; then\n\
+         set -- \"${{@/panic=-1/panic=-1 {arguments}}}\" -smbios 'type=1,product=EFLAGS: {flags} PC'\nfi\n\
          exec qemu-system-x86_64 \"$@\"\n"
     );
     fs::write(&qemu, script).unwrap();
     fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
+    qemu
+}
+
+/// Shows a guest's command line, under such a QEMU 7.2.
+fn after_a_spoilt_boot(arguments: &str, flags: &str) -> Ran {
+    let dir = scratch();
+    let kernel = SmallKernel::new(dir.path());
     let mut run = kernel.kernbed(&["run", "--accel=tcg", "--", "cat", "/proc/cmdline"]);
-    let ran = output(run.env("KERNBED_QEMU", &qemu));
-    assert!(spoilt.exists());
+    let ran = output(run.env("KERNBED_QEMU", qemu_that_spoils_a_boot(dir.path(), "7.2", arguments, flags)));
+    assert!(dir.path().join("spoilt").exists());
     assert_eq!(kernel.stored("snapshots").len(), usize::from(!ran.stdout.is_empty()));
     ran
 }
@@ -57,16 +70,60 @@ fn after_a_spoilt_boot(arguments: &str) -> Ran {
 #[test]
 #[ignore = "full: is_booted_again"]
 fn a_kernel_that_has_set_its_clock_wrong_is_booted_again() {
-    after_a_spoilt_boot(WRONG_CLOCK).exits(0).says("panic=-1").omits(WRONG_CLOCK).omits("warning");
+    after_a_spoilt_boot(WRONG_CLOCK, POSSIBLE).exits(0).says("panic=-1").omits(WRONG_CLOCK).omits("warning");
 }
 
 #[test]
 #[ignore = "full: is_booted_again"]
-fn a_kernel_that_has_died_is_booted_again_only_if_its_flags_were_impossible() {
-    // The kernel quotes the name of a root that it cannot find, and panics.
-    let dies_with = |flags: &str| after_a_spoilt_boot(&format!("rdinit=/none root=\"EFLAGS: {flags} \""));
-    dies_with("81b3c202").exits(0).says("panic=-1").says("booting again, as QEMU has garbled");
-    dies_with("00010246").exits(125).says("did not boot");
+fn a_kernel_that_has_died_or_warned_is_booted_again_only_if_its_flags_were_impossible() {
+    let (dies, warns) = ("rdinit=/none", "rcutree.rcu_fanout_leaf=1");
+    for arguments in [dies, warns] {
+        after_a_spoilt_boot(arguments, IMPOSSIBLE).exits(0).says(AGAIN).says("panic=-1").omits(arguments);
+    }
+    after_a_spoilt_boot(dies, POSSIBLE).exits(125).says("did not boot");
+    after_a_spoilt_boot(warns, POSSIBLE).exits(123).says("while booting");
+}
+
+#[test]
+#[ignore = "full: is_booted_again"]
+fn a_guest_that_is_garbled_in_its_set_up_is_booted_again_unless_the_command_could_have_left_traces() {
+    let module = format!("--module={}", toy_module(BUILD_DIR).display());
+    let run = |flag: &str| {
+        let dir = scratch();
+        let qemu = qemu_that_spoils_a_boot(dir.path(), "7.2", "panic_on_taint=0x1000", IMPOSSIBLE);
+        let mut run = kernbed(&["run", "--accel=tcg", "--cold", &module, flag, "--", "echo", "ran"]);
+        output(run.env("KERNBED_QEMU", qemu).current_dir(&dir))
+    };
+    run("--cpus=2").exits(0).prints("ran\n").says(AGAIN);
+    run("--rw=.").exits(125).says("use QEMU 8.0 or newer").omits(AGAIN);
+}
+
+#[test]
+#[ignore = "full: is_booted_again"]
+fn a_guest_that_is_garbled_before_a_suites_first_test_is_booted_again() {
+    let project = with_toy(
+        "vm.rw = [\".\"]\nvm.cold = true\nvm.accel = \"tcg\"\n\
+         [suites.s]\nkind = \"tap\"\ncommand = [\"echo\", \"1..1\\nok 1 fine\"]\n",
+    );
+    let qemu = qemu_that_spoils_a_boot(project.path(), "7.2", "panic_on_taint=0x1000", IMPOSSIBLE);
+    output(project.command("gate").env("KERNBED_QEMU", qemu)).exits(0).says(AGAIN);
+}
+
+#[test]
+fn a_test_that_dies_with_impossible_flags_ends_the_run_with_an_error_about_qemu() {
+    let project = scripted("echo 1..1; echo c > /proc/sysrq-trigger");
+    let qemu = qemu_that_spoils_a_boot(project.path(), "7.2", "", IMPOSSIBLE);
+    let ran = output(project.command("gate --cold --accel tcg").env("KERNBED_QEMU", qemu));
+    ran.exits(3).says("use QEMU 8.0 or newer").omits(AGAIN);
+}
+
+#[test]
+#[ignore = "full: is_booted_again"]
+fn under_a_newer_qemu_no_guest_is_booted_again_for_its_flags() {
+    let dir = scratch();
+    let qemu = qemu_that_spoils_a_boot(dir.path(), "8.0", "rdinit=/none", IMPOSSIBLE);
+    let mut run = kernbed(&["run", "--accel=tcg", "--cold", "--", "true"]);
+    output(run.env("KERNBED_QEMU", qemu)).exits(125).says("did not boot").omits(AGAIN);
 }
 
 #[test]

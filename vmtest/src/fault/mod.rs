@@ -19,6 +19,7 @@ use self::headline::{Class, Headline};
 use self::silent::{Sign, StrayDumps};
 use self::title::Titles;
 use crate::excerpt::Excerpt;
+use crate::garbled;
 use crate::kmsg::Line;
 
 const MAX_FAULTS: usize = 32;
@@ -157,6 +158,7 @@ pub struct Scanner {
     /// The signs that the reports so far account for.
     explained: HashSet<Sign>,
     stray_dumps: StrayDumps,
+    has_seen_impossible_flags: bool,
 }
 
 impl Scanner {
@@ -180,6 +182,7 @@ impl Scanner {
             last_micros: 0,
             explained: HashSet::new(),
             stray_dumps: StrayDumps::default(),
+            has_seen_impossible_flags: false,
         }
     }
 
@@ -305,7 +308,8 @@ impl Scanner {
         if self.titles.len() < MAX_REPORTS {
             self.titles.insert(self.newest_report, title.clone());
         }
-        let report = open.lines.iter().map(|line| format!("{line}\n")).collect();
+        let report: String = open.lines.iter().map(|line| format!("{line}\n")).collect();
+        self.has_seen_impossible_flags |= garbled::shows_in(&report);
         let mut fault = Fault {
             former_title: former,
             severity: open.headline.severity,
@@ -342,6 +346,11 @@ impl Scanner {
     /// The gravest fault whose report is closed.
     pub(crate) fn worst(&self) -> Option<Severity> {
         self.faults.iter().map(|fault| fault.severity).max()
+    }
+
+    /// In any report that is closed.
+    pub(crate) fn has_seen_impossible_flags(&self) -> bool {
+        self.has_seen_impossible_flags
     }
 
     pub(crate) fn take_fresh(&mut self) -> Vec<Fault> {

@@ -20,6 +20,7 @@ use crate::debugger;
 use crate::door::Door;
 use crate::dump::DumpFile;
 use crate::fault::{Fault, Findings, ReportId, Scanner, Severity};
+use crate::garbled;
 use crate::guest::{Arrival, Control, Guest, Note};
 use crate::wire::{Stream, ToGuest};
 
@@ -88,6 +89,8 @@ pub struct Session {
     door: Option<Door>,
     has_disks: bool,
     lost_writes: Option<Error>,
+    /// Whether its QEMU has the fault that [`garbled`] describes.
+    may_garble: bool,
 }
 
 impl Session {
@@ -183,6 +186,14 @@ impl Session {
         self.guest.control.send(ToGuest::CheckUp { for_leaks });
         self.pings += 1;
         self.wait_until(Some(deadline), |session| session.pings == 0).unwrap_or(false)
+    }
+
+    /// Fails if a report has shown that QEMU has garbled the guest's flags.
+    pub fn check_flags(&self) -> Result<()> {
+        if self.may_garble && self.scanner.has_seen_impossible_flags() {
+            return Err(garbled::error());
+        }
+        Ok(())
     }
 
     /// Fails if the host has not taken all of the guest's writes. Nothing need have told their writer.

@@ -29,6 +29,10 @@ pub trait Link {
     fn check_up(&mut self, _for_leaks: bool, _deadline: Instant) -> bool {
         true
     }
+    /// Fails if QEMU has garbled the guest's flags.
+    fn check_flags(&self) -> Result<()> {
+        Ok(())
+    }
     /// Fails if the host has not taken all of the guest's writes.
     fn check_writes(&mut self) -> Result<()> {
         Ok(())
@@ -91,6 +95,10 @@ impl Link for Session {
 
     fn check_up(&mut self, for_leaks: bool, deadline: Instant) -> bool {
         Session::check_up(self, for_leaks, deadline)
+    }
+
+    fn check_flags(&self) -> Result<()> {
+        Session::check_flags(self)
     }
 
     fn check_writes(&mut self) -> Result<()> {

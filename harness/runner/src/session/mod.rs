@@ -102,6 +102,13 @@ impl Timers {
 
 impl<'a> AgentSession<'a> {
     pub fn start(plan: &'a Plan, site: &Site) -> Result<Self> {
+        match site {
+            Site::Vm(machine) => machine.again_if_garbled(|| Self::start_once(plan, site)),
+            Site::ThisKernel => Self::start_once(plan, site),
+        }
+    }
+
+    fn start_once(plan: &'a Plan, site: &Site) -> Result<Self> {
         let agent = &plan.agent;
         let key = format!("{:016x}", RandomState::new().hash_one(0));
         agent.check_unchanged()?;
@@ -191,6 +198,11 @@ impl<'a> AgentSession<'a> {
             .detail(cause)
             .detail(String::from_utf8_lossy(&said))
             .details(self.take_faults()))
+    }
+
+    /// Fails if QEMU may have caused these `faults`, so that no test can be blamed for them.
+    pub fn check_faults(&self, faults: &[Fault]) -> Result<()> {
+        self.link.check_flags().map_err(|error| error.details(faults))
     }
 
     /// The faults since the last test, or before the first.
