@@ -7,6 +7,7 @@ use crate::accel::Accel;
 use crate::fault::{Fault, Scanner};
 use crate::guest::{Finish, Guest};
 use crate::kmsg::Line;
+use crate::launch::Launcher;
 use crate::wire;
 
 pub struct BootFailure {
@@ -42,17 +43,21 @@ impl From<Error> for BootFailure {
 }
 
 /// Ends `guest`, whose kernel has not come up, and says why.
-pub fn explain(guest: &mut Guest, kernel: &Kernel, accel: Accel, symptom: &str) -> BootFailure {
+pub fn explain(guest: &mut Guest, launcher: &Launcher, accel: Accel, symptom: &str) -> BootFailure {
     let broken = guest.is_broken();
     let finish = guest.finish();
     let console = guest.console.take();
-    let kernel_spoke = console.iter().any(|line| Line::from_console(line).is_some());
+    let log = Vec::from_iter(console.iter().filter_map(|line| Line::from_console(line)));
+    let kernel_spoke = !log.is_empty();
+    if let Err(error) = launcher.check_flags(accel, log) {
+        return error.into();
+    }
     let stage = match finish {
         _ if kernel_spoke && !broken => Stage::Other,
         Finish::Qemu { status: Some(_), .. } => Stage::QemuExited,
         _ => Stage::KernelSilent,
     };
-    let mut error = describe(kernel, finish, &console, symptom);
+    let mut error = describe(&launcher.kernel, finish, &console, symptom);
     if stage != Stage::Other && accel == Accel::Kvm {
         error = error.help("KVM may not work on this machine; try --accel tcg");
     }

@@ -77,7 +77,7 @@ pub fn watch(
         }
     };
     if end == BootEnd::Ready {
-        launcher.check_flags(accel, &idle.log)?;
+        launcher.check_flags(accel, idle.log.clone())?;
         let counts = take_counts(&mut idle, &launcher.vm);
         return Ok(WatchedBoot { counts, ..scan(launcher, idle.log, end) });
     }
@@ -86,7 +86,7 @@ pub fn watch(
         return Err(launcher.explain(&mut idle, accel, "it stopped before its init answered").error);
     }
     on_console.extend(idle.guest.console.take_log());
-    launcher.check_flags(accel, &on_console)?;
+    launcher.check_flags(accel, on_console.clone())?;
     Ok(scan(launcher, on_console, end))
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use kernbed_messages::{Context, Error, Result};
 
+use crate::garbled::again_if_garbled;
 use crate::guest::{Control, Note};
 use crate::machine::Machine;
 use crate::outcome::{Outcome, Output};
@@ -246,7 +247,14 @@ impl Command {
         let (raw, timeout) = (job.stdin == Channel::Terminal, self.timeout);
 
         let machine = Machine::prepare(&vm)?;
-        let session = machine.start(job)?;
+        let session = again_if_garbled(|| {
+            let session = machine.start(job.clone())?;
+            // The command may have run for a moment, so it is started again only if it can have changed nothing.
+            if vm.is_sealed() && vm.disks.is_empty() {
+                session.check_flags()?;
+            }
+            Ok(session)
+        })?;
         let control = session.control();
         let supervisor = thread::spawn(move || {
             // The guest reads its modules from the cache, so the kernel's entry must stay.

@@ -265,7 +265,7 @@ impl Launcher {
             Ok(FromGuest::Ready { release, file_systems }) if release == self.kernel.release() => {
                 self.check_share(&file_systems)?;
                 // A snapshot would keep the warning for good.
-                self.check_flags(accel, &idle.log)?;
+                self.check_flags(accel, idle.log.clone())?;
                 match self.check_clock(&mut idle) {
                     Ok(wrong_clock) => Ok(Booted { idle, qemu_version, wrong_clock }),
                     Err(symptom) => Err(self.explain(&mut idle, accel, &symptom)),
@@ -303,15 +303,15 @@ impl Launcher {
         Err(BootFailure { error, stage })
     }
 
-    /// Fails if the `log` of a boot shows that QEMU has garbled the flags.
-    pub fn check_flags(&self, accel: Accel, log: &[kmsg::Line]) -> Result<()> {
-        let mut scanner = Scanner::new(self.kernel.arch(), &[]);
-        scanner.push_all(log.iter().cloned());
-        let faults = scanner.take().faults;
-        if self.qemu.may_garble_the_flags(accel) && scanner.has_seen_impossible_flags() {
-            return Err(garbled::error().details(faults));
+    /// Fails if this `log` of a kernel shows that QEMU has garbled its flags.
+    pub fn check_flags(&self, accel: Accel, log: impl IntoIterator<Item = kmsg::Line>) -> Result<()> {
+        if !self.qemu.may_garble_the_flags(accel) {
+            return Ok(());
         }
-        Ok(())
+        let mut scanner = Scanner::new(self.kernel.arch(), &self.vm.allowed_faults);
+        scanner.push_all(log);
+        scanner.close();
+        garbled::check(scanner.first_fault())
     }
 
     fn check_clock(&self, idle: &mut Idle) -> Result<Option<Error>, String> {
@@ -338,7 +338,7 @@ impl Launcher {
 
     /// Ends a guest whose kernel has not come up, and says why.
     pub fn explain(&self, idle: &mut Idle, accel: Accel, symptom: &str) -> BootFailure {
-        boot_failure::explain(&mut idle.guest, &self.kernel, accel, symptom)
+        boot_failure::explain(&mut idle.guest, self, accel, symptom)
     }
 
     /// Plugs in the devices that no snapshot has, which are all but the root share's. Returns whether there are any.
@@ -355,7 +355,13 @@ impl Launcher {
 
     /// Has the init mount the host's files, and waits until their server has answered it. With
     /// `scan_bus`, the kernel first looks for devices that it did not have when it booted.
-    pub fn mount_host(&self, idle: &mut Idle, scan_bus: bool, patience: Duration) -> Result<()> {
+    pub fn mount_host(
+        &self,
+        idle: &mut Idle,
+        accel: Accel,
+        scan_bus: bool,
+        patience: Duration,
+    ) -> Result<()> {
         idle.guest.control.send(ToGuest::MountHost { file_system: self.share().name().into(), scan_bus });
         let symptom = match idle.await_answer(patience) {
             Ok(FromGuest::HostMounted) => return Ok(()),
@@ -363,9 +369,11 @@ impl Launcher {
             Ok(_) => "its init spoke out of turn".into(),
             Err(symptom) => symptom,
         };
+        let console = idle.guest.console.take();
+        self.check_flags(accel, console.iter().filter_map(|line| kmsg::Line::from_console(line)))?;
         let error = Error::infrastructure("the guest cannot reach the host's files").detail(symptom);
         let error = error.details(idle.guest.dead_server());
-        Err(error.details(boot_failure::first_fault(&self.kernel, &idle.guest.console.take())))
+        Err(error.details(boot_failure::first_fault(&self.kernel, &console)))
     }
 }
 

@@ -84,6 +84,7 @@ pub mod internal {
     pub use crate::disk::Disk;
     pub use crate::excerpt::{Excerpt, text_of};
     pub use crate::fault::{Findings, ReportId, Severity};
+    pub use crate::garbled::again_if_garbled;
     pub use crate::guest::Control;
     pub use crate::init_program::get as init_program;
     pub use crate::machine::Machine;

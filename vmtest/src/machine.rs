@@ -11,7 +11,6 @@ use kernbed_messages::notice::say;
 use crate::accel::{self, Accel};
 use crate::boot_failure::{BootFailure, Stage};
 use crate::boot_watch::{self, WatchedBoot};
-use crate::garbled;
 use crate::idle::Idle;
 use crate::launch::Launcher;
 use crate::session::Session;
@@ -61,30 +60,11 @@ impl Machine {
     /// Boots the kernel, and runs nothing in it. `limit_after` sees each line of the console, and may start a
     /// new time limit with it.
     pub fn watch_boot(&self, limit_after: &mut dyn FnMut(&str) -> Option<Duration>) -> Result<WatchedBoot> {
-        self.again_if_garbled(|| boot_watch::watch(&self.launcher, self.accel(), limit_after))
-    }
-
-    /// Calls `start`, and once more if its error shows that QEMU has garbled the guest's flags.
-    pub fn again_if_garbled<T>(&self, mut start: impl FnMut() -> Result<T>) -> Result<T> {
-        match start() {
-            Err(error) if self.may_garble() && garbled::shows_in(&error.to_string()) => {
-                say("starting again, as QEMU has garbled the guest's flags; from 8.0 on it does not");
-                start()
-            }
-            result => result,
-        }
-    }
-
-    fn may_garble(&self) -> bool {
-        self.launcher.qemu.may_garble_the_flags(self.accel())
+        boot_watch::watch(&self.launcher, self.accel(), limit_after)
     }
 
     /// Starts `job` in a pristine kernel.
-    pub(crate) fn start(&self, job: Job) -> Result<Session> {
-        self.again_if_garbled(|| self.start_once(job.clone()))
-    }
-
-    fn start_once(&self, mut job: Job) -> Result<Session> {
+    pub(crate) fn start(&self, mut job: Job) -> Result<Session> {
         let Launcher { vm, cache, kernel, plan, .. } = &self.launcher;
         let accel = self.accel();
         let may_fall_back = accel == Accel::Kvm && vm.accel == Accel::Auto;
@@ -103,7 +83,7 @@ impl Machine {
         let covered_modules =
             self.launcher.covered_modules.iter().map(|module| module.name.clone()).collect();
         let setup = Setup { covered_modules, ..plan.setup(kernel, vm, &mut job)? };
-        Session::begin(idle, setup, job, &self.launcher, self.may_garble())
+        Session::begin(idle, setup, job, &self.launcher, self.accel())
     }
 
     fn start_idle(&self, accel: Accel) -> Result<Idle, BootFailure> {

@@ -150,7 +150,8 @@ pub fn supervise(mut session: Session, ends: Ends, raw: bool, timeout: Option<Du
     for note in notes {
         kernbed_messages::notice::say(format_args!("note: {note}"));
     }
-    match ended.and(copied).and(session.check_flags()) {
+    session.check_flags()?;
+    match ended.and(copied) {
         Ok(()) => Ok(Outcome { status, stuck, faults, kernel_log: log, shown, covered }),
         Err(error) => Err(error.details(faults)),
     }

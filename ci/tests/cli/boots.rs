@@ -119,6 +119,21 @@ fn a_test_that_dies_with_impossible_flags_ends_the_run_with_an_error_about_qemu(
 
 #[test]
 #[ignore = "full: is_booted_again"]
+fn impossible_flags_excuse_only_a_kernels_first_fault() {
+    let module = format!("--module={}", toy_module(BUILD_DIR).display());
+    // The name of its process is in a report too.
+    let garbled_panic = "printf 'EFLAGS: 1b3c202' > /proc/$$/comm; echo panic > /proc/toy";
+    let run = |script: &str| {
+        let dir = scratch();
+        let mut run = kernbed(&["run", "--accel=tcg", "--cold", &module, "--", "sh", "-c", script]);
+        output(run.env("KERNBED_QEMU", qemu_that_spoils_a_boot(dir.path(), "7.2", "", POSSIBLE)))
+    };
+    run(garbled_panic).exits(125).says("use QEMU 8.0 or newer").omits(AGAIN);
+    run(&format!("echo warn > /proc/toy; {garbled_panic}")).exits(123).omits("QEMU has garbled");
+}
+
+#[test]
+#[ignore = "full: is_booted_again"]
 fn under_a_newer_qemu_no_guest_is_booted_again_for_its_flags() {
     let dir = scratch();
     let qemu = qemu_that_spoils_a_boot(dir.path(), "8.0", "rdinit=/none", IMPOSSIBLE);

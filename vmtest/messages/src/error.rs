@@ -27,7 +27,15 @@ pub struct Error {
     summary: String,
     details: Vec<String>,
     help: Option<String>,
-    is_of_the_kernel: bool,
+    culprit: Culprit,
+}
+
+/// What has caused an error, for the callers that act on it.
+#[derive(Clone, Copy, PartialEq)]
+enum Culprit {
+    Unnamed,
+    Kernel,
+    Emulator,
 }
 
 impl Error {
@@ -38,18 +46,35 @@ impl Error {
 
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, summary: impl Display) -> Self {
-        Self { kind, summary: summary.to_string(), details: Vec::new(), help: None, is_of_the_kernel: false }
+        Self {
+            kind,
+            summary: summary.to_string(),
+            details: Vec::new(),
+            help: None,
+            culprit: Culprit::Unnamed,
+        }
     }
 
     /// Marks it as the doing of a guest's kernel, and not of this machine.
     #[doc(hidden)]
     pub fn of_the_kernel(self) -> Self {
-        Self { is_of_the_kernel: true, ..self }
+        Self { culprit: Culprit::Kernel, ..self }
     }
 
     #[doc(hidden)]
     pub fn is_of_the_kernel(&self) -> bool {
-        self.is_of_the_kernel
+        self.culprit == Culprit::Kernel
+    }
+
+    /// Marks it as a rare slip of the emulator, which another guest is unlikely to meet.
+    #[doc(hidden)]
+    pub fn of_the_emulator(self) -> Self {
+        Self { culprit: Culprit::Emulator, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn is_of_the_emulator(&self) -> bool {
+        self.culprit == Culprit::Emulator
     }
 
     #[doc(hidden)]

@@ -19,7 +19,6 @@ use self::headline::{Class, Headline};
 use self::silent::{Sign, StrayDumps};
 use self::title::Titles;
 use crate::excerpt::Excerpt;
-use crate::garbled;
 use crate::kmsg::Line;
 
 const MAX_FAULTS: usize = 32;
@@ -158,7 +157,8 @@ pub struct Scanner {
     /// The signs that the reports so far account for.
     explained: HashSet<Sign>,
     stray_dumps: StrayDumps,
-    has_seen_impossible_flags: bool,
+    /// The first that was not allowed, also once it has been taken.
+    first_fault: Option<Fault>,
 }
 
 impl Scanner {
@@ -182,7 +182,7 @@ impl Scanner {
             last_micros: 0,
             explained: HashSet::new(),
             stray_dumps: StrayDumps::default(),
-            has_seen_impossible_flags: false,
+            first_fault: None,
         }
     }
 
@@ -308,8 +308,7 @@ impl Scanner {
         if self.titles.len() < MAX_REPORTS {
             self.titles.insert(self.newest_report, title.clone());
         }
-        let report: String = open.lines.iter().map(|line| format!("{line}\n")).collect();
-        self.has_seen_impossible_flags |= garbled::shows_in(&report);
+        let report = open.lines.iter().map(|line| format!("{line}\n")).collect();
         let mut fault = Fault {
             former_title: former,
             severity: open.headline.severity,
@@ -335,6 +334,9 @@ impl Scanner {
                 && known.severity >= fault.severity
         });
         let has_room = self.faults.len() < MAX_FAULTS || Some(fault.severity) > self.worst();
+        if !is_allowed {
+            self.first_fault.get_or_insert_with(|| fault.clone());
+        }
         if !is_allowed && self.fresh.len() < MAX_FAULTS {
             self.fresh.push(fault.clone());
         }
@@ -348,9 +350,8 @@ impl Scanner {
         self.faults.iter().map(|fault| fault.severity).max()
     }
 
-    /// In any report that is closed.
-    pub(crate) fn has_seen_impossible_flags(&self) -> bool {
-        self.has_seen_impossible_flags
+    pub(crate) fn first_fault(&self) -> Option<&Fault> {
+        self.first_fault.as_ref()
     }
 
     pub(crate) fn take_fresh(&mut self) -> Vec<Fault> {

@@ -190,10 +190,7 @@ impl Session {
 
     /// Fails if a report has shown that QEMU has garbled the guest's flags.
     pub fn check_flags(&self) -> Result<()> {
-        if self.may_garble && self.scanner.has_seen_impossible_flags() {
-            return Err(garbled::error());
-        }
-        Ok(())
+        garbled::check(self.scanner.first_fault().filter(|_| self.may_garble))
     }
 
     /// Fails if the host has not taken all of the guest's writes. Nothing need have told their writer.

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use kernbed_messages::{Error, ErrorKind, Result, notice};
 
 use super::Session;
+use crate::accel::Accel;
 use crate::coverage::Coverage;
 use crate::debugger;
 use crate::door::Door;
 use crate::fault::{Findings, Scanner};
-use crate::garbled;
 use crate::idle::Idle;
 use crate::launch::Launcher;
 use crate::wire::{Job, Setup, ToGuest, Welcome};
@@ -21,7 +21,7 @@ impl Session {
         setup: Setup,
         job: Job,
         launcher: &Launcher,
-        may_garble: bool,
+        accel: Accel,
     ) -> Result<Self> {
         let Launcher { vm, kernel, symbols, .. } = launcher;
         let mut scanner = Scanner::new(kernel.arch(), &vm.allowed_faults);
@@ -55,13 +55,9 @@ impl Session {
             door: None,
             has_disks: !vm.disks.is_empty(),
             lost_writes: None,
-            may_garble,
+            may_garble: launcher.qemu.may_garble_the_flags(accel),
         };
-        // The command may have run for a moment, so only one that can have changed nothing may be started again.
-        let is_contained =
-            launcher.plan.shares().all(|(_, is_writable)| !is_writable) && vm.disks.is_empty() && !vm.network;
         let error = match session.await_start(vm.boot_timeout, waits_for_gdb) {
-            Ok(_) if is_contained && session.check_flags().is_err() => garbled::error(),
             // A kernel that dies of a module that it was asked to load has had a fault like any other.
             Ok(started) if started || session.dead => {
                 let (control, visitors) = (session.control(), session.guest.visitors.clone());

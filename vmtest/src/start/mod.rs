@@ -67,7 +67,7 @@ fn start_cold(launcher: &Launcher, accel: Accel) -> Result<Idle, BootFailure> {
     if let Some(error) = wrong_clock {
         return Err(error.into());
     }
-    launcher.mount_host(&mut idle, false, launcher.vm.boot_timeout)?;
+    launcher.mount_host(&mut idle, accel, false, launcher.vm.boot_timeout)?;
     Ok(idle)
 }
 

@@ -117,8 +117,11 @@ impl WarmStart<'_> {
             Strategy::Replug(_) => launcher.vm.boot_timeout / 4,
             Strategy::Kept | Strategy::Plain => launcher.vm.boot_timeout,
         };
-        launcher.mount_host(&mut idle, scan_bus, patience).map_err(WarmFailure::Strategy)?;
-        Ok(idle)
+        match launcher.mount_host(&mut idle, self.accel, scan_bus, patience) {
+            Ok(()) => Ok(idle),
+            Err(error) if error.is_of_the_emulator() => Err(WarmFailure::Fatal(error.into())),
+            Err(error) => Err(WarmFailure::Strategy(error)),
+        }
     }
 
     fn resume(&self, snapshot: &Snapshot, idle: &mut Idle) -> std::io::Result<()> {

@@ -193,7 +193,7 @@ impl<'a> Scheduler<'a> {
         let (mut job, mut suspects) = (first, Vec::new());
         loop {
             let attempt = self.attempt(&mut session, job, &|event| self.emit(event));
-            session.check_faults(&attempt.faults)?;
+            session.check_flags()?;
             if let Some(error) = failure_to_start(&attempt) {
                 if !suspects.is_empty() {
                     self.conclude(session, suspects)?;
@@ -280,7 +280,7 @@ impl<'a> Scheduler<'a> {
         session.looks_for_leaks &= !(self.plan.options.foreseen.ends_at_a_fault && self.queue.is_closed());
         let SessionEnd { faults: after, exit, writes } =
             session.end(self.plan.options.policy.settle(), &|event| self.emit(event));
-        session.check_faults(&after)?;
+        session.check_flags()?;
         if self.plan.options.policy.shell_on_failure
             && let Some((job, failure)) = self.last_surprise(&suspects, [&during, &after])
         {
@@ -407,6 +407,7 @@ impl FreshKernels for Scheduler<'_> {
         let mut session = self.new_session()?;
         for job in earlier {
             let faults = self.attempt(&mut session, job, &|_| {}).faults;
+            session.check_flags()?;
             faults.iter().for_each(|fault| self.emit(Event::FaultSeen(to_reported_fault(fault))));
             if !session.is_answering() {
                 session = self.new_session()?;
@@ -420,7 +421,7 @@ impl FreshKernels for Scheduler<'_> {
         let mut attempt = self.attempt(&mut session, job, &emit);
         session.looks_for_leaks &= why == Rerun::ForAVerdict;
         let end = session.end(self.plan.options.policy.settle(), &emit);
-        session.check_faults(&[&attempt.faults[..], &end.faults].concat())?;
+        session.check_flags()?;
         let later = end.faults.iter().filter(|fault| !fault.is_of_the_boot());
         for fault in std::mem::take(&mut attempt.faults).iter().chain(later) {
             attempt.blame_for(fault, false);

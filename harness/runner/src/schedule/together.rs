@@ -125,10 +125,10 @@ impl OneKernel<'_> {
                 session = self.start()?;
             }
             results.push(step.take(part, &mut session));
-            session.check_faults(&[])?;
+            session.check_flags()?;
         }
         let end = session.end(self.plan.options.policy.settle(), &|_| {});
-        session.check_faults(&end.faults)?;
+        session.check_flags()?;
         if let Some(last) = results.last_mut() {
             let faults = end.faults.iter().filter(|fault| !fault.is_of_the_boot());
             last.causes.extend(faults.map(|fault| caused(fault, false)));

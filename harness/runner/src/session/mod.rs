@@ -25,7 +25,7 @@ use kernbed_protocol::{Order, Piece, Record, Request, Splitter, SubtestFilter, W
 use kernbed_results::text::one_line;
 use kernbed_results::{AT_EXIT, Cause, CountedDuring, Counts, Event, Evidence, GUEST_HUNG};
 use kernbed_vm::Fault;
-use kernbed_vm::internal::{Excerpt, Findings, Severity};
+use kernbed_vm::internal::{Excerpt, Findings, Severity, again_if_garbled};
 
 use self::errand::ErrandOutput;
 
@@ -102,17 +102,17 @@ impl Timers {
 
 impl<'a> AgentSession<'a> {
     pub fn start(plan: &'a Plan, site: &Site) -> Result<Self> {
-        match site {
-            Site::Vm(machine) => machine.again_if_garbled(|| Self::start_once(plan, site)),
-            Site::ThisKernel => Self::start_once(plan, site),
-        }
+        again_if_garbled(|| {
+            let mut session = Self::connect(plan, site)?;
+            let prepared = session.prepare();
+            session.check_flags().and(prepared).map(|()| session)
+        })
     }
 
-    fn start_once(plan: &'a Plan, site: &Site) -> Result<Self> {
-        let agent = &plan.agent;
+    fn connect(plan: &'a Plan, site: &Site) -> Result<Self> {
         let key = format!("{:016x}", RandomState::new().hash_one(0));
-        agent.check_unchanged()?;
-        let mut session = Self {
+        plan.agent.check_unchanged()?;
+        Ok(Self {
             plan,
             link: site.connect(plan, &key)?,
             splitter: Splitter::new(&kernbed_protocol::marker(&key)),
@@ -122,8 +122,13 @@ impl<'a> AgentSession<'a> {
             warm_up_time: Duration::ZERO,
             looks_for_leaks: plan.vm.looks_for_leaks,
             spares_strays: plan.is_one_run(),
-        };
-        let tests = session.await_hello();
+        })
+    }
+
+    /// Waits for the agent, and has it start the suite's program if that stays from test to test.
+    fn prepare(&mut self) -> Result<()> {
+        let Plan { agent, suite, .. } = self.plan;
+        let tests = self.await_hello();
         agent.check_unchanged()?;
         let (tests, listed) = (tests?, agent.tests.len());
         if tests != listed {
@@ -132,11 +137,8 @@ impl<'a> AgentSession<'a> {
             ))
             .help("build it with one version of kernbed and kernbed-build"));
         }
-        session.link.set_activity(&format!("waiting for a test of {}", plan.suite.name));
-        if let Some(work) = plan.suite.adapter.warm_up() {
-            session.warm_up(work)?;
-        }
-        Ok(session)
+        self.link.set_activity(&format!("waiting for a test of {}", suite.name));
+        suite.adapter.warm_up().map_or(Ok(()), |work| self.warm_up(work))
     }
 
     fn warm_up(&mut self, work: Work) -> Result<()> {
@@ -200,9 +202,9 @@ impl<'a> AgentSession<'a> {
             .details(self.take_faults()))
     }
 
-    /// Fails if QEMU may have caused these `faults`, so that no test can be blamed for them.
-    pub fn check_faults(&self, faults: &[Fault]) -> Result<()> {
-        self.link.check_flags().map_err(|error| error.details(faults))
+    /// Fails if QEMU has caused the faults so far, for which no test is to be blamed then.
+    pub fn check_flags(&self) -> Result<()> {
+        self.link.check_flags()
     }
 
     /// The faults since the last test, or before the first.
