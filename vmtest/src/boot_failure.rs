@@ -1,13 +1,12 @@
 //! Finds out why a kernel has not booted.
 
 use kernbed_kernels::{Kernel, Share};
-use kernbed_messages::Error;
+use kernbed_messages::{Error, Result};
 
 use crate::accel::Accel;
 use crate::fault::{Fault, Scanner};
 use crate::guest::{Finish, Guest};
 use crate::kmsg::Line;
-use crate::launch::Launcher;
 use crate::wire;
 
 pub struct BootFailure {
@@ -42,14 +41,20 @@ impl From<Error> for BootFailure {
     }
 }
 
-/// Ends `guest`, whose kernel has not come up, and says why.
-pub fn explain(guest: &mut Guest, launcher: &Launcher, accel: Accel, symptom: &str) -> BootFailure {
+/// Ends `guest`, whose kernel has not come up, and says why. An error of `check_log` is the better reason.
+pub fn explain(
+    guest: &mut Guest,
+    kernel: &Kernel,
+    accel: Accel,
+    symptom: &str,
+    check_log: impl FnOnce(Vec<Line>) -> Result<()>,
+) -> BootFailure {
     let broken = guest.is_broken();
     let finish = guest.finish();
     let console = guest.console.take();
     let log = Vec::from_iter(console.iter().filter_map(|line| Line::from_console(line)));
     let kernel_spoke = !log.is_empty();
-    if let Err(error) = launcher.check_flags(accel, log) {
+    if let Err(error) = check_log(log) {
         return error.into();
     }
     let stage = match finish {
@@ -57,7 +62,7 @@ pub fn explain(guest: &mut Guest, launcher: &Launcher, accel: Accel, symptom: &s
         Finish::Qemu { status: Some(_), .. } => Stage::QemuExited,
         _ => Stage::KernelSilent,
     };
-    let mut error = describe(&launcher.kernel, finish, &console, symptom);
+    let mut error = describe(kernel, finish, &console, symptom);
     if stage != Stage::Other && accel == Accel::Kvm {
         error = error.help("KVM may not work on this machine; try --accel tcg");
     }

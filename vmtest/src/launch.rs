@@ -338,7 +338,9 @@ impl Launcher {
 
     /// Ends a guest whose kernel has not come up, and says why.
     pub fn explain(&self, idle: &mut Idle, accel: Accel, symptom: &str) -> BootFailure {
-        boot_failure::explain(&mut idle.guest, self, accel, symptom)
+        boot_failure::explain(&mut idle.guest, &self.kernel, accel, symptom, |log| {
+            self.check_flags(accel, log)
+        })
     }
 
     /// Plugs in the devices that no snapshot has, which are all but the root share's. Returns whether there are any.
