@@ -240,7 +240,8 @@ fn a_test_that_fails_and_loses_its_later_results_has_regressed_once() {
         .exits(1)
         .says("regressed  t:a (s on patched, pass to fail): not ok flags differ");
     assert_eq!(tree.0.findings("out"), ["regressed! t:a"]);
-    assert!(tree.0.read("out/summary.txt").contains("s on base: 3 pass\n"));
+    let letter = tree.0.read("out/summary.txt");
+    assert!(letter.contains("s on base: 3 pass\n") && letter.contains("not ok flags differ"), "{letter}");
 }
 
 /// Gives the words that bisect a history in which the test begins to fail in one run of three, and the right answer.

@@ -226,7 +226,7 @@ impl Owner {
 }
 
 fn has_no_lines(name: &str) -> String {
-    format!("The program {name} has no table of lines.")
+    format!("The program {name} was loaded without a table of lines.")
 }
 
 fn or_nameless(name: &str) -> &str {

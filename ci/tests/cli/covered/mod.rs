@@ -113,7 +113,7 @@ fn one_command_is_covered_and_what_cannot_be_is_named() {
     project
         .run("run -k apt:6.12 --min-coverage 100 -- ./load filter.o bare.o")
         .exits(1)
-        .says("The program bare_01 has no table of lines.")
+        .says("The program bare_01 was loaded without a table of lines.")
         .says("; never ran: 8, 19; never verified: 17; merged away: 15\n");
     project
         .run("run -k apt:6.12 --min-coverage 1 -- true")

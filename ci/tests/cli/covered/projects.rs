@@ -87,5 +87,5 @@ fn covered_bpftrace_prints_what_it_would_and_its_programs_are_named() {
         .run(&format!("run -k apt:6.12 --coverage -- bpftrace -e '{script}' -c '/bin/cat /dev/null'"))
         .exits(0)
         .says("it was opened")
-        .says("The program do_sys_openat2 has no table of lines.");
+        .says("The program do_sys_openat2 was loaded without a table of lines.");
 }

@@ -88,7 +88,7 @@ impl ExpectationFiles {
             |run: &Run| !run.faults.is_empty() && run.findings.iter().flatten().any(|finding| finding.blocks);
         if judged.iter().any(has_fault_that_blocks) {
             say(format_args!(
-                "a kernel fault is never blessed. To accept one, add `fault SUITE TITLE` to {}",
+                "a kernel fault is never blessed, so it still fails the gate. To accept one, add `fault SUITE TITLE # REASON` to {}",
                 self.file("expect").display()
             ));
         }

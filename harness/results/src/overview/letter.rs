@@ -95,9 +95,8 @@ pub fn render(overview: &Overview, validation: &Validation) -> String {
         .filter(|run| run.findings.iter().flatten().all(|it| it.subject != Subject::Coverage));
     letter.list("Cases that ran", suites.map(|run| format!("{}: {}", place(run), tally_of_cases(run))));
     let findings = overview.findings.iter().map(|(run, finding)| {
-        let note =
-            if finding.subject == Subject::Coverage { format!(": {}", finding.note) } else { String::new() };
-        format!("{}: {}{note}", words(finding), subject(&[run], finding))
+        let what = format!("{}: {}", words(finding), subject(&[run], finding));
+        finding.note.lines().next().map_or(what.clone(), |why| format!("{what}: {why}"))
     });
     let errors = overview.errors().into_iter();
     let errors = errors
